@@ -1,0 +1,18 @@
+"""tokenmill: raw text in, token shards out. `tokenmill.open` reads what a run has built."""
+
+import os
+from typing import TYPE_CHECKING
+
+from tokenmill.errors import InputError, TokenmillError
+
+if TYPE_CHECKING:
+    from tokenmill.dataset import Dataset
+
+__all__ = ["InputError", "TokenmillError", "open"]
+
+
+def open(path: str | os.PathLike[str], split: str = "train", *, release: str | None = None) -> "Dataset":
+    """Open one split of the dataset in a folder or at a URL: its current release, or the one named."""
+    from tokenmill.dataset import Dataset
+
+    return Dataset(os.fspath(path), split, release=release)

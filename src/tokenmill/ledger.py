@@ -1,0 +1,47 @@
+"""The count of every record and token. A release whose ledger does not balance is not published."""
+
+from collections import Counter
+from typing import Self
+
+from tokenmill.frozen import Frozen
+
+
+class RecordCounts(Frozen):
+    read: int = 0
+    kept: int = 0
+    dropped: dict[str, int] = {}
+
+    def __add__(self, other: Self) -> "RecordCounts":
+        dropped = dict(sorted((Counter(self.dropped) + Counter(other.dropped)).items()))
+        return RecordCounts(read=self.read + other.read, kept=self.kept + other.kept, dropped=dropped)
+
+
+class TokenCounts(Frozen):
+    """Tokens of kept records. Padding is apart from `written`."""
+
+    encoded: int = 0
+    added: int = 0
+    repeated: int = 0
+    truncated: int = 0
+    written: int = 0
+    padding: int = 0
+
+    def __add__(self, other: Self) -> "TokenCounts":
+        return TokenCounts(**{name: count + getattr(other, name) for name, count in self})
+
+
+class Ledger(Frozen):
+    records: RecordCounts = RecordCounts()
+    tokens: TokenCounts = TokenCounts()
+
+    def __add__(self, other: Self) -> "Ledger":
+        return Ledger(records=self.records + other.records, tokens=self.tokens + other.tokens)
+
+    def imbalance(self) -> str | None:
+        """What does not add up, if anything."""
+        records, tokens = self.records, self.tokens
+        if records.read != (accounted := records.kept + sum(records.dropped.values())):
+            return f"{records.read:,} records were read, but {accounted:,} were kept or dropped"
+        if tokens.written != (due := tokens.encoded + tokens.added + tokens.repeated - tokens.truncated):
+            return f"{due:,} tokens were due, but {tokens.written:,} were written"
+        return None

@@ -1,0 +1,153 @@
+"""The manifest: all that a reader needs to know about one release. docs/format.md specifies it."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from tokenmill.errors import InputError
+from tokenmill.folder import File, Folder
+from tokenmill.frozen import Frozen
+from tokenmill.ledger import Ledger
+from tokenmill.recipe.layouts import FormatName, Layout
+
+VERSION = 1
+NAME = "manifest.json"
+
+
+class Column(Frozen):
+    """One column of every row.
+
+    `shape` is `scalar`, `fixed` (`width` values) or `ragged`. A batch pads a ragged column with `pad`.
+    A ragged column with `follows` always has the length of the column that it names.
+    """
+
+    name: str
+    dtype: Literal["uint8", "uint16", "uint32", "int32", "int64", "float32"]
+    shape: Literal["scalar", "fixed", "ragged"]
+    width: int | None = None
+    pad: int = 0
+    follows: str | None = None
+
+
+class Shard(Frozen):
+    """The rows that one part gives to one split."""
+
+    source: int
+    part: int
+    rows: int
+    tokens: int
+    plan: File
+    origins: File
+    files: dict[FormatName, dict[str, File]]
+    order: File | None = None
+    bucket_rows: tuple[int, ...] = ()
+    groups: int = 0
+
+    def every_file(self) -> list[File]:
+        data = [file for files in self.files.values() for file in files.values()]
+        return [self.plan, self.origins, *filter(None, [self.order]), *data]
+
+
+class Bucket(Frozen):
+    """The rows whose bucketing length is at least `start`, and less than the next bucket's."""
+
+    start: int
+    rows: int
+    tokens: int
+    longest: dict[str, int]
+
+
+class Split(Frozen):
+    rows: int
+    shards: tuple[Shard, ...]
+    longest: dict[str, int] = {}
+    buckets: tuple[Bucket, ...] = ()
+
+
+class SourceEntry(Frozen):
+    name: str
+    weight: float | None = None
+
+
+class Pin(Frozen):
+    """What a tokenizer or label map was fitted with: a digest of its settings, and the list of input files then."""
+
+    settings: str
+    inputs: File
+
+
+class SavedTokenizer(Frozen):
+    files: dict[str, File]
+    vocab_size: int
+    eos_id: int
+    pad_id: int | None
+    pin: Pin | None = None
+
+
+class LabelMap(Frozen):
+    """Label i is `names[i]`. Where the labels are integers and nobody named them, `names` is empty."""
+
+    names: tuple[str, ...]
+    pin: Pin | None = None
+
+
+class Manifest(Frozen):
+    format: Literal["tokenmill"] = "tokenmill"
+    version: int = VERSION
+    release: str
+    recipe: dict[str, Any]
+    layout: Layout
+    formats: tuple[FormatName, ...]
+    columns: tuple[Column, ...]
+    sources: tuple[SourceEntry, ...]
+    splits: dict[str, Split]
+    tokenizers: dict[str, SavedTokenizer]
+    field_tokenizers: dict[str, str]
+    labels: dict[str, LabelMap]
+    ledger: Ledger
+    inputs: File
+    dropped: File | None = None
+
+    def every_file(self) -> list[File]:
+        files = [file for split in self.splits.values() for shard in split.shards for file in shard.every_file()]
+        files += [file for tokenizer in self.tokenizers.values() for file in tokenizer.files.values()]
+        pins = [tokenizer.pin for tokenizer in self.tokenizers.values()] + [names.pin for names in self.labels.values()]
+        files += [pin.inputs for pin in pins if pin]
+        return [*files, self.inputs, *filter(None, [self.dropped])]
+
+
+def find_manifest(folder: Folder, release: str | None = None) -> Manifest | None:
+    """The manifest of the current release, or of the one named; None if there is none."""
+    if release is not None and not release.isalnum():
+        return None
+    path = NAME if release is None else f"releases/{release}/{NAME}"
+    try:
+        content = json.loads(bytes(folder.read(path)))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict) or content.get("format") != "tokenmill":
+        raise InputError(
+            f"{folder}/{path}: not a tokenmill manifest, or a damaged one. Move it, or use another folder."
+        )
+    if isinstance(version := content.get("version"), int) and version > VERSION:
+        raise InputError(
+            f"{folder}/{path}: format version {version} is newer than this tokenmill reads ({VERSION}). "
+            "Upgrade tokenmill."
+        )
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise InputError(f"{folder}/{path}: damaged at {place}: {first['msg']}. Remove it and build again.") from None
+
+
+def read_manifest(folder: Folder, release: str | None = None) -> Manifest:
+    manifest = find_manifest(folder, release)
+    if manifest is None:
+        missing = "no dataset here" if release is None else f"no release {release!r} here"
+        raise InputError(f"{folder}: {missing}. Give the output folder of a finished `tokenmill run`.")
+    return manifest
