@@ -1,0 +1,59 @@
+"""`tokenmill.json`, which says how to read the other files of a saved tokenizer."""
+
+import json
+from collections.abc import Collection
+from typing import Literal
+
+from pydantic import ValidationError
+
+from tokenmill.errors import InputError
+from tokenmill.frozen import Frozen
+from tokenmill.tokenizers.base import Files
+
+HEADER = "tokenmill.json"
+VERSION = 1
+END_TOKENS = ("<|endoftext|>", "</s>", "[SEP]")
+
+
+class Header(Frozen):
+    version: int = VERSION
+    kind: Literal["bpe", "char", "huggingface", "sentencepiece", "word"]
+    eos: str
+    eos_id: int
+    vocab_size: int
+    bos_id: int | None = None
+    pad_id: int | None = None
+    unk_id: int | None = None
+    split: Literal["gpt2", "whitespace"] | None = None
+    segmenter: Literal["whitespace", "characters", "jieba"] | None = None
+    note: str | None = None
+
+    def beside(self, files: Files) -> Files:
+        return {HEADER: json_bytes(self.model_dump(exclude_none=True)), **dict(sorted(files.items()))}
+
+
+def json_bytes(content: object) -> bytes:
+    return json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+
+
+def read_header(files: Files) -> Header:
+    try:
+        content = json.loads(bytes(files[HEADER]))
+        if content["version"] > VERSION:
+            raise InputError(f"{HEADER} was written by a newer tokenmill. Upgrade to read it.")
+        return Header.model_validate(content)
+    except (KeyError, TypeError, UnicodeError, json.JSONDecodeError, ValidationError):
+        raise InputError(f"{HEADER} is missing or damaged. Use an intact copy of the tokenizer.") from None
+
+
+def usual_end_token(specials: Collection[str]) -> str:
+    """The end token of a published tokenizer that does not name its own."""
+    for token in END_TOKENS:
+        if token in specials:
+            return token
+    shown = f" Its special tokens include {', '.join(map(repr, sorted(specials)[:8]))}." if specials else ""
+    raise InputError(f"this tokenizer names no end token. Set tokenizer.eos to one of its tokens.{shown}")
+
+
+def unknown_end_token(token: str) -> InputError:
+    return InputError(f"the end token {token!r} is not in this vocabulary. Set tokenizer.eos to one of its tokens.")
