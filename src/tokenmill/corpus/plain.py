@@ -1,0 +1,23 @@
+"""Formats whose record is its text: `lines`, `paragraphs` and `file`."""
+
+from collections.abc import Iterator
+
+from tokenmill.corpus import framing
+from tokenmill.corpus.batch import Batch, missing_column
+from tokenmill.corpus.content import content_of
+from tokenmill.corpus.inputs import FileFault, Piece, Reading
+
+
+def beyond_text(reading: Reading) -> str | None:
+    """The complaint, if more is wanted than a bare text can give. A single column is that text, whatever its name."""
+    others = [column for column in reading.columns if column not in ("text", 0)]
+    return missing_column(others[0], ["text"]) if others and len(set(reading.columns)) > 1 else None
+
+
+def read(framer: framing.Framer, piece: Piece, reading: Reading) -> Iterator[Batch]:
+    for frames in framer(content_of(piece, reading), reading.max_record_size):
+        if complaint := beyond_text(reading):
+            raise FileFault(complaint, int(frames.lines[0]))
+        batch = Batch.screened(frames, reading)
+        batch.cells = [batch.records for _ in reading.wanted]
+        yield batch

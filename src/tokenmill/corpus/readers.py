@@ -1,0 +1,35 @@
+"""The list of source formats."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from tokenmill.corpus import conll, framing, json_framing, json_records, parallel, parquet, plain, tables
+from tokenmill.corpus.batch import Batch
+from tokenmill.corpus.inputs import Piece, Reading
+from tokenmill.recipe.sources import SourceFormat
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`midway` finds the records of a format that can be entered at any record's first line."""
+
+    read: Callable[[Piece, Reading], Iterator[Batch]]
+    extensions: tuple[str, ...] = ()
+    midway: framing.Framer | None = None
+    compressed: bool = False
+    extra: tuple[str, str] | None = None
+
+
+READERS: dict[SourceFormat, Reader] = {
+    "jsonl": Reader(partial(json_records.read, framing.lines), (".jsonl", ".ndjson"), framing.lines),
+    "json": Reader(partial(json_records.read, json_framing.items), (".json",)),
+    "csv": Reader(partial(tables.read, tables.CSV), (".csv",)),
+    "tsv": Reader(partial(tables.read, tables.TSV), (".tsv",)),
+    "parquet": Reader(parquet.read, (".parquet",), compressed=True, extra=("parquet", "pyarrow")),
+    "conll": Reader(conll.read, (".conll", ".conllu"), framing.paragraphs),
+    "lines": Reader(partial(plain.read, framing.lines), (".txt",), framing.lines),
+    "paragraphs": Reader(partial(plain.read, framing.paragraphs), (), framing.paragraphs),
+    "file": Reader(partial(plain.read, framing.whole)),
+    "parallel": Reader(parallel.read),
+}
