@@ -1,0 +1,112 @@
+"""One split of one release, as `tokenmill.open` gives it."""
+
+import json
+import operator
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from tokenmill.errors import InputError
+from tokenmill.folder import Folder
+from tokenmill.formats import FORMATS
+from tokenmill.loaders.shards import Shards
+from tokenmill.manifest import read_manifest
+from tokenmill.recipe.layouts import FormatName
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizers.base import Tokenizer
+
+
+class Dataset:
+    """A sequence of rows. It stays on the release that it opened, whatever is published later, also when pickled."""
+
+    def __init__(self, path: str, split: str = "train", *, release: str | None = None) -> None:
+        self.folder = Folder.at(path)
+        self.manifest = read_manifest(self.folder, release)
+        if split not in self.manifest.splits:
+            present = ", ".join(self.manifest.splits)
+            raise InputError(f"{self.folder}: there is no split {split!r}. Choose one of: {present}.")
+        self.split = split
+        self.release = self.manifest.release
+        self._shards = Shards(self.folder, self.manifest, split)
+        self._loaded: dict[str, Tokenizer] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Dataset, release=self.release), (self.folder.url, self.split)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.folder}: {len(self):,} rows of {self.split}, release {self.release}>"
+
+    def __len__(self) -> int:
+        return self._shards.split.rows
+
+    def __getitem__(self, row: int) -> dict[str, Any]:
+        """A row's columns: arrays in their stored types, and Python numbers."""
+        values = self._shards.read(self._row_number(row))
+        return {
+            column.name: value.item() if column.shape == "scalar" else value.copy()
+            for column, value in zip(self.manifest.columns, values, strict=True)
+        }
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def tokenizer(self) -> "Tokenizer":
+        """The first text field's tokenizer."""
+        for field in self.manifest.field_tokenizers:
+            return self._tokenizer_of(field)
+        raise InputError(f"{self.folder}: this dataset has no text field, so it has no tokenizer.")
+
+    @property
+    def tokenizers(self) -> dict[str, "Tokenizer"]:
+        """Each text field's tokenizer."""
+        return {field: self._tokenizer_of(field) for field in self.manifest.field_tokenizers}
+
+    @property
+    def labels(self) -> dict[str, list[str]]:
+        """Each label or tags field's names, in the order of their ids."""
+        return {field: list(labels.names) for field, labels in self.manifest.labels.items()}
+
+    def files(self, format: FormatName) -> list[str]:
+        """The paths or URLs of this release's shards, in row order. For `megatron`, the path prefixes."""
+        if format not in self.manifest.formats:
+            present = ", ".join(self.manifest.formats)
+            raise InputError(f"{self.folder}: written as {present}, not {format}. Add it to `formats` and run again.")
+        kind = FORMATS[format]
+        files = (item for shard in self._shards.split.shards for item in shard.files[format].items())
+        return kind.paths([self.folder.locate(file.path) for suffix, file in files if kind.is_main(suffix)])
+
+    def trace(self, row: int) -> list[dict[str, Any]]:
+        """The record behind each stretch of a row: its `file` and `line`, and the stretch's `start` and `length`."""
+        number, place = self._shards.locate(self._row_number(row))
+        shard = self._shards.split.shards[number]
+        plan, origins = self._shards.arrays(shard.plan), self._shards.arrays(shard.origins)
+        spans = slice(*plan["offsets"][place : place + 2].tolist())
+        stretches, start = [], 0
+        for document, length in zip(plan["document"][spans].tolist(), plan["length"][spans].tolist(), strict=True):
+            file, first_line = self._inputs["parts"][shard.part][origins["piece"][document]]
+            name, line = self._inputs["files"][file]["name"], first_line + int(origins["line"][document])
+            stretches.append({"file": name, "line": line, "start": start, "length": length})
+            start += length
+        return stretches
+
+    @cached_property
+    def _inputs(self) -> Any:
+        return json.loads(bytes(self.folder.read_checked(self.manifest.inputs)))
+
+    def _row_number(self, row: int) -> int:
+        row = operator.index(row)
+        if not -len(self) <= row < len(self):
+            raise IndexError(f"There is no row {row:,}: {self.split} has {len(self):,} rows, counted from 0.")
+        return row % len(self)
+
+    def _tokenizer_of(self, field: str) -> "Tokenizer":
+        from tokenmill.tokenizers.kinds import load_tokenizer
+
+        key = self.manifest.field_tokenizers[field]
+        if key not in self._loaded:
+            files = self.manifest.tokenizers[key].files
+            content = {name: bytes(self.folder.read_checked(file)) for name, file in files.items()}
+            self._loaded[key] = load_tokenizer(content)
+        return self._loaded[key]

@@ -1,0 +1,60 @@
+"""`npy`: one NumPy file for each column, and one of row offsets for each ragged column. Rows are memory-mapped."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
+from numpy.typing import DTypeLike
+
+from tokenmill.arrays import Buffer, buffer_of
+from tokenmill.formats.base import Format, Pieces, Reader, Rows, values_of
+from tokenmill.manifest import Column
+from tokenmill.ragged import Array, Ragged
+
+
+def npy_pieces(array: Array) -> list[Buffer]:
+    """What `numpy.save` writes, without copying the data."""
+    array = np.ascontiguousarray(array)
+    header = io.BytesIO()
+    write_array_header_1_0(header, header_data_from_array_1_0(array))
+    return [header.getvalue(), buffer_of(array)]
+
+
+def npy_values(data: Buffer, dtype: DTypeLike, width: int | None = None) -> Array:
+    """A view of a file from `npy_pieces`. The manifest has the type and shape, which saves parsing the header."""
+    values = np.frombuffer(data, dtype, offset=10 + int.from_bytes(data[8:10], "little"))
+    return values if width is None else values.reshape(-1, width)
+
+
+def _suffixes(columns: Sequence[Column]) -> list[str]:
+    """Where a row is a fixed run of ids, that table is the shard, and the other columns only describe it."""
+    if columns[0].shape == "fixed":
+        return ["npy", *(f"{column.name}.npy" for column in columns[1:])]
+    return [f"{column.name}.values.npy" for column in columns]
+
+
+class Npy(Format):
+    def write(self, columns: Sequence[Column], rows: Rows) -> Pieces:
+        files = {}
+        for column, suffix in zip(columns, _suffixes(columns), strict=True):
+            data = rows[column.name]
+            files[suffix] = npy_pieces(values_of(data))
+            if isinstance(data, Ragged) and column.follows is None:
+                files[f"{column.name}.offsets.npy"] = npy_pieces(data.offsets)
+        return files
+
+    def open(self, columns: Sequence[Column], files: Mapping[str, Buffer]) -> Reader:
+        getters: list[Callable[[int], Any]] = []
+        for column, suffix in zip(columns, _suffixes(columns), strict=True):
+            values = npy_values(files[suffix], column.dtype, column.width)
+            if column.shape == "ragged":
+                offsets = npy_values(files[f"{column.follows or column.name}.offsets.npy"], np.int64)
+                getters.append(Ragged(values, offsets).__getitem__)
+            else:
+                getters.append(values.__getitem__)
+        return lambda row: [get(row) for get in getters]
+
+    def is_main(self, suffix: str) -> bool:
+        return suffix == "npy" or suffix.endswith(".values.npy")

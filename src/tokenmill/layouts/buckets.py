@@ -1,0 +1,57 @@
+"""Where buckets begin, from a histogram of lengths. Bucket i holds the lengths from its start up to the next one's."""
+
+from typing import Literal
+
+import numpy as np
+
+from tokenmill.ragged import Array, offsets_of, positions_in
+
+
+def bucket_starts(lengths: Array, counts: Array, count: int, rule: Literal["optimal", "quantiles"]) -> list[int]:
+    """The smallest length in each of at most `count` buckets. `counts[i]` rows have the length `lengths[i]`, rising.
+
+    `optimal` needs the least padding to bring every row to its bucket's longest.
+    `quantiles` gives each bucket an equal share of the distinct lengths.
+    """
+    distinct = len(lengths)
+    count = min(count, distinct)
+    if rule == "quantiles" or count == distinct:
+        firsts = [bucket * distinct // count for bucket in range(count)]
+    else:
+        firsts = _optimal(np.asarray(lengths, np.int64), offsets_of(counts), count)
+    return [int(lengths[first]) for first in firsts]
+
+
+def _optimal(lengths: Array, rows_before: Array, count: int) -> list[int]:
+    """Dynamic programming. `cost[j]` is the least padded size of lengths 0 to j in the buckets so far."""
+    cost = rows_before[1:] * lengths
+    choices = []
+    for bucket in range(1, count):
+        cost, first = _add_bucket(lengths, rows_before, cost, bucket)
+        choices.append(first)
+    firsts = [len(lengths)]
+    for first in reversed(choices):
+        firsts.append(int(first[firsts[-1] - 1]))
+    return [0, *firsts[:0:-1]]
+
+
+def _add_bucket(lengths: Array, rows_before: Array, cost: Array, bucket: int) -> tuple[Array, Array]:
+    """For each last length j, the least cost with one more bucket, and where that bucket then begins.
+
+    The best beginning never falls as j rises. So solve the middle j, and then the middles of the halves, each between
+    its neighbours' answers: O(n log n), with every j of a level solved at once.
+    """
+    size = len(lengths)
+    best, first = np.zeros(size, np.int64), np.zeros(size, np.int32)
+    gap = 1 << (size - bucket).bit_length()
+    while gap := gap // 2:
+        last = np.arange(bucket + gap - 1, size, 2 * gap)
+        low = np.where(last - gap >= bucket, first[np.maximum(last - gap, 0)], bucket)
+        high = np.minimum(np.where(last + gap < size, first[np.minimum(last + gap, size - 1)], size), last)
+        tries = high - low + 1
+        begin, end = np.repeat(low, tries) + positions_in(tries), np.repeat(last, tries)
+        tried = cost[begin - 1] + (rows_before[end + 1] - rows_before[begin]) * lengths[end]
+        bounds = offsets_of(tries)[:-1]
+        best[last] = np.minimum.reduceat(tried, bounds)
+        first[last] = np.minimum.reduceat(np.where(tried == best[end], begin, size), bounds)
+    return best, first

@@ -1,0 +1,85 @@
+"""The rows of one split, numbered across its shards. A shard's files are mapped when a row first needs them."""
+
+import os
+import resource
+import threading
+import weakref
+from bisect import bisect_right
+from collections import deque
+from itertools import accumulate
+from typing import Any
+
+from tokenmill.arrays import unpack
+from tokenmill.folder import File, Folder, map_file
+from tokenmill.formats import FORMATS
+from tokenmill.formats.base import Reader
+from tokenmill.manifest import Manifest
+from tokenmill.ragged import Array
+
+_MOST_MAPS = 16_384
+
+
+class _Maps:
+    """A memory map holds a file descriptor. All the datasets of a process share a quarter of its allowance.
+
+    The oldest maps are let go first: under a shuffle no rule does better, and this one costs a hit nothing.
+    """
+
+    def __init__(self) -> None:
+        self._held: deque[tuple[weakref.ref[Shards], int | str, int]] = deque()
+        self._files = 0
+        self._lock = threading.Lock()
+        os.register_at_fork(
+            before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._lock.release
+        )
+
+    def admit(self, owner: "Shards", key: int | str, files: int) -> None:
+        allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        budget = _MOST_MAPS if allowed == resource.RLIM_INFINITY else min(allowed // 4, _MOST_MAPS)
+        with self._lock:
+            while self._held and self._files + files > budget:
+                reference, old_key, old_files = self._held.popleft()
+                self._files -= old_files
+                if (old_owner := reference()) is not None:
+                    old_owner.mapped.pop(old_key, None)
+            self._held.append((weakref.ref(owner), key, files))
+            self._files += files
+
+
+_MAPS = _Maps()
+
+
+class Shards:
+    def __init__(self, folder: Folder, manifest: Manifest, split: str) -> None:
+        self.folder, self.manifest = folder, manifest
+        self.split = manifest.splits[split]
+        self.starts = [0, *accumulate(shard.rows for shard in self.split.shards)]
+        self.mapped: dict[int | str, Any] = {}
+        """Readers by shard number, and array files by path."""
+        self._format = next(name for name in FORMATS if name in manifest.formats)
+
+    def locate(self, row: int) -> tuple[int, int]:
+        """A row's shard, and its place there."""
+        number = bisect_right(self.starts, row) - 1
+        return number, row - self.starts[number]
+
+    def read(self, row: int) -> list[Any]:
+        """A value for each column. Copy what is kept: a view holds its file open."""
+        number, place = self.locate(row)
+        reader: Reader = self.mapped.get(number) or self._open(number)
+        return reader(place)
+
+    def arrays(self, file: File) -> dict[str, Array]:
+        """A shard's plan, origins or order, in the narrow types that they are stored in."""
+        arrays: dict[str, Array] | None = self.mapped.get(file.path)
+        if arrays is None:
+            _MAPS.admit(self, file.path, 1)
+            arrays = self.mapped[file.path] = unpack(map_file(self.folder.fetch(file)))
+        return arrays
+
+    def _open(self, number: int) -> Reader:
+        files = self.split.shards[number].files[self._format]
+        _MAPS.admit(self, number, len(files))
+        content = {suffix: map_file(self.folder.fetch(file)) for suffix, file in files.items()}
+        reader = self.mapped[number] = FORMATS[self._format].open(self.manifest.columns, content)
+        return reader
