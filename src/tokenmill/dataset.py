@@ -2,13 +2,15 @@
 
 import json
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from tokenmill.errors import InputError
 from tokenmill.folder import Folder
 from tokenmill.formats import FORMATS
+from tokenmill.loaders.batches import Batches
+from tokenmill.loaders.options import Options
 from tokenmill.loaders.shards import Shards
 from tokenmill.manifest import read_manifest
 from tokenmill.recipe.layouts import FormatName
@@ -42,7 +44,7 @@ class Dataset:
 
     def __getitem__(self, row: int) -> dict[str, Any]:
         """A row's columns: arrays in their stored types, and Python numbers."""
-        values = self._shards.read(self._row_number(row))
+        (values,) = self._shards.read([self._row_number(row)])
         return {
             column.name: value.item() if column.shape == "scalar" else value.copy()
             for column, value in zip(self.manifest.columns, values, strict=True)
@@ -67,6 +69,39 @@ class Dataset:
     def labels(self) -> dict[str, list[str]]:
         """Each label or tags field's names, in the order of their ids."""
         return {field: list(labels.names) for field, labels in self.manifest.labels.items()}
+
+    def batches(
+        self,
+        batch_size: int | None = None,
+        *,
+        max_tokens: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        epochs: int | None = 1,
+        rank: int = 0,
+        world_size: int = 1,
+        drop_last: bool = False,
+        weights: Mapping[str, float] | None = None,
+        time_major: bool = False,
+        sort_by_length: bool | str = False,
+        pad_to_multiple_of: int = 1,
+    ) -> Batches:
+        """An iterator over one rank's batches, which can save its place. docs/reading.md describes the options."""
+        options = Options.checked(
+            batch_size=batch_size,
+            max_tokens=max_tokens,
+            shuffle=shuffle,
+            seed=seed,
+            epochs=epochs,
+            rank=rank,
+            world_size=world_size,
+            drop_last=drop_last,
+            weights=weights,
+            time_major=time_major,
+            sort_by_length=sort_by_length,
+            pad_to_multiple_of=pad_to_multiple_of,
+        )
+        return Batches(self._shards, options)
 
     def files(self, format: FormatName) -> list[str]:
         """The paths or URLs of this release's shards, in row order. For `megatron`, the path prefixes."""

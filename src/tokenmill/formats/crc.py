@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic
 
 from tokenmill.ragged import Array
@@ -47,8 +46,7 @@ def _by_tables(crc: int, data: Array, at: int) -> int:
     return result
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _eight_bytes(typing_context: Any, crc: Any, data: Any, at: Any) -> Any:
+def _define_eight_bytes(typing_context: Any, crc: Any, data: Any, at: Any) -> Any:
     """The running checksum after `data[at : at + 8]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -56,14 +54,17 @@ def _eight_bytes(typing_context: Any, crc: Any, data: Any, at: Any) -> Any:
             return context.compile_internal(builder, _by_tables, signature, arguments)
         word = ir.IntType(64)
         first = builder.gep(context.make_array(data)(context, builder, arguments[1]).data, [arguments[2]])
-        instruction = get_or_insert_function(
-            builder.module, ir.FunctionType(word, [word, word]), "llvm.x86.sse42.crc32.64.64"
+        instruction = builder.module.declare_intrinsic(
+            "llvm.x86.sse42.crc32.64.64", (), ir.FunctionType(word, [word, word])
         )
         return builder.call(
             instruction, [arguments[0], builder.load(builder.bitcast(first, word.as_pointer()), align=1)]
         )
 
     return types.int64(types.int64, data, types.int64), generate
+
+
+_eight_bytes: Any = intrinsic(_define_eight_bytes)
 
 
 @njit(nogil=True, cache=True)

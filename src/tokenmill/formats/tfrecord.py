@@ -1,4 +1,4 @@
-"""`tfrecord`: one `tf.train.Example` for each row, and an index of where the records begin. TensorFlow is not needed."""
+"""`tfrecord`: one `tf.train.Example` for each row, and an index of where records begin. It needs no TensorFlow."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -6,6 +6,7 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections import deque
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -13,8 +14,9 @@ from tokenmill.arrays import unpack
 from tokenmill.folder import File, Folder, map_file
 from tokenmill.formats import FORMATS
 from tokenmill.formats.base import Reader
-from tokenmill.manifest import Manifest
+from tokenmill.manifest import Manifest, read_manifest
 from tokenmill.ragged import Array
+from tokenmill.recipe.layouts import Windows
 
 _MOST_MAPS = 16_384
 
@@ -51,23 +53,38 @@ _MAPS = _Maps()
 
 class Shards:
     def __init__(self, folder: Folder, manifest: Manifest, split: str) -> None:
-        self.folder, self.manifest = folder, manifest
+        self.folder, self.manifest, self.name = folder, manifest, split
+        self.lanes = manifest.layout.lanes if isinstance(manifest.layout, Windows) else 1
         self.split = manifest.splits[split]
         self.starts = [0, *accumulate(shard.rows for shard in self.split.shards)]
         self.mapped: dict[int | str, Any] = {}
         """Readers by shard number, and array files by path."""
         self._format = next(name for name in FORMATS if name in manifest.formats)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.folder.url, self.manifest.release, self.name)
+
     def locate(self, row: int) -> tuple[int, int]:
         """A row's shard, and its place there."""
         number = bisect_right(self.starts, row) - 1
         return number, row - self.starts[number]
 
-    def read(self, row: int) -> list[Any]:
-        """A value for each column. Copy what is kept: a view holds its file open."""
-        number, place = self.locate(row)
-        reader: Reader = self.mapped.get(number) or self._open(number)
-        return reader(place)
+    def read(self, rows: Sequence[int]) -> list[list[Any]]:
+        """Each row's value for each column. Copy what is kept: a view holds its file open."""
+        found: list[Any] = [None] * len(rows)
+        copied = 0
+        # In rising order, a shard is opened once for all of its rows, and so is a Parquet row group.
+        order = sorted(range(len(rows)), key=rows.__getitem__)
+        for done, at in enumerate(order):
+            number, place = self.locate(rows[at])
+            reader: Reader | None = self.mapped.get(number)
+            if reader is None:
+                # Opening may let go of other shards, whose files would stay open behind the views read so far.
+                for earlier in order[copied:done]:
+                    found[earlier] = [value.copy() for value in found[earlier]]
+                copied, reader = done, self._open(number)
+            found[at] = reader(place)
+        return found
 
     def arrays(self, file: File) -> dict[str, Array]:
         """A shard's plan, origins or order, in the narrow types that they are stored in."""
@@ -83,3 +100,8 @@ class Shards:
         content = {suffix: map_file(self.folder.fetch(file)) for suffix, file in files.items()}
         reader = self.mapped[number] = FORMATS[self._format].open(self.manifest.columns, content)
         return reader
+
+
+def _reopen(url: str, release: str, split: str) -> Shards:
+    folder = Folder.at(url)
+    return Shards(folder, read_manifest(folder, release), split)

@@ -1,0 +1,130 @@
+"""One rank's batches as numpy arrays. The torch and TensorFlow loaders give these same batches."""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tokenmill.loaders.collate import Batch, Collator, read_rows
+from tokenmill.loaders.options import Options
+from tokenmill.loaders.order import Cursor, LaneOrder, Order, RowOrder, Step
+from tokenmill.loaders.shards import Shards
+from tokenmill.loaders.state import State
+from tokenmill.ragged import Array
+
+
+class Share(NamedTuple):
+    """One rank's part of a step: the rows to read, the batch's keys that describe them, and the cursor after it."""
+
+    rows: Array
+    marks: dict[str, Array]
+    after: Cursor
+
+
+class Batches:
+    """An iterator: it gives each batch once, and a second loop goes on where the first stopped."""
+
+    cursor: Cursor
+    _shares: Iterator[Share]
+
+    def __init__(self, shards: Shards, options: Options) -> None:
+        self.shards, self.options = shards, options
+        self.collate = Collator(shards.manifest, options)
+        self._weights = options.source_weights(shards)
+        self._begin(options.global_batch_sizes(shards), Cursor())
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        try:
+            share = next(self._shares)
+            batch = self.collate(read_rows(self.shards, share.rows), share.marks)
+        except BaseException:
+            # Trying again, after a failed download for example, must not skip the step.
+            self._shares = self.shares(self.cursor)
+            raise
+        self.cursor = share.after
+        return batch
+
+    def __len__(self) -> int:
+        """The steps of all the epochs, taken or not."""
+        return self.steps_from(Cursor())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_shares"}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._shares = self.shares(self.cursor)
+
+    def skip(self, steps: int) -> None:
+        """Move on by some steps without reading their rows."""
+        for share in islice(self._shares, steps):
+            self.cursor = share.after
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the batches that have been taken, as JSON values."""
+        return self.state_at(self.cursor).model_dump()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved place. The ranks and the epochs may differ, but not the data or the global batch."""
+        saved = self.state_at(self.cursor).resumed_from(state)
+        self._begin(saved.bucket_batch_sizes, Cursor(saved.epoch, saved.step, saved.group, saved.group_step))
+
+    def state_at(self, cursor: Cursor) -> State:
+        options, manifest = self.options, self.shards.manifest
+        settings = {
+            "shuffle": options.shuffle,
+            "seed": options.seed if options.shuffle else None,
+            "drop_last": options.drop_last,
+            "weights": {manifest.sources[number].name: weight for number, weight in self._weights.items()},
+            "max_tokens * world_size": options.max_tokens and options.max_tokens * options.world_size,
+            "batch_size * world_size": None if options.max_tokens else self._sizes[0],
+            "pad_to_multiple_of": options.max_tokens and options.pad_to_multiple_of,
+        }
+        return State(
+            release=manifest.release,
+            split=self.shards.name,
+            settings=settings,
+            bucket_batch_sizes=self._sizes,
+            **cursor._asdict(),
+        )
+
+    def steps_from(self, cursor: Cursor) -> int:
+        if self.options.epochs is None:
+            raise TypeError("With epochs=None the batches never end, so they have no length.")
+        return max(0, sum(map(self._order.steps_in, range(cursor.epoch, self.options.epochs))) - cursor.step)
+
+    def shares(self, cursor: Cursor) -> Iterator[Share]:
+        """This rank's part of every step from a cursor to the end. It reads no row and moves nothing."""
+        steps, epochs = self._order.walk(cursor), self.options.epochs
+        while self.shards.split.rows and (epochs is None or cursor.epoch < epochs):
+            share = self._deal(next(steps))
+            cursor = share.after
+            yield share
+
+    def _deal(self, step: Step) -> Share:
+        """Ranks take consecutive runs of the global batch, as equal as can be. One that gets none repeats a row."""
+        rank = self.options.rank
+        each, extra = divmod(len(step.rows), self.options.world_size)
+        start = rank * each + min(rank, extra)
+        rows = step.rows[start : start + each + (rank < extra)]
+        marks = {"index": rows.copy()}
+        if not len(rows):
+            rows, marks = step.rows[[rank % len(step.rows)]], {"index": np.array([-1])}
+        if step.reset is not None:
+            marks["reset"] = np.full(len(rows), step.reset)
+        return Share(rows, marks, step.after)
+
+    def _begin(self, sizes: list[int], cursor: Cursor) -> None:
+        shards, options = self.shards, self.options
+        seed = options.seed if options.shuffle else None
+        self._order: Order = (
+            LaneOrder(shards, self._weights, seed)
+            if shards.lanes > 1
+            else RowOrder(shards, self._weights, seed, sizes, options.drop_last)
+        )
+        self._sizes, self.cursor = sizes, cursor
+        self._shares = self.shares(cursor)

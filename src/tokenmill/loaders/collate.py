@@ -1,0 +1,115 @@
+"""From row numbers to a batch, in two steps: `read_rows` touches the files, and `Collator` makes what a model takes.
+
+Between them the rows are small, in their stored types, which is what a loader's workers send back.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tokenmill.errors import InputError
+from tokenmill.formats.base import Rows, as_ragged, values_of
+from tokenmill.loaders.options import Options
+from tokenmill.loaders.shards import Shards
+from tokenmill.manifest import Column, Manifest
+from tokenmill.ragged import Array, Ragged, offsets_of, positions_in
+from tokenmill.recipe.layouts import Buckets, FixedLayout, Windows
+
+Batch: TypeAlias = dict[str, Any]
+
+IGNORED = -100
+"""The label that PyTorch's and transformers' losses leave out."""
+
+
+def read_rows(shards: Shards, numbers: Array) -> Rows:
+    """The rows' columns. Where windows overlap, also `repeated`, from the plans."""
+    manifest, wanted = shards.manifest, numbers.tolist()
+    rows: Rows = {}
+    for column, values in zip(manifest.columns, zip(*shards.read(wanted), strict=True), strict=True):
+        if column.shape == "ragged":
+            lengths = np.fromiter(map(len, values), np.int64, len(values))
+            rows[column.name] = Ragged(np.concatenate(values), offsets_of(lengths))
+        else:
+            rows[column.name] = np.array(values)
+    layout = manifest.layout
+    if isinstance(layout, Windows) and (layout.tail == "overlap" or layout.stride not in (None, layout.length)):
+        every, places = shards.split.shards, map(shards.locate, wanted)
+        rows["repeated"] = np.array([shards.arrays(every[number].plan)["repeated"][row] for number, row in places])
+    return rows
+
+
+def _batch_type(column: Column) -> type[np.generic]:
+    return np.float32 if column.dtype == "float32" else np.int64
+
+
+class Collator:
+    def __init__(self, manifest: Manifest, options: Options) -> None:
+        self._columns, self._options = manifest.columns, options
+        self._fixed = isinstance(manifest.layout, FixedLayout)
+        if self._fixed and (options.sort_by_length or options.pad_to_multiple_of > 1):
+            raise InputError(
+                f"sort_by_length and pad_to_multiple_of are for records and buckets, and rows of "
+                f"{manifest.layout.kind} all have one width. Leave them out."
+            )
+        self._sort_by = self._sorting_field(manifest, options.sort_by_length)
+
+    def __call__(self, rows: Rows, marks: dict[str, Array]) -> Batch:
+        """`marks` are keys with one value for each row, which the batch takes as they are."""
+        per_row, per_token, whole = self._of_fixed(rows) if self._fixed else self._of_records(rows)
+        per_row |= marks
+        if self._sort_by is not None:
+            order = np.argsort(-per_row[f"{self._sort_by}_length"], kind="stable")
+            per_row, per_token = ({key: array[order] for key, array in keys.items()} for keys in (per_row, per_token))
+        if self._options.time_major:
+            per_token = {key: np.ascontiguousarray(array.T) for key, array in per_token.items()}
+        return {**per_token, **per_row, **whole}
+
+    @staticmethod
+    def _sorting_field(manifest: Manifest, choice: bool | str) -> str | None:
+        if choice is False:
+            return None
+        fields = [column.name for column in manifest.columns if column.shape == "ragged" and not column.follows]
+        if choice is True and fields:
+            return manifest.layout.by if isinstance(manifest.layout, Buckets) else fields[0]
+        if choice is True or choice not in fields:
+            named = ", ".join(fields) or "none"
+            raise InputError(f"sort_by_length={choice!r} names no field with a length. Those that have one: {named}.")
+        return choice
+
+    def _of_records(self, rows: Rows) -> tuple[Batch, Batch, Batch]:
+        per_row, per_token = {}, {}
+        for column in self._columns:
+            data = rows[column.name]
+            if not isinstance(data, Ragged):
+                per_row[column.name] = data.astype(_batch_type(column))
+                continue
+            lengths = data.lengths
+            width = self._options.padded_width(int(lengths.max()))
+            per_token[column.name] = data.padded(column.pad, width, _batch_type(column))
+            if column.follows is None:
+                per_row[f"{column.name}_length"] = lengths
+                per_token[f"{column.name}_mask"] = np.arange(width) < lengths[:, None]
+        return per_row, per_token, {}
+
+    def _of_fixed(self, rows: Rows) -> tuple[Batch, Batch, Batch]:
+        ids, lengths = (values_of(rows[name]).astype(np.int64) for name in ("input_ids", "length"))
+        width, labels = ids.shape[1], ids.copy()
+        for row in np.flatnonzero(lengths < width).tolist():
+            labels[row, lengths[row] :] = IGNORED
+        if "repeated" in rows:
+            labels[np.arange(width) < values_of(rows["repeated"])[:, None]] = IGNORED
+        if "loss_mask" in rows:
+            labels[values_of(rows["loss_mask"]) == 0] = IGNORED
+        per_token = {"input_ids": ids, "labels": labels}
+        if "document_lengths" not in rows:
+            return {"length": lengths}, per_token, {}
+
+        # A row's padding is one more sequence, so that the sequences cover the flattened batch.
+        documents = as_ragged(rows["document_lengths"])
+        sequences = np.insert(documents.values, documents.offsets[1:], width - lengths)
+        sequences = sequences[sequences > 0]
+        bounds, longest = offsets_of(sequences).astype(np.int32), int(sequences.max())
+        labels.reshape(-1)[bounds[:-1]] = IGNORED
+        per_token["position_ids"] = positions_in(sequences).reshape(ids.shape)
+        whole = {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds, "max_length_q": longest, "max_length_k": longest}
+        return {"length": lengths}, per_token, whole

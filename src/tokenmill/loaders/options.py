@@ -1,0 +1,92 @@
+"""What a loader is asked for, checked against the dataset that it reads."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, ValidationError
+
+from tokenmill.errors import InputError
+from tokenmill.frozen import Frozen
+from tokenmill.loaders.shards import Shards
+from tokenmill.recipe.layouts import FixedLayout
+
+_BATCH_SIZE = 8
+
+Count = Annotated[int, Field(gt=0)]
+
+
+class Options(Frozen):
+    """The arguments of `Dataset.batches`."""
+
+    batch_size: Count | None
+    max_tokens: Count | None
+    shuffle: bool
+    seed: int
+    epochs: Annotated[int, Field(ge=0)] | None
+    rank: int
+    world_size: Count
+    drop_last: bool
+    weights: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] | None
+    time_major: bool
+    sort_by_length: bool | str
+    pad_to_multiple_of: Count
+
+    @classmethod
+    def checked(cls, **given: Any) -> Self:
+        try:
+            options = cls(**given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{first['loc'][0]}={first['input']!r}: {first['msg']}.") from None
+        if options.batch_size and options.max_tokens:
+            raise InputError("batch_size and max_tokens both set a batch's size. Give one of them.")
+        if not 0 <= options.rank < options.world_size:
+            raise InputError(f"rank={options.rank} is outside the world. Ranks count from 0 to world_size - 1.")
+        return options
+
+    def padded_width(self, longest: int) -> int:
+        return longest + -longest % self.pad_to_multiple_of
+
+    def global_batch_sizes(self, shards: Shards) -> list[int]:
+        """The rows of a step on all ranks together, for each bucket. Other layouts are one bucket."""
+        layout, split, lanes = shards.manifest.layout, shards.split, shards.lanes
+        longest = [bucket.longest for bucket in split.buckets] or [split.longest]
+        if self.max_tokens is None:
+            default = -(-lanes // self.world_size) if lanes > 1 else _BATCH_SIZE
+            rows = [self.batch_size or default] * len(longest)
+        else:
+            widths = [self.padded_width(max(columns.values(), default=0)) for columns in longest]
+            widths = [layout.length] if isinstance(layout, FixedLayout) else widths
+            if max(widths) > self.max_tokens:
+                raise InputError(f"max_tokens={self.max_tokens} does not hold one row. Make it at least {max(widths)}.")
+            rows = [self.max_tokens // max(width, 1) for width in widths]
+        if lanes > 1 and rows[0] * self.world_size != lanes:
+            raise InputError(
+                f"This dataset has {lanes} lanes, but a step would have {rows[0] * self.world_size} rows. "
+                f"Make batch_size times world_size {lanes}."
+            )
+        return [count * self.world_size for count in rows]
+
+    def source_weights(self, shards: Shards) -> dict[int, float]:
+        """The weight of each source that is drawn from, by its number. It is empty where sources are not mixed."""
+        sources = shards.manifest.sources
+        names = [source.name for source in sources]
+        if self.weights is None:
+            weights = {n: source.weight for n, source in enumerate(sources) if source.weight and shards.name == "train"}
+        elif unknown := [name for name in self.weights if name not in names]:
+            raise InputError(f"weights names {unknown[0]!r}, which is no source. The sources are: {', '.join(names)}.")
+        else:
+            weights = {number: self.weights[name] for number, name in enumerate(names) if name in self.weights}
+        if not weights:
+            return {}
+        present = {shard.source for shard in shards.split.shards}
+        if missing := sorted(present - weights.keys()):
+            raise InputError(f"weights leaves out the source {names[missing[0]]!r}. Give it a weight, which may be 0.")
+        drawn = {number: weight for number, weight in weights.items() if weight}
+        if empty := sorted(drawn.keys() - present):
+            raise InputError(
+                f"The source {names[empty[0]]!r} has a weight, but no rows in {shards.name}. "
+                "Give the loader weights without it."
+            )
+        if not drawn:
+            raise InputError("Every weight is 0. Give at least one source a weight above 0.")
+        return drawn

@@ -1,0 +1,59 @@
+"""The batches of `Dataset.batches` as a `tf.data.Dataset`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tokenmill.errors import InputError, require
+from tokenmill.loaders.batches import Batches
+from tokenmill.loaders.collate import read_rows
+from tokenmill.recipe.layouts import FixedLayout
+
+require("tensorflow", "tensorflow", purpose="The TensorFlow loader")
+
+import tensorflow as tf  # noqa: E402
+
+if TYPE_CHECKING:
+    from tokenmill.dataset import Dataset
+
+__all__ = ["dataset"]
+
+
+def dataset(
+    ds: "Dataset", batch_size: int | None = None, *, state: Mapping[str, Any] | None = None, **options: Any
+) -> "tf.data.Dataset":
+    """Takes the options of `ds.batches`. Every loop over it starts at the beginning, or at `state`.
+
+    tf.data reads ahead and does not say how far. For the state after n steps, `skip(n)` on `ds.batches` with the same
+    options, and take its `state_dict()`.
+    """
+    batches = ds.batches(batch_size, **options)
+    if state is not None:
+        batches.load_state_dict(state)
+    result = tf.data.Dataset.from_generator(
+        lambda: (batches.collate(read_rows(batches.shards, s.rows), s.marks) for s in batches.shares(batches.cursor)),
+        output_signature=_signature(batches),
+    )
+    steps = tf.data.INFINITE_CARDINALITY if batches.options.epochs is None else batches.steps_from(batches.cursor)
+    return result.apply(tf.data.experimental.assert_cardinality(steps))
+
+
+def _signature(batches: Batches) -> dict[str, Any]:
+    """Types and ranks from a batch of one row. The only known dimensions are fixed widths."""
+    shards, manifest = batches.shards, batches.shards.manifest
+    if not shards.split.rows:
+        raise InputError(f"{shards.folder}: the split {shards.name} has no rows. Open another split.")
+    first = np.zeros(1, np.int64)
+    marks = {"index": first, **({"reset": np.ones(1, bool)} if shards.lanes > 1 else {})}
+    signature = {}
+    widths = {column.name: column.width for column in manifest.columns}
+    for key, value in batches.collate(read_rows(shards, first), marks).items():
+        array = np.asarray(value)
+        shape: list[int | None] = [None] * array.ndim
+        if array.ndim == 2 and isinstance(manifest.layout, FixedLayout):
+            shape[0 if batches.options.time_major else 1] = manifest.layout.length
+        elif array.ndim == 2:
+            shape[1] = widths.get(key)
+        signature[key] = tf.TensorSpec(shape, array.dtype)
+    return signature
