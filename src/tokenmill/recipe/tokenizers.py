@@ -9,28 +9,28 @@ from tokenmill.recipe.values import Size, by_kind
 
 
 class TrainedSpec(Frozen):
-    eos: str | None = None
+    eos: str | None = Field(None, min_length=1)
 
 
 class BpeSpec(TrainedSpec):
     kind: Literal["bpe"] = "bpe"
-    vocab_size: int | None = Field(None, gt=256)
+    vocab_size: int | None = Field(None, gt=256, le=2_000_000)
     split: Literal["gpt2", "whitespace"] = "gpt2"
-    sample_size: Size = 1_000_000_000
+    sample_size: Size = 250_000_000
 
 
 class SentencePieceSpec(TrainedSpec):
     kind: Literal["sentencepiece"] = "sentencepiece"
-    vocab_size: int | None = Field(None, gt=0)
+    vocab_size: int | None = Field(None, gt=0, le=2_000_000)
     model_type: Literal["unigram", "bpe"] = "unigram"
     sample_size: Size = 20_000_000
 
 
 class WordPieceSpec(TrainedSpec):
     kind: Literal["wordpiece"] = "wordpiece"
-    vocab_size: int | None = Field(None, gt=0)
+    vocab_size: int | None = Field(None, gt=0, le=2_000_000)
     lowercase: bool = False
-    sample_size: Size = 200_000_000
+    sample_size: Size = 100_000_000
 
 
 class WordSpec(TrainedSpec):
@@ -49,6 +49,7 @@ class CharSpec(TrainedSpec):
 class FileSpec(Frozen):
     kind: Literal["path"] = "path"
     path: str
+    lowercase: bool | None = None
     eos: str | None = None
 
 

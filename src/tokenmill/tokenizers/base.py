@@ -119,3 +119,7 @@ def utf8(text: str, where: str = "The text") -> bytes:
 def size_error(asked: int, fits: int) -> InputError:
     problem, bound = ("large", "less") if asked > fits else ("small", "more")
     return InputError(f"vocab_size {asked} is too {problem} for this corpus. Set vocab_size: {fits}, or {bound}.")
+
+
+def code_points(texts: Texts) -> Array:
+    return np.frombuffer(str(texts.values.data, "utf-8").encode("utf-32-le"), "<u4")

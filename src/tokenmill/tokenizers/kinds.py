@@ -26,7 +26,7 @@ class Kind:
 
 _GIVEN = Kind("given", ("sentencepiece", "tokenizers"))
 KINDS = {
-    "bpe": Kind("bpe", ("regex",), ("split",)),
+    "bpe": Kind("bpe", ("tokenizers",), ("split",)),
     "sentencepiece": Kind("spm", ("sentencepiece",)),
     "wordpiece": Kind("wordpiece", ("tokenizers",)),
     "word": Kind("word", (), ("segmenter",)),

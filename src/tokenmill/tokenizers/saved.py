@@ -26,6 +26,7 @@ class Header(Frozen):
     unk_id: int | None = None
     split: Literal["gpt2", "whitespace"] | None = None
     segmenter: Literal["whitespace", "characters", "jieba"] | None = None
+    fast_engine: Literal["gigatoken", "tokie"] | None = None
     note: str | None = None
 
     def beside(self, files: Files) -> Files:

@@ -1,0 +1,103 @@
+"""Operations that numba lacks: unaligned loads and stores, prefetching, and a vector minimum.
+
+They are plain LLVM, so they compile for any little-endian processor. None checks bounds.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LANES = 32
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that allocates nothing, and so can skip counting references to its arrays."""
+    return cast(Function, cast(Any, njit)(nogil=True, cache=True, _nrt=False, error_model="numpy")(function))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a part of a kernel into its callers."""
+    return cast(Function, cast(Any, njit)(forceinline=True, _nrt=False, error_model="numpy")(function))
+
+
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, to: Any) -> Any:
+    """The address of the item `arguments[1]` of the flat array `arguments[0]`."""
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), to.as_pointer())
+
+
+@_intrinsic
+def load64(_: Any, array: Any, index: Any) -> Any:
+    """The eight bytes that start at `array[index]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, arguments, _I64), align=1)
+
+    return types.int64(array, types.int64), generate
+
+
+@_intrinsic
+def store64(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write eight bytes, starting at `array[index]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _pointer(context, builder, signature, arguments, _I64), align=1)
+
+    return types.void(array, types.int64, types.int64), generate
+
+
+@_intrinsic
+def get(_: Any, array: Any, index: Any) -> Any:
+    """`array[index]` as an int64, without the test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        item = builder.load(_pointer(context, builder, signature, arguments, context.get_data_type(array.dtype)))
+        return context.cast(builder, item, array.dtype, types.int64)
+
+    return types.int64(array, types.int64), generate
+
+
+@_intrinsic
+def put(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """`array[index] = value`, without the test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        item = context.cast(builder, arguments[2], types.int64, array.dtype)
+        builder.store(item, _pointer(context, builder, signature, arguments, item.type))
+
+    return types.void(array, types.int64, types.int64), generate
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start bringing `array[index]` into the processor's cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _pointer(context, builder, signature, arguments, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+
+    return types.void(array, types.int64), generate
+
+
+@_intrinsic
+def least(_: Any, array: Any, index: Any) -> Any:
+    """The minimum of `array[index : index + LANES]`, which holds uint32."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(_I32, LANES)
+        values = builder.load(_pointer(context, builder, signature, arguments, vector), align=4)
+        name = f"llvm.vector.reduce.umin.v{LANES}i32"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_I32, [vector]), name)
+        return builder.zext(builder.call(function, [values]), _I64)
+
+    return types.int64(array, types.int64), generate
