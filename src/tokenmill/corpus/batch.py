@@ -1,7 +1,9 @@
 """What every format's reader gives: about a megabyte of records, the bad ones still in their places."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Self
 
 import numpy as np
@@ -34,13 +36,14 @@ class Batch:
         batch = cls(frames.records, frames.lines)
         limit = reading.max_record_size
         if max(map(len, batch.records)) > limit:
-            message = f"this record is larger than {limit:,} bytes. Raise clean.max_record_size, {SKIP}"
+            message = f"{too_large(reading)}, {SKIP}"
             batch.faults = {row: message for row, record in enumerate(batch.records) if len(record) > limit}
-        foreign = [] if all(map(bytes.isascii, batch.records)) else batch.records
-        if _first_wrong_byte(b"\n".join(foreign)) is not None:
-            for row, record in enumerate(foreign):
+        try:
+            deque(map(bytes.decode, filterfalse(bytes.isascii, batch.records)), maxlen=0)
+        except UnicodeDecodeError:
+            for row, record in enumerate(batch.records):
                 if row not in batch.faults and (at := _first_wrong_byte(record)) is not None:
-                    batch.faults[row] = wrong_bytes(reading)
+                    batch.faults[row] = f"{wrong_bytes(reading)}, or clean.bad_records: skip."
                     batch.lines[row] += record.count(b"\n", 0, at)
         return batch
 
@@ -56,8 +59,16 @@ def _first_wrong_byte(data: bytes) -> int | None:
     return None
 
 
+def too_large(reading: Reading) -> str:
+    return f"this record is larger than {reading.max_record_size:,} bytes. Raise clean.max_record_size"
+
+
 def wrong_bytes(reading: Reading) -> str:
-    return f"not valid {reading.encoding.upper()}. Set encoding: for this source, or clean.bad_records: skip."
+    return f"not valid {reading.encoding.upper()}. Set encoding: for this source"
+
+
+def columns_in(cells: Sized) -> str:
+    return "1 column" if len(cells) == 1 else f"{len(cells)} columns"
 
 
 def missing_column(column: str | int, present: Iterable[str | int]) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tokenmill.corpus import framing
-from tokenmill.corpus.batch import SKIP, Batch, missing_column
+from tokenmill.corpus.batch import SKIP, Batch, columns_in, missing_column
 from tokenmill.corpus.content import content_of
 from tokenmill.corpus.inputs import FileFault, Piece, Reading
 
@@ -56,7 +56,7 @@ def _columns(words: dict[int, list[bytes]], reading: Reading) -> list[bytes]:
     width = max(dict.fromkeys(widths), key=widths.count)
     for number, cells in words.items():
         if len(cells) != width:
-            raise FileFault(f"this line has {len(cells)} columns, not {width}. Correct it, {SKIP}", number)
+            raise FileFault(f"this line has {columns_in(cells)}, not {width}. Correct it, {SKIP}", number)
     columns = []
     for column in reading.columns:
         if not isinstance(column, int) or column >= width:

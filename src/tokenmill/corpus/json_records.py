@@ -79,8 +79,7 @@ def _decode_apart(batch: Batch, reading: Reading) -> None:
             batch.faults[row] = _TOO_DEEP
         except msgspec.DecodeError as error:
             batch.faults[row] = _broken(record, error)
-            if at := re.search(r"\(byte (\d+)\)", str(error)):
-                batch.lines[row] += record.count(b"\n", 0, int(at[1]))
+            batch.lines[row] += record.count(b"\n", 0, _place_of(error))
         if row in batch.faults and reading.bad_records == "fail":
             return
 
@@ -108,9 +107,20 @@ def _values_of(record: bytes, reading: Reading) -> list[object]:
     return [value[column] for column in reading.columns]  # type: ignore[index]
 
 
+def _place_of(error: msgspec.DecodeError) -> int:
+    found = re.search(r"\(byte (\d+)\)", str(error))
+    return int(found[1]) if found else 0
+
+
 def _broken(record: bytes, error: msgspec.DecodeError) -> str:
     if lone := next((match[1] for match in _SURROGATE.finditer(record) if match[1]), None):
         return f"{lone.decode(errors='replace')} is a lone surrogate, which is not text. Correct the record, {SKIP}"
+    if not record:
+        return f"not valid JSON: a comma has no item beside it. Remove it, {SKIP}"
+    if record.strip() in (b"[", b"{") or record.rstrip().endswith(b"},"):
+        return "this line is not a whole JSON value. Set format: json if the file is one array, or correct the line."
+    if number := re.match(rb"-?(NaN|Infinity)", record[_place_of(error) :]):
+        return f"not valid JSON: {number[1].decode()} is no JSON value. Write null instead, {SKIP}"
     cause = str(error).removeprefix("JSON is malformed: ")
     return f"not valid JSON: {cause[0].lower()}{cause[1:]}. Correct the record, {SKIP}"
 

@@ -3,6 +3,7 @@
 Files are read, never mapped: a mapped file that someone truncates kills the process.
 """
 
+import errno
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from tokenmill.folder import filesystem
 from tokenmill.urls import is_url
 
 CHUNK = 1 << 20
+_HASHED_AT_ONCE = 1 << 17
 _REMOTE_BLOCK = 8 << 20
 _TAG = "etag-"
 
@@ -28,7 +30,7 @@ def tag_of(url: str, info: Mapping[str, Any]) -> str | None:
 
 def open_path(path: str) -> BinaryIO:
     if not is_url(path):
-        return open(path, "rb")
+        return open(path, "rb", buffering=0)
     fs, key = filesystem(path)
     stream: BinaryIO = fs.open(key, "rb", block_size=_REMOTE_BLOCK)
     return stream
@@ -38,7 +40,7 @@ def measure(path: str) -> tuple[int, str]:
     """A file's size and the digest of its content."""
     hasher, size = blake3(), 0
     with open_path(path) as stream:
-        while chunk := stream.read(CHUNK // 8):
+        while chunk := stream.read(_HASHED_AT_ONCE):
             hasher.update(chunk)
             size += len(chunk)
     return size, hasher.hexdigest(16)
@@ -59,6 +61,10 @@ def opened(file: InputFile) -> Iterator[BinaryIO]:
         raise file.changed() from None
     except PermissionError as error:
         raise unreadable(file.name, error) from None
+    except OSError as error:
+        if error.errno == errno.EBUSY and is_url(file.path):  # how s3fs says that an open object was replaced
+            raise file.changed() from None
+        raise
 
 
 def check_unchanged(file: InputFile) -> None:

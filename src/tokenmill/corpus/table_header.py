@@ -80,17 +80,23 @@ def _trial(delimiter: str, header: Row | None, records: list[Row]) -> _Trial:
 
 
 def _by_names(samples: Mapping[str, list[Row]], names: list[str]) -> _Trial | None:
-    """The first row with every wanted name, if all above it can be a title: a record is never taken for a header."""
+    """The first row with every wanted name, if all above it can be a title and so holds no record."""
     trials = []
     for delimiter, rows in samples.items():
         for at, row in enumerate(rows[:_MOST_TITLE_ROWS]):
-            if all(positions_of(name, row.cells) for name in names):
-                trial = _trial(delimiter, row, rows[at + 1 :])
-                set_apart = at > 0 and rows[at - 1].line + "".join(rows[at - 1].cells).count("\n") + 1 < row.line
-                if all(_filled(above) < _filled(row) for above in rows[:at]) or (set_apart and not trials):
-                    trials.append(trial)
+            if all(positions_of(name, row.cells) for name in names) and _is_preamble(rows[:at], row):
+                trials.append(_trial(delimiter, row, rows[at + 1 :]))
     fitting = [trial for trial in trials if trial.header and trial.is_table and _filled(trial.header) > 1]
     return next(iter(fitting or trials), None)
+
+
+def _is_preamble(rows: list[Row], header: Row) -> bool:
+    """Rows with fewer cells than the header. One may have as many, if an empty row sets it apart from real names."""
+    full = sum(_filled(row) >= _filled(header) for row in rows)
+    if full != 1:
+        return full == 0
+    set_apart = rows[-1].line + "".join(rows[-1].cells).count("\n") + 1 < header.line
+    return set_apart and not any(cell.strip().isdecimal() for cell in header.cells)
 
 
 def _by_widths(samples: Mapping[str, list[Row]], has_header: bool) -> _Trial:

@@ -19,14 +19,14 @@ def unquoted_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
         yield Row(number, line.split(delimiter))
 
 
-def quoted_rows(lines: Iterable[str], delimiter: str, limit: int) -> Iterator[Row]:
+def quoted_rows(lines: Iterable[str], delimiter: str, limit: int, spaced: bool) -> Iterator[Row]:
     # The csv module's limit is one for the process. `_Feed` enforces ours.
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     feed = _Feed(iter(lines), limit)
-    reader = csv.reader(feed, delimiter=delimiter, strict=True)
+    reader = csv.reader(feed, delimiter=delimiter, strict=True, skipinitialspace=spaced)
     number = 0
     for line in feed.first_lines():
-        if '"' not in line and "\r" not in line:
+        if not spaced and '"' not in line and "\r" not in line:
             yield Row(number, line.split(delimiter))
             number += 1
             continue
