@@ -71,9 +71,10 @@ class SourceEntry(Frozen):
 
 
 class Pin(Frozen):
-    """What a tokenizer or label map was fitted with: a digest of its settings, and the list of input files then."""
+    """What a tokenizer or label map was fitted with: digests of its settings and its data, and the list of inputs."""
 
     settings: str
+    data: str
     inputs: File
 
 
@@ -86,9 +87,10 @@ class SavedTokenizer(Frozen):
 
 
 class LabelMap(Frozen):
-    """Label i is `names[i]`. Where the labels are integers and nobody named them, `names` is empty."""
+    """Label i is `names[i]`. Labels that are `integers` keep their value, and are listed only up to 65,536."""
 
     names: tuple[str, ...]
+    integers: bool = False
     pin: Pin | None = None
 
 

@@ -1,0 +1,127 @@
+"""A recipe's YAML as plain values that remember their lines, with `--set` applied."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tokenmill.errors import InputError
+from tokenmill.urls import redact
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 100_000
+MAX_DEPTH = 32
+
+Key = tuple[str, ...]
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.2's scalars, in which the labels `no`, `007` and `12:30` are text."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}
+
+
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]*)",
+    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
+
+
+@dataclass
+class Document:
+    name: str
+    values: dict[str, Any] = field(default_factory=dict)
+    places: dict[Key, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: str) -> "Document":
+        try:
+            with Path(path).open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise InputError(f"{path}: cannot read this recipe: {error.strerror}. Check the path.") from None
+        if len(data) > MAX_BYTES:
+            raise InputError(f"{path}: a recipe may hold at most {MAX_BYTES >> 20} MiB. Name files with a glob.")
+        values, lines = _parse(data, path)
+        if not isinstance(values, dict):
+            raise InputError(f"{path}:1: a recipe is a mapping of keys. Start with `output:` and `sources:`.")
+        return cls(path, values, {key: f"{path}:{line}" for key, line in lines.items()})
+
+    def place(self, key: Key) -> str:
+        """Where a key was set, or else its nearest parent."""
+        return next((self.places[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.places), self.name)
+
+    def override(self, assignment: str) -> None:
+        """Apply `key.path=value`. The value is YAML; a number in the path is a position in a list."""
+        place = f"--set {redact(assignment)}"
+        path, equals, text = assignment.partition("=")
+        key = tuple(path.strip().split("."))
+        if not equals or not all(key):
+            raise InputError(f"{place}: not of the form key.path=value, such as layout.length=2048.")
+        parent: Any = self.values
+        for depth, name in enumerate(key):
+            slot: str | int = name
+            if isinstance(parent, list):
+                if not name.isdecimal() or int(name) > len(parent):
+                    raise InputError(f"{place}: {'.'.join(key[:depth])} is a list of {len(parent)}, counted from 0.")
+                slot = int(name)
+                parent.extend([None] * (slot == len(parent)))
+            if depth == len(key) - 1:
+                parent[slot] = _parse(text, place)[0]
+                break
+            child = parent[slot] if isinstance(parent, list) else parent.get(slot)
+            if not isinstance(child, dict | list | None):
+                raise InputError(f"{place}: {'.'.join(key[: depth + 1])} is one value, with no keys. Set all of it.")
+            # A copy, so that other aliases of the same value stay as they were.
+            parent[slot] = parent = child.copy() if child is not None else {}
+            self.places.setdefault(key[: depth + 1], place)
+        self.places = {other: where for other, where in self.places.items() if other[: len(key)] != key} | {key: place}
+
+
+def _parse(text: str | bytes, name: str) -> tuple[Any, dict[Key, int]]:
+    try:
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        if root is None:
+            return None, {}
+        lines = _lines(root, name)
+        return loader.construct_document(root), lines
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark and isinstance(text, bytes) else ""
+        raise InputError(f"{name}{line}: not valid YAML: {error.problem}. Fix it, or quote the value.") from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"{name}: not readable as text: {error.reason}. Save it as UTF-8.") from None
+    except RecursionError:
+        raise InputError(f"{name}: nested more than {MAX_DEPTH} deep. Flatten it.") from None
+
+
+def _lines(root: yaml.Node, name: str) -> dict[Key, int]:
+    """Each key's line. The walk follows aliases, so it also enforces the limits before anything is expanded."""
+    lines: dict[Key, int] = {}
+    todo: list[tuple[Key, yaml.Node]] = [((), root)]
+    for key, node in todo:
+        if len(todo) > MAX_VALUES or len(key) > MAX_DEPTH:
+            raise InputError(
+                f"{name}:{node.start_mark.line + 1}: with its aliases expanded, a recipe may hold "
+                f"{MAX_VALUES:,} values, nested {MAX_DEPTH} deep. Make it smaller."
+            )
+        children: list[tuple[str, yaml.Node, yaml.Node]] = []
+        if isinstance(node, yaml.MappingNode):
+            children = [
+                (str(at.value) if isinstance(at, yaml.ScalarNode) else "?", at, value) for at, value in node.value
+            ]
+            todo += [((*key, "?"), at) for at, _ in node.value if not isinstance(at, yaml.ScalarNode)]
+        elif isinstance(node, yaml.SequenceNode):
+            children = [(str(index), item, item) for index, item in enumerate(node.value)]
+        for step, at, value in children:
+            if (child := (*key, step)) in lines:
+                raise InputError(f"{name}:{at.start_mark.line + 1}: {step} is also on line {lines[child]}. Keep one.")
+            lines[child] = at.start_mark.line + 1
+            todo.append((child, value))
+    return lines

@@ -1,0 +1,113 @@
+"""From a file and overrides to a checked recipe, or to one message that names the line."""
+
+import os
+import types
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import BaseModel, Tag, ValidationError
+from pydantic_core import ErrorDetails
+
+from tokenmill.errors import InputError, nearest
+from tokenmill.recipe.document import Document, Key
+from tokenmill.recipe.model import Conflict, Recipe
+from tokenmill.urls import redact, resolve
+
+
+@dataclass(frozen=True)
+class RecipeFile:
+    """A recipe, with the folder at which its relative paths start."""
+
+    recipe: Recipe
+    base: str
+    document: Document
+
+    @property
+    def output(self) -> str:
+        return resolve(self.recipe.output, self.base)
+
+    def error(self, key: str, message: str) -> InputError:
+        return _error(self.document, tuple(key.split(".")), message)
+
+
+def read_recipe(path: str, overrides: Sequence[str] = ()) -> RecipeFile:
+    return check_recipe(Document.read(path), os.path.dirname(os.path.abspath(path)), overrides)
+
+
+def check_recipe(document: Document, base: str, overrides: Sequence[str] = ()) -> RecipeFile:
+    for assignment in overrides:
+        document.override(assignment)
+    try:
+        return RecipeFile(Recipe.model_validate(document.values), base, document)
+    except ValidationError as error:
+        # A mistyped key also shows as a missing one; the typo is the better message.
+        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+        raise _error(document, *_explain(first)) from None
+
+
+def _error(document: Document, key: Key, message: str) -> InputError:
+    return InputError(redact(f"{document.place(key)}: {'.'.join(key)}: {message.rstrip('.')}.".replace("?.", "?")))
+
+
+def _explain(details: ErrorDetails) -> tuple[Key, str]:
+    key, siblings, expected = _follow(details["loc"])
+    context = details.get("ctx", {})
+    match details["type"]:
+        case "extra_forbidden":
+            return key, f"unknown key. {_suggest(key[-1], siblings)}"
+        case "missing":
+            return key, "this key is required. Add it"
+        case "union_tag_invalid":
+            problem = f"there is no kind {context['tag']!r}" if context["tag"] else "this key is required"
+            return (*key, "kind"), f"{problem}. {_suggest(context['tag'], list(_tagged(expected)))}"
+        case "union_tag_not_found":
+            return key, f"needs keys, such as {{kind: {next(iter(_tagged(expected)))}}}"
+        case "value_error" if isinstance(context["error"], Conflict):
+            return tuple(context["error"].key.split(".")), str(context["error"])
+        case "value_error":
+            return key, str(context["error"])
+        case "string_pattern_mismatch":
+            return key, "a name may hold only letters, digits, _ and -"
+    return key, f"{details['msg'].removeprefix('Input ')}, but is {details['input']!r:.80}"
+
+
+def _suggest(word: str, choices: Sequence[str]) -> str:
+    guess = nearest(word, choices)
+    return f"Did you mean {guess}?" if guess else f"Choose from {', '.join(choices)}"
+
+
+def _members(annotation: Any) -> list[Any]:
+    """The alternatives of a type, other than None. A tagged one stays wrapped."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated and not any(isinstance(extra, Tag) for extra in arguments):
+        return _members(arguments[0])
+    if origin in (Union, types.UnionType):
+        return [member for argument in arguments for member in _members(argument)]
+    return [] if annotation is type(None) else [annotation]
+
+
+def _tagged(annotation: Any) -> dict[str, Any]:
+    tagged = [get_args(member) for member in _members(annotation) if get_origin(member) is Annotated]
+    return {tag.tag: model for model, tag in tagged}
+
+
+def _follow(location: tuple[str | int, ...]) -> tuple[Key, list[str], Any]:
+    """pydantic's location as the user's key, the keys valid beside it, and its type. Unions' own steps are left out."""
+    key: list[str] = []
+    siblings: list[str] = []
+    annotation: Any = Recipe
+    for step in location:
+        members = _members(annotation)
+        if step in (tagged := _tagged(annotation)):
+            annotation = tagged[str(step)]
+        elif len(members) != 1 or step == "[key]":
+            break
+        elif isinstance(model := members[0], type) and issubclass(model, BaseModel):
+            key.append(str(step))
+            siblings = list(model.model_fields)
+            annotation = model.model_fields[str(step)].annotation if step in siblings else None
+        else:
+            key.append(str(step))
+            annotation = get_args(model)[get_origin(model) is dict] if get_args(model) else None
+    return tuple(key), siblings, annotation
