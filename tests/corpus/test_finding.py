@@ -4,6 +4,9 @@ import gzip
 import os
 import sys
 import uuid
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import fsspec
 import pytest
@@ -140,6 +143,23 @@ def test_an_etag_is_the_fingerprint_and_a_new_one_is_a_change(bucket, monkeypatc
     fsspec.filesystem("memory").pipe_file(f"{bucket}/a.txt", "\n".join(texts).upper().encode())
     with pytest.raises(ChangedError):
         run(tasks, reading)
+
+
+def test_a_file_url_is_a_local_path(base):
+    assert [file.name for file in find(base, f"file://{base}/raw")] == [f"{base}/{name}" for name in sorted(NAMES)]
+
+
+def test_a_large_file_is_streamed_from_a_web_server_without_ranges(tmp_path):
+    texts = [f"{number:01000}" for number in range(9000)]
+    (tmp_path / "a.txt").write_text("\n".join(texts))
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            outcome = read_source("/", f"http://127.0.0.1:{server.server_port}/a.txt?key=1", part_size=1_000_000)
+        finally:
+            server.shutdown()
+    assert outcome.records == texts
+    assert outcome.parts == read_source(tmp_path, "a.txt", part_size=1_000_000).parts
 
 
 def test_an_unknown_protocol_is_bad_input():

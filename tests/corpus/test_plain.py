@@ -39,7 +39,7 @@ def stated_records(content, format):
     limit=st.sampled_from([12, 1000]),
 )
 def test_records_and_lines_are_as_stated(tmp_path, chunks, format, content, part_size, limit):
-    content = re.sub(r"[ \r]{6,}", " ", content)
+    content = "\n" * ("\r" in content) + re.sub(r"[ \r]{6,}", " ", content)
     outcome = read(
         tmp_path, "a", content, format=format, part_size=part_size, max_record_size=limit, bad_records="skip"
     )
@@ -51,6 +51,12 @@ def test_records_and_lines_are_as_stated(tmp_path, chunks, format, content, part
 def test_a_file_is_one_document_with_only_its_line_endings_changed(tmp_path, chunks):
     assert read(tmp_path, "a.py", "\ufeff  one\r\n\r\ntwo \r\n", format="file").records == ["  one\n\ntwo \n"]
     assert read(tmp_path, "a.py", "", format="file").records == [""]
+
+
+@pytest.mark.parametrize("format", ["lines", "paragraphs", "conll"])
+def test_lines_that_end_in_carriage_returns_are_not_taken_for_one(tmp_path, chunks, format):
+    with pytest.raises(InputError, match=r"^a:1: the lines end with a carriage return alone"):
+        read(tmp_path, "a", "one\rtwo\r", format=format, columns=[0])
 
 
 def test_a_bare_text_serves_one_column_of_any_name_but_not_two(tmp_path):

@@ -55,6 +55,11 @@ def test_the_way_a_table_is_saved_changes_no_record(tmp_path, way, columns):
     assert (outcome.records, outcome.lines) == (ROWS, lines)
 
 
+def test_spaces_in_cells_are_text_unless_the_whole_table_is_typed_that_way(tmp_path):
+    assert read(tmp_path, "a.csv", "label, text\nx, a\ny,b\nz,c").records == [" a", "b", "c"]
+    assert read(tmp_path, "a.csv", 'label, text\nx, a\ny,"b, c"\nz, d\nw, e').records == ["a", "b, c", "d", "e"]
+
+
 def test_a_tsv_has_no_quoting(tmp_path):
     content = '"a\tb, c\n"d" e\t f"\n'
     assert read(tmp_path, "a.tsv", content, columns=[0, 1], header=False).records == [('"a', "b, c"), ('"d" e', ' f"')]

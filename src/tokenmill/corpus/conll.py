@@ -18,7 +18,7 @@ def read(piece: Piece, reading: Reading) -> Iterator[Batch]:
     for frames in framing.paragraphs(content_of(piece, reading), reading.max_record_size):
         screened = Batch.screened(frames, reading)
         batch = Batch([], screened.lines, [[] for _ in reading.columns])
-        kept = []
+        kept: list[int] = []
         for row, record in enumerate(screened.records):
             fault, cells = screened.faults.get(row), [b""] * len(reading.columns)
             if fault is None:

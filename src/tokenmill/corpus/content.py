@@ -11,19 +11,21 @@ from tokenmill.corpus.inputs import FileFault, Piece, Reading
 from tokenmill.corpus.storage import stored_chunks
 
 _MARK = "tokenmill.mark"
-codecs.register_error(_MARK, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
 
 # To skip a record, its end must be found. A decompression bomb has none in reach.
 _SEARCH_FOR_END = 256 << 20
 
 
-def content_of(piece: Piece, reading: Reading) -> Iterator[bytes]:
+def content_of(piece: Piece, reading: Reading, *, needs_lf: bool = True) -> Iterator[bytes]:
+    """With `needs_lf`, a file whose only line endings are lone CRs is refused, since it would pass for one line."""
     chunks = stored_chunks(piece.file, piece.cut)
     if piece.file.compression:
         chunks = decompressed(chunks, piece.file.compression)
     if reading.encoding != "utf-8":
         chunks = _transcoded(chunks, reading.encoding)
     at_start, held = piece.at_start, b""
+    has_lf, has_cr = not (needs_lf and at_start), False
     for chunk in chunks:
         chunk, held = held + chunk, b""
         if at_start and chunk:
@@ -34,7 +36,11 @@ def content_of(piece: Piece, reading: Reading) -> Iterator[bytes]:
             if chunk.endswith(b"\r"):
                 chunk, held = chunk[:-1], b"\r"
             chunk = chunk.replace(b"\r\n", b"\n")
+        if not has_lf:
+            has_lf, has_cr = b"\n" in chunk, has_cr or b"\r" in chunk
         yield chunk
+    if has_cr and not has_lf:
+        raise FileFault("the lines end with a carriage return alone. Save the file with LF or CRLF line endings.", 0)
     if held:
         yield b"\n"
 

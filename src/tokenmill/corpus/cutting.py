@@ -10,13 +10,14 @@ from tokenmill.corpus.boundaries import Cutter, marks_of
 from tokenmill.corpus.content import content_of
 from tokenmill.corpus.inputs import Cut, FileFault, InputFile, Piece, Reading
 from tokenmill.corpus.readers import READERS
-from tokenmill.corpus.storage import stored_chunks
+from tokenmill.corpus.storage import is_on_web, stored_chunks
 from tokenmill.ragged import Array
 
 
 def is_enterable(file: InputFile, reading: Reading) -> bool:
     """Whether reading can start at any record."""
-    return file.compression is None and reading.encoding == "utf-8" and READERS[file.format].midway is not None
+    is_plain = file.compression is None and reading.encoding == "utf-8" and not is_on_web(file.path)
+    return is_plain and READERS[file.format].midway is not None
 
 
 def needs_cutting(file: InputFile, reading: Reading) -> bool:

@@ -8,7 +8,7 @@ from tokenmill.corpus.compression import SUFFIXES
 from tokenmill.corpus.inputs import Compression, InputFile
 from tokenmill.corpus.listing import Match, matches_of
 from tokenmill.corpus.readers import READERS
-from tokenmill.corpus.storage import measure, unreadable
+from tokenmill.corpus.storage import is_on_web, measure, unreadable
 from tokenmill.errors import InputError, require
 from tokenmill.folder import digest_of
 from tokenmill.recipe.sources import Source, SourceFormat
@@ -95,6 +95,8 @@ def _kind_of(match: Match, given: SourceFormat | None) -> tuple[SourceFormat, Co
         raise InputError(f"{match.name}: {cause}. Set format: for this source ({formats}), or leave the file out.")
     if compression and READERS[format].compressed:
         raise InputError(f"{match.name}: {format} cannot be read through {compression}. Decompress the file.")
+    if READERS[format].compressed and is_on_web(match.path):
+        raise InputError(f"{match.name}: {format} cannot be streamed from a web server. Download the file.")
     return format, compression
 
 

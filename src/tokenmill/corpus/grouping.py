@@ -36,7 +36,7 @@ def group_pieces(
         weight = _weight(file, part_size)
         if file.path in cuts or index < _NEVER_GROUPED or weight > part_size:
             tasks += _bounded(group, part_size)
-            tasks += [(Piece(file=file, cut=cut),) for cut in cuts.get(file.path) or [None]]
+            tasks += [(Piece(file=file, cut=cut),) for cut in cuts.get(file.path, ())] or [(Piece(file=file),)]
             group = []
             continue
         group.append(file)

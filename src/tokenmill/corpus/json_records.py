@@ -26,7 +26,8 @@ _SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGN
 
 
 def read(framer: Framer, piece: Piece, reading: Reading) -> Iterator[Batch]:
-    for frames in framer(content_of(piece, reading), reading.max_record_size):
+    # A lone CR is white space in JSON: harmless in an array, and broken JSON between two records.
+    for frames in framer(content_of(piece, reading, needs_lf=False), reading.max_record_size):
         batch = Batch.screened(frames, reading)
         if batch.faults or not _decode_together(batch, reading):
             _decode_apart(batch, reading)

@@ -24,6 +24,7 @@ class Match(NamedTuple):
 
 def matches_of(pattern: str, base: str, exclude: Sequence[str]) -> list[Match]:
     """At least one file; none that is excluded, and none that is hidden unless the pattern spells out its dot."""
+    pattern = pattern.removeprefix("file://")
     if is_url(pattern):
         found = list(_remote(pattern, exclude))
     else:
@@ -91,9 +92,11 @@ def _remote(url: str, exclude: Sequence[str]) -> Iterator[Match]:
     try:
         found = list(_listed(fs, key, url))
     except FileNotFoundError:
-        return
+        found = []
     except PermissionError as error:
         raise unreadable(redact(url), error) from None
+    if not found and url.startswith("s3://") and not fs.exists(bucket := key.partition("/")[0]):
+        raise InputError(f"{redact(url)}: there is no bucket {bucket!r}. Check its name, and the storage's address.")
     excluded = tuple(redact(path).rstrip("/") + "/" for path in exclude)
     for path, info in found:
         name = redact(path)

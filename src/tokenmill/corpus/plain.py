@@ -15,7 +15,8 @@ def beyond_text(reading: Reading) -> str | None:
 
 
 def read(framer: framing.Framer, piece: Piece, reading: Reading) -> Iterator[Batch]:
-    for frames in framer(content_of(piece, reading), reading.max_record_size):
+    content = content_of(piece, reading, needs_lf=framer is not framing.whole)
+    for frames in framer(content, reading.max_record_size):
         if complaint := beyond_text(reading):
             raise FileFault(complaint, int(frames.lines[0]))
         batch = Batch.screened(frames, reading)

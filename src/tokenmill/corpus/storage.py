@@ -22,17 +22,22 @@ _REMOTE_BLOCK = 8 << 20
 _TAG = "etag-"
 
 
+def is_on_web(path: str) -> bool:
+    """A web server need not serve byte ranges, so its files are read from their start."""
+    return path.startswith(("http://", "https://"))
+
+
 def tag_of(url: str, info: Mapping[str, Any]) -> str | None:
     """The fingerprint that object storage gives a file. A web server's ETag is often only a time, so it is not used."""
     tag = info.get("ETag") or info.get("md5Hash") or info.get("etag")
-    return _TAG + str(tag).strip('"') if tag and not url.startswith(("http://", "https://")) else None
+    return _TAG + str(tag).strip('"') if tag and not is_on_web(url) else None
 
 
 def open_path(path: str) -> BinaryIO:
     if not is_url(path):
         return open(path, "rb", buffering=0)
     fs, key = filesystem(path)
-    stream: BinaryIO = fs.open(key, "rb", block_size=_REMOTE_BLOCK)
+    stream: BinaryIO = fs.open(key, "rb", block_size=0 if is_on_web(path) else _REMOTE_BLOCK)
     return stream
 
 

@@ -42,7 +42,7 @@ TSV = Dialect("\t", quoted=False)
 
 def read(dialect: Dialect, piece: Piece, reading: Reading) -> Iterator[Batch]:
     limit = reading.max_record_size
-    runs = framing.every_line(content_of(piece, reading), limit)
+    runs = framing.every_line(content_of(piece, reading, needs_lf=False), limit)
     lines = chain.from_iterable(b"\n".join(run).decode(errors="surrogateescape").split("\n") for _, run in runs)
     head = _head(lines)
     if len(head) == 1:
@@ -87,7 +87,8 @@ def _examine(head: list[str], dialect: Dialect, reading: Reading) -> tuple[Diale
         raise
     if dialect.quoted and shape.header and all(cell[:1] == " " for cell in shape.header.cells[1:] or [""]):
         rows = dialect.rows(head[shape.header.line :], shape.delimiter, reading.max_record_size)
-        if all(cell[:1] in ("", " ") for row in rows for cell in row.cells[1:2]):
+        spaced = [cell[0] == " " for row in rows for cell in row.cells[1:] if cell]
+        if sum(spaced) > 0.75 * len(spaced):
             dialect = replace(dialect, delimiters=shape.delimiter, spaced=True)
             shape = _shape(head, dialect, reading)
     return dialect, shape
