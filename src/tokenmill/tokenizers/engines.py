@@ -63,7 +63,8 @@ def _tokie(definition: bytes) -> Engine:
 
     def encode(texts: Texts) -> Ragged:
         # It spreads a batch or a long text over every core, so it gets short stretches, cut between words.
-        chunks = [_TOKIE_CHUNK.findall(text) for text in texts.strings()]
+        # When it lower-cases ASCII text it keeps DEL, which BERT deletes.
+        chunks = [_TOKIE_CHUNK.findall(text.replace("\x7f", "")) for text in texts.strings()]
         ids = Ragged.from_rows(
             [tokenizer.encode(chunk, add_special_tokens=False).ids for text in chunks for chunk in text], np.uint32
         )

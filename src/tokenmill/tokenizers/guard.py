@@ -29,8 +29,8 @@ PROBES = (
 _UNSEEN, _SAFE, _UNSAFE = range(3)
 _SAMPLE = 2000  # bytes
 _PROBED_TOGETHER = 64
-_RENEW_AFTER = 1 << 30  # bytes; an engine's cache of words only grows
-_WIDE_COST = 24  # text in other scripts repeats far less, so each such character counts as this many bytes
+_RENEW_AFTER = 1 << 31  # bytes; an engine's cache of words only grows
+_WIDE_COST = 64  # text in other scripts repeats far less, so each such character counts as this many bytes
 
 
 class WrongIds(Exception):
@@ -47,11 +47,12 @@ class Guarded:
             raise WrongIds
 
     def __call__(self, texts: Texts) -> Ragged:
-        places, codes = _wide_characters(texts.values)
+        codes = _wide_characters(texts.values)
         self._renew(len(texts.values) + _WIDE_COST * len(codes))
         ids = self._engine(texts)
-        unsafe = np.unique(np.searchsorted(texts.offsets, places[self._verdicts(codes) == _UNSAFE], "right") - 1)
-        if len(unsafe):
+        if (failing := self._verdicts(codes) == _UNSAFE).any():
+            places = np.flatnonzero(texts.values >= 0xC0)[failing]
+            unsafe = np.unique(np.searchsorted(texts.offsets, places, "right") - 1)
             rows = np.arange(len(texts))
             rows[unsafe] = len(texts) + np.arange(len(unsafe))
             ids = Ragged.join([ids, self._reference(texts.take(unsafe))]).take(rows)
@@ -91,7 +92,7 @@ class Guarded:
             exact = _same(ids.take(rows), self._reference(texts.take(rows)))
         else:
             start = Texts.of([str(texts[0][:_SAMPLE].data, "utf-8", "ignore")])
-            exact = _UNSAFE in self._verdicts(_wide_characters(start.values)[1]) or self._agrees(start)
+            exact = _UNSAFE in self._verdicts(_wide_characters(start.values)) or self._agrees(start)
         if not exact:
             raise WrongIds
 
@@ -100,8 +101,6 @@ def _same(one: Ragged, other: Ragged) -> bool:
     return np.array_equal(one.offsets, other.offsets) and np.array_equal(one.values, other.values)
 
 
-def _wide_characters(data: Array) -> tuple[Array, Array]:
-    """The places and code points of the characters that are not ASCII."""
-    places = np.flatnonzero(data >= 0x80)
-    wide = data[places]
-    return places[wide >= 0xC0], np.frombuffer(str(wide.data, "utf-8").encode("utf-32-le"), "<u4")
+def _wide_characters(data: Array) -> Array:
+    """The code points of the characters that are not ASCII."""
+    return np.frombuffer(str(data[data >= 0x80].data, "utf-8").encode("utf-32-le"), "<u4")

@@ -10,6 +10,7 @@ from tokenmill.ragged import Array, Texts
 from tokenmill.tokenizers.base import slices
 from tokenmill.tokenizers.kernel_memory import get, kernel, prefetch, put
 from tokenmill.tokenizers.kernel_pieces import cut, hash_of, key_of, same_bytes
+from tokenmill.tokenizers.kernel_seams import NO_SEAMS
 from tokenmill.tokenizers.splits import SplitName, rule
 
 _LOW, _HIGH, _COUNT, _NUMBER, _SLOT = range(5)
@@ -30,7 +31,7 @@ class PieceCounter:
             if len(starts) < len(some.values) + 2:
                 starts = np.empty(len(some.values) + _SLICE, np.int64)
             data = frozen(some.values, np.uint8)
-            count = _cut_all(data, frozen(some.offsets, np.int64), *rule(split), starts)
+            count = _cut_all(data, frozen(some.offsets, np.int64), *rule(split), NO_SEAMS, starts)
             self.add_pieces(Texts(data, starts[: count + 1]), np.empty(0, np.int64))
 
     def add_pieces(self, pieces: Texts, weights: Array) -> None:
@@ -70,10 +71,12 @@ def _grown(array: Array, size: int) -> Array:
 
 
 @kernel
-def _cut_all(data: Array, offsets: Array, classes: Array, opens: Array, contractions: bool, starts: Array) -> int:
+def _cut_all(
+    data: Array, offsets: Array, classes: Array, opens: Array, contractions: bool, seams: Array, starts: Array
+) -> int:
     count = 0
     for row in range(len(offsets) - 1):
-        count = cut(data, get(offsets, row), get(offsets, row + 1), classes, opens, contractions, starts, count)
+        count = cut(data, get(offsets, row), get(offsets, row + 1), classes, opens, contractions, seams, starts, count)
     return count
 
 

@@ -14,6 +14,7 @@ from tokenmill.tokenizers.kernel_count import frozen
 from tokenmill.tokenizers.kernel_memory import get, inlined, kernel, load64, prefetch, put, store64
 from tokenmill.tokenizers.kernel_merge import merge_piece, merge_tables, work_arrays
 from tokenmill.tokenizers.kernel_pieces import SHORT, cut, hash_of, key_of, same_bytes
+from tokenmill.tokenizers.kernel_seams import seam_table
 from tokenmill.tokenizers.splits import SplitName, rule
 
 _LOW, _HIGH, _IDS, _SIZE, _ENTRY = range(5)
@@ -29,8 +30,8 @@ _USUAL_TEXT = 1 << 16
 class Encoder:
     """Safe to share: each running call borrows a cache, so there are as many as there have been calls at once."""
 
-    def __init__(self, merges: Array, split: SplitName) -> None:
-        self._tables = (*rule(split), *merge_tables(merges))
+    def __init__(self, merges: Array, spellings: list[bytes], split: SplitName) -> None:
+        self._tables = (*rule(split), seam_table(merges, spellings), *merge_tables(merges))
         self._idle: list[tuple[Array, ...]] = []
 
     def encode_texts(self, texts: Texts, dtype: np.dtype[Any]) -> Ragged:
@@ -115,14 +116,14 @@ def _remember(
 @kernel
 def _encode(
     data: Array, offsets: Array, out: Array, ends: Array, width: int,
-    classes: Array, opens: Array, contractions: bool, byte_pairs: Array, table: Array,
+    classes: Array, opens: Array, contractions: bool, seams: Array, byte_pairs: Array, table: Array,
     cache: Array, spill: Array, starts: Array, batch: Array, links: Array, keys: Array, tree: Array,
 ) -> int:  # fmt: skip
     """Write every text's ids to `out`, and the offsets of its row to `ends`. Returns the number of bytes written."""
     mask, end = len(cache) - 1, 0
     put(ends, 0, 0)
     for row in range(len(offsets) - 1):
-        count = cut(data, get(offsets, row), get(offsets, row + 1), classes, opens, contractions, starts, 0)
+        count = cut(data, get(offsets, row), get(offsets, row + 1), classes, opens, contractions, seams, starts, 0)
         for done in range(0, count, _BATCH):
             items = min(_BATCH, count - done)
             for item in range(items):

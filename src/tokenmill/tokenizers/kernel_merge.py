@@ -26,7 +26,7 @@ def merge_tables(merges: Array) -> tuple[Array, Array]:
     of_bytes = first[merges[first].max(axis=1, initial=0) < 256]
     byte_pairs = np.full(_BYTE_PAIRS, _NONE, np.uint32)
     byte_pairs[merges[of_bytes, 0] << 8 | merges[of_bytes, 1]] = 256 + of_bytes
-    table = np.full(1 << (len(pairs) * 5 // 2 + 8).bit_length(), -1, np.int64)
+    table = np.full(1 << (len(pairs) * 2 + 8).bit_length(), -1, np.int64)
     while not _fill(table, pairs << ID_BITS | 256 + first):
         table = np.full(2 * len(table), -1, np.int64)
     return byte_pairs, table
@@ -92,6 +92,15 @@ def _join(table: Array, links: Array, place: int, token: int) -> tuple[int, int,
 
 
 @inlined
+def _least_key(keys: Array, size: int) -> int:
+    best: int = least(keys, 0)
+    block = LANES
+    while block < size:
+        best, block = min(best, least(keys, block)), block + LANES
+    return best
+
+
+@inlined
 def _merge_short(
     data: Array, start: int, size: int, byte_pairs: Array, table: Array, links: Array, keys: Array
 ) -> None:
@@ -101,17 +110,19 @@ def _merge_short(
     for place in range(1, size):
         made = get(byte_pairs, get(data, start + place - 1) << 8 | get(data, start + place))
         put(keys, place, made << _PLACE_BITS | place)
-    while True:
-        best, block = least(keys, 0), LANES
-        while block < size:
-            best, block = min(best, least(keys, block)), block + LANES
-        token, place = best >> _PLACE_BITS, best & _SCANNED - 1
-        if token == _NONE:
-            return
-        gone, before, made_before, made_here = _join(table, links, place, token)
+    best = _least_key(keys, size)
+    while best >> _PLACE_BITS != _NONE:
+        place = best & _SCANNED - 1
+        gone, before, made_before, made_here = _join(table, links, place, best >> _PLACE_BITS)
+        # The two new keys are left out of the scan, so that it need not wait for their look-ups.
         put(keys, gone, _NO_KEY)
-        put(keys, before, made_before << _PLACE_BITS | before)
-        put(keys, place, made_here << _PLACE_BITS | place)
+        put(keys, before, _NO_KEY)
+        put(keys, place, _NO_KEY)
+        best = _least_key(keys, size)
+        key_before, key_here = made_before << _PLACE_BITS | before, made_here << _PLACE_BITS | place
+        put(keys, before, key_before)
+        put(keys, place, key_here)
+        best = min(best, min(key_before, key_here))
 
 
 @inlined

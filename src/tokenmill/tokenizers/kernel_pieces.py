@@ -8,6 +8,7 @@ import numpy as np
 
 from tokenmill.ragged import Array
 from tokenmill.tokenizers.kernel_memory import get, inlined, kernel, load64, put
+from tokenmill.tokenizers.kernel_seams import crossable
 from tokenmill.tokenizers.splits import BLANK, CLASS_BITS, EDGE, OTHER
 
 SHORT = 15
@@ -46,22 +47,26 @@ def _character(data: Array, at: int, stop: int) -> tuple[int, int]:
 
 @inlined
 def cut(
-    data: Array, at: int, stop: int, classes: Array, opens: Array, contractions: bool, starts: Array, count: int
-) -> int:
+    data: Array, at: int, stop: int, classes: Array, opens: Array, contractions: bool, seams: Array, starts: Array,
+    count: int,
+) -> int:  # fmt: skip
     """Append the starts of the pieces of one text to `starts[:count]`, then `stop`. Returns the new count of pieces.
 
-    Every character's place is written, and kept only if a piece opens there: a branch would be mispredicted once a word.
+    Every character's place is written, and kept only if a piece opens there: a branch would be mispredicted once a
+    word. Unless `seams` is empty, pieces are also cut before a wide character where no merge can cross.
     """
     apostrophe = _APOSTROPHE if contractions else -1
-    window, previous = EDGE, at
+    window, previous, apart = EDGE, at, 0
     while at < stop:
-        code, size = get(data, at), 1
+        code, size, next_apart = get(data, at), 1, 0
         if code >= 0x80:
             code, size = _character(data, at, stop)
+            if len(seams) and size >= 3 and 2 <= at <= len(data) - 6:
+                next_apart = 1 - crossable(seams, load64(data, at - 2))
         window = (window << CLASS_BITS | get(classes, code)) & _WINDOW
         put(starts, count, previous)
-        count += get(opens, window)
-        previous = at
+        count += get(opens, window) | apart
+        previous, apart = at, next_apart
         if code == apostrophe:
             before = window >> CLASS_BITS & _CLASS
             length = _contraction(data, at, stop)
@@ -70,7 +75,7 @@ def cut(
                 count, window, size = count + 1, EDGE, length
         at += size
     put(starts, count, previous)
-    count += get(opens, (window << CLASS_BITS | EDGE) & _WINDOW)
+    count += get(opens, (window << CLASS_BITS | EDGE) & _WINDOW) | apart
     put(starts, count, stop)
     return count
 

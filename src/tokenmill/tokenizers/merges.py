@@ -49,7 +49,7 @@ class Merges:
     def encoder(self) -> "Encoder":
         from tokenmill.tokenizers.kernel_encode import Encoder
 
-        return Encoder(np.array(self.pairs, np.int64).reshape(-1, 2), self.split)
+        return Encoder(np.array(self.pairs, np.int64).reshape(-1, 2), self.spellings, self.split)
 
     @cached_property
     def _made(self) -> dict[tuple[int, int], int]:

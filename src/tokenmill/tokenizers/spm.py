@@ -11,7 +11,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tokenmill.errors import InputError
 from tokenmill.ragged import Array, Ragged, Texts, id_dtype, offsets_of
 from tokenmill.recipe.tokenizers import SentencePieceSpec
-from tokenmill.tokenizers.base import Files, Tally, Template, Tokenizer, checked_ids, size_error, slices, spaced, utf8
+from tokenmill.tokenizers.base import Files, Tally, Template, Tokenizer, checked_ids, size_error, slices, utf8
 from tokenmill.tokenizers.saved import END_TOKENS, Header, unknown_end_token, usual_end_token
 
 MODEL = "tokenizer.model"
@@ -42,12 +42,12 @@ class SentencePiece(Tokenizer):
         return Ragged(values, offsets_of(np.fromiter(map(len, rows), np.int64, len(rows))))
 
     def encode_words(self, words: Texts, first: Array) -> Ragged:
-        adds_space = self._model.normalize("a").startswith("\u2581")
-        if adds_space:
+        if self._model.normalize("a").startswith("\u2581"):
             return self.encode_texts(words)
-        # Such a model may also trim a leading space, but never its own sign for one.
-        texts = spaced(words, first).strings()
-        return self.encode_texts(Texts.of(re.sub("^ ", "\u2581", text) for text in texts))
+        # This model adds no space and may trim a leading one, so a word is encoded after another, which is then cut off.
+        anchored = [word if alone else f"a {word}" for word, alone in zip(words.strings(), first.tolist(), strict=True)]
+        ids, skip = self.encode_texts(Texts.of(anchored)), np.where(first, 0, len(self.encode("a")))
+        return Ragged.from_spans(ids.values, ids.offsets[:-1] + skip, np.maximum(ids.lengths - skip, 0))
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self._model.encode(utf8(text))

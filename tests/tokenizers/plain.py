@@ -1,0 +1,81 @@
+"""The rules of byte BPE as plainly as they can be said, and text that is hard on tokenizers."""
+
+import random
+from collections import Counter
+from itertools import pairwise
+
+import regex
+from hypothesis import strategies as st
+
+from tokenmill.ragged import Texts
+from tokenmill.tokenizers import kinds
+
+PATTERNS = {
+    "gpt2": r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
+    "whitespace": r"[\s\x1c-\x1f]+|[^\s\x1c-\x1f]+",
+}
+SCRAPS = [
+    *["a", "a", "b", "aaaa", "the", "The", "s", "re", "ll", "'", "'s", "'ve", "'LL", "1", "23", ".", "--", "##", "\0"],
+    *[" ", " ", " ", "  ", "\n", "\r\n", "\t", "\x0b", "\x1c", "\x85", "\xa0", "\u2028", "\u3000", "\u200b", "\ufeff"],
+    *["é", "e\u0301", "ß", "İ", "Σ", "ΟΣ", "²", "٣", "中", "文", "中文", "，", "か", "한", "🙂", "𠀀", "\ufffd", "ﬁ"],
+    *["<|endoftext|>", "</s>", "<s>", "<pad>", "<unk>", "<mask>", "[SEP]", "[UNK]", "<extra_id_7>", "＜/s＞"],
+]
+texts = st.lists(st.sampled_from(SCRAPS), max_size=30).map("".join)
+corpora = st.lists(texts, max_size=8)
+
+
+def awkward(count, seed=0):
+    rng = random.Random(seed)
+    return ["".join(rng.choices(SCRAPS, k=rng.randrange(30))) for _ in range(count)]
+
+
+def prose(count, seed=0):
+    """Documents of invented words, a few of them common and most of them rare."""
+    rng = random.Random(seed)
+    words = ["".join(rng.choices("etaoinshrdluT中文字", k=rng.randint(1, 9))) for _ in range(3000)]
+    weights = [1 / rank for rank in range(1, 3001)]
+    return [" ".join(rng.choices(words, weights, k=rng.randint(5, 60))) + ".\n" for _ in range(count)]
+
+
+def trained(spec, *parts, previous=None):
+    return kinds.fit(spec, [kinds.tally(spec, Texts.of(part)) for part in parts], previous)
+
+
+def write(files, folder):
+    folder.mkdir(exist_ok=True)
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    return folder
+
+
+def pieces(text, split):
+    return [piece.encode() for piece in regex.findall(PATTERNS[split], text)]
+
+
+def replace(ids, pair, token):
+    merged, at = [], 0
+    while at < len(ids):
+        found = tuple(ids[at : at + 2]) == pair
+        merged.append(token if found else ids[at])
+        at += 1 + found
+    return merged
+
+
+def train(documents, count, split):
+    runs = [list(piece) for document in documents for piece in pieces(document, split)]
+    merges = []
+    while len(merges) < count and (counts := Counter(pair for run in runs for pair in pairwise(run))):
+        pair = min(counts, key=lambda pair: (-counts[pair], pair))
+        runs = [replace(run, pair, 256 + len(merges)) for run in runs]
+        merges.append(pair)
+    return merges
+
+
+def encode(text, merges, split):
+    ids = []
+    for run in map(list, pieces(text, split)):
+        for token, pair in enumerate(merges, 256):
+            if pair[0] in run:
+                run = replace(run, pair, token)
+        ids += run
+    return ids
