@@ -95,6 +95,16 @@ def test_a_dataset_stays_on_its_release_and_pickles_small(tmp_path):
     assert plain(pickle.loads(pickled)) == plain(ds) == plain(sample("stream"))
 
 
+def test_a_dataset_at_a_url_is_read_through_local_copies(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKENMILL_HOME", str(tmp_path))
+    local = sample("buckets")
+    remote = tokenmill.open(f"file://{local.folder.url}")
+    assert plain(remote.batches(5)) == plain(local.batches(5))
+    assert remote.trace(3) == local.trace(3)
+    assert remote.files("npy") == [f"file://{path}" for path in local.files("npy")]
+    assert list(tmp_path.glob("cache/*/*.npy"))
+
+
 def test_a_shard_that_is_cut_short_is_named_and_its_step_is_not_skipped(tmp_path):
     ds = build_sample(tmp_path, "windows")
     batches, path = ds.batches(4, shuffle=False), ds.files("npy")[0]

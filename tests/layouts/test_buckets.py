@@ -1,4 +1,4 @@
-from itertools import combinations, pairwise
+from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 from hypothesis import given
@@ -20,6 +20,20 @@ def test_optimal_bounds_beat_or_equal_every_other_choice(histogram, count):
     others = combinations(lengths[1:], min(count, len(lengths)) - 1)
     assert (starts[0], len(set(starts))) == (lengths[0], min(count, len(lengths)))
     assert padded_size(histogram, starts) == min(padded_size(histogram, [lengths[0], *rest]) for rest in others)
+
+
+@given(st.dictionaries(st.integers(0, 90), st.integers(1, 3), min_size=30, max_size=60), st.integers(2, 25))
+def test_optimal_bounds_equal_a_plain_search_where_many_tie(histogram, count):
+    lengths = sorted(histogram)
+    before = [0, *accumulate(histogram[n] for n in lengths)]
+    least = [0] + [float("inf")] * len(lengths)
+    for _ in range(count):
+        least = [0] + [
+            min(least[first] + (before[stop] - before[first]) * length for first in range(stop))
+            for stop, length in enumerate(lengths, 1)
+        ]
+    starts = bucket_starts(np.array(lengths), np.diff(before), count, "optimal")
+    assert padded_size(histogram, starts) == least[-1]
 
 
 def test_many_distinct_lengths_of_equal_weight_are_cut_evenly():

@@ -268,3 +268,11 @@ def test_tensorflow_gives_the_same_batches_and_resumes(name):
     rest = dataset(ds, state=batches.state_dict(), **options)
     assert (plain(rest), len(rest)) == (whole[4:], len(whole) - 4)
     assert len(list(dataset(ds, epochs=None, **options).take(len(whole) + 1))) == len(whole) + 1
+
+
+def test_forked_workers_read_parquet_that_the_main_process_has_open(tmp_path):
+    from tokenmill.loaders.torch import loader
+
+    ds = build_sample(tmp_path, "records", formats=["parquet"])
+    whole = plain(ds.batches(16))
+    assert plain(loader(ds, 16, num_workers=2, timeout=120)) == whole

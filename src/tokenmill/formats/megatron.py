@@ -18,7 +18,7 @@ from tokenmill.recipe.layouts import FixedLayout, Layout
 
 _HEADER = struct.Struct("<9sQBQQ")
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
-_CODES = {"int32": 4, "int64": 5, "uint16": 8}
+_CODES = {"int32": 4, "uint16": 8}
 # Megatron's own preprocessing writes nothing narrower than uint16, and it has no uint32.
 _STORED_AS = {"uint8": "uint16", "uint32": "int32"}
 
@@ -71,7 +71,7 @@ class Megatron(Format):
                 f"megatron holds whole documents, which Megatron cuts into rows itself, not the rows of {layout.kind}. "
                 "Use layout: {kind: records}, or another format"
             )
-        if len(columns) != 1 or columns[0].shape != "ragged" or columns[0].dtype == "float32":
+        if len(columns) != 1 or columns[0].shape != "ragged":
             names = ", ".join(column.name for column in columns)
             return f"megatron holds exactly one text field, but a row has {names}. Keep one, or use another format"
         return None

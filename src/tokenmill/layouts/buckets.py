@@ -25,9 +25,9 @@ def bucket_starts(lengths: Array, counts: Array, count: int, rule: Literal["opti
 def _optimal(lengths: Array, rows_before: Array, count: int) -> list[int]:
     """Dynamic programming. `cost[j]` is the least padded size of lengths 0 to j in the buckets so far."""
     cost = rows_before[1:] * lengths
-    choices = []
+    first, choices = np.zeros(len(lengths), np.int32), []
     for bucket in range(1, count):
-        cost, first = _add_bucket(lengths, rows_before, cost, bucket)
+        cost, first = _add_bucket(lengths, rows_before, cost, first, bucket)
         choices.append(first)
     firsts = [len(lengths)]
     for first in reversed(choices):
@@ -35,11 +35,11 @@ def _optimal(lengths: Array, rows_before: Array, count: int) -> list[int]:
     return [0, *firsts[:0:-1]]
 
 
-def _add_bucket(lengths: Array, rows_before: Array, cost: Array, bucket: int) -> tuple[Array, Array]:
+def _add_bucket(lengths: Array, rows_before: Array, cost: Array, earlier: Array, bucket: int) -> tuple[Array, Array]:
     """For each last length j, the least cost with one more bucket, and where that bucket then begins.
 
-    The best beginning never falls as j rises. So solve the middle j, and then the middles of the halves, each between
-    its neighbours' answers: O(n log n), with every j of a level solved at once.
+    The best beginning never falls as j rises, nor below `earlier`, the answer for one bucket fewer. So solve the middle
+    j, then the middles of the halves, each between its neighbours' answers: O(n log n), a level at a time.
     """
     size = len(lengths)
     best, first = np.zeros(size, np.int64), np.zeros(size, np.int32)
@@ -47,6 +47,7 @@ def _add_bucket(lengths: Array, rows_before: Array, cost: Array, bucket: int) ->
     while gap := gap // 2:
         last = np.arange(bucket + gap - 1, size, 2 * gap)
         low = np.where(last - gap >= bucket, first[np.maximum(last - gap, 0)], bucket)
+        low = np.maximum(low, earlier[last])
         high = np.minimum(np.where(last + gap < size, first[np.minimum(last + gap, size - 1)], size), last)
         tries = high - low + 1
         begin, end = np.repeat(low, tries) + positions_in(tries), np.repeat(last, tries)
