@@ -25,7 +25,8 @@ def offsets_of(lengths: Array) -> Array:
 def positions_in(lengths: Array) -> Array:
     """[2, 0, 3] gives [0, 1, 0, 1, 2]: each item's place in its own row."""
     offsets = offsets_of(lengths)
-    return np.arange(int(offsets[-1])) - np.repeat(offsets[:-1], lengths)
+    positions: Array = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
+    return positions
 
 
 def copy_spans(source: Array, starts: Array, lengths: Array, target: Array, places: Array) -> None:

@@ -228,6 +228,7 @@ def test_real_files(public):
         ("openai-community/gpt2", "gigatoken", 50256, Template()),
         ("FacebookAI/roberta-base", "gigatoken", 2, Template((0,), (2, 2), (2,), 0)),
         ("google-bert/bert-base-multilingual-cased", "tokie", 102, Template((101,), (102,), (102,))),
+        ("google-bert/bert-base-uncased", "tokie", 102, Template((101,), (102,), (102,))),
         ("FacebookAI/xlm-roberta-base", "tokenizers", 2, Template((0,), (2, 2), (2,), 0)),
         ("google-t5/t5-small", "tokenizers", 1, Template((), (1,), (1,), 0)),
     ],

@@ -29,8 +29,10 @@ def read_rows(shards: Shards, numbers: Array) -> Rows:
         if column.shape == "ragged":
             lengths = np.fromiter(map(len, values), np.int64, len(values))
             rows[column.name] = Ragged(np.concatenate(values), offsets_of(lengths))
+        elif column.shape == "fixed":
+            rows[column.name] = np.frombuffer(b"".join(values), column.dtype).reshape(len(values), -1)
         else:
-            rows[column.name] = np.array(values)
+            rows[column.name] = np.fromiter(values, column.dtype, len(values))
     layout = manifest.layout
     if isinstance(layout, Windows) and (layout.tail == "overlap" or layout.stride not in (None, layout.length)):
         every, places = shards.split.shards, map(shards.locate, wanted)

@@ -72,18 +72,21 @@ class Shards:
     def read(self, rows: Sequence[int]) -> list[list[Any]]:
         """Each row's value for each column. Copy what is kept: a view holds its file open."""
         found: list[Any] = [None] * len(rows)
-        copied = 0
+        copied = start = stop = 0
         # In rising order, a shard is opened once for all of its rows, and so is a Parquet row group.
         order = sorted(range(len(rows)), key=rows.__getitem__)
         for done, at in enumerate(order):
-            number, place = self.locate(rows[at])
-            reader: Reader | None = self.mapped.get(number)
-            if reader is None:
-                # Opening may let go of other shards, whose files would stay open behind the views read so far.
-                for earlier in order[copied:done]:
-                    found[earlier] = [value.copy() for value in found[earlier]]
-                copied, reader = done, self._open(number)
-            found[at] = reader(place)
+            row = rows[at]
+            if row >= stop:
+                number = bisect_right(self.starts, row) - 1
+                start, stop = self.starts[number : number + 2]
+                reader: Any = self.mapped.get(number)
+                if reader is None:
+                    # Opening may let go of other shards, whose files would stay open behind the views read so far.
+                    for earlier in order[copied:done]:
+                        found[earlier] = [value.copy() for value in found[earlier]]
+                    copied, reader = done, self._open(number)
+            found[at] = reader(row - start)
         return found
 
     def arrays(self, file: File) -> dict[str, Array]:

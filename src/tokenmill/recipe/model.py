@@ -11,6 +11,7 @@ from tokenmill.recipe.layouts import Buckets, FixedLayout, FormatName, Layout, S
 from tokenmill.recipe.sources import Clean, Source
 from tokenmill.recipe.tokenizers import BpeSpec, TokenizerSpec
 from tokenmill.recipe.values import Name, Size
+from tokenmill.urls import redact
 
 TRAIN = "train"
 SHARED_TOKENIZER = "tokenizer"
@@ -33,6 +34,14 @@ def _one_or_many(value: object) -> object:
 
 def _path_alone(value: object) -> object:
     return {"path": value} if isinstance(value, str) else value
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_redacted(item) for item in value]
+    return redact(value) if isinstance(value, str) else value
 
 
 class Recipe(Frozen):
@@ -77,8 +86,9 @@ class Recipe(Frozen):
         return sorted(names, key=lambda name: (name != TRAIN, name))
 
     def stored(self) -> dict[str, Any]:
-        """What a manifest keeps. Where the output lies is no part of a release."""
-        return self.model_dump(mode="json", exclude={"output"})
+        """What a manifest keeps. Where the output lies is no part of a release, and neither are credentials."""
+        stored: dict[str, Any] = _redacted(self.model_dump(mode="json", exclude={"output"}))
+        return stored
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.ledger import Ledger, RecordCounts, TokenCounts
@@ -15,7 +14,6 @@ from tokenmill.steps.job import Job
 from tokenmill.steps.load import read_rejects
 from tokenmill.steps.write import WrittenPart
 from tokenmill.store import Store, digest_of_json
-from tokenmill.urls import redact
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ def assemble(built: Built) -> Manifest:
     dropped = [lines for part in built.parts if (lines := "".join(_dropped(part, store)).encode())]
     manifest = Manifest(
         release="",
-        recipe=_redacted(recipe.stored()),
+        recipe=recipe.stored(),
         layout=recipe.layout.model_copy(update={"by": by} if by else {}),
         formats=recipe.formats,
         columns=built.columns,
@@ -141,11 +139,3 @@ def _dropped(written: WrittenPart, store: Store) -> Iterator[str]:
     places = [(json.dumps(at.file.name, ensure_ascii=False), at.first_line) for at in part.pieces] if entries else []
     for piece, line, reason in sorted(entries):
         yield f'{{"file": {places[piece][0]}, "line": {places[piece][1] + line}, "reason": {reason}}}\n'
-
-
-def _redacted(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _redacted(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_redacted(item) for item in value]
-    return redact(value) if isinstance(value, str) else value

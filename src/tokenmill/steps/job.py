@@ -7,17 +7,18 @@ from functools import cached_property
 
 from tokenmill import formats, models
 from tokenmill.corpus import InputFile, find_files
-from tokenmill.errors import InputError
+from tokenmill.errors import DamagedError, InputError
 from tokenmill.fields.labels import read_names
 from tokenmill.fields.schema import Schema
 from tokenmill.folder import Folder
 from tokenmill.manifest import Manifest, SourceEntry
 from tokenmill.models import ModelRef
+from tokenmill.recipe.changes import changed_keys
 from tokenmill.recipe.fields import NamedField
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.recipe.tokenizers import FileSpec
-from tokenmill.releases.inputs import ListedFile
+from tokenmill.releases.inputs import Inputs, ListedFile, changed_files
 from tokenmill.releases.output import OWN_ENTRIES, claim, read_marks
 from tokenmill.runtime import Runtime
 from tokenmill.store import DEFAULT_STORE, Store
@@ -72,6 +73,21 @@ class Job:
         return tuple(
             ListedFile(file.name, file.fingerprint, source) for source, files in enumerate(self.files) for file in files
         )
+
+    @cached_property
+    def changed_files(self) -> dict[str, str]:
+        """What has happened to each input file since the current release."""
+        if self.previous is None:
+            return {}
+        try:
+            return changed_files(Inputs.parse(self.store.output.read_checked(self.previous.inputs)).files, self.listing)
+        except DamagedError:
+            return {}
+
+    @cached_property
+    def changed_keys(self) -> list[str]:
+        """The recipe's keys that differ from the current release's."""
+        return list(changed_keys(self.previous.recipe, self.recipe.stored())) if self.previous else []
 
     @cached_property
     def sources(self) -> tuple[SourceEntry, ...]:

@@ -38,6 +38,9 @@ class Runner:
         """Start steps. Each gives its result, and whether it was cached."""
         raise NotImplementedError
 
+    def started(self, step: Step[Any]) -> None:
+        """For a subclass that shows progress."""
+
     def finished(self, step: Step[Any], cached: bool) -> None:
         self._outcomes.append((step.stage, key := step.key(), cached and key not in self._ran_before))
 
@@ -51,6 +54,8 @@ class Runner:
             return wait
 
         steps = list(steps)
+        for step in steps:
+            self.started(step)
         return list(map(counted, steps, self.submit(steps)))
 
     def each(self, items: Iterable[T], steps_of: Callable[[T], Iterable[Step[R]]]) -> Iterator[tuple[T, list[R]]]:

@@ -116,6 +116,11 @@ def fields_of(job: Job, tokenizer: str) -> list[str]:
     return [field for field, name in job.recipe.field_tokenizers.items() if name == tokenizer]
 
 
+def _label(name: str, what: str) -> str:
+    field = name.partition(".")[2]
+    return f"of {field} ({what})" if field else f"({what})"
+
+
 def fit_tokenizers(job: Job, parts: Iterable[Part], select: Selector, run: Runner) -> dict[str, SavedTokenizer]:
     """Only training waits for the parts."""
     return {name: _fit(job, name, spec, parts, select, run) for name, spec in job.recipe.tokenizers.items()}
@@ -125,14 +130,14 @@ def _fit(
     job: Job, name: str, spec: TokenizerSpec, parts: Iterable[Part], select: Selector, run: Runner
 ) -> SavedTokenizer:
     if name in job.given:
-        return run.one(Adopt(label=name, saved=_keep(job.given[name], job.store)))
+        return run.one(Adopt(label=_label(name, "given"), saved=_keep(job.given[name], job.store)))
     settings, cells = settings_of(spec), job.schema.cells_of(*fields_of(job, name))
     before = job.previous.tokenizers.get(name) if job.previous else None
     pin = standing_pin(job, before and before.pin, settings, needs_files=isinstance(spec, TrainedSpec))
     if before and pin:
         try:
             if not isinstance(spec, CharSpec) or pin.data == data_of(parts, cells):
-                return run.one(Adopt(label=f"{name}, pinned", saved=before.model_copy(update={"pin": pin})))
+                return run.one(Adopt(label=_label(name, "pinned"), saved=before.model_copy(update={"pin": pin})))
             for file in before.files.values():
                 job.store.restore(file)
         except DamagedError as error:
@@ -168,7 +173,7 @@ def train(
             "Check the files, `splits` and `clean`, or give a tokenizer with `path` or `pretrained`."
         )
     step = Train(
-        label=f"{name}, {spec.kind}",
+        label=_label(name, spec.kind),
         libraries=kinds.libraries(spec),
         force=job.refit,
         spec=spec,

@@ -59,7 +59,7 @@ class PieceCounter:
 
 def frozen(array: Array, dtype: type) -> Array:
     """A read-only view. numba would compile a kernel again for each mix of writable and read-only arguments."""
-    view: Array = np.require(array, dtype, "CA").view()
+    view: Array = np.require(array, dtype, ["C", "A"]).view()
     view.flags.writeable = False
     return view
 

@@ -19,7 +19,7 @@ from tokenmill.tokenizers.splits import SplitName, rule
 
 _LOW, _HIGH, _IDS, _SIZE, _ENTRY = range(5)
 _LINE = 2 * _ENTRY
-_LINES = 1 << 18  # 16 MiB
+_LINES = 1 << 19  # 32 MiB
 _SPILL = 1 << 24
 _LONGEST_CACHED = 256
 _BATCH = 64  # pieces whose lines are fetched together

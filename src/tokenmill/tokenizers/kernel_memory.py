@@ -14,7 +14,8 @@ from numba.extending import intrinsic
 LANES = 32
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., int]] = intrinsic
+_declare: Callable[..., Any] = cgutils.get_or_insert_function
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -83,7 +84,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _pointer(context, builder, signature, arguments, ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        function = _declare(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
 
     return types.void(array, types.int64), generate
@@ -97,7 +98,7 @@ def least(_: Any, array: Any, index: Any) -> Any:
         vector = ir.VectorType(_I32, LANES)
         values = builder.load(_pointer(context, builder, signature, arguments, vector), align=4)
         name = f"llvm.vector.reduce.umin.v{LANES}i32"
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_I32, [vector]), name)
+        function = _declare(builder.module, ir.FunctionType(_I32, [vector]), name)
         return builder.zext(builder.call(function, [values]), _I64)
 
     return types.int64(array, types.int64), generate

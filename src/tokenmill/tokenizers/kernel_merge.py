@@ -93,7 +93,7 @@ def _join(table: Array, links: Array, place: int, token: int) -> tuple[int, int,
 
 @inlined
 def _least_key(keys: Array, size: int) -> int:
-    best: int = least(keys, 0)
+    best = least(keys, 0)
     block = LANES
     while block < size:
         best, block = min(best, least(keys, block)), block + LANES

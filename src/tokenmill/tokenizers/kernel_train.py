@@ -95,7 +95,7 @@ def _sink(heap: Array, size: int, pairs: Array, count: int, pair: int) -> None:
 
 @kernel
 def _enlist(pairs: Array, first: int, heap: Array, state: Array) -> None:
-    """Give each pair from `first` on its stretch of places, and put it on the heap. Its STOP held the stretch's size."""
+    """Give each pair from `first` on its stretch of places, whose size its STOP holds, and put it on the heap."""
     for pair in range(first, get(state, _PAIRS_USED)):
         size, used = get(pairs, _PAIR * pair + _STOP), get(state, _PLACES_USED)
         put(pairs, _PAIR * pair + _FIRST, used)
@@ -153,7 +153,7 @@ def _start(
 @inlined
 def _new_pair(pairs: Array, partners: Array, partner: int, tokens: int, first: int, state: Array) -> int:
     """This round's pair of `tokens`. `partners[partner]` remembers it; entries below `first` are of past rounds."""
-    pair: int = get(partners, partner)
+    pair = get(partners, partner)
     if pair < first:
         pair = get(state, _PAIRS_USED)
         put(state, _PAIRS_USED, pair + 1)
@@ -167,7 +167,7 @@ def _replace(
     pair: int, token: int, cells: Array, places: Array, pairs: Array, state: Array, fresh: Array, lengths: Array,
     partners: Array,
 ) -> int:  # fmt: skip
-    """Turn every occurrence of a pair into `token`. Lists (place, pair) of the new pairs in `fresh`; returns its size."""
+    """Turn each occurrence of a pair into `token`. Lists the new (place, pair)s in `fresh`, and returns its size."""
     left = get(lengths, get(pairs, _PAIR * pair + _TOKENS) >> 32)
     length, first, used = get(lengths, token), get(state, _PAIRS_USED), 0
     stop = get(pairs, _PAIR * pair + _STOP)

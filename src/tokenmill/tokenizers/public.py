@@ -33,11 +33,9 @@ class _Saved:
             tokenizer = tokenizer_from_dict(json.loads(Path(path).read_bytes()))
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path}: not a saved tokenizer: {error}") from None
-        if not issubclass(cls, type(tokenizer)):
+        if not isinstance(tokenizer, cls):
             raise InputError(f"{path}: holds a {type(tokenizer).__name__}, not a {cls.__name__}. Load it as that.")
-        loaded = cls.__new__(cls)
-        loaded.__dict__.update(tokenizer.__dict__)
-        return loaded
+        return tokenizer
 
 
 class ByteBPE(_Saved):

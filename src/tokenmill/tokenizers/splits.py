@@ -5,6 +5,7 @@ What counts as a letter or a number comes from the `tokenizers` library's own Un
 """
 
 import re
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
@@ -29,6 +30,7 @@ OTHER, LETTER, NUMBER, SPACE, BLANK, EDGE = range(6)
 CLASS_BITS = 3
 _LAST_LETTER = 0x3FFFF  # the planes above hold only tags, selectors and private use
 _LAST_SPACE = 0x3000
+_BLOCK = 2048  # the library takes hundreds of bytes for each character of a text
 
 
 class Rule(NamedTuple):
@@ -56,16 +58,26 @@ def rule(split: SplitName) -> Rule:
     if split == "whitespace":
         classes[[code for code in range(_LAST_SPACE + 1) if chr(code).isspace()]] = SPACE
     else:
-        codes = np.arange(_LAST_LETTER + 1, dtype="<u4")
-        codes[0xD800:0xE000] = 0
-        every = codes.tobytes().decode("utf-32-le")
-        for kind, pattern in {LETTER: r"\p{L}+", NUMBER: r"\p{N}+", SPACE: r"\s+"}.items():
-            text = every[: _LAST_SPACE + 1] if kind == SPACE else every
-            for _, (start, stop) in Split(Regex(pattern), "removed", invert=True).pre_tokenize_str(text):
-                classes[start:stop] = kind
+        for start, stop, kind in _gpt2_runs():
+            classes[start:stop] = kind
         classes[ord(" ")] = BLANK
     opens = [_opens(split, *window) for window in product(range(1 << CLASS_BITS), repeat=3)]
     return Rule(classes, np.array(opens, np.uint8), split == "gpt2")
+
+
+def _gpt2_runs() -> Iterator[tuple[int, int, int]]:
+    """The stretches of code points that are letters, numbers or whitespace, and their classes."""
+    codes = np.arange(_LAST_LETTER + 1, dtype="<u4")
+    codes[0xD800:0xE000] = 0
+    every = codes.tobytes().decode("utf-32-le")
+    runs, letters, numbers = map(_finder, [r"\p{L}+|\p{N}+|\s+", r"\p{L}", r"\p{N}"])
+    for first in range(0, len(every), _BLOCK):
+        for run, (start, stop) in runs(every[first : first + _BLOCK]):
+            yield first + start, first + stop, LETTER if letters(run[0]) else NUMBER if numbers(run[0]) else SPACE
+
+
+def _finder(pattern: str) -> Callable[[str], list[tuple[str, tuple[int, int]]]]:
+    return Split(Regex(pattern), "removed", invert=True).pre_tokenize_str  # type: ignore[no-any-return]
 
 
 def _opens(split: SplitName, before: int, this: int, after: int) -> bool:

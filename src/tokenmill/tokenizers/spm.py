@@ -44,7 +44,7 @@ class SentencePiece(Tokenizer):
     def encode_words(self, words: Texts, first: Array) -> Ragged:
         if self._model.normalize("a").startswith("\u2581"):
             return self.encode_texts(words)
-        # This model adds no space and may trim a leading one, so a word is encoded after another, which is then cut off.
+        # This model adds no space and may trim a leading one, so a word is encoded after one that is then cut off.
         anchored = [word if alone else f"a {word}" for word, alone in zip(words.strings(), first.tolist(), strict=True)]
         ids, skip = self.encode_texts(Texts.of(anchored)), np.where(first, 0, len(self.encode("a")))
         return Ragged.from_spans(ids.values, ids.offsets[:-1] + skip, np.maximum(ids.lengths - skip, 0))

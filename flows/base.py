@@ -1,0 +1,44 @@
+"""What all of our flows share: they find or start a server when called, and can be handed a job made beforehand."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from prefect import Flow
+
+from tokenmill.flows.connection import Connection
+from tokenmill.steps.job import Job
+from tokenmill.tasks.faults import worded
+
+_ready: ContextVar[Job | None] = ContextVar("job", default=None)
+
+
+class ServedFlow(Flow[..., dict[str, Any]]):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(map(_plain, args))
+        kwargs = {name: _plain(value) for name, value in kwargs.items()}
+        if _ready.get():
+            return super().__call__(*args, **kwargs)
+        with Connection() as connection, connection.settings():
+            return super().__call__(*args, **kwargs)
+
+
+def _plain(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+@contextmanager
+def handing_over(job: Job) -> Iterator[None]:
+    """The command line makes its job while the server starts, and has connected by the time it calls a flow."""
+    token = _ready.set(job)
+    try:
+        yield
+    finally:
+        _ready.reset(token)
+
+
+def take_job(make: Callable[[], Job]) -> Job:
+    with worded():
+        return _ready.get() or make()

@@ -1,0 +1,44 @@
+"""The flow `prepare`: build a recipe, publish the release, report on it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from tokenmill.flows.base import ServedFlow, take_job
+from tokenmill.flows.build import build
+from tokenmill.recipe.reading import read_recipe
+from tokenmill.releases.output import running
+from tokenmill.report.summary import Summary
+from tokenmill.runtime import Runtime
+from tokenmill.steps.job import Job
+from tokenmill.tasks.faults import worded
+from tokenmill.tasks.publish import publish_release
+from tokenmill.tasks.report import report_release
+from tokenmill.tasks.runner import task_runner
+
+
+def prepare_dataset(
+    recipe: Annotated[str, Field(title="Recipe")],
+    overrides: Annotated[list[str], Field(title="Overrides")] = [],  # noqa: B006 - never changed, and the form shows it
+    refit: Annotated[bool, Field(title="Refit")] = False,
+    device: Annotated[Literal["auto", "cpu", "gpu"], Field(title="Device")] = "auto",
+) -> dict[str, Any]:
+    """Turn a recipe's sources into token shards, redoing only what changed.
+
+    Args:
+        recipe: The path of the recipe file, as the worker sees it. Every run reads it afresh.
+        overrides: Changes to the recipe for this run, each as key.path=value, such as layout.length=2048.
+        refit: Train the tokenizers and number the labels again. This changes the ids under any model trained so far.
+        device: Where model steps run. auto takes a local GPU, else GPU workers, else the CPU. gpu never falls back.
+    """
+    job = take_job(lambda: Job.of(read_recipe(recipe, overrides), Runtime.of(), refit))
+    with worded(), running(job.store.output), task_runner(job.runtime, job.store) as run:
+
+        def attempt() -> Summary:
+            built = build(job, run)
+            return report_release(built, publish_release(built, run.keys()), run)
+
+        return run.healing(attempt).model_dump(mode="json")
+
+
+prepare = ServedFlow(prepare_dataset, name="prepare", persist_result=False)

@@ -1,0 +1,69 @@
+"""Which keys differ between two recipes, and which stages each key can make run again."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+_ROWS = ("window", "bucket", "write")
+_TOKENS = ("count", "tokenizer", "encode", *_ROWS)
+_SELECTION = ("dedup", *_ROWS)
+_EVERYTHING = ("cut", "load", "dedup", "annotate", "labels", "convert", *_TOKENS)
+
+INVALIDATES: dict[str, tuple[str, ...]] = {
+    "output": _EVERYTHING,
+    "seed": _SELECTION,
+    "part_size": _EVERYTHING,
+    "splits": _SELECTION,
+    **{f"sources.*.{key}": _EVERYTHING for key in ("path", "files", "format", "rename", "encoding", "header")},
+    "sources.*.delimiter": _EVERYTHING,
+    "sources.*.split": _SELECTION,
+    "sources.*.name": (),
+    "sources.*.weight": (),
+    **{f"clean.{key}": _SELECTION for key in ("min_chars", "max_chars", "dedup")},
+    **{f"clean.{key}": _EVERYTHING for key in ("normalize", "bad_records", "max_record_size")},
+    "clean.max_bad_share": (),
+    **{f"annotate.*.{key}": _ROWS for key in ("min", "max")},
+    **{f"annotate.*.{key}": ("annotate", *_ROWS) for key in ("kind", "model", "revision", "field", "max_tokens")},
+    "annotate.*.label": ("annotate", *_ROWS),
+    "tokenizer": _TOKENS,
+    "fields.*.tokenizer": _TOKENS,
+    **{f"fields.*.{key}": _EVERYTHING for key in ("kind", "column", "columns", "of")},
+    **{f"fields.*.{key}": ("encode", *_ROWS) for key in ("prefix", "suffix")},
+    **{f"fields.*.{key}": _ROWS for key in ("max_length", "keep", "start_token", "end_token", "special_tokens")},
+    "fields.*.loss": _ROWS,
+    **{f"fields.*.{key}": ("load", "labels", "convert", *_ROWS) for key in ("names", "dtype")},
+    **{f"layout.{key}": _ROWS for key in ("kind", "length", "stride", "tail", "lanes")},
+    "layout.pad_id": ("write",),
+    "layout.by": ("bucket",),
+    "layout.count": (),
+    "layout.bounds": (),
+    "formats": ("write",),
+}
+"""With the tokenizers pinned. A pattern also stands for the keys below it. No other stage runs; these may."""
+
+
+def stages_of(key: str) -> set[str]:
+    """The stages that a changed key can invalidate. A whole source or field stands for all of its keys."""
+    steps = key.split(".")
+    return {
+        stage
+        for pattern, stages in INVALIDATES.items()
+        if all(map(fnmatchcase, steps, pattern.split(".")))
+        for stage in stages
+    }
+
+
+def changed_keys(before: Any, after: Any, key: str = "") -> Iterator[str]:
+    """The dotted keys at which two stored recipes differ."""
+    if isinstance(before, list) and isinstance(after, list) and key == "sources":
+        before, after = dict(enumerate(before)), dict(enumerate(after))
+    if not isinstance(before, dict) or not isinstance(after, dict):
+        if before != after:
+            yield key
+    elif before.get("kind") != after.get("kind") and key not in ("fields", "annotate", "splits"):
+        yield f"{key}.kind"
+    elif key == "fields" and list(before) != list(after) and set(before) == set(after):
+        yield key
+    else:
+        for name in before | after:
+            yield from changed_keys(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))

@@ -1,0 +1,52 @@
+"""The pieces of a report, apart from how they are drawn. Every string in them is plain text, never markup."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tokenmill.report.chart import Histogram
+
+
+class Quoted(str):
+    """Text from a corpus or a recipe, as opposed to our own words."""
+
+
+Cell: TypeAlias = str | int
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table with a `name` is an artifact of its own, rather than part of a markdown one."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    caption: str = ""
+    name: str | None = None
+
+    def is_numeric(self, column: int) -> bool:
+        return all(isinstance(cell := row[column], int) or _is_figure(cell) for row in self.rows)
+
+
+def _is_figure(cell: str) -> bool:
+    return not isinstance(cell, Quoted) and (cell[:1].isdigit() or cell == "")
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Texts, each under a heading that says where it is from."""
+
+    texts: Sequence[tuple[str, str]]
+    caption: str = ""
+    name: str | None = None
+
+
+Block: TypeAlias = Table | Samples | Histogram
+
+
+@dataclass(frozen=True)
+class Section:
+    """`key` names the section's anchor in the page, and its artifact."""
+
+    key: str
+    title: str
+    blocks: Sequence[Block]

@@ -1,0 +1,58 @@
+"""The report as markdown. Prefect's UI escapes nothing in it, so whatever is not our own wording is in a code span."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterator
+
+from tokenmill.display import literal
+from tokenmill.report.blocks import Block, Cell, Quoted, Samples, Section, Table
+from tokenmill.report.summary import Summary
+
+_PLAIN = re.compile(r"[\w ,.;:%()/=+−-]*")
+
+
+def code(text: str) -> str:
+    """One line of text that no renderer reads as markup."""
+    text = literal(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}"
+
+
+def _words(text: str) -> str:
+    """Our own sentences can hold a user's names."""
+    return text if _PLAIN.fullmatch(text) and "://" not in text and "www." not in text else code(text)
+
+
+def _cell(cell: Cell) -> str:
+    if isinstance(cell, int):
+        return f"{cell:,}"
+    # A bar ends a cell even inside a code span, and a backslash before it would undo its escape.
+    return (code(cell) if isinstance(cell, Quoted) else _words(cell)).replace("\\|", "\\ |").replace("|", "\\|")
+
+
+def _block(block: Block) -> Iterator[str]:
+    if block.caption:
+        yield _words(block.caption)
+    if isinstance(block, Table):
+        rule = ["--:" if column and block.is_numeric(column) else ":--" for column in range(len(block.header))]
+        rows = [map(_cell, block.header), rule, *(map(_cell, row) for row in block.rows)]
+        yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    elif isinstance(block, Samples):
+        for heading, text in block.texts:
+            yield f"{code(heading)}\n\n> {code(text)}"
+    else:
+        yield f"![histogram](data:image/svg+xml;base64,{b64encode(block.svg().encode()).decode()})"
+
+
+def render_section(section: Section) -> str:
+    return "\n\n".join([f"## {_words(section.title)}", *(text for block in section.blocks for text in _block(block))])
+
+
+def render_heading(name: str, summary: Summary) -> str:
+    paragraphs = [f"# {code(name)}", f"Release `{summary.release}` ({summary.status}) is in {code(summary.output)}."]
+    paragraphs += [f"**Note:** {_words(note)}" for note in summary.notes]
+    if summary.changes:
+        paragraphs += ["## Since the last release", "\n".join(f"- {code(change)}" for change in summary.changes)]
+    if summary.dropped_file:
+        paragraphs.append(f"Dropped records are listed in {code(summary.dropped_file)}.")
+    return "\n\n".join(paragraphs)
