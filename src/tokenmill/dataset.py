@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tokenmill.errors import InputError
 from tokenmill.folder import Folder
 from tokenmill.formats import FORMATS
@@ -44,7 +46,7 @@ class Dataset:
 
     def __getitem__(self, row: int) -> dict[str, Any]:
         """A row's columns: arrays in their stored types, and Python numbers."""
-        (values,) = self._shards.read([self._row_number(row)])
+        (values,) = self._shards.read(np.array([self._row_number(row)]))
         return {
             column.name: value.item() if column.shape == "scalar" else value.copy()
             for column, value in zip(self.manifest.columns, values, strict=True)

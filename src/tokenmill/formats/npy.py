@@ -1,8 +1,7 @@
 """`npy`: one NumPy file for each column, and one of row offsets for each ragged column. Rows are memory-mapped."""
 
 import io
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
@@ -46,15 +45,19 @@ class Npy(Format):
         return files
 
     def open(self, columns: Sequence[Column], files: Mapping[str, Buffer]) -> Reader:
-        getters: list[Callable[[int], Any]] = []
+        tables: list[Array | Ragged] = []
         for column, suffix in zip(columns, _suffixes(columns), strict=True):
             values = npy_values(files[suffix], column.dtype, column.width)
             if column.shape == "ragged":
                 offsets = npy_values(files[f"{column.follows or column.name}.offsets.npy"], np.int64)
-                getters.append(Ragged(values, offsets).__getitem__)
+                tables.append(Ragged(values, offsets))
             else:
-                getters.append(values.__getitem__)
-        return lambda row: [get(row) for get in getters]
+                tables.append(values)
+        if len(tables) == 2:
+            # Ids and length, the usual case. A loop here would double the cost of finding a row.
+            first, second = tables
+            return lambda row: [first[row], second[row]]
+        return lambda row: [table[row] for table in tables]
 
     def is_main(self, suffix: str) -> bool:
         return suffix == "npy" or suffix.endswith(".values.npy")

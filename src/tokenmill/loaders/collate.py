@@ -23,9 +23,9 @@ IGNORED = -100
 
 def read_rows(shards: Shards, numbers: Array) -> Rows:
     """The rows' columns. Where windows overlap, also `repeated`, from the plans."""
-    manifest, wanted = shards.manifest, numbers.tolist()
+    manifest = shards.manifest
     rows: Rows = {}
-    for column, values in zip(manifest.columns, zip(*shards.read(wanted), strict=True), strict=True):
+    for column, values in zip(manifest.columns, zip(*shards.read(numbers), strict=True), strict=True):
         if column.shape == "ragged":
             lengths = np.fromiter(map(len, values), np.int64, len(values))
             rows[column.name] = Ragged(np.concatenate(values), offsets_of(lengths))
@@ -35,7 +35,7 @@ def read_rows(shards: Shards, numbers: Array) -> Rows:
             rows[column.name] = np.fromiter(values, column.dtype, len(values))
     layout = manifest.layout
     if isinstance(layout, Windows) and (layout.tail == "overlap" or layout.stride not in (None, layout.length)):
-        every, places = shards.split.shards, map(shards.locate, wanted)
+        every, places = shards.split.shards, map(shards.locate, numbers.tolist())
         rows["repeated"] = np.array([shards.arrays(every[number].plan)["repeated"][row] for number, row in places])
     return rows
 
@@ -96,8 +96,9 @@ class Collator:
     def _of_fixed(self, rows: Rows) -> tuple[Batch, Batch, Batch]:
         ids, lengths = (values_of(rows[name]).astype(np.int64) for name in ("input_ids", "length"))
         width, labels = ids.shape[1], ids.copy()
-        for row in np.flatnonzero(lengths < width).tolist():
-            labels[row, lengths[row] :] = IGNORED
+        for row, length in enumerate(lengths.tolist()):
+            if length < width:
+                labels[row, length:] = IGNORED
         if "repeated" in rows:
             labels[np.arange(width) < values_of(rows["repeated"])[:, None]] = IGNORED
         if "loss_mask" in rows:

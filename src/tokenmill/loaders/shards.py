@@ -6,9 +6,10 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
+
+import numpy as np
 
 from tokenmill.arrays import unpack
 from tokenmill.folder import File, Folder, map_file
@@ -69,20 +70,20 @@ class Shards:
         number = bisect_right(self.starts, row) - 1
         return number, row - self.starts[number]
 
-    def read(self, rows: Sequence[int]) -> list[list[Any]]:
+    def read(self, rows: Array) -> list[list[Any]]:
         """Each row's value for each column. Copy what is kept: a view holds its file open."""
         found: list[Any] = [None] * len(rows)
         copied = start = stop = 0
         # In rising order, a shard is opened once for all of its rows, and so is a Parquet row group.
-        order = sorted(range(len(rows)), key=rows.__getitem__)
-        for done, at in enumerate(order):
-            row = rows[at]
+        order = rows.argsort().tolist()
+        for at, row in zip(order, np.sort(rows).tolist(), strict=True):
             if row >= stop:
                 number = bisect_right(self.starts, row) - 1
                 start, stop = self.starts[number : number + 2]
                 reader: Any = self.mapped.get(number)
                 if reader is None:
                     # Opening may let go of other shards, whose files would stay open behind the views read so far.
+                    done = order.index(at, copied)
                     for earlier in order[copied:done]:
                         found[earlier] = [value.copy() for value in found[earlier]]
                     copied, reader = done, self._open(number)
