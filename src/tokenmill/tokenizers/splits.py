@@ -77,7 +77,7 @@ def _gpt2_runs() -> Iterator[tuple[int, int, int]]:
 
 
 def _finder(pattern: str) -> Callable[[str], list[tuple[str, tuple[int, int]]]]:
-    return Split(Regex(pattern), "removed", invert=True).pre_tokenize_str  # type: ignore[no-any-return]
+    return Split(Regex(pattern), "removed", invert=True).pre_tokenize_str
 
 
 def _opens(split: SplitName, before: int, this: int, after: int) -> bool:
