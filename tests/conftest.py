@@ -1,12 +1,22 @@
 """Fixtures that every test shares."""
 
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+# No test may reach the user's own server, profile or state.
+for _name in [name for name in os.environ if name.startswith(("PREFECT_", "TOKENMILL_"))]:
+    if _name != "TOKENMILL_TEST_DATA":
+        del os.environ[_name]
+_HOME = tempfile.mkdtemp(prefix="tokenmill-tests-")
+
 os.environ.update(
+    PREFECT_HOME=f"{_HOME}/client",
+    TOKENMILL_HOME=_HOME,
     DO_NOT_TRACK="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
@@ -17,6 +27,10 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_HOME, ignore_errors=True)
 
 
 def pytest_collection_modifyitems(items):
@@ -32,3 +46,29 @@ def public():
     if not folder:
         pytest.skip("TOKENMILL_TEST_DATA does not name the folder of public test data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def _shared_server():
+    from tests.running import Api
+    from tokenmill.flows.connection import send_records
+    from tokenmill.flows.server import LOOPBACK, Server, new_password
+
+    server = Server.start(LOOPBACK, 0, new_password(), "serve", {})
+    try:
+        server.wait()
+        yield Api(server.api_url, server.password)
+        send_records(10)
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def prefect_server(_shared_server, monkeypatch):
+    """The one real Prefect server that the tests share, configured for this process and its children."""
+    from prefect.settings import temporary_settings
+
+    monkeypatch.setenv("PREFECT_API_URL", _shared_server.url)
+    monkeypatch.setenv("PREFECT_API_AUTH_STRING", _shared_server.password)
+    with temporary_settings({"api.url": _shared_server.url, "api.auth_string": _shared_server.password}):
+        yield _shared_server

@@ -45,6 +45,11 @@ def digest_of_json(value: object) -> str:
     return digest_of(json.dumps(value, separators=(",", ":")).encode())
 
 
+def release_id(manifest: str | bytes) -> str:
+    """A release is named after all the rest of its manifest's JSON."""
+    return digest_of_json(json.loads(manifest) | {"release": ""})[:16]
+
+
 def receipt_path(key: str) -> str:
     return f"{RECEIPTS}/{key[:2]}/{key}"
 
@@ -109,16 +114,19 @@ class Store:
         return True
 
     def keep(self, pieces: Sequence[Buffer]) -> File:
-        digest = digest_of(*pieces)
-        file = File(path=object_path(digest), size=_size(pieces), digest=digest)
+        file = name_in_store(pieces)
         self._write(self.folder, file.path, pieces)
         return file
+
+    def keep_bulk(self, pieces: Sequence[Buffer]) -> File:
+        """`keep`, for content as large as the corpus, which a rehearsal does not want to write."""
+        return self.keep(pieces)
 
     def keep_arrays(self, **named: Array) -> File:
         return self.keep(arrays.pack(named))
 
-    def keep_texts(self, texts: Texts) -> File:
-        return self.keep_arrays(values=texts.values, offsets=texts.offsets)
+    def keep_texts(self, texts: Texts, *, bulk: bool) -> File:
+        return (self.keep_bulk if bulk else self.keep)(arrays.pack({"values": texts.values, "offsets": texts.offsets}))
 
     def keep_json(self, value: object) -> File:
         return self.keep([json.dumps(value).encode()])
@@ -159,6 +167,11 @@ class Store:
     def read_json(self, file: File) -> JsonValue:
         value: JsonValue = json.loads(bytes(self.read(file)))
         return value
+
+
+def name_in_store(pieces: Sequence[Buffer]) -> File:
+    digest = digest_of(*pieces)
+    return File(path=object_path(digest), size=_size(pieces), digest=digest)
 
 
 def name_in_output(contents: Mapping[str, Sequence[Buffer]]) -> dict[str, File]:

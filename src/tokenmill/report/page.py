@@ -10,6 +10,7 @@ from tokenmill.display import literal, share
 from tokenmill.manifest import Manifest
 from tokenmill.releases.output import REPORT_MARK
 from tokenmill.report.blocks import Quoted, Section
+from tokenmill.report.overview import describe_rows
 from tokenmill.report.summary import Summary
 
 
@@ -35,9 +36,3 @@ def render_page(name: str, manifest: Manifest, summary: Summary, sections: Seque
         sections=sections,
         recipe=yaml.safe_dump(manifest.recipe, sort_keys=False, allow_unicode=True),
     )
-
-
-def describe_rows(manifest: Manifest) -> str:
-    settings = manifest.layout.model_dump(exclude_none=True, exclude={"kind"})
-    listed = ", ".join(f"{key} {value}" for key, value in settings.items())
-    return f"{manifest.layout.kind}{f' ({listed})' if listed else ''}, as {', '.join(manifest.formats)}"

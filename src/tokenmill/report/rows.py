@@ -6,19 +6,19 @@ import numpy as np
 
 from tokenmill.dataset import Dataset
 from tokenmill.display import shorten, some
+from tokenmill.folder import Folder
 from tokenmill.manifest import Manifest
 from tokenmill.recipe.layouts import FixedLayout
 from tokenmill.report.blocks import Samples
-from tokenmill.steps.assemble import Built
 
 _ROWS = 4
 _MOST_TOKENS = 400
 _MOST_CHARACTERS = 600
 
 
-def sample_rows(built: Built, manifest: Manifest) -> Samples:
+def sample_rows(folder: Folder, manifest: Manifest) -> Samples:
     split = next(name for name, split in manifest.splits.items() if split.rows)
-    dataset = Dataset(built.job.store.output.url, split, release=manifest.release)
+    dataset = Dataset(folder.url, split, release=manifest.release)
     rows = np.unique(np.linspace(0, len(dataset) - 1, _ROWS).astype(np.int64)).tolist()
     return Samples(
         [(f"{split} row {row:,}, from {places(dataset, row)}", decoded(dataset, row)) for row in rows], name="rows"

@@ -33,7 +33,7 @@ def sections(built: Built, manifest: Manifest, summary: Summary, quality: Sequen
         *score_sections(built),
         Section("buckets", "Buckets", list(_buckets(built, manifest))),
         Section("labels", "Labels", [_labels(built, manifest, field) for field in manifest.labels]),
-        Section("rows", "Decoded rows", [sample_rows(built, manifest)]),
+        Section("rows", "Decoded rows", [sample_rows(built.job.store.output, manifest)]),
         Section("shards", "Shards", [_shards(manifest)]),
     ]
     return [section for section in every if section.blocks]

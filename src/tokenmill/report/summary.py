@@ -105,7 +105,7 @@ def _notes(built: Built, manifest: Manifest, quality: Sequence[TokenizerQuality]
         name, total, pin = tokenizer.name, tokenizer.total, built.tokenizers[tokenizer.name].pin
         trained = isinstance(job.recipe.tokenizers[name], TrainedSpec)
         if trained and pin and pin.data != data_of(parts, job.schema.cells_of(*fields_of(job, name))):
-            yield f"The pinned {name} was reused, though the data has changed since it was trained. --refit trains it again."
+            yield f"The pinned {name} was reused, though the data has changed. --refit trains it again."
         if total.exact < total.sampled:
             yield f"The {name} is lossy: {total.exact:,} of {total.sampled:,} sampled documents decode back exactly."
         if total.unknown > _MOST_UNKNOWN * total.tokens:

@@ -13,7 +13,7 @@ from tokenmill.steps.bucket import Ordered, bucketed_field, choose_buckets
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import read_rejects
 from tokenmill.steps.write import WrittenPart
-from tokenmill.store import Store, digest_of_json
+from tokenmill.store import Store, release_id
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def assemble(built: Built) -> Manifest:
         inputs=store.ship_one("inputs.json", [_inputs(built).dump()]),
         dropped=store.ship_one("dropped.jsonl", dropped) if dropped else None,
     )
-    return manifest.model_copy(update={"release": digest_of_json(manifest.model_dump(mode="json"))[:16]})
+    return manifest.model_copy(update={"release": release_id(manifest.model_dump_json())})
 
 
 def _ledger(part: WrittenPart) -> Ledger:

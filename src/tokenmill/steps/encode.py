@@ -83,30 +83,32 @@ class Encode(Step[Encoded]):
             ids, starts = encode_by_word(tokenizer, texts) if self.by_word else (tokenizer.encode_texts(texts), None)
         except RecordError as error:
             raise InputError(f"{self.places.of(error.row, store)}: {error.cause}") from None
-        return Encoded(items=Items.keep(ids, store, starts), quality=self._measure(tokenizer, texts, ids, store))
+        quality = measure(tokenizer, texts, ids, store, by_word=self.by_word)
+        return Encoded(items=Items.keep(ids, store, starts), quality=quality)
 
     def guess(self, store: Store) -> Encoded:
         return Encoded(items=Items(values=self.unknown_file("values"), offsets=self.unknown_file("offsets")))
 
-    def _measure(self, tokenizer: Tokenizer, texts: Texts, ids: Ragged, store: Store) -> Quality:
-        counts = np.zeros(tokenizer.vocab_size, np.int64)
-        step = max(_IDS_AT_ONCE, 4 * tokenizer.vocab_size)
-        for start in range(0, len(ids.values), step):
-            counts += np.bincount(ids.values[start : start + step], minlength=len(counts))
-        rows = round_trip_rows(ids.lengths)
-        expected = (" ".join(texts.string(row).split()) if self.by_word else texts.string(row) for row in rows)
-        return Quality(
-            size=len(texts.values),
-            tokens=len(ids.values),
-            unknown=0 if tokenizer.unk_id is None else counts[tokenizer.unk_id],
-            sampled=len(rows),
-            exact=sum(tokenizer.decode(ids[row]) == text for row, text in zip(rows, expected, strict=True)),
-            engine=tokenizer.engine,
-            used=store.keep_arrays(bits=np.packbits(counts > 0)),
-        )
+
+def measure(tokenizer: Tokenizer, texts: Texts, ids: Ragged, store: Store, *, by_word: bool = False) -> Quality:
+    counts = np.zeros(tokenizer.vocab_size, np.int64)
+    step = max(_IDS_AT_ONCE, 4 * tokenizer.vocab_size)
+    for start in range(0, len(ids.values), step):
+        counts += np.bincount(ids.values[start : start + step], minlength=len(counts))
+    rows = _round_trip_rows(ids.lengths)
+    expected = (" ".join(texts.string(row).split()) if by_word else texts.string(row) for row in rows)
+    return Quality(
+        size=len(texts.values),
+        tokens=len(ids.values),
+        unknown=0 if tokenizer.unk_id is None else counts[tokenizer.unk_id],
+        sampled=len(rows),
+        exact=sum(tokenizer.decode(ids[row]) == text for row, text in zip(rows, expected, strict=True)),
+        engine=tokenizer.engine,
+        used=store.keep_arrays(bits=np.packbits(counts > 0)),
+    )
 
 
-def round_trip_rows(lengths: Array) -> list[int]:
+def _round_trip_rows(lengths: Array) -> list[int]:
     """Texts from all over a part, as many as a budget of tokens allows, and at least one."""
     rows = np.unique(np.linspace(0, len(lengths) - 1, min(len(lengths), _ROUND_TRIP_TEXTS)).astype(np.int64))
     rows = rows[np.random.default_rng(0).permutation(len(rows))]

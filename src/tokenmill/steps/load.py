@@ -93,12 +93,12 @@ class Load(Step[Loaded]):
             rejects += [(piece[row], line[row], problem) for row, problem in problems.items()]
             good = np.delete(np.arange(len(line)), list(problems))
             cells, piece, line = tuple(cell.take(good) for cell in cells), piece[good], line[good]
-        texts = [cell for cell, wanted in zip(cells, self.reading.wanted, strict=True) if wanted.text]
+        is_text = [(cell, wanted.text) for cell, wanted in zip(cells, self.reading.wanted, strict=True)]
         return Stored(
             records=len(line),
-            cells=tuple(map(store.keep_texts, cells)),
+            cells=tuple(store.keep_texts(cell, bulk=text) for cell, text in is_text),
             sizes=tuple(len(cell.values) for cell in cells),
-            facts=store.keep_arrays(**facts_of(texts)),
+            facts=store.keep_arrays(**facts_of([cell for cell, text in is_text if text])),
             origins=store.keep_arrays(piece=piece, line=line),
             labels={
                 check.field: store.keep_json(_distinct(cells[check.cell], check.values))

@@ -14,7 +14,7 @@ Pending: TypeAlias = Callable[[], R]
 """Waits for a started step, and gives its result."""
 
 STAGES = (
-    *("cut", "load", "dedup", "annotate", "count", "tokenizer", "labels"),
+    *("cut", "load", "dedup", "annotate", "count", "tokenizer", "measure", "labels"),
     *("encode", "convert", "window", "bucket", "write"),
 )
 _ALWAYS_COUNTED = ("load", "tokenizer", "encode", "window", "write")

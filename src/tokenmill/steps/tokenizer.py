@@ -111,6 +111,8 @@ class Adopt(TokenizerStep):
     def run(self, store: Store) -> SavedTokenizer:
         return self._ship(self.saved, store)
 
+    guess = run
+
 
 def fields_of(job: Job, tokenizer: str) -> list[str]:
     return [field for field, name in job.recipe.field_tokenizers.items() if name == tokenizer]
@@ -123,10 +125,10 @@ def _label(name: str, what: str) -> str:
 
 def fit_tokenizers(job: Job, parts: Iterable[Part], select: Selector, run: Runner) -> dict[str, SavedTokenizer]:
     """Only training waits for the parts."""
-    return {name: _fit(job, name, spec, parts, select, run) for name, spec in job.recipe.tokenizers.items()}
+    return {name: fit_tokenizer(job, name, spec, parts, select, run) for name, spec in job.recipe.tokenizers.items()}
 
 
-def _fit(
+def fit_tokenizer(
     job: Job, name: str, spec: TokenizerSpec, parts: Iterable[Part], select: Selector, run: Runner
 ) -> SavedTokenizer:
     if name in job.given:

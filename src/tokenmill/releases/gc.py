@@ -1,0 +1,97 @@
+"""Dropping old releases, and whatever no release that stays was built from.
+
+Only files with names of our own making are ever removed.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from tokenmill.errors import InputError
+from tokenmill.folder import PARTIAL, Entry, Folder, LocalFolder
+from tokenmill.manifest import NAME, Manifest, find_manifest, read_manifest
+from tokenmill.releases.output import RELEASES, locked, running_since
+from tokenmill.releases.publish import PUBLISHED, Published
+from tokenmill.store import DEFAULT_STORE, OBJECTS, RECEIPTS, SHARDS, Store, object_path, receipt_path
+
+_DAY = 24 * 3600
+_OURS = re.compile(rf"[0-9a-f]{{32}}(\..+)?|{re.escape(PARTIAL)}[0-9a-f]{{32}}")
+_RELEASE = re.compile(r"[0-9a-f]{16}")
+
+
+@dataclass(frozen=True)
+class Collected:
+    kept: list[str]
+    removed: list[str]
+    files: int
+    size: int
+
+
+def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
+    if keep < 1:
+        raise InputError(f"--keep {keep}: the current release always stays. Give 1 or more.")
+    read_manifest(output)  # before the lock, which would leave a file in a folder that is no dataset
+    with locked(output):
+        current = read_manifest(output)
+        since = running_since(output) if isinstance(output, LocalFolder) else time.time() - _DAY
+        store = Store(Folder.at(output.locate(DEFAULT_STORE)), output)
+        entries = _release_entries(output)
+        records = {release: _published(output, release) for release in entries}
+        order = sorted(records, key=lambda name: (name != current.release, -records[name].time))
+        whole = [name for name in order if output.size(f"{RELEASES}/{name}/{NAME}") is not None]
+        # With no lock on object storage, a release may be half-way to being published.
+        young = [name for name in order if since and not isinstance(output, LocalFolder) and records[name].time > since]
+        kept = list(dict.fromkeys([current.release, *whole[:keep], *young]))
+        manifests = [current, *filter(None, (find_manifest(output, name) for name in kept[1:]))]
+        keys = {key for name in kept if name in records for key in records[name].steps}
+        garbage = list(_unneeded(store, manifests, keys, since))
+        removed = [name for name in order if name not in kept]
+        if not dry_run:
+            # Manifests go first, so that a release is never listed with files missing.
+            old = [entry for name in removed for entry in entries[name]]
+            for entry in sorted(old, key=lambda entry: not entry.path.endswith(f"/{NAME}")) + garbage:
+                output.delete(entry.path)
+            for name in removed if isinstance(output, LocalFolder) else ():
+                for folder, _, _ in os.walk(output.locate(f"{RELEASES}/{name}"), topdown=False):
+                    os.rmdir(folder)
+    return Collected(kept, removed, len(garbage), sum(entry.size for entry in garbage))
+
+
+def _release_entries(output: Folder) -> dict[str, list[Entry]]:
+    found: dict[str, list[Entry]] = {}
+    for entry in output.walk(RELEASES):
+        _, name, *inside = entry.path.split("/")
+        if inside and _RELEASE.fullmatch(name):
+            found.setdefault(name, []).append(entry)
+    return found
+
+
+def _published(output: Folder, release: str) -> Published:
+    with suppress(FileNotFoundError, ValidationError):
+        return Published.model_validate_json(bytes(output.read(f"{RELEASES}/{release}/{PUBLISHED}")))
+    return Published(time=0, steps=())
+
+
+def _unneeded(store: Store, manifests: list[Manifest], keys: set[str], since: float | None) -> Iterator[Entry]:
+    """A running build needs what it has written since it started, and what the receipts it has touched name."""
+
+    def recent(entry: Entry) -> bool:
+        return since is not None and entry.modified >= since
+
+    output = store.output
+    receipts = list(output.walk(f"{DEFAULT_STORE}/{RECEIPTS}"))
+    keys = keys | {entry.path.rpartition("/")[2] for entry in receipts if recent(entry)}
+    files = [file for manifest in manifests for file in manifest.every_file()]
+    files += [file for key in keys if (receipt := store.receipt(key)) for file in receipt.files]
+    needed = {file.path for file in files}
+    needed |= {
+        f"{DEFAULT_STORE}/{path}" for path in [*map(receipt_path, keys), *(object_path(f.digest) for f in files)]
+    }
+    for entry in [*receipts, *output.walk(f"{DEFAULT_STORE}/{OBJECTS}"), *output.walk(SHARDS)]:
+        if entry.path not in needed and not recent(entry) and _OURS.fullmatch(entry.path.rpartition("/")[2]):
+            yield entry

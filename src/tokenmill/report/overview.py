@@ -1,0 +1,66 @@
+"""What `inspect` says of a dataset. It needs only the release, never the store."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tokenmill.dataset import Dataset
+from tokenmill.display import aligned, literal, size, some
+from tokenmill.folder import Folder
+from tokenmill.manifest import Manifest, read_manifest
+from tokenmill.report.rows import decoded, places
+
+
+def describe_rows(manifest: Manifest) -> str:
+    settings = manifest.layout.model_dump(exclude_none=True, exclude={"kind"})
+    listed = ", ".join(f"{key} {value}" for key, value in settings.items())
+    return f"{manifest.layout.kind}{f' ({listed})' if listed else ''}, as {', '.join(manifest.formats)}"
+
+
+def facts(folder: Folder) -> dict[str, Any]:
+    manifest = read_manifest(folder)
+    splits = {
+        name: {
+            "rows": split.rows,
+            "shards": len(split.shards),
+            "tokens": sum(shard.tokens for shard in split.shards),
+            "bytes": sum(file.size for shard in split.shards for file in shard.every_file()),
+        }
+        for name, split in manifest.splits.items()
+    }
+    return {
+        **manifest.model_dump(mode="json", include={"release", "version", "layout", "formats", "columns"}),
+        "splits": splits,
+        "tokenizers": {
+            field: manifest.tokenizers[name].model_dump(include={"vocab_size", "eos_id", "pad_id"})
+            for field, name in manifest.field_tokenizers.items()
+        },
+        "labels": {field: labels.names for field, labels in manifest.labels.items()},
+        **manifest.ledger.model_dump(),
+    }
+
+
+def overview(folder: Folder, split: str | None, rows: int) -> Iterator[str]:
+    known, manifest = facts(folder), read_manifest(folder)
+    records, tokens = manifest.ledger.records, manifest.ledger.tokens
+    dropped = "".join(f", {count:,} dropped as {reason}" for reason, count in records.dropped.items())
+    yield from aligned(
+        [
+            ("release", manifest.release),
+            ("layout", describe_rows(manifest)),
+            ("columns", ", ".join(f"{column.name} ({column.dtype})" for column in manifest.columns)),
+            *(
+                ("tokenizer", f"{field}: {saved['vocab_size']:,} entries, end token {saved['eos_id']}")
+                for field, saved in known["tokenizers"].items()
+            ),
+            *(("labels", f"{field}: {some(names, 5)}") for field, names in known["labels"].items()),
+            ("records", f"{records.read:,} read, {records.kept:,} kept{dropped}"),
+            ("tokens", ", ".join(f"{count:,} {name}" for name, count in tokens)),
+        ]
+    )
+    yield ""
+    splits = [(name, n["rows"], n["shards"], n["tokens"], size(n["bytes"])) for name, n in known["splits"].items()]
+    yield from aligned([("split", "rows", "shards", "tokens", "size"), *splits])
+    dataset = Dataset(folder.url, split or next(name for name, some in manifest.splits.items() if some.rows))
+    for row in range(min(rows, len(dataset))):
+        yield literal(f"\n{dataset.split} row {row}, from ", lines=True) + literal(places(dataset, row))
+        yield from (f"  | {line}" for line in literal(decoded(dataset, row), lines=True).split("\n"))

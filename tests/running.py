@@ -1,0 +1,92 @@
+"""Running the command line as a user does, and asking the Prefect server what happened."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import httpx
+
+from tokenmill.flows.cli import run_command
+
+COMMAND = str(Path(sys.executable).with_name("tokenmill"))
+
+
+def environment(**changes):
+    """This process's environment with some variables set, or removed by None."""
+    return {name: str(value) for name, value in (os.environ | changes).items() if value is not None}
+
+
+def without_server(home, **changes):
+    """An environment in which no Prefect server is configured."""
+    return environment(PREFECT_API_URL=None, PREFECT_API_AUTH_STRING=None, TOKENMILL_HOME=home, **changes)
+
+
+def tokenmill(*arguments, cwd=None, env=None, status=0, timeout=300, **options):
+    """Run the installed command in a process of its own, and check its exit status."""
+    command = [COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=timeout, **options)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def in_process(*arguments, cwd=".", status=0):
+    """The same in this process, which spares importing everything again."""
+    out, err = StringIO(), StringIO()
+    with chdir(cwd), redirect_stdout(out), redirect_stderr(err):
+        returned = run_command(list(map(str, arguments)))
+    assert returned == status, err.getvalue()
+    return subprocess.CompletedProcess(arguments, returned, out.getvalue(), err.getvalue())
+
+
+def result(done):
+    return json.loads(done.stdout)
+
+
+def eventually(check, seconds=60, every=0.1):
+    """The first true value that `check` gives."""
+    deadline = time.monotonic() + seconds
+    while not (value := check()):
+        assert time.monotonic() < deadline, f"nothing came within {seconds} s"
+        time.sleep(every)
+    return value
+
+
+class Api:
+    """A Prefect server's REST interface."""
+
+    def __init__(self, url, password):
+        self.url, self.password = url, password
+        self.http = httpx.Client(base_url=url, auth=tuple(password.split(":", 1)), timeout=60)
+
+    def post(self, path, **body):
+        return self.http.post(path, json=body).raise_for_status().json()
+
+    def flow_runs(self, **filters):
+        """Newest first."""
+        return self.post("/flow_runs/filter", sort="EXPECTED_START_TIME_DESC", **filters)
+
+    def flow_run(self, run_id):
+        return self.http.get(f"/flow_runs/{run_id}").raise_for_status().json()
+
+    def task_runs(self, run_id):
+        return self.post("/task_runs/filter", flow_runs={"id": {"any_": [run_id]}})
+
+    def ended_task_runs(self, run_id, last="report"):
+        """A flow run's task runs, once the one named `last` and all others are recorded as ended."""
+
+        def ended():
+            runs = self.task_runs(run_id)
+            over = all(run["state_type"] in ("COMPLETED", "FAILED") for run in runs)
+            return over and any(run["name"].startswith(last) for run in runs) and runs
+
+        return eventually(ended)
+
+    def artifacts(self, run_id):
+        found = self.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [run_id]}})
+        return {artifact["key"]: artifact for artifact in found}
