@@ -48,8 +48,9 @@ class Job:
         store = Store(Folder.at(runtime.store or output.locate(DEFAULT_STORE)), output, read_marks(output))
         previous = claim(output)
         schema = Schema(recipe, _label_names(origin))
+        fields = [column for column in schema.columns() if column.name not in recipe.annotate]
         for name in recipe.formats:
-            if refusal := formats.refusal(name, recipe.layout, schema.columns()):
+            if refusal := formats.refusal(name, recipe.layout, fields):
                 raise origin.error("formats", refusal)
         given = {}
         for name, spec in recipe.tokenizers.items():
