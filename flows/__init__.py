@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 import tokenmill.tasks  # noqa: F401 - turns telemetry off
 
 if TYPE_CHECKING:
+    from tokenmill.flows.compat_windows import build_tfrecord
     from tokenmill.flows.preparing import prepare
 
-__all__ = ["prepare"]
+__all__ = ["build_tfrecord", "prepare"]
 
-_MODULES = {"prepare": "preparing"}
+_MODULES = {"build_tfrecord": "compat_windows", "prepare": "preparing"}
 
 
 def __getattr__(name: str) -> Any:

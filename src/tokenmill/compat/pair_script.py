@@ -1,0 +1,179 @@
+"""The pair loader's preprocessing: clean and segment question TAB answer, then number the commonest words."""
+
+import re
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from tokenmill import arrays
+from tokenmill.compat import segmenting
+from tokenmill.compat.lines import LoadLines, SkippedLine, load_lines
+from tokenmill.compat.pair_file import write_corpus
+from tokenmill.compat.staging import job_for, replacing
+from tokenmill.corpus.batch import columns_in
+from tokenmill.display import literal, plural
+from tokenmill.errors import InputError, TokenmillError
+from tokenmill.folder import File
+from tokenmill.frozen import Frozen
+from tokenmill.ragged import Ragged, Texts
+from tokenmill.runtime import Runtime
+from tokenmill.steps.base import Step
+from tokenmill.steps.job import Job
+from tokenmill.steps.load import Part, read_rejects
+from tokenmill.steps.runner import Runner
+from tokenmill.store import Store
+from tokenmill.tokenizers import kinds
+
+UNKNOWN, PADDING, START, END = "</UNK>", "</PAD>", "</SOS>", "</EOS>"
+
+_DELETED = re.compile("[^\u4e00-\u9fa5a-zA-Z0-9\t]+")
+
+
+class Options(Frozen):
+    max_voc_length: int = Field(ge=0)
+    min_word_appear: int
+    max_sentence_length: int = Field(ge=0, lt=2**63)
+    segmenter: Literal["jieba", "characters"]
+
+
+def pair_job(file: str, output: str, options: Options, runtime: Runtime) -> Job:
+    return job_for(file, output, runtime, tokenizer={"kind": "word", "segmenter": options.segmenter})
+
+
+class LoadPairs(LoadLines):
+    version = 1
+    columns = 2
+
+    def cells(self, line: bytes) -> tuple[bytes, ...]:
+        sides = _DELETED.sub("", line.decode()).encode().split(b"\t")
+        if len(sides) != self.columns:
+            raise SkippedLine(f"it has {columns_in(sides)}" if line else "it is blank")
+        return tuple(sides)
+
+
+class Stored(Frozen):
+    file: File
+
+
+class Segment(Step[Stored]):
+    """A part's questions, then its answers. jieba is pure Python, so to use another core a step must run `apart`."""
+
+    stage = "encode"
+    version = 1
+    result = Stored
+    unkeyed = frozenset({"apart"})
+
+    cells: tuple[File, ...]
+    segmenter: str
+    apart: bool
+
+    def run(self, store: Store) -> Stored:
+        texts = Texts.join([store.read_texts(cell) for cell in self.cells])
+        if not self.apart:
+            return Stored(file=store.keep_arrays(**segmenting.segment(texts, self.segmenter)))
+        given = b"".join(arrays.pack({"values": texts.values, "offsets": texts.offsets}))
+        command = [sys.executable, "-P", "-m", segmenting.__name__, self.segmenter]
+        done = subprocess.run(command, input=given, capture_output=True, check=False)
+        if done.returncode:
+            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
+            raise TokenmillError(f"{self.label}: segmenting failed ({cause}). Run again, or set --workers 1.")
+        return Stored(file=store.keep([done.stdout]))
+
+
+def _sentences(segmented: File, longest: int, store: Store) -> tuple[list[str], Ragged]:
+    """A part's words, and its sentences as numbers into them, cut to `longest`."""
+    found = store.read_arrays(segmented)
+    offsets = found["offsets"]
+    sentences = Ragged.from_spans(found["values"], offsets[:-1], np.minimum(np.diff(offsets), longest))
+    return Texts(found["words"], found["word_offsets"]).strings(), sentences
+
+
+class Rank(Step[Stored]):
+    """The words in the order of their ids. The end token is ranked like any other, and goes last if it fails."""
+
+    stage = "tokenizer"
+    version = 1
+    result = Stored
+
+    segmented: tuple[File, ...]
+    options: Options
+
+    def run(self, store: Store) -> Stored:
+        counts: Counter[str] = Counter()
+        for file in self.segmented:
+            words, sentences = _sentences(file, self.options.max_sentence_length, store)
+            counts.update(dict(zip(words, np.bincount(sentences.values, minlength=len(words)).tolist(), strict=True)))
+            counts[END] += len(sentences)
+        ranked = sorted(+counts, key=lambda word: (counts[word], word), reverse=True)[: self.options.max_voc_length]
+        common = [word for word in ranked if counts[word] >= self.options.min_word_appear]
+        return Stored(file=store.keep_json(list(dict.fromkeys([UNKNOWN, PADDING, START, *common, END]))))
+
+
+@dataclass(frozen=True)
+class Ranked:
+    parts: Sequence[Part]
+    segmented: Sequence[File]
+    words: File
+
+
+def rank_words(job: Job, options: Options, run: Runner) -> Ranked:
+    def segments(part: Part) -> list[Segment]:
+        return [
+            Segment(
+                **part.about,
+                libraries=kinds.libraries(job.recipe.tokenizer),
+                cells=part.stored.cells,
+                segmenter=options.segmenter,
+                apart=options.segmenter == "jieba" and min(run.parts, run.workers) > 1,
+            )
+        ]
+
+    done = list(run.each(load_lines(job, LoadPairs, run), segments))
+    parts, segmented = [part for part, _ in done], tuple(stored.file for _, (stored,) in done)
+    if not any(part.stored.records for part in parts):
+        name = job.files[0][0].name
+        raise InputError(f"{name}: no line has exactly two columns. Write each as a question, a tab and an answer.")
+    return Ranked(parts, segmented, run.one(Rank(label="(word)", segmented=segmented, options=options)).file)
+
+
+def write_pairs(job: Job, ranked: Ranked, options: Options) -> dict[str, Any]:
+    """Replace the job's file. Gives the counts of its pairs and words, and of the lines that were skipped."""
+    vocabulary: Any = job.store.read_json(ranked.words)
+    ids = {word: index for index, word in enumerate(vocabulary)}
+
+    def pairs(segmented: File) -> list[list[list[int]]]:
+        words, sentences = _sentences(segmented, options.max_sentence_length, job.store)
+        table = np.array([ids.get(word, ids[UNKNOWN]) for word in words], np.int64)
+        ended = np.insert(table[sentences.values], sentences.offsets[1:], ids[END])
+        rows = Ragged(ended, sentences.offsets + np.arange(len(sentences) + 1)).tolist()
+        return list(map(list, zip(rows[: len(rows) // 2], rows[len(rows) // 2 :], strict=True)))
+
+    tokens = {"unknown": UNKNOWN, "eos": END, "sos": START, "padding": PADDING}
+    with replacing(job) as draft:
+        others = {"word2ix": ids, "ix2word": dict(enumerate(vocabulary)), **tokens}
+        write_corpus(draft, map(pairs, ranked.segmented), others)
+    first = None
+    if part := next((part for part in ranked.parts if part.stored.rejected), None):
+        (_, line, why), (piece,) = read_rejects(part.stored, job.store)[0], part.pieces
+        first = f"{piece.file.name}:{piece.first_line + line}: {why}"
+    return {
+        "pairs": sum(part.stored.records for part in ranked.parts),
+        "words": len(ids),
+        "skipped": sum(part.stored.rejected for part in ranked.parts),
+        "first_skipped": first,
+    }
+
+
+def summary_of(result: dict[str, Any]) -> str:
+    """The flow's result, for people."""
+    lines = [f"Wrote {plural(result['pairs'], 'pair')} and {plural(result['words'], 'word')} to {result['path']}."]
+    if result["skipped"]:
+        skipped = plural(result["skipped"], "line")
+        lines.append(f"Skipped {skipped} without exactly two columns. The first is {result['first_skipped']}.")
+    return "\n".join(map(literal, lines))

@@ -1,0 +1,75 @@
+"""A job whose result is one file. Its store and its scratch files are in a hidden folder beside that file."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tokenmill.corpus.storage import unreadable
+from tokenmill.errors import InputError
+from tokenmill.folder import LocalFolder
+from tokenmill.recipe.document import Document
+from tokenmill.recipe.reading import check_recipe
+from tokenmill.releases.output import locked, running_since
+from tokenmill.runtime import Runtime
+from tokenmill.steps.job import Job
+from tokenmill.store import DEFAULT_STORE, SHARDS, object_path, receipt_path
+from tokenmill.urls import is_url, redact
+
+_HIDDEN = ".tokenmill"
+_SCRATCH = "scratch"
+# A small file is cut finely, so that every core gets a part.
+_SMALL_FILE, _SMALL_PART, _PART = 64 << 20, 2 << 20, 16 << 20
+
+
+def job_for(source: str, target: str, runtime: Runtime, **recipe: Any) -> Job:
+    """A job that reads the lines of the file `source`, in order to make the file `target`."""
+    if is_url(target):
+        raise InputError(f"{redact(target)}: this command writes only to a local disk. Give a path.")
+    try:
+        status = os.stat(source)
+    except OSError as error:
+        raise unreadable(redact(source), error) from None
+    if not os.path.isfile(source):
+        raise InputError(f"{source}: not a regular file. Give the path of one text file.")
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise InputError(f"{target}: the output needs this name, and it is not a file. Move it, or choose another.")
+    if os.path.exists(target) and os.path.samefile(source, target):
+        raise InputError(f"{target}: this is the input, which the output would replace. Choose another output.")
+    real = Path(os.path.realpath(target))
+    values = {
+        "output": str(real.with_name(f".{real.name}{_HIDDEN}")),
+        "sources": [{"path": source, "format": "lines"}],
+        "part_size": _SMALL_PART if status.st_size < _SMALL_FILE else _PART,
+    }
+    return Job.of(check_recipe(Document("command line", values | recipe), os.getcwd()), runtime)
+
+
+@contextmanager
+def replacing(job: Job) -> Iterator[Path]:
+    """A path to write, in a scratch folder of its own. It replaces the job's file if the block ends well."""
+    hidden = Path(job.store.output.url)
+    (hidden / _SCRATCH).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=hidden / _SCRATCH) as folder:
+        yield (draft := Path(folder, "draft"))
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        draft.replace(hidden.with_name(hidden.name[1:].removesuffix(_HIDDEN)))
+
+
+def tidy(job: Job, keys: Sequence[str]) -> None:
+    """Drop from the hidden folder what the steps with these keys do not need, unless another run is using it."""
+    hidden = LocalFolder(job.store.output.url)
+    with locked(hidden):
+        if running_since(hidden) is not None:
+            return
+        files = [file for key in keys if (receipt := job.store.receipt(key)) for file in receipt.files]
+        stored = [*map(receipt_path, keys), *(object_path(file.digest) for file in files)]
+        needed = {file.path for file in files} | {f"{DEFAULT_STORE}/{path}" for path in stored}
+        for entry in [*hidden.walk(DEFAULT_STORE), *hidden.walk(SHARDS)]:
+            if entry.path not in needed:
+                hidden.delete(entry.path)
+        shutil.rmtree(hidden.locate(_SCRATCH), ignore_errors=True)

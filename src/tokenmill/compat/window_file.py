@@ -1,0 +1,96 @@
+"""The window script's one file: every epoch's windows in lane order, as TFRecords with the single feature `ids`."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tokenmill.compat.staging import replacing
+from tokenmill.compat.window_order import in_shuffled_order
+from tokenmill.compat.window_script import Documents, Options
+from tokenmill.formats.tfrecord import encode_examples
+from tokenmill.layouts import Plan, gather, plan_rows
+from tokenmill.loaders.shuffle import key_of
+from tokenmill.ragged import Array, Ragged
+from tokenmill.recipe.layouts import Windows
+from tokenmill.steps.job import Job
+
+_IDS_AT_ONCE = 1 << 20
+_PILE_SIZE = 16 << 20
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Consecutive windows, planned but not yet gathered."""
+
+    plan: Plan
+    documents: Ragged
+
+    def table(self, options: Options) -> Array:
+        ids = self.documents
+        # The kernels are compiled once for each type, so a few types serve every pad.
+        fits = (kind for kind in (np.uint16, np.int32, np.int64) if np.can_cast(ids.values.dtype, kind))
+        dtype = next(kind for kind in fits if np.iinfo(kind).min <= options.pad <= np.iinfo(kind).max)
+        return gather(self.plan, ids.values, ids.offsets, options.n_ctx, options.pad, dtype)
+
+    def records(self, options: Options) -> Array:
+        return encode_examples({"ids": self.table(options)}).values
+
+
+def windows_of(documents: Iterable[Ragged], options: Options) -> Iterator[Rows]:
+    """One epoch's windows, about a million ids at a time. Lane groups run across the pieces that `documents` gives."""
+    layout = Windows(length=options.n_ctx, lanes=options.batch_size, tail=options.tail)
+    at_once = max(_IDS_AT_ONCE // options.n_ctx, 1)
+    for groups in _whole_groups(documents, options.batch_size, options.keep_last_group):
+        plan = plan_rows(layout, groups.lengths)
+        for first in range(0, len(plan), at_once):
+            offsets = plan.offsets[first : first + at_once + 1]
+            spans = slice(offsets[0], offsets[-1])
+            some = Plan.of_spans(offsets - offsets[0], plan.document[spans], plan.start[spans], plan.length[spans])
+            yield Rows(some, groups)
+
+
+def _whole_groups(documents: Iterable[Ragged], lanes: int, keep_last: bool) -> Iterator[Ragged]:
+    left: Ragged | None = None
+    for piece in documents:
+        left = Ragged.join([left, piece]) if left else piece
+        while len(left) >= lanes:
+            enough = int(np.searchsorted(left.offsets, _IDS_AT_ONCE))
+            stop = min(enough // lanes + 1, len(left) // lanes) * lanes
+            yield left.slice(0, stop)
+            left = left.slice(stop, len(left))
+    if left and keep_last:
+        yield left
+
+
+def _epoch(job: Job, parts: Sequence[Documents], options: Options, epoch: int, scratch: Path) -> Iterator[Ragged]:
+    loaded = (part.load(job.store) for part in parts)
+    if not options.shuffle:
+        return loaded
+    piles = 1 + sum(part.ids.values.size + part.ids.offsets.size for part in parts) // _PILE_SIZE
+    return in_shuffled_order(loaded, sum(part.kept for part in parts), piles, key_of(options.seed, epoch), scratch)
+
+
+def write_windows(job: Job, parts: Sequence[Documents], options: Options) -> dict[str, dict[str, int]]:
+    """Replace the job's file. Gives the counts of one epoch's documents, and of the whole file's windows."""
+    written = fillers = 0
+    ahead: deque[Future[Array]] = deque()
+    with replacing(job) as draft, draft.open("wb") as file, ThreadPoolExecutor(job.runtime.workers) as pool:
+        for epoch in range(options.epochs):
+            for rows in windows_of(_epoch(job, parts, options, epoch, draft.parent), options):
+                written += len(rows.plan)
+                fillers += int(np.count_nonzero(rows.plan.row_lengths == 0))
+                ahead.append(pool.submit(rows.records, options))
+                if len(ahead) > 2 * job.runtime.workers:
+                    file.write(ahead.popleft().result().data)
+        file.writelines(records.result().data for records in ahead)
+    read, long_enough = sum(part.read for part in parts), sum(part.kept for part in parts)
+    last_group = 0 if options.keep_last_group else long_enough % options.batch_size
+    dropped = {"too_short": read - long_enough, "last_group": last_group}
+    return {
+        "documents": {"read": read, "kept": long_enough - last_group, **dropped},
+        "windows": {"written": written, "padding_only": fillers},
+    }

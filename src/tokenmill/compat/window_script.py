@@ -1,0 +1,142 @@
+"""The window script of Decoders-Chinese-TF2.0, up to its ids: each line's document between two markers, encoded."""
+
+import json
+import os
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from pydantic import Field
+
+from tokenmill.compat.lines import BadLine, LoadLines, load_lines
+from tokenmill.compat.staging import job_for
+from tokenmill.display import literal, plural
+from tokenmill.errors import InputError
+from tokenmill.folder import File
+from tokenmill.frozen import Frozen
+from tokenmill.ragged import Array, Ragged
+from tokenmill.recipe.model import SHARED_TOKENIZER
+from tokenmill.runtime import Runtime
+from tokenmill.steps.encode import Items, encode_parts
+from tokenmill.steps.job import Job
+from tokenmill.steps.runner import Runner
+from tokenmill.steps.selection import Selection
+from tokenmill.steps.tokenizer import fit_tokenizers
+from tokenmill.store import Store
+from tokenmill.tokenizers import spm
+
+FILE_NAME = "tokenized.tfrecord"
+
+_MARKER = "\u4e28".encode()  # a Han character, though it looks like the ASCII bar
+_FORM = 'Write each line as a JSON list that starts with its text, such as ["Once upon a time"].'
+
+
+class Options(Frozen):
+    min_length: int
+    n_ctx: int = Field(ge=1, le=2**24)
+    batch_size: int = Field(ge=1, le=2**16)
+    pad: int = Field(ge=-(2**63), lt=2**63)
+    epochs: int = Field(ge=1)
+    tail: Literal["overlap", "pad"]
+    keep_last_group: bool
+    shuffle: bool
+    seed: int
+
+
+def window_job(raw_data_path: str, save_tfrecord_path: str, model: Any, runtime: Runtime) -> Job:
+    """`model` is a loaded SentencePiece processor."""
+    proto = model.serialized_model_proto() if hasattr(model, "serialized_model_proto") else None
+    if not proto:
+        raise InputError("spm_model is not a loaded SentencePieceProcessor. Give one on which Load has been called.")
+    target = os.path.join(save_tfrecord_path, FILE_NAME)
+    job = job_for(raw_data_path, target, runtime, tokenizer={"kind": "sentencepiece"}, formats=["tfrecord"])
+    # No end token is written. Naming the unknown piece as one suits every model, and leaves all its ids as they are.
+    return replace(job, given={SHARED_TOKENIZER: spm.adopt(proto, model.id_to_piece(model.unk_id()))})
+
+
+class _Listed(msgspec.Struct, array_like=True, gc=False):
+    text: str
+
+
+_decode = msgspec.json.Decoder(_Listed | str).decode
+
+
+class LoadDocuments(LoadLines):
+    version = 1
+    columns = 1
+
+    def cells(self, line: bytes) -> tuple[bytes] | None:
+        value: _Listed | str | None
+        try:
+            value = _decode(line)
+        except (msgspec.DecodeError, RecursionError):
+            if (value := _leniently(line.decode())) is None:
+                return None
+        try:
+            return (b"".join([_MARKER, (value if isinstance(value, str) else value.text).encode(), _MARKER]),)
+        except UnicodeEncodeError:
+            raise BadLine("the text has a lone surrogate, which is no character. Remove it.") from None
+
+
+def _leniently(line: str) -> str | None:
+    """Python's own parser has the last word, as it had in the original. It takes NaN, for one."""
+    if not (line := line.removeprefix("\ufeff").strip()):
+        return None
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise BadLine(f"not valid JSON ({getattr(error, 'msg', error)}). {_FORM}") from None
+    match value:
+        case str(text) | [str(text), *_]:
+            return text
+    raise BadLine(f"neither a string nor a list that starts with one. {_FORM}")
+
+
+@dataclass(frozen=True)
+class Documents:
+    """One part's ids. Of its `read` documents, the `kept` have more than `min_length` characters, markers included."""
+
+    ids: Items
+    facts: File
+    min_length: int
+    read: int
+    kept: int
+
+    def load(self, store: Store) -> Ragged:
+        ids = self.ids.read(store)
+        return ids if self.kept == self.read else ids.take(_long_enough(self.facts, self.min_length, store))
+
+
+def _long_enough(facts: File, min_length: int, store: Store) -> Array:
+    return np.flatnonzero(store.read_arrays(facts)["chars"] > min_length)
+
+
+def encode_documents(job: Job, min_length: int, run: Runner) -> list[Documents]:
+    parts = load_lines(job, LoadDocuments, run)
+    tokenizers = fit_tokenizers(job, (), lambda part: Selection.of(job.recipe, part), run)
+    documents = []
+    for encoded in encode_parts(job, parts, tokenizers, {}, run):
+        stored = encoded.part.stored
+        kept = len(_long_enough(stored.facts, min_length, job.store))
+        documents.append(Documents(encoded.cells[0].items, stored.facts, min_length, stored.records, kept))
+    return documents
+
+
+def summary_of(result: dict[str, Any]) -> str:
+    """The flow's result, for people."""
+    documents, windows = result["documents"], result["windows"]
+    lines = [
+        f"Wrote {plural(windows['written'], 'window')} to {literal(result['path'])}, "
+        f"from {documents['kept']:,} of {plural(documents['read'], 'document')}."
+    ]
+    if documents["too_short"]:
+        lines.append(f"Dropped {plural(documents['too_short'], 'document')} no longer than min_length.")
+    if documents["last_group"]:
+        dropped = plural(documents["last_group"], "document")
+        lines.append(f"Dropped {dropped} in each epoch's incomplete last group. --keep_last_group keeps such groups.")
+    if windows["padding_only"]:
+        lines.append(f"Lanes are kept in place by {plural(windows['padding_only'], 'window')} of nothing but padding.")
+    if not windows["written"]:
+        lines.append("The file is empty.")
+    return "\n".join(lines)
