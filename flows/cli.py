@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from tokenmill.display import literal
 from tokenmill.errors import InputError, TokenmillError
+from tokenmill.flows.commands import compat
 from tokenmill.runtime import DEVICES
 from tokenmill.tasks.faults import worded
 
@@ -59,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     gc = reading(command("gc", "reading.gc", "drop old releases, and whatever only they need"))
     gc.add_argument("--keep", type=int, default=1, metavar="N", help="how many releases to keep (default: 1)")
     gc.add_argument("--dry-run", action="store_true", help="only say what would go")
+    compat.register(commands)
     return parser
 
 
