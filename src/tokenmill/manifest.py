@@ -1,9 +1,9 @@
 """The manifest: all that a reader needs to know about one release. docs/format.md specifies it."""
 
 import json
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from tokenmill.errors import InputError
 from tokenmill.folder import File, Folder
@@ -13,6 +13,9 @@ from tokenmill.recipe.layouts import FormatName, Layout
 
 VERSION = 1
 NAME = "manifest.json"
+
+FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+"""A name that becomes part of a path, and so must not lead out of the dataset."""
 
 
 class Column(Frozen):
@@ -39,7 +42,7 @@ class Shard(Frozen):
     tokens: int
     plan: File
     origins: File
-    files: dict[FormatName, dict[str, File]]
+    files: dict[FormatName, dict[FileName, File]]
     order: File | None = None
     bucket_rows: tuple[int, ...] = ()
     groups: int = 0
@@ -79,7 +82,7 @@ class Pin(Frozen):
 
 
 class SavedTokenizer(Frozen):
-    files: dict[str, File]
+    files: dict[FileName, File]
     vocab_size: int
     eos_id: int
     pad_id: int | None
@@ -103,8 +106,8 @@ class Manifest(Frozen):
     formats: tuple[FormatName, ...]
     columns: tuple[Column, ...]
     sources: tuple[SourceEntry, ...]
-    splits: dict[str, Split]
-    tokenizers: dict[str, SavedTokenizer]
+    splits: dict[FileName, Split]
+    tokenizers: dict[FileName, SavedTokenizer]
     field_tokenizers: dict[str, str]
     labels: dict[str, LabelMap]
     ledger: Ledger

@@ -3,8 +3,9 @@
 import os
 import re
 
-_USER = re.compile(r"(\b[a-zA-Z][\w+.-]*://)[^/\s]*@")
-_QUERY = re.compile(r"(\b[a-zA-Z][\w+.-]*://[^\s?]*)\?[^\s=]*=[^\s'\"]*")
+# People paste secret keys with their slashes unescaped, so all from a colon that starts no port up to an @ is secret.
+_USER = re.compile(r"://(?:[^/\s:\[]*:(?!\d*/)[^\s@]*@)?(?:[^/\s]*@)?")
+_QUERY = re.compile(r"(://[^\s?]*)\?[^\s=]*=[^\s'\"]*")
 
 
 def is_url(path: str) -> bool:
@@ -13,7 +14,7 @@ def is_url(path: str) -> bool:
 
 def redact(text: str) -> str:
     """The text without the user, password and query of any URL in it."""
-    return _QUERY.sub(r"\1", _USER.sub(r"\1", text))
+    return _QUERY.sub(r"\1", _USER.sub("://", text))
 
 
 def resolve(path: str, base: str) -> str:

@@ -28,7 +28,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "tokenizer": _TOKENS,
     "fields.*.tokenizer": _TOKENS,
     **{f"fields.*.{key}": _EVERYTHING for key in ("kind", "column", "columns", "of")},
-    **{f"fields.*.{key}": ("encode", *_ROWS) for key in ("prefix", "suffix")},
+    **{f"fields.*.{key}": _TOKENS for key in ("prefix", "suffix")},
     **{f"fields.*.{key}": _ROWS for key in ("max_length", "keep", "start_token", "end_token", "special_tokens")},
     "fields.*.loss": _ROWS,
     **{f"fields.*.{key}": ("load", "labels", "convert", *_ROWS) for key in ("names", "dtype")},

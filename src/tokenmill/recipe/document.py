@@ -22,6 +22,17 @@ class _Loader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """PyYAML lets Python's own errors through where a scalar does not fit its tag."""
+        try:
+            value = super().construct_object(node, deep)
+            if isinstance(value, str):
+                value.encode()  # an escape can spell half of a surrogate pair
+        except (ValueError, LookupError, AttributeError):
+            problem = f"this cannot be read as {node.tag.rpartition(':')[2]}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+        return value
+
 
 for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
@@ -66,7 +77,7 @@ class Document:
             raise InputError(f"{place}: not of the form key.path=value, such as layout.length=2048.")
         parent: Any = self.values
         for depth, name in enumerate(key):
-            slot: str | int = name
+            slot: Any = name
             if isinstance(parent, list):
                 if not name.isdecimal() or int(name) > len(parent):
                     raise InputError(f"{place}: {'.'.join(key[:depth])} is a list of {len(parent)}, counted from 0.")
@@ -94,7 +105,8 @@ def _parse(text: str | bytes, name: str) -> tuple[Any, dict[Key, int]]:
         return loader.construct_document(root), lines
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark and isinstance(text, bytes) else ""
-        raise InputError(f"{name}{line}: not valid YAML: {error.problem}. Fix it, or quote the value.") from None
+        problem = redact(str(error.problem))
+        raise InputError(f"{name}{line}: not valid YAML: {problem}. Fix it, or quote the value.") from None
     except yaml.reader.ReaderError as error:
         raise InputError(f"{name}: not readable as text: {error.reason}. Save it as UTF-8.") from None
     except RecursionError:

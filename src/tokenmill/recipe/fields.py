@@ -2,13 +2,23 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AliasChoices, Field, Tag
+from pydantic import AliasChoices, BeforeValidator, Field, Tag
 
 from tokenmill.frozen import Frozen
 from tokenmill.recipe.tokenizers import TokenizerSpec
-from tokenmill.recipe.values import Column, by_kind
+from tokenmill.recipe.values import Column, Location, by_kind
+
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+
+
+def _switch(value: object) -> object:
+    """Most vocabularies have a token `no`, which `end_token: no` must not add."""
+    return _SWITCHES.get(value.lower(), value) if isinstance(value, str) else value
+
 
 Word = Annotated[str, Field(coerce_numbers_to_str=True)]
+Token = Annotated[bool | str, BeforeValidator(_switch)]
+"""Whether to add the tokenizer's own token, or the spelling of another."""
 
 
 class TokenField(Frozen):
@@ -16,8 +26,8 @@ class TokenField(Frozen):
 
     max_length: int | None = Field(None, gt=0)
     keep: Literal["start", "end"] = "start"
-    start_token: bool | str = False
-    end_token: bool | str | None = None
+    start_token: Token = False
+    end_token: Token | None = None
     special_tokens: bool = False
     tokenizer: TokenizerSpec | None = None
 
@@ -39,7 +49,7 @@ class NamedField(Frozen):
     """A field whose values are names, each standing for an id. `names` is a list, or a file with one a line."""
 
     column: Column | None = None
-    names: tuple[Word, ...] | str | None = None
+    names: tuple[Word, ...] | Location | None = None
 
 
 class LabelField(NamedField):

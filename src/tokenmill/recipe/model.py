@@ -10,7 +10,7 @@ from tokenmill.recipe.fields import FieldSpec, TagsField, TextField, TextPairFie
 from tokenmill.recipe.layouts import Buckets, FixedLayout, FormatName, Layout, Stream
 from tokenmill.recipe.sources import Clean, Source
 from tokenmill.recipe.tokenizers import BpeSpec, TokenizerSpec
-from tokenmill.recipe.values import Name, Size
+from tokenmill.recipe.values import Location, Name, Size
 from tokenmill.urls import redact
 
 TRAIN = "train"
@@ -45,7 +45,7 @@ def _redacted(value: Any) -> Any:
 
 
 class Recipe(Frozen):
-    output: str = Field(min_length=1)
+    output: Location
     seed: int = Field(0, ge=0, lt=2**63)
     sources: Annotated[
         tuple[Annotated[Source, BeforeValidator(_path_alone)], ...], BeforeValidator(_one_or_many), Field(min_length=1)

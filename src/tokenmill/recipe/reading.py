@@ -9,6 +9,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from pydantic import BaseModel, Tag, ValidationError
 from pydantic_core import ErrorDetails
 
+from tokenmill.display import shorten
 from tokenmill.errors import InputError, nearest
 from tokenmill.recipe.document import Document, Key
 from tokenmill.recipe.model import Conflict, Recipe
@@ -69,7 +70,7 @@ def _explain(details: ErrorDetails) -> tuple[Key, str]:
             return key, str(context["error"])
         case "string_pattern_mismatch":
             return key, "a name may hold only letters, digits, _ and -"
-    return key, f"{details['msg'].removeprefix('Input ')}, but is {details['input']!r:.80}"
+    return key, f"{details['msg'].removeprefix('Input ')}, but is {shorten(redact(repr(details['input'])), 80)}"
 
 
 def _suggest(word: str, choices: Sequence[str]) -> str:

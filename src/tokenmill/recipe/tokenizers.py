@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, Tag
 
 from tokenmill.frozen import Frozen
-from tokenmill.recipe.values import Size, by_kind
+from tokenmill.recipe.values import Location, Size, by_kind
 
 
 class TrainedSpec(Frozen):
@@ -48,7 +48,7 @@ class CharSpec(TrainedSpec):
 
 class FileSpec(Frozen):
     kind: Literal["path"] = "path"
-    path: str
+    path: Location
     lowercase: bool | None = None
     eos: str | None = None
 

@@ -3,15 +3,27 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ByteSize, Discriminator, Field, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Discriminator, Field, TypeAdapter, ValidationError
 
 
 def _in_bytes(value: object) -> object:
-    return int(TypeAdapter(ByteSize).validate_python(value)) if isinstance(value, str) else value
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(value)) if isinstance(value, str) else value
+    except (ValidationError, OverflowError):
+        raise ValueError(f"{value!r} is not a size. Give bytes, or a size such as 32MB or 64MiB") from None
+
+
+def _usable_path(path: str) -> str:
+    if not path or "\0" in path:
+        raise ValueError("this is not a path. Give a file, folder or URL")
+    return path
 
 
 Size = Annotated[int, BeforeValidator(_in_bytes), Field(gt=0)]
 """Bytes: a number, or text such as `32MB` or `64MiB`."""
+
+Location = Annotated[str, AfterValidator(_usable_path)]
+"""A path or a URL."""
 
 Name = Annotated[str, Field(pattern=r"^\w[\w-]*$", max_length=64)]
 """The name of a field, split or model step. It becomes part of file names."""

@@ -92,6 +92,7 @@ def _unneeded(store: Store, manifests: list[Manifest], keys: set[str], since: fl
     needed |= {
         f"{DEFAULT_STORE}/{path}" for path in [*map(receipt_path, keys), *(object_path(f.digest) for f in files)]
     }
-    for entry in [*receipts, *output.walk(f"{DEFAULT_STORE}/{OBJECTS}"), *output.walk(SHARDS)]:
+    unfinished = [entry for entry in output.walk(RELEASES) if entry.path.startswith(f"{RELEASES}/{PARTIAL}")]
+    for entry in [*receipts, *output.walk(f"{DEFAULT_STORE}/{OBJECTS}"), *output.walk(SHARDS), *unfinished]:
         if entry.path not in needed and not recent(entry) and _OURS.fullmatch(entry.path.rpartition("/")[2]):
             yield entry

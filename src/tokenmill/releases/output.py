@@ -31,6 +31,7 @@ _MARKS = ".damaged.json"
 
 def claim(output: Folder) -> Manifest | None:
     """The current release's manifest, once it is sure that publishing would replace nobody else's file."""
+    output.check()
     if isinstance(output, LocalFolder):
         root = Path(output.url)
         if blocker := next((path for path in (root, *root.parents) if path.is_file()), None):

@@ -51,7 +51,7 @@ def tokenizer_quality(built: Built) -> list[TokenizerQuality]:
         used = np.zeros(-(-saved.vocab_size // 8), np.uint8)
         for file in {quality.used for quality in every}:
             used |= job.store.read_arrays(file)["bits"]
-        quality = TokenizerQuality(
+        overall = TokenizerQuality(
             name=name,
             vocab_size=saved.vocab_size,
             unused=saved.vocab_size - int(np.unpackbits(used).sum()),
@@ -60,5 +60,5 @@ def tokenizer_quality(built: Built) -> list[TokenizerQuality]:
             total=Totals.of(every),
             sources={source: Totals.of(measured) for source, measured in by_source.items()},
         )
-        found.append(quality)
+        found.append(overall)
     return found

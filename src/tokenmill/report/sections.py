@@ -153,7 +153,7 @@ def _labels(built: Built, manifest: Manifest, field: str) -> Table:
 
 
 def _shards(manifest: Manifest) -> Table:
-    rows = [
+    rows: list[Sequence[Cell]] = [
         (
             Quoted(f"{name}/{number:05}"),
             Quoted(manifest.sources[shard.source].name),

@@ -14,7 +14,7 @@ from tokenmill.report.quality import TokenizerQuality
 from tokenmill.steps.assemble import Built
 from tokenmill.steps.pins import data_of
 from tokenmill.steps.runner import StepCounts
-from tokenmill.steps.tokenizer import fields_of
+from tokenmill.steps.tokenizer import text_of
 
 _MOST_UNKNOWN = 0.01
 
@@ -104,7 +104,7 @@ def _notes(built: Built, manifest: Manifest, quality: Sequence[TokenizerQuality]
     for tokenizer in quality:
         name, total, pin = tokenizer.name, tokenizer.total, built.tokenizers[tokenizer.name].pin
         trained = isinstance(job.recipe.tokenizers[name], TrainedSpec)
-        if trained and pin and pin.data != data_of(parts, job.schema.cells_of(*fields_of(job, name))):
+        if trained and pin and pin.data != text_of(job, name, parts):
             yield f"The pinned {name} was reused, though the data has changed. --refit trains it again."
         if total.exact < total.sampled:
             yield f"The {name} is lossy: {total.exact:,} of {total.sampled:,} sampled documents decode back exactly."

@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from tempfile import NamedTemporaryFile
 
 from tokenmill.errors import InputError, TokenmillError
+from tokenmill.folder import File, map_file
 from tokenmill.ledger import Ledger, RecordCounts, TokenCounts
 from tokenmill.manifest import Column, LabelMap, Manifest, SavedTokenizer, Shard, Split
 from tokenmill.recipe.layouts import Buckets
@@ -36,7 +38,6 @@ def assemble(built: Built) -> Manifest:
     if not any(part.shards for part in built.parts):
         raise _nothing_left(job, ledger)
     by = bucketed_field(job)
-    dropped = [lines for part in built.parts if (lines := "".join(_dropped(part, store)).encode())]
     manifest = Manifest(
         release="",
         recipe=recipe.stored(),
@@ -50,7 +51,7 @@ def assemble(built: Built) -> Manifest:
         labels=built.labels,
         ledger=ledger,
         inputs=store.ship_one("inputs.json", [_inputs(built).dump()]),
-        dropped=store.ship_one("dropped.jsonl", dropped) if dropped else None,
+        dropped=_list_dropped(built.parts, store) if ledger.records.dropped else None,
     )
     return manifest.model_copy(update={"release": release_id(manifest.model_dump_json())})
 
@@ -122,6 +123,15 @@ def _inputs(built: Built) -> Inputs:
     return Inputs(
         listing, [[(number[part.source, at.file.name], at.first_line) for at in part.pieces] for part in parts]
     )
+
+
+def _list_dropped(parts: Sequence[WrittenPart], store: Store) -> File:
+    """By way of a temporary file, since a corpus with many duplicates has a list too long for memory."""
+    with NamedTemporaryFile("w", encoding="utf-8", newline="", prefix="tokenmill-dropped-") as spool:
+        for part in parts:
+            spool.writelines(_dropped(part, store))
+        spool.flush()
+        return store.ship_one("dropped.jsonl", [map_file(spool.name)])
 
 
 def _dropped(written: WrittenPart, store: Store) -> Iterator[str]:

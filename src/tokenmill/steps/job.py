@@ -46,11 +46,12 @@ class Job:
         recipe = origin.recipe
         output = Folder.at(origin.output)
         store = Store(Folder.at(runtime.store or output.locate(DEFAULT_STORE)), output, read_marks(output))
+        store.folder.check()
         previous = claim(output)
         schema = Schema(recipe, _label_names(origin))
         fields = [column for column in schema.columns() if column.name not in recipe.annotate]
-        for name in recipe.formats:
-            if refusal := formats.refusal(name, recipe.layout, fields):
+        for format in recipe.formats:
+            if refusal := formats.refusal(format, recipe.layout, fields):
                 raise origin.error("formats", refusal)
         given = {}
         for name, spec in recipe.tokenizers.items():

@@ -43,7 +43,7 @@ def fit_label_maps(job: Job, parts: Iterable[Part], run: Runner) -> dict[str, La
             lists = tuple(dict.fromkeys(part.stored.labels[name] for part in parts))
             seen = run.one(CollectLabels(label=name, lists=lists))
             before = job.previous.labels.get(name) if job.previous else None
-            pin = standing_pin(job, before and before.pin, settings_of(field))
+            pin = standing_pin(job, before.pin if before else None, settings_of(field))
             try:
                 fitted = fit_labels(seen.names, before if pin else None)
             except InputError as error:

@@ -27,10 +27,14 @@ _MOST_REASONS = 12
 
 @dataclass(frozen=True)
 class ScratchStore(Store):
-    """Reads see the scratch folder over the real ones. Writes go only to the scratch folder."""
+    """Reads see the scratch folder over the real ones. Writes go only to the scratch folder.
+
+    A damaged file is not removed, but noted in `spoilt`.
+    """
 
     scratch: Folder = field(kw_only=True)
     promised: set[str] = field(default_factory=set)
+    spoilt: set[str] = field(default_factory=set)
 
     def _home(self, file: File) -> Folder:
         return self.scratch if self.scratch.size(file.path) is not None else super()._home(file)
@@ -48,14 +52,15 @@ class ScratchStore(Store):
         return file.path in self.promised or super().has(file)
 
     def _discard(self, file: File) -> None:
-        pass
+        if super().has(file):
+            self.spoilt.add(file.path)
 
     def _mark_used(self, key: str) -> None:
         pass
 
 
 class Rehearsal(Runner):
-    def __init__(self, pool: Executor, workers: int, store: Store) -> None:
+    def __init__(self, pool: Executor, workers: int, store: ScratchStore) -> None:
         super().__init__(workers)
         self._pool, self._store = pool, store
         self.redone: list[Step[Any]] = []
@@ -75,7 +80,9 @@ class Rehearsal(Runner):
             try:
                 return step.run(self._store), False
             except DamagedError:
-                pass  # it needs the output of a step that was only guessed
+                if self._store.spoilt:
+                    raise
+                # Otherwise it needs the output of a step that was only guessed.
         # The same key gives the same bytes, so an old receipt tells what the step would make.
         if receipt := self._store.receipt(step.key()):
             return cast(R, step.result.model_validate(receipt.result)), False
@@ -109,12 +116,21 @@ class Forecast(Frozen):
 
 
 def rehearse(job: Job, pipeline: Callable[[Job, Runner], object]) -> Forecast:
-    with TemporaryDirectory(prefix="tokenmill-plan-") as scratch, ThreadPoolExecutor(job.runtime.workers) as pool:
-        store = ScratchStore(job.store.folder, job.store.output, job.store.damaged, scratch=Folder.at(scratch))
-        run = Rehearsal(pool, job.runtime.workers, store)
-        pipeline(replace(job, store=store), run)
-    redo = tuple(_explain(job, run.redone))
-    return Forecast(steps=run.counts(), redo=redo, files=job.changed_files, keys=tuple(job.changed_keys))
+    """Like a run, it starts again when it meets a damaged file, which from then on counts as missing."""
+    damaged = job.store.damaged
+    while True:
+        with TemporaryDirectory(prefix="tokenmill-plan-") as scratch, ThreadPoolExecutor(job.runtime.workers) as pool:
+            store = ScratchStore(job.store.folder, job.store.output, damaged, scratch=Folder.at(scratch))
+            run = Rehearsal(pool, job.runtime.workers, store)
+            try:
+                pipeline(replace(job, store=store), run)
+            except DamagedError:
+                if not store.spoilt:
+                    raise
+                damaged |= store.spoilt.copy()
+                continue
+        redo = tuple(_explain(job, run.redone))
+        return Forecast(steps=run.counts(), redo=redo, files=job.changed_files, keys=tuple(job.changed_keys))
 
 
 def _explain(job: Job, steps: Sequence[Step[Any]]) -> Iterator[Redo]:

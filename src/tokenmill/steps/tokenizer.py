@@ -13,9 +13,9 @@ from tokenmill.steps.base import Step
 from tokenmill.steps.dedup import Selector
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import Part
-from tokenmill.steps.pins import data_of, new_pin, settings_of, standing_pin
+from tokenmill.steps.pins import new_pin, settings_of, standing_pin
 from tokenmill.steps.runner import Runner
-from tokenmill.store import Store, name_in_output
+from tokenmill.store import Store, digest_of_json, name_in_output
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import Files, Tokenizer
 
@@ -111,11 +111,19 @@ class Adopt(TokenizerStep):
     def run(self, store: Store) -> SavedTokenizer:
         return self._ship(self.saved, store)
 
-    guess = run
+    def guess(self, store: Store) -> SavedTokenizer:
+        return self.run(store)
 
 
 def fields_of(job: Job, tokenizer: str) -> list[str]:
     return [field for field, name in job.recipe.field_tokenizers.items() if name == tokenizer]
+
+
+def text_of(job: Job, tokenizer: str, parts: Iterable[Part]) -> str:
+    """A digest of all the text that a tokenizer gets, prefixes and suffixes included."""
+    fields = fields_of(job, tokenizer)
+    cells = (cell for part in parts for cell in sample.text_cells(job, part, fields))
+    return digest_of_json([(cell.prefix, cell.file.digest, cell.suffix) for cell in cells])
 
 
 def _label(name: str, what: str) -> str:
@@ -133,12 +141,12 @@ def fit_tokenizer(
 ) -> SavedTokenizer:
     if name in job.given:
         return run.one(Adopt(label=_label(name, "given"), saved=_keep(job.given[name], job.store)))
-    settings, cells = settings_of(spec), job.schema.cells_of(*fields_of(job, name))
+    settings = settings_of(spec)
     before = job.previous.tokenizers.get(name) if job.previous else None
-    pin = standing_pin(job, before and before.pin, settings, needs_files=isinstance(spec, TrainedSpec))
+    pin = standing_pin(job, before.pin if before else None, settings, needs_files=isinstance(spec, TrainedSpec))
     if before and pin:
         try:
-            if not isinstance(spec, CharSpec) or pin.data == data_of(parts, cells):
+            if not isinstance(spec, CharSpec) or pin.data == text_of(job, name, parts):
                 return run.one(Adopt(label=_label(name, "pinned"), saved=before.model_copy(update={"pin": pin})))
             for file in before.files.values():
                 job.store.restore(file)
@@ -153,7 +161,7 @@ def fit_tokenizer(
         saved, data = run.one(Download(label=spec.pretrained, force=job.refit, spec=spec)), ""
     else:
         previous = before.files if before and pin else None
-        saved, data = train(job, name, spec, list(parts), select, run, previous), data_of(parts, cells)
+        saved, data = train(job, name, spec, list(parts), select, run, previous), text_of(job, name, parts)
     return saved.model_copy(update={"pin": new_pin(job, settings, data)})
 
 

@@ -91,7 +91,7 @@ class Window(Step[Windowed]):
             for name, text in self.content.texts.items()
         }
         if isinstance(self.layout, Pack) and len(lengths) > 1:
-            verdicts.drop("longer_than_row", sum(lengths.values()) > self.layout.length)
+            verdicts.drop("longer_than_row", np.sum(list(lengths.values()), axis=0) > self.layout.length)
         whole = np.sum([side for sides in encoded.values() for side in sides], axis=0)
         origins = store.read_arrays(self.origins)
         kept = {split: rows for split in verdicts.splits if len(rows := verdicts.rows(split))}
