@@ -14,6 +14,7 @@ from tokenmill.runtime import Runtime
 from tokenmill.steps.assemble import assemble
 from tokenmill.steps.base import perform
 from tokenmill.steps.job import Job
+from tokenmill.steps.rehearsal import rehearse
 from tokenmill.steps.runner import Runner
 
 
@@ -43,18 +44,37 @@ def write_jsonl(path, records):
     return path
 
 
-def build(folder, recipe, *overrides, refit=False, workers=2):
-    """Build a recipe (a dict, or a file's path) in a folder. Gives the main keys of `run --json`."""
+def job_of(folder, recipe, *overrides, refit=False, workers=2):
+    """A recipe is a dict, which is saved in the folder, or a file's path."""
     path = write_recipe(folder, recipe) if isinstance(recipe, dict) else recipe
-    job = Job.of(read_recipe(str(path), overrides), Runtime(workers), refit)
-    with running(job.store.output), ThreadPoolExecutor(workers) as pool:
-        run = PoolRunner(pool, workers, job.store)
+    return Job.of(read_recipe(str(path), overrides), Runtime(workers), refit)
 
-        def attempt():
-            manifest = assemble(pipeline(job, run))
-            publish(manifest, run.keys(), job.store)
-            return manifest
 
-        manifest = run.healing(attempt)
-    steps = {stage: counts.model_dump() for stage, counts in run.counts().items()}
+def carry_out(job, work):
+    """The result of `work(run)`, done as a flow would do it."""
+    with running(job.store.output), ThreadPoolExecutor(job.runtime.workers) as pool:
+        run = PoolRunner(pool, job.runtime.workers, job.store)
+        return run.healing(lambda: work(run))
+
+
+def release(job):
+    """Build and publish. Gives what was built, its manifest and the counts of steps."""
+
+    def work(run):
+        built = pipeline(job, run)
+        manifest = assemble(built)
+        publish(manifest, run.keys(), job.store)
+        return built, manifest, run.counts()
+
+    return carry_out(job, work)
+
+
+def build(folder, recipe, *overrides, **options):
+    """Build a recipe in a folder. Gives the main keys of `run --json`."""
+    _, manifest, counts = release(job_of(folder, recipe, *overrides, **options))
+    steps = {stage: count.model_dump() for stage, count in counts.items()}
     return {"release": manifest.release, "steps": steps, **manifest.ledger.model_dump()}
+
+
+def plan(folder, recipe, *overrides, **options):
+    return rehearse(job_of(folder, recipe, *overrides, **options), pipeline)
