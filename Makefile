@@ -1,18 +1,62 @@
+# Every target sets up what it needs. Python 3.11 or later is all that must be there.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint infra/constraints.txt
+SERVICES := $(abspath build/services)
+PEERS := build/peers
+CORPUS ?= build/corpus
 
-.PHONY: lint
+export DO_NOT_TRACK := 1
 
-# mypy and import-linter cannot follow the mapping of flows/ and tasks/, so they see the package through links.
-build/tree/tokenmill: FORCE
-	@mkdir -p $@ && find $@ -maxdepth 1 -type l ! -exec test -e {} \; -delete
-	@ln -sf $(addprefix ../../../,$(wildcard src/tokenmill/*) flows tasks) $@/
+.PHONY: install demo test lint test-services bench constraints FORCE
 
-lint: build/tree/tokenmill
+install: $(VENV)/.installed
+
+demo: $(VENV)/.installed
+	$(BIN)/tokenmill run "$$($(BIN)/python -c 'import glob, os; print(glob.escape(os.path.dirname(os.__file__)))')/*.py" \
+		--output demo --set sources.0.format=file
+
+test: lint
+	$(BIN)/pytest -m "not services" --numprocesses 2 --dist loadfile -q $(ARGS)
+
+lint: $(VENV)/.developing build/tree/tokenmill
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	MYPYPATH=build/tree $(BIN)/mypy -p tokenmill
 	PYTHONPATH=build/tree $(BIN)/lint-imports
 
-FORCE:
+test-services: $(VENV)/.developing
+	infra/install-services.sh $(SERVICES)
+	PATH="$$PATH:$(SERVICES)/bin" $(BIN)/pytest -m services --numprocesses 2 --dist loadfile -q $(ARGS)
+
+bench: $(VENV)/.developing $(PEERS)/.installed
+	$(BIN)/python -m tests.benchmarks $(CORPUS) --peers $(PEERS)/bin/python $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tokenmill needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml infra/constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+# The tests use only megatron-core's dataset reader, which needs none of its GPU dependencies.
+$(VENV)/.developing: pyproject.toml infra/constraints.txt | $(BIN)/python
+	$(INSTALL) --editable ".[all,dev]"
+	$(INSTALL) --no-deps megatron-core
+	@touch $@ $(VENV)/.installed
+
+# The peers get an environment of their own, so that their pins decide none of ours.
+$(PEERS)/.installed: tests/benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+constraints:
+	$(BIN)/python -m pip list --format freeze --exclude tokenmill --exclude pip | sed 's/+.*//' > infra/constraints.txt
+
+# mypy and import-linter cannot follow the mapping of flows/ and tasks/, so they see the package through links.
+build/tree/tokenmill: FORCE
+	@mkdir -p $@ && find $@ -maxdepth 1 -type l ! -exec test -e {} \; -delete
+	@ln -sf $(addprefix ../../../,$(wildcard src/tokenmill/*) flows tasks) $@/

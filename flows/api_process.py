@@ -11,15 +11,16 @@ import os
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
 
-def exit_with_parent() -> None:
+def when_orphaned(end: Callable[[], object]) -> None:
     def watch() -> None:
         while os.read(0, 1024):
             pass
-        os._exit(0)
+        end()
 
     threading.Thread(target=watch, daemon=True).start()
 
@@ -47,7 +48,7 @@ def _migrate_once(home: Path) -> None:
 
 
 def main(descriptor: str, mode: str) -> None:
-    exit_with_parent()
+    when_orphaned(lambda: os._exit(0))
     gc.disable()  # starting up makes a million lasting objects, and collecting them again and again costs seconds
     import uvicorn
     from prefect.server.api.server import create_app

@@ -4,13 +4,20 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec
 
 from prefect import Flow
+from prefect.states import Failed
 
+from tokenmill.display import literal
+from tokenmill.errors import TokenmillError
 from tokenmill.flows.connection import Connection
+from tokenmill.flows.watch import watched
 from tokenmill.steps.job import Job
-from tokenmill.tasks.faults import worded
+from tokenmill.tasks.faults import patiently, worded
+
+P = ParamSpec("P")
 
 _ready: ContextVar[Job | None] = ContextVar("job", default=None)
 
@@ -40,5 +47,18 @@ def handing_over(job: Job) -> Iterator[None]:
 
 
 def take_job(make: Callable[[], Job]) -> Job:
-    with worded():
-        return _ready.get() or make()
+    return _ready.get() or patiently(make)
+
+
+def reported(function: Callable[P, dict[str, Any]]) -> Callable[P, Any]:
+    """For a flow's function: an error that is meant for users becomes the run's state, with no traceback."""
+
+    @wraps(function)
+    def reporting(*args: P.args, **kwargs: P.kwargs) -> Any:
+        try:
+            with watched(), worded():
+                return function(*args, **kwargs)
+        except TokenmillError as error:
+            return Failed(message=literal(str(error)), data=error)
+
+    return reporting

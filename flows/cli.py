@@ -12,6 +12,7 @@ from tokenmill.errors import InputError, TokenmillError
 from tokenmill.flows.commands import compat
 from tokenmill.runtime import DEVICES
 from tokenmill.tasks.faults import worded
+from tokenmill.tasks.pools import CPU_POOL, GPU_POOL
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
@@ -27,16 +28,29 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument("--json", action="store_true", help="print the result as JSON, and nothing else")
         return added
 
-    def building(added: argparse.ArgumentParser, *, runs: bool = True) -> argparse.ArgumentParser:
+    def settings(added: argparse.ArgumentParser, *, runs: bool = True) -> None:
         option = added.add_argument
-        option("inputs", nargs="+", metavar="RECIPE | FILE", help="a .yaml recipe, or files, folders and globs")
-        option("--output", metavar="DIR", help="the dataset's folder or URL; needed where there is no recipe")
         option("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key: layout.length=2048")
-        option("--refit", action="store_true", help="train the tokenizers and number the labels again")
         option("--store", metavar="DIR", help="the cache's folder or URL (default: .store in the output)")
         option("--workers", type=int, metavar="N", help="steps at once (default: one for each core)")
         if runs:
             option("--cluster", metavar="ADDRESS", help="run the steps on Dask: tcp://HOST:PORT, or local")
+
+    def deploying(added: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        schedule = added.add_mutually_exclusive_group()
+        schedule.add_argument("--cron", metavar="EXPR", help='when to build: "0 2 * * *" is two o\'clock every night')
+        schedule.add_argument("--interval", type=float, metavar="SECONDS", help="how often to build")
+        added.add_argument("--timezone", metavar="NAME", help="the schedule's, such as Europe/Paris (default: UTC)")
+        settings(added)
+        return added
+
+    def building(added: argparse.ArgumentParser, *, runs: bool = True) -> argparse.ArgumentParser:
+        option = added.add_argument
+        option("inputs", nargs="+", metavar="RECIPE | FILE", help="a .yaml recipe, or files, folders and globs")
+        option("--output", metavar="DIR", help="the dataset's folder or URL; needed where there is no recipe")
+        option("--refit", action="store_true", help="train the tokenizers and number the labels again")
+        settings(added, runs=runs)
+        if runs:
             option("--verbose", action="store_true", help="show Prefect's log lines")
         return added
 
@@ -60,6 +74,21 @@ def _parser() -> argparse.ArgumentParser:
     gc = reading(command("gc", "reading.gc", "drop old releases, and whatever only they need"))
     gc.add_argument("--keep", type=int, default=1, metavar="N", help="how many releases to keep (default: 1)")
     gc.add_argument("--dry-run", action="store_true", help="only say what would go")
+
+    serve = deploying(command("serve", "service.serve", "run a Prefect server, its UI and workers", json=False))
+    serve.add_argument("recipes", nargs="*", metavar="RECIPE", help="each gets a deployment named after its file")
+    serve.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
+    serve.add_argument("--port", type=int, default=4200, help="default: 4200")
+    serve.add_argument("--no-workers", action="store_true", help="leave the runs to workers started elsewhere")
+    deploy = deploying(command("deploy", "service.deploy", "register a recipe on a running server", json=False))
+    deploy.add_argument("recipe", metavar="RECIPE", help="workers must find it at the same path")
+    deploy.add_argument("--pool", default=CPU_POOL, metavar="NAME", help=f"default: {CPU_POOL}")
+    deploy.add_argument("--name", help="the deployment's name (default: that of the recipe's file)")
+    worker = command("worker", "service.worker", "run one more worker for a running server", json=False)
+    worker.add_argument("--pool", default=CPU_POOL, metavar="NAME", help=f"{CPU_POOL} (the default) or {GPU_POOL}")
+    worker.add_argument("--name", help="its name in the UI (default: the host's, and the process id)")
+    worker.add_argument("--limit", type=int, metavar="N", help="runs at once (default: 2, and 1 on the GPU pool)")
+    worker.add_argument("--device", choices=("gpu", "cpu"), default="gpu", help="what a GPU worker computes on")
     compat.register(commands)
     return parser
 
@@ -82,7 +111,7 @@ def run_command(argv: Sequence[str] | None = None) -> int:
 def main() -> NoReturn:
     status = run_command()
     if "prefect" in sys.modules:
-        import_module("tokenmill.flows.connection").send_records(seconds=1 if status == INTERRUPTED else 30)
+        import_module("tokenmill.tasks.records").send_records(seconds=1 if status == INTERRUPTED else 30)
     try:
         sys.stdout.flush()
     except BrokenPipeError:

@@ -5,7 +5,6 @@ An embedded server takes seconds to start, so it is started first, and Prefect i
 
 import os
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,9 +13,9 @@ from urllib.parse import urlsplit
 from tokenmill.errors import TokenmillError
 from tokenmill.flows.announcement import running_serve
 from tokenmill.flows.server import Server
+from tokenmill.tasks.records import await_records, take_ended
 from tokenmill.urls import redact
 
-_RECORDING_SECONDS = 30
 _ANSWER_SECONDS = 10
 
 
@@ -45,8 +44,6 @@ class Connection:
         """Point Prefect at the server. `meanwhile` is work worth doing only while an embedded one is starting."""
         from prefect.settings import get_current_settings, temporary_settings
 
-        from tokenmill.tasks.stages import take_ended
-
         url, password = _configured_url(), get_current_settings().api.auth_string
         updates: dict[Any, Any] = {"server.ephemeral.enabled": False}
         if url:
@@ -72,7 +69,7 @@ class Connection:
                 yield
             finally:
                 if self._embedded:
-                    _await_records(patient=not isinstance(sys.exception(), KeyboardInterrupt))
+                    await_records(1.5 if isinstance(sys.exception(), KeyboardInterrupt) else 30)
 
 
 def _same_server(url: str, other: str) -> bool:
@@ -99,31 +96,3 @@ def _check_server() -> None:
             f"Cannot reach the Prefect server at {url} ({redact(str(error)) or type(error).__name__}). "
             "Start it, or unset PREFECT_API_URL to use an embedded one."
         ) from None
-
-
-def send_records(seconds: float) -> None:
-    """Send the events and log lines that are still queued."""
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    for worker in (EventsWorker, APILogWorker):
-        worker.drain_all(timeout=seconds)
-
-
-def _await_records(*, patient: bool) -> None:
-    """Task runs are sent and stored in the background. Stopping the server before that would lose some."""
-    from prefect import get_client
-    from prefect.client.schemas.objects import TERMINAL_STATES
-
-    from tokenmill.tasks.stages import take_ended
-
-    seconds = _RECORDING_SECONDS if patient else 1.5
-    deadline = time.monotonic() + seconds
-    send_records(seconds)
-    last = take_ended()
-    ended = {"task_runs": {"id": {"any_": last}, "state": {"type": {"any_": [kind.value for kind in TERMINAL_STATES]}}}}
-    with get_client(sync_client=True) as client:
-        while last and time.monotonic() < deadline:
-            if client.request("POST", "/task_runs/count", json=ended).json() >= len(last):
-                break
-            time.sleep(0.05)

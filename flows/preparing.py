@@ -4,19 +4,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from tokenmill.flows.base import ServedFlow, take_job
+from tokenmill.flows.base import ServedFlow, reported, take_job
 from tokenmill.flows.build import build
 from tokenmill.recipe.reading import read_recipe
 from tokenmill.releases.output import running
 from tokenmill.report.summary import Summary
 from tokenmill.runtime import Runtime
 from tokenmill.steps.job import Job
-from tokenmill.tasks.faults import worded
 from tokenmill.tasks.publish import publish_release
 from tokenmill.tasks.report import report_release
 from tokenmill.tasks.runner import task_runner
 
 
+@reported
 def prepare_dataset(
     recipe: Annotated[str, Field(title="Recipe")],
     overrides: Annotated[list[str], Field(title="Overrides")] = [],  # noqa: B006 - never changed, and the form shows it
@@ -32,7 +32,7 @@ def prepare_dataset(
         device: Where model steps run. auto takes a local GPU, else GPU workers, else the CPU. gpu never falls back.
     """
     job = take_job(lambda: Job.of(read_recipe(recipe, overrides), Runtime.of(), refit))
-    with worded(), running(job.store.output), task_runner(job.runtime, job.store) as run:
+    with running(job.store.output), task_runner(job, device) as run:
 
         def attempt() -> Summary:
             built = build(job, run)

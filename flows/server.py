@@ -77,6 +77,9 @@ class Server:
             **_BATCHED,
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://{_reachable(host)}:{port}",
             "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
+            "PREFECT_SERVER_UI_API_URL": "/api",
+            "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+            "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(state / "ui"),  # the default is inside the installed package
             **inherited,
             **settings,
             "PREFECT_HOME": str(state),
@@ -125,6 +128,9 @@ class Server:
             if self.process.poll() is not None or time.monotonic() > deadline:
                 raise TokenmillError(f"Prefect's server did not start. Its log is {self.log}.")
             time.sleep(0.05)
+
+    def fault(self) -> str | None:
+        return None if self.process.poll() is None else f"Prefect's server has died. Its log is {self.log}."
 
     def stop(self) -> None:
         self.process.kill()

@@ -1,11 +1,16 @@
 """Which faults can pass and are retried, and how the others are worded."""
 
 import errno
-from collections.abc import Iterator
+import random
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from tokenmill.errors import TokenmillError, TransientError
 from tokenmill.urls import redact
+
+T = TypeVar("T")
 
 RETRY_DELAYS = (1.0, 3.0, 7.0, 15.0)
 RETRY_JITTER = 0.3
@@ -37,3 +42,24 @@ def worded() -> Iterator[None]:
         if type(error).__name__ == "NoCredentialsError":
             raise TokenmillError(f"{cause}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.") from None
         raise TransientError(f"Storage or the network failed: {cause}. Run again once it is back.") from None
+
+
+def patiently(work: Callable[[], T]) -> T:
+    """Retry what a flow does between its tasks, as the tasks themselves are retried."""
+    for delay in RETRY_DELAYS:
+        try:
+            with worded():
+                return work()
+        except TransientError:
+            time.sleep(delay * random.uniform(1 - RETRY_JITTER, 1 + RETRY_JITTER))
+    with retried_already(), worded():
+        return work()
+
+
+@contextmanager
+def retried_already() -> Iterator[None]:
+    """A fault that has outlasted one series of retries is not given another."""
+    try:
+        yield
+    except TransientError as error:
+        raise TokenmillError(str(error)) from None

@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
+from prefect import get_run_logger, runtime
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from tqdm import tqdm
 
@@ -21,13 +22,16 @@ class Progress:
         self._done: Counter[str] = Counter()
         self._cached: Counter[str] = Counter()
         self._parts = 0
+        self._deployed = runtime.deployment.id is not None
         self._bars: dict[str, tqdm[Any]] | None = {} if sys.stderr.isatty() else None
         self._printed: dict[str, str] = {}
         self._updated = time.monotonic()
         self._artifact: Any = create_progress_artifact(0, key=f"{key}-progress", description="Steps finished")
 
     def say(self, text: str) -> None:
-        tqdm.write(literal(text), sys.stderr)
+        get_run_logger().info("%s", literal(text))
+        if not self._deployed:  # a worker shows the log
+            tqdm.write(literal(text), sys.stderr)
 
     def started(self, stage: str, parts: int) -> None:
         self._started[stage] += 1

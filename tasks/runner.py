@@ -1,22 +1,23 @@
-"""Running steps as Prefect tasks: on threads here, or on a Dask cluster."""
+"""Running a build's steps as Prefect tasks, each in its place: threads here, a Dask cluster, or GPU workers."""
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
 
-from prefect.futures import PrefectWrappedFuture
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from tokenmill.folder import Folder
-from tokenmill.runtime import Runtime
 from tokenmill.steps.base import R, Step
+from tokenmill.steps.job import Job
 from tokenmill.steps.runner import Pending, Runner
-from tokenmill.store import Store
+from tokenmill.tasks.faults import patiently
+from tokenmill.tasks.places import Place, Tasks
 from tokenmill.tasks.progress import Progress
-from tokenmill.tasks.stages import CACHED, TASKS, Call
+from tokenmill.tasks.routing import model_place
+
+T = TypeVar("T")
 
 
 def dataset_key(output: Folder) -> str:
@@ -28,24 +29,19 @@ def dataset_key(output: Folder) -> str:
 class TaskRunner(Runner):
     """`notes` are for the run's summary."""
 
-    def __init__(self, tasks: Any, workers: int, store: Store, progress: Progress) -> None:
+    def __init__(self, place: Place, workers: int, progress: Progress) -> None:
         super().__init__(workers)
-        self.tasks, self.store, self.progress = tasks, store, progress
+        self.place = self.model_place = place
+        self.progress = progress
         self.notes: list[str] = []
-        self._unfinished: set[PrefectWrappedFuture[Any, Any]] = set()
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+        self.progress.say(text)
 
     def submit(self, steps: Sequence[Step[R]]) -> list[Pending[tuple[R, bool]]]:
-        return [self.submit_here(step) for step in steps]
-
-    def submit_here(self, step: Step[R]) -> Pending[tuple[R, bool]]:
-        future = self.tasks.submit(TASKS[step.stage], {"call": Call(step, self.store)})
-        self._unfinished.add(future)
-        return partial(self._wait, future)
-
-    def _wait(self, future: PrefectWrappedFuture[R, Any]) -> tuple[R, bool]:
-        result = future.result()
-        self._unfinished.discard(future)
-        return result, future.state.name == CACHED
+        """Steps that are started together are of one stage."""
+        return (self.model_place if steps and steps[0].wants_gpu else self.place).submit(steps)
 
     def started(self, step: Step[Any]) -> None:
         self.progress.started(step.stage, self.parts)
@@ -54,23 +50,55 @@ class TaskRunner(Runner):
         super().finished(step, cached)
         self.progress.finished(step.stage, cached)
 
+    def healing(self, attempt: Callable[[], T]) -> T:
+        """Also repeats a build that meets a passing fault between its tasks."""
+
+        def once() -> T:
+            self.begin_again()
+            try:
+                return attempt()
+            except BaseException:
+                self.cancel()
+                raise
+
+        return super().healing(lambda: patiently(once))
+
     def cancel(self) -> None:
-        for future in self._unfinished:
-            future.wrapped_future.cancel()
+        for place in (self.place, self.model_place):
+            with suppress(Exception):  # the fault that led here is the one to report
+                place.cancel()
 
 
 @contextmanager
-def task_runner(runtime: Runtime, store: Store) -> Iterator[TaskRunner]:
+def threads(count: int) -> Iterator[ThreadPoolTaskRunner[Any]]:
     with ExitStack() as stack:
-        progress = Progress(dataset_key(store.output))
-        tasks = stack.enter_context(ThreadPoolTaskRunner(max_workers=runtime.workers))
-        run = TaskRunner(tasks, runtime.workers, store, progress)
+        try:
+            yield stack.enter_context(ThreadPoolTaskRunner(max_workers=count))
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                stack.pop_all()  # interrupted or cancelled: leaving the pool would wait for the running steps
+            raise
+
+
+@contextmanager
+def task_runner(job: Job, device: str | None = None) -> Iterator[TaskRunner]:
+    """`device` says where the job's model steps go, for a flow that runs them."""
+    with ExitStack() as stack:
+        cluster = None
+        if job.runtime.cluster:
+            from tokenmill.tasks.cluster import connect
+
+            cluster = stack.enter_context(connect(job))
+        workers = cluster.threads() if cluster else job.runtime.workers
+        progress = Progress(dataset_key(job.store.output))
+        stack.callback(progress.close)
+        run = TaskRunner(cluster or Tasks(stack.enter_context(threads(workers)), job.store), workers, progress)
+        if device and job.models:
+            own = stack.enter_context(threads(1))
+            run.model_place = stack.enter_context(model_place(job, device, own, cluster, run.note))
         try:
             yield run
-            progress.complete()
-        except KeyboardInterrupt:
-            stack.pop_all()  # leaving the pool would wait for the running steps
-            raise
-        finally:
+        except BaseException:
             run.cancel()
-            progress.close()
+            raise
+        progress.complete()

@@ -3,7 +3,6 @@
 Prefect's own cache is off: it would call a result whose file is gone a hit.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -16,24 +15,23 @@ from prefect.states import Completed
 
 from tokenmill.display import literal, shorten
 from tokenmill.errors import TransientError
+from tokenmill.runtime import gpu_device
 from tokenmill.steps.base import Step, perform
 from tokenmill.steps.runner import STAGES
 from tokenmill.store import Store
-from tokenmill.tasks.faults import RETRY_DELAYS, RETRY_JITTER, worded
+from tokenmill.tasks.faults import RETRY_DELAYS, RETRY_JITTER, retried_already, worded
+from tokenmill.tasks.records import note_ended
 
 T = TypeVar("T")
 
 CACHED = "Cached"
 
-# A server stores task runs in the order that they end, so the last few stand for all.
-_ended: deque[str] = deque(maxlen=50)
-
 
 class Call:
     """A task's one argument. It is no model or dataclass, because Prefect would search those for futures."""
 
-    def __init__(self, step: Step[Any], store: Store) -> None:
-        self.step, self.store = step, store
+    def __init__(self, step: Step[Any], store: Store, gpu: bool) -> None:
+        self.step, self.store, self.gpu = step, store, gpu
         self.name = shorten(literal(f"{step.stage} {step.label}"), 200)
 
 
@@ -44,17 +42,13 @@ def _task_body() -> Iterator[None]:
             yield
     finally:
         if context := TaskRunContext.get():
-            _ended.append(str(context.task_run.id))
-
-
-def take_ended() -> list[str]:
-    """The ids of the task runs that ended last in this process, since the last call."""
-    return list({_ended.popleft() for _ in range(len(_ended))})
+            note_ended(str(context.task_run.id))
 
 
 def _perform(call: Call) -> State[Any]:
+    step = call.step.model_copy(update={"device": gpu_device()}) if call.gpu else call.step
     with _task_body():
-        result, cached = perform(call.step, call.store)
+        result, cached = perform(step, call.store)
     return Completed(name=CACHED if cached else "Completed", data=result)
 
 
@@ -84,7 +78,8 @@ def run_as_task(name: str, work: Callable[[], T]) -> T:
         with _task_body():
             results.append(work())
 
-    _task(body, name, name)()
+    with retried_already():
+        _task(body, name, name)()
     return results[-1]
 
 

@@ -51,8 +51,8 @@ def public():
 @pytest.fixture(scope="session")
 def _shared_server():
     from tests.running import Api
-    from tokenmill.flows.connection import send_records
     from tokenmill.flows.server import LOOPBACK, Server, new_password
+    from tokenmill.tasks.records import send_records
 
     server = Server.start(LOOPBACK, 0, new_password(), "serve", {})
     try:

@@ -2,14 +2,16 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
-from contextlib import chdir, redirect_stderr, redirect_stdout
+from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from io import StringIO
 from pathlib import Path
 
 import httpx
+import psutil
 
 from tokenmill.flows.cli import run_command
 
@@ -90,3 +92,42 @@ class Api:
     def artifacts(self, run_id):
         found = self.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [run_id]}})
         return {artifact["key"]: artifact for artifact in found}
+
+    def deployment(self, name, flow="prepare"):
+        return self.http.get(f"/deployments/name/{flow}/{name}").raise_for_status().json()
+
+    def start(self, name, **parameters):
+        """The id of a new run of a deployment."""
+        return self.post(f"/deployments/{self.deployment(name)['id']}/create_flow_run", parameters=parameters)["id"]
+
+    def runs_of(self, name, flow="prepare"):
+        return self.flow_runs(deployments={"id": {"any_": [self.deployment(name, flow)["id"]]}})
+
+    def states(self, run_id):
+        """The names of the states that a run has been in, in order."""
+        found = self.http.get("/flow_run_states/", params={"flow_run_id": run_id}).raise_for_status().json()
+        return [state["name"] for state in sorted(found, key=lambda state: state["timestamp"])]
+
+    def reaches(self, run_id, *types, seconds=120):
+        """The run, once its state is of one of the types."""
+        return eventually(lambda: (run := self.flow_run(run_id))["state_type"] in types and run, seconds, every=0.5)
+
+    def completed(self, run_id, seconds=120):
+        run = self.reaches(run_id, "COMPLETED", "FAILED", "CANCELLED", seconds=seconds)
+        assert run["state_type"] == "COMPLETED", run["state"]["message"]
+        return run
+
+
+def processes_using(home):
+    """The live processes that were started with this TOKENMILL_HOME."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("TOKENMILL_HOME") == str(home) and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

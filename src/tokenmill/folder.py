@@ -14,7 +14,7 @@ from blake3 import blake3
 from pydantic import AfterValidator, Field
 
 from tokenmill.arrays import Buffer
-from tokenmill.errors import DamagedError, require
+from tokenmill.errors import DamagedError, InputError, require
 from tokenmill.frozen import Frozen
 from tokenmill.urls import is_url, redact
 
@@ -70,6 +70,9 @@ class Folder:
 
     def locate(self, path: str) -> str:
         return f"{self.url}/{path}"
+
+    def check(self) -> None:
+        """Refuse a folder that can never be written to."""
 
     def read(self, path: str) -> Buffer:
         raise NotImplementedError
@@ -163,6 +166,11 @@ def filesystem(url: str) -> tuple[Any, str]:
 class RemoteFolder(Folder):
     def _at(self, path: str) -> tuple[Any, str]:
         return filesystem(self.locate(path))
+
+    def check(self) -> None:
+        fs, key = filesystem(self.url)
+        if self.url.startswith("s3://") and not fs.exists(bucket := key.partition("/")[0]):
+            raise InputError(f"{self}: there is no bucket {bucket!r}. Make it, or check the storage's address.")
 
     def read(self, path: str) -> Buffer:
         fs, key = self._at(path)

@@ -1,31 +1,51 @@
 """Where and how fast a build runs. None of this is in a recipe or a cache key."""
 
 import os
+import re
 from dataclasses import dataclass
 
-from tokenmill.errors import InputError
+from tokenmill.errors import InputError, require
+from tokenmill.urls import redact
 
 DEVICES = ("auto", "cpu", "gpu")
+PATIENCE = 600
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def gpu_device() -> str:
+    """What a step that was sent to a GPU computes on in this process. A worker can be told to use its CPU."""
+    return "cpu" if os.environ.get("TOKENMILL_GPU_DEVICE") == "cpu" else "cuda"
+
+
+def _count(given: int | None, variable: str, default: int, meaning: str) -> int:
+    count = str(given) if given is not None else os.environ.get(variable) or str(default)
+    if not count.isdecimal() or int(count) < 1:
+        raise InputError(f"{meaning} must be a whole number, 1 or more, not {count}.")
+    return int(count)
+
+
 @dataclass(frozen=True)
 class Runtime:
+    """`patience` is for how many seconds steps wait for a worker that can take them."""
+
     workers: int
     cluster: str | None = None
     store: str | None = None
+    patience: int = PATIENCE
 
     @classmethod
     def of(cls, workers: int | None = None, cluster: str | None = None, store: str | None = None) -> "Runtime":
         """What is not given comes from the environment, which is how the runs on a work pool get it."""
-        count = str(workers) if workers is not None else os.environ.get("TOKENMILL_WORKERS") or str(cores())
-        if not count.isdecimal() or int(count) < 1:
-            raise InputError(f"The number of workers must be 1 or more, not {count}.")
+        if cluster := cluster or os.environ.get("TOKENMILL_CLUSTER") or None:
+            if not re.fullmatch(r"local|(tcp|tls)://[^/@\s]+:\d+/?", cluster):
+                raise InputError(f"{redact(cluster)}: a cluster is tcp://HOST:PORT, tls://HOST:PORT or local.")
+            require("dask", "prefect_dask", purpose="--cluster")
         return cls(
-            int(count),
-            cluster or os.environ.get("TOKENMILL_CLUSTER") or None,
+            _count(workers, "TOKENMILL_WORKERS", cores(), "The number of workers"),
+            cluster,
             store or os.environ.get("TOKENMILL_STORE") or None,
+            _count(None, "TOKENMILL_WORKER_WAIT", PATIENCE, "TOKENMILL_WORKER_WAIT"),
         )

@@ -10,7 +10,7 @@ from tokenmill.steps.base import R, Step
 
 T = TypeVar("T")
 
-Pending: TypeAlias = Callable[[], R]
+Pending: TypeAlias = Callable[[], T]
 """Waits for a started step, and gives its result."""
 
 STAGES = (
@@ -88,8 +88,12 @@ class Runner:
                 met[str(error)] += 1
                 if met[str(error)] > 2:
                     raise
-                self._ran_before |= {key for _, key, cached in self._outcomes if not cached}
-                self._outcomes.clear()
+                self.begin_again()
+
+    def begin_again(self) -> None:
+        """Count afresh. A step that this run has performed still counts as run when it is met again."""
+        self._ran_before |= {key for _, key, cached in self._outcomes if not cached}
+        self._outcomes.clear()
 
     def keys(self) -> list[str]:
         return sorted({key for _, key, _ in self._outcomes})

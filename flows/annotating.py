@@ -1,0 +1,41 @@
+"""The flow `annotate`: a build's child on the GPU pool. It performs the model steps that its parent has listed."""
+
+from importlib import metadata
+from typing import Any, cast
+
+from prefect import Flow
+
+from tokenmill.errors import TokenmillError
+from tokenmill.flows.base import reported
+from tokenmill.folder import File, Folder
+from tokenmill.steps.annotate import Annotate
+from tokenmill.store import Store
+from tokenmill.tasks.faults import patiently
+from tokenmill.tasks.places import Tasks
+from tokenmill.tasks.pools import CHILD_FLOW
+from tokenmill.tasks.runner import threads
+
+
+@reported
+def annotate_parts(store: str, output: str, steps: dict[str, Any], version: str) -> dict[str, Any]:
+    """Run a model over some parts of a dataset, and leave the results in its store."""
+    if (ours := metadata.version("tokenmill")) != version:
+        raise TokenmillError(f"This worker has tokenmill {ours}, and the build has {version}. Install the same here.")
+    shared, order = Store(Folder.at(store), Folder.at(output)), File.model_validate(steps)
+    if not patiently(lambda: shared.has(order)):
+        raise TokenmillError(
+            f"This worker cannot see the store, {store}. "
+            "Use a URL or a shared disk that has the same path here, and give it the same credentials."
+        )
+    listed = [Annotate.model_validate(step) for step in cast(list[Any], patiently(lambda: shared.read_json(order)))]
+    with threads(1) as pool:
+        place = Tasks(pool, shared, gpu=True)
+        try:
+            for wait in place.submit(listed):
+                wait()
+        finally:
+            place.cancel()
+    return {"steps": len(listed)}
+
+
+annotate: Flow[..., Any] = Flow(annotate_parts, name=CHILD_FLOW, persist_result=False)
