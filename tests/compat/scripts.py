@@ -1,0 +1,45 @@
+"""The two commands' steps in the test's own process, with a thread pool in place of Prefect."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.building import PoolRunner
+from tokenmill.compat import pair_script, window_script
+from tokenmill.compat.staging import tidy
+from tokenmill.compat.window_file import write_windows
+from tokenmill.releases.output import running
+from tokenmill.runtime import Runtime
+
+WINDOWS = {"min_length": 10, "n_ctx": 8, "batch_size": 1, "pad": 0, "epochs": 1}
+WINDOWS |= {"tail": "overlap", "keep_last_group": False, "shuffle": False, "seed": 0}
+PAIRS = {"max_voc_length": 10000, "min_word_appear": 1, "max_sentence_length": 50, "segmenter": "characters"}
+
+
+def _source(folder, content, name):
+    path = Path(folder, name)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return str(path)
+
+
+def _perform(job, attempt):
+    with running(job.store.output), ThreadPoolExecutor(job.runtime.workers) as pool:
+        run = PoolRunner(pool, job.runtime.workers, job.store)
+        result = run.healing(lambda: attempt(run))
+    tidy(job, run.keys())
+    return result | {"steps": run.counts()}
+
+
+def prepare_data(folder, content, model, *, name="raw.txt", workers=2, **changes):
+    """Writes `tokenized.tfrecord` in the folder."""
+    options = window_script.Options(**WINDOWS | changes)
+    job = window_script.window_job(_source(folder, content, name), str(folder), model, Runtime(workers))
+    return _perform(
+        job, lambda run: write_windows(job, window_script.encode_documents(job, options.min_length, run), options)
+    )
+
+
+def prepare_pairs(folder, content, *, name="pairs.tsv", workers=2, **changes):
+    """Writes `corpus.pth` in the folder."""
+    options = pair_script.Options(**PAIRS | changes)
+    job = pair_script.pair_job(_source(folder, content, name), f"{folder}/corpus.pth", options, Runtime(workers))
+    return _perform(job, lambda run: pair_script.write_pairs(job, pair_script.rank_words(job, options, run), options))
