@@ -16,12 +16,17 @@ from tokenmill.tasks.report import report_release
 from tokenmill.tasks.runner import task_runner
 
 
+def _titled(title: str) -> Any:
+    """Prefect would replace a plain title with the parameter's name."""
+    return Field(json_schema_extra={"title": title})
+
+
 @reported
 def prepare_dataset(
-    recipe: Annotated[str, Field(title="Recipe")],
-    overrides: Annotated[list[str], Field(title="Overrides")] = [],  # noqa: B006 - never changed, and the form shows it
-    refit: Annotated[bool, Field(title="Refit")] = False,
-    device: Annotated[Literal["auto", "cpu", "gpu"], Field(title="Device")] = "auto",
+    recipe: Annotated[str, _titled("Recipe")],
+    overrides: Annotated[list[str], _titled("Overrides")] = [],  # noqa: B006 - never changed, and the form shows it
+    refit: Annotated[bool, _titled("Refit")] = False,
+    device: Annotated[Literal["auto", "cpu", "gpu"], _titled("Device")] = "auto",
 ) -> dict[str, Any]:
     """Turn a recipe's sources into token shards, redoing only what changed.
 

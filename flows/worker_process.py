@@ -1,20 +1,21 @@
 """The process of a Prefect worker: `python -m tokenmill.flows.worker_process POOL NAME LIMIT`.
 
-It leads a process group, which it kills when its standard input closes: its runs never outlive whoever started it.
+When its standard input closes it kills its runs and itself, so none outlives whoever started it.
 """
 
 import asyncio
-import os
-import signal
 import sys
 
+import psutil
+
 from tokenmill.flows.api_process import when_orphaned
+from tokenmill.flows.workers import end
 
 _HEARTBEAT_SECONDS = 10
 
 
 def main(pool: str, name: str, limit: str) -> None:
-    when_orphaned(lambda: os.killpg(0, signal.SIGKILL))
+    when_orphaned(lambda: end([*psutil.Process().children(recursive=True), psutil.Process()], 0))
     from prefect.workers.process import ProcessWorker
 
     worker = ProcessWorker(

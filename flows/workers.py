@@ -1,7 +1,6 @@
-"""Keeping Prefect workers alive, each in a process group of its own that holds its flow runs too."""
+"""Keeping Prefect workers alive, and ending them together with their runs."""
 
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -9,11 +8,34 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import psutil
+
 from tokenmill.errors import TokenmillError
 
 _RESTART_SECONDS = 5
 _STOP_SECONDS = 5
 _SETTINGS = {"PREFECT_WORKER_QUERY_SECONDS": "2"}
+
+
+def _alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def end(processes: Sequence[psutil.Process], seconds: float) -> None:
+    """Given a moment, a run records its crash, and is then picked up sooner."""
+    try:
+        for process in processes if seconds else ():
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        deadline = time.monotonic() + seconds
+        while any(map(_alive, processes)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 @dataclass
@@ -24,40 +46,37 @@ class Worker:
     name: str
     limit: int
     environment: Mapping[str, str]
-    process: subprocess.Popen[bytes] | None = field(default=None, init=False)
-    started: float = field(default=-_RESTART_SECONDS, init=False)
+    _process: psutil.Popen | None = field(default=None, init=False)
+    _started: float = field(default=-_RESTART_SECONDS, init=False)
+    _seen: set[psutil.Process] = field(default_factory=set, init=False)
+
+    def family(self) -> list[psutil.Process]:
+        """Prefect gives each run a session of its own. So runs are remembered, to be found after their worker died."""
+        if self._process and self._process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                self._seen |= {self._process, *self._process.children(recursive=True)}
+        self._seen = set(filter(_alive, self._seen))
+        return list(self._seen)
 
     def tend(self) -> None:
         """Start it, unless it is running."""
-        if self.process and self.process.poll() is not None:
+        family = self.family()
+        if self._process and self._process.poll() is not None:
             print(f"The worker {self.name} has died, and is started again.", file=sys.stderr, flush=True)
-            self.kill()
-        if not self.process and time.monotonic() - self.started >= _RESTART_SECONDS:
+            end(family, _STOP_SECONDS)
+            self._process.communicate()
+            self._process = None
+        if not self._process and time.monotonic() - self._started >= _RESTART_SECONDS:
             # A run has no business with the server's own settings, such as its database's password.
             inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_SERVER_")}
-            self.started = time.monotonic()
-            self.process = subprocess.Popen(
+            self._started = time.monotonic()
+            self._process = psutil.Popen(
                 [sys.executable, "-P", "-m", "tokenmill.flows.worker_process", self.pool, self.name, str(self.limit)],
                 stdin=subprocess.PIPE,
                 stdout=sys.stderr,
                 env={**_SETTINGS, **inherited, **self.environment},
                 start_new_session=True,
             )
-
-    def signal(self, number: int) -> bool:
-        """Whether any process was there to get it."""
-        if self.process:
-            self.process.poll()
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, number)
-                return True
-        return False
-
-    def kill(self) -> None:
-        if self.process:
-            self.signal(signal.SIGKILL)
-            self.process.communicate()
-            self.process = None
 
 
 def keep_working(workers: Sequence[Worker], fault: Callable[[], str | None] = lambda: None) -> None:
@@ -69,12 +88,4 @@ def keep_working(workers: Sequence[Worker], fault: Callable[[], str | None] = la
             time.sleep(0.5)
         raise TokenmillError(message)
     finally:
-        try:
-            for worker in workers:
-                worker.signal(signal.SIGTERM)  # a run records its crash, and is picked up by the next worker
-            deadline = time.monotonic() + _STOP_SECONDS
-            while any(worker.signal(0) for worker in workers) and time.monotonic() < deadline:
-                time.sleep(0.1)
-        finally:
-            for worker in workers:
-                worker.kill()
+        end([process for worker in workers for process in worker.family()], _STOP_SECONDS)

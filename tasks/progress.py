@@ -29,8 +29,9 @@ class Progress:
         self._artifact: Any = create_progress_artifact(0, key=f"{key}-progress", description="Steps finished")
 
     def say(self, text: str) -> None:
-        get_run_logger().info("%s", literal(text))
-        if not self._deployed:  # a worker shows the log
+        if self._deployed:
+            get_run_logger().info("%s", literal(text))
+        else:
             tqdm.write(literal(text), sys.stderr)
 
     def started(self, stage: str, parts: int) -> None:

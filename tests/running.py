@@ -1,5 +1,6 @@
 """Running the command line as a user does, and asking the Prefect server what happened."""
 
+import gc
 import json
 import os
 import socket
@@ -9,6 +10,7 @@ import time
 from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from io import StringIO
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 import psutil
@@ -40,8 +42,9 @@ def tokenmill(*arguments, cwd=None, env=None, status=0, timeout=300, **options):
 def in_process(*arguments, cwd=".", status=0):
     """The same in this process, which spares importing everything again."""
     out, err = StringIO(), StringIO()
-    with chdir(cwd), redirect_stdout(out), redirect_stderr(err):
+    with chdir(cwd), redirect_stdout(out), redirect_stderr(err), patch.dict(os.environ):
         returned = run_command(list(map(str, arguments)))
+    gc.enable()
     assert returned == status, err.getvalue()
     return subprocess.CompletedProcess(arguments, returned, out.getvalue(), err.getvalue())
 
