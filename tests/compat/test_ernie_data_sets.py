@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.compat.ernie import field, number, train_reader, values, write_files, write_vocabularies
 from tests.golden import cases, golden
 from tokenmill import InputError
-from tokenmill.compat.ernie import BaseDataSetReader, BaseFieldReader, DataSet, RegisterSet, Tokenizer
+from tokenmill.compat.ernie import BaseDataSetReader, BaseFieldReader, DataSet, FullTokenizer, RegisterSet
 
 pytestmark = pytest.mark.usefixtures("words")
 
@@ -208,7 +208,7 @@ def test_users_register_their_own_classes(monkeypatch):
         monkeypatch.setattr(registry, "_classes", dict(registry._classes))
 
     @RegisterSet.tokenizer.register
-    class Backwards(Tokenizer):
+    class Backwards(FullTokenizer):
         def tokenize(self, text):
             return list(reversed(text))
 

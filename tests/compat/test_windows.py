@@ -139,20 +139,20 @@ def test_epochs_differ_are_reproducible_and_encode_once(tmp_path, model, small_p
 
 
 def test_writing_holds_a_small_share_of_the_corpus(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(window_file, "_PILE_SIZE", 1 << 19)
+    monkeypatch.setattr(window_file, "_PILE_SIZE", 1 << 20)
     monkeypatch.setattr(window_file, "_IDS_AT_ONCE", 1 << 15)
     write_ids(tmp_path, model, [[1]])  # loads the kernels
     job = window_job(f"{tmp_path}/raw.txt", str(tmp_path), model, Runtime(2))
-    items = Items.keep(Ragged(np.ones(200_000, np.uint16), offsets_of(np.full(200, 1000))), job.store)
+    items = Items.keep(Ragged(np.ones(400_000, np.uint16), offsets_of(np.full(40, 10_000))), job.store)
     tracemalloc.start()
     try:
         options = Options(**WINDOWS | {"n_ctx": 500, "batch_size": 3, "shuffle": True})
-        result = window_file.write_windows(job, [Documents(items, items.offsets, 0, 200, 200)] * 60, options)
+        result = window_file.write_windows(job, [Documents(items, items.offsets, 0, 40, 40)] * 40, options)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert result["windows"]["written"] == 24_000
-    assert peak < 60 * items.values.size / 5
+    assert result["windows"]["written"] == 31_980
+    assert peak < 40 * items.values.size / 5
 
 
 @pytest.mark.parametrize(

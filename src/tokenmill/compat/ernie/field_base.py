@@ -9,7 +9,7 @@ import numpy as np
 from tokenmill.compat.ernie.config import Field
 from tokenmill.compat.ernie.memo import Memo
 from tokenmill.compat.ernie.registry import RegisterSet
-from tokenmill.compat.ernie.tokenizers import CustomTokenizer
+from tokenmill.compat.ernie.tokenizers import CustomTokenizer, ids_of
 from tokenmill.errors import InputError, RecordError
 from tokenmill.fields.values import Numbers
 from tokenmill.ragged import Array, Ragged
@@ -119,7 +119,7 @@ class TableReader(BaseFieldReader):
 
     def _row(self, cell: str) -> list[Any]:
         if self._converts:
-            return list(self.tokenizer.convert_tokens_to_ids(self.tokenizer.tokenize(cell)))
+            return ids_of(self.tokenizer, cell)
         return list(map(self._numbers.__getitem__, filter(None, cell.split(" "))))
 
     def _rows(self, cells: Sequence[str]) -> list[list[Any]]:
@@ -151,9 +151,9 @@ class TableReader(BaseFieldReader):
 
     def _padded(self, rows: Sequence[Sequence[Any]]) -> tuple[Array, Array, Array]:
         """Values [B, L, 1], their mask [B, L, 1] and their lengths [B]."""
-        ragged = Ragged.from_rows(rows, self._values.dtype)
-        values, lengths = ragged.padded(self.field_config.padding_id), ragged.lengths
-        mask = np.arange(values.shape[1]) < lengths[:, None]
+        ragged, longest = Ragged.from_rows(rows, self._values.dtype), max(map(len, rows), default=0)
+        values, lengths = ragged.padded(self.field_config.padding_id, longest), ragged.offsets[1:] - ragged.offsets[:-1]
+        mask = np.arange(longest) < lengths[:, None]
         return values[..., None], mask.astype(np.float32)[..., None], lengths
 
     def _plain(self, cells: Sequence[str]) -> tuple[Array, Array, Array]:

@@ -44,11 +44,11 @@ class _ErnieReader(TableReader):
 
     def _six(self, rows: list[list[int]], second_starts: Array | None = None) -> list[Array]:
         ids, mask, lengths = self._padded(rows)
-        positions = np.arange(ids.shape[1], dtype=np.int64)[:, None] * (mask > 0)
-        sentences = np.zeros_like(ids)
+        positions = mask.astype(np.int64) * np.arange(ids.shape[1])[:, None]
+        sentences, tasks = np.zeros((2, *ids.shape), np.int64)
         if second_starts is not None:
             sentences[positions >= second_starts[:, None, None]] = 1
-        return [ids, sentences, positions, mask, np.zeros_like(ids), lengths]
+        return [ids, sentences, positions, mask, tasks, lengths]
 
 
 @RegisterSet.field_reader.register

@@ -10,7 +10,9 @@ import re
 import string
 import unicodedata
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from itertools import chain
+from operator import iadd
 from typing import Any
 
 from tokenmill.compat.ernie.memo import Memo
@@ -97,10 +99,13 @@ class CustomTokenizer(Tokenizer):
 
 class _WordByWord(Tokenizer):
     def _prepare(self) -> None:
-        self._tokens = Memo(self._split)
+        self._tokens, self._ids = Memo(self._split), Memo(self._word_ids)
 
     def tokenize(self, text: str) -> list[str]:
         return list(chain.from_iterable(map(self._tokens.__getitem__, self._spaced(text).split())))
+
+    def _word_ids(self, word: str) -> list[int]:
+        return self.vocabulary.convert_tokens_to_ids(self._split(word))
 
     def _spaced(self, text: str) -> str:
         return text
@@ -112,6 +117,8 @@ class _WordByWord(Tokenizer):
         """The longest match from the left, again and again. If one step fails, the whole word is unknown."""
         if len(word) > (self.params.get("max_input_chars_per_word") or _LONGEST_WORD):
             return [self.unk_token]
+        if prefixes[0] + word in self.vocabulary.vocab_dict:
+            return [prefixes[0] + word]
         pieces: list[str] = []
         while word:
             prefix = prefixes[bool(pieces)]
@@ -131,9 +138,11 @@ class BasicTokenizer(_WordByWord):
         return text.translate(_CLEANED)
 
     def _split(self, word: str) -> list[str]:
-        if self.params.get("do_lower_case", True):
-            word = unicodedata.normalize("NFD", word.lower()).translate(_UNMARKED)
-        return word.translate(_PUNCTUATED).split()
+        if lower := self.params.get("do_lower_case", True):
+            word = unicodedata.normalize("NFD", word.lower())
+        if word.isalnum():  # so it has no mark and no punctuation
+            return [word]
+        return (word.translate(_UNMARKED) if lower else word).translate(_PUNCTUATED).split()
 
 
 @RegisterSet.tokenizer.register
@@ -165,3 +174,13 @@ class CharTokenizer(WordPieceTokenizer):
 
     def _spaced(self, text: str) -> str:
         return text.lower()
+
+
+_OURS = {BasicTokenizer, FullTokenizer, WordPieceTokenizer, SentencePieceTokenizer, CharTokenizer}
+
+
+def ids_of(tokenizer: Any, text: str) -> list[int]:
+    """Ours go from words straight to ids. A user's class may have changed either step, so it takes both."""
+    if type(tokenizer) in _OURS:
+        return reduce(iadd, map(tokenizer._ids.__getitem__, tokenizer._spaced(text).split()), [])
+    return list(tokenizer.convert_tokens_to_ids(tokenizer.tokenize(text)))
