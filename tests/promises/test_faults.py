@@ -9,7 +9,7 @@ import pytest
 
 import tokenmill
 from tests.building import build, write_jsonl
-from tests.corpora import flip, project, ran, released, sentences, whole_release
+from tests.projects import flip, project, ran, released, sentences, whole_release
 from tokenmill.folder import Folder, LocalFolder
 from tokenmill.releases.gc import collect
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import tokenmill
 from tests.building import build, write_jsonl
-from tests.corpora import LAYOUTS, dropped_in, project, refusal, sentences, whole_release
+from tests.projects import LAYOUTS, dropped_in, project, refusal, sentences, whole_release
 from tests.running import in_process, result
 from tokenmill.steps import window
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 import tokenmill
 from tests.building import build, job_of, plan, release, write_jsonl
-from tests.corpora import flip, project, ran, released, sentences, snapshot, texts_in, whole_release
+from tests.projects import flip, project, ran, released, sentences, snapshot, texts_in, whole_release
 from tokenmill.corpus import ChangedError
 from tokenmill.recipe.changes import INVALIDATES, stages_of
 from tokenmill.recipe.model import Recipe
