@@ -21,7 +21,7 @@ _KINDS = {"perplexity": "Perplexities", "classifier": "Probabilities", "embeddin
 _MOST_LOADED = 2
 
 _turn = threading.Lock()
-_loaded: "dict[tuple[str, str, str], Annotator]" = {}
+_loaded: "dict[tuple[ModelRef, str, str], Annotator]" = {}
 
 
 def local_gpu() -> bool:
@@ -43,17 +43,25 @@ def annotate(spec: Annotation, model: ModelRef, texts: Texts, device: Literal["c
     require("models", "torch", "transformers", purpose="A model step")
     if device == "cuda" and not local_gpu():
         raise TokenmillError("A model step was sent to a GPU, but PyTorch finds none on this machine.")
-    key = (model.digest, spec.kind, device)
+    key = (model, spec.kind, device)
     with _turn:
+        copy = _verified(model)
         if key not in _loaded:
             while len(_loaded) >= (_MOST_LOADED if device == "cpu" else 1):
                 del _loaded[next(iter(_loaded))]
             kind = getattr(import_module(f"tokenmill.models.{spec.kind}"), _KINDS[spec.kind])
-            _loaded[key] = kind(_verified(model), device)
-        return _loaded[key].annotate(spec, texts)
+            _loaded[key] = kind(copy, device)
+        annotator = _loaded.pop(key)
+        try:
+            return annotator.annotate(spec, texts)
+        finally:
+            # Weights are mapped from their files, so a file that is overwritten changes a loaded model too.
+            _verified(model)
+            _loaded[key] = annotator
 
 
 def _verified(model: ModelRef) -> Copy:
+    """This machine's copy. A file is hashed again only when it has been touched."""
     if model.revision is None:
         copy = Copy.in_folder(model.location)
         remedy = "Give every machine the same folder at that path, and run again."

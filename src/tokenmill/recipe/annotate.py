@@ -2,14 +2,20 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, Tag
+from pydantic import BeforeValidator, Field, FiniteFloat, Tag
 
 from tokenmill.frozen import Frozen
 from tokenmill.recipe.values import by_kind
 
 
+def _not_a_flag(label: object) -> object:
+    if isinstance(label, bool):
+        raise ValueError("YAML reads this word as true or false. Put the label in quotes")
+    return label
+
+
 class ModelStep(Frozen):
-    model: str
+    model: str = Field(min_length=1)
     revision: str | None = None
     field: str | None = None
     max_tokens: int | None = Field(None, gt=0)
@@ -18,8 +24,8 @@ class ModelStep(Frozen):
 class Score(ModelStep):
     """One number for each record. `min` and `max` filter."""
 
-    min: float | None = None
-    max: float | None = None
+    min: FiniteFloat | None = None
+    max: FiniteFloat | None = None
 
 
 class Perplexity(Score):
@@ -28,7 +34,7 @@ class Perplexity(Score):
 
 class Classifier(Score):
     kind: Literal["classifier"] = "classifier"
-    label: str | int
+    label: Annotated[str | int, BeforeValidator(_not_a_flag)]
 
 
 class Embedding(ModelStep):
