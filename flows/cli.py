@@ -17,9 +17,9 @@ from tokenmill.tasks.pools import CPU_POOL, GPU_POOL
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="tokenmill", description="Turn raw text into token shards for training.")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="tokenmill", description="Turn raw text into token shards for training.")
+    commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(name: str, function: str, summary: str, *, json: bool = True) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
@@ -90,12 +90,12 @@ def _parser() -> argparse.ArgumentParser:
     worker.add_argument("--limit", type=int, metavar="N", help="runs at once (default: 2, and 1 on the GPU pool)")
     worker.add_argument("--device", choices=("gpu", "cpu"), default="gpu", help="what a GPU worker computes on")
     compat.register(commands)
-    return parser
+    return top
 
 
 def run_command(argv: Sequence[str] | None = None) -> int:
     """Carry out a command line, and give its exit status."""
-    arguments = _parser().parse_args(argv)
+    arguments = parser().parse_args(argv)
     module, function = arguments.function.split(".")
     try:
         with worded():

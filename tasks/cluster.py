@@ -13,7 +13,6 @@ import dask.base
 import distributed
 from prefect.futures import PrefectWrappedFuture
 from prefect.settings import get_current_settings
-from prefect_dask.task_runners import DaskTaskRunner
 
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.steps.base import R, Step
@@ -21,8 +20,8 @@ from tokenmill.steps.job import Job
 from tokenmill.steps.runner import Pending
 from tokenmill.store import Store
 from tokenmill.tasks import preflight
+from tokenmill.tasks.dask_runner import SharingRunner
 from tokenmill.tasks.places import Tasks
-from tokenmill.tasks.records import flush_worker
 from tokenmill.urls import redact
 
 LOCAL = "local"
@@ -35,9 +34,9 @@ _CHECK_SECONDS = 5
 class Cluster(Tasks):
     """With `gpu`, only workers that have Dask's resource `GPU` are used."""
 
-    runner: DaskTaskRunner
+    runner: SharingRunner
 
-    def __init__(self, runner: DaskTaskRunner, store: Store, patience: float, *, gpu: bool = False) -> None:
+    def __init__(self, runner: SharingRunner, store: Store, patience: float, *, gpu: bool = False) -> None:
         super().__init__(runner, store, gpu=gpu)
         self.patience = patience
 
@@ -83,9 +82,9 @@ def connect(job: Job) -> Iterator[Cluster]:
     address = str(job.runtime.cluster)
     with ExitStack() as stack:
         if address == LOCAL:
-            runner = DaskTaskRunner(cluster=stack.enter_context(_local(job.runtime.workers)))
+            runner = SharingRunner(cluster=stack.enter_context(_local(job.runtime.workers)))
         else:
-            runner = DaskTaskRunner(address=address, client_kwargs={"timeout": _CONNECT_SECONDS})
+            runner = SharingRunner(address=address, client_kwargs={"timeout": _CONNECT_SECONDS})
         stack.enter_context(runner)
         try:
             client = runner.client
@@ -102,7 +101,7 @@ def connect(job: Job) -> Iterator[Cluster]:
             ) from None
         _check_workers(client, job)
         yield Cluster(runner, job.store, job.runtime.patience)
-        client.run(flush_worker, on_error="ignore")
+        runner.finish()
 
 
 def _local(workers: int) -> distributed.LocalCluster:

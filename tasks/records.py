@@ -1,6 +1,5 @@
 """Seeing to it that every task run is recorded. Prefect sends and stores them in the background."""
 
-import asyncio
 import time
 from collections import deque
 
@@ -40,8 +39,3 @@ def await_records(seconds: float) -> None:
             if client.request("POST", "/task_runs/count", json=ended).json() >= len(last):
                 break
             time.sleep(0.05)
-
-
-async def flush_worker() -> None:
-    """On a Dask worker, which may be stopped as soon as the build is over."""
-    await asyncio.to_thread(send_records, 10)

@@ -36,7 +36,7 @@ def record(section: Section, dataset: str, heading: str = "") -> None:
     """One artifact. Corpus text goes into table artifacts where it can, since their cells are literal."""
     key, (first, *others) = f"{dataset}-{section.key}", section.blocks
     if others or not isinstance(first, Table | Samples) or not first.name:
-        create_markdown_artifact(heading + render_section(section), key=key)
+        create_markdown_artifact(heading + render_section(section), key=key, description=f"{section.title}.")
         return
     header, rows = (first.header, first.rows) if isinstance(first, Table) else (("Row", "text"), first.texts)
     cells = [[literal(cell, lines=True) if isinstance(cell, str) else cell for cell in row] for row in rows]

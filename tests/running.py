@@ -62,12 +62,24 @@ def eventually(check, seconds=60, every=0.1):
     return value
 
 
+class _Patient(httpx.HTTPTransport):
+    """A server on SQLite answers 503 while its database is locked. Prefect's own client asks again too."""
+
+    def handle_request(self, request):
+        for _ in range(20):
+            if (response := super().handle_request(request)).status_code != 503:
+                break
+            response.read()
+            time.sleep(0.3)
+        return response
+
+
 class Api:
     """A Prefect server's REST interface."""
 
     def __init__(self, url, password):
         self.url, self.password = url, password
-        self.http = httpx.Client(base_url=url, auth=tuple(password.split(":", 1)), timeout=60)
+        self.http = httpx.Client(base_url=url, auth=tuple(password.split(":", 1)), timeout=60, transport=_Patient())
 
     def post(self, path, **body):
         return self.http.post(path, json=body).raise_for_status().json()

@@ -1,0 +1,94 @@
+"""The benchmarks' inputs, made from `en.jsonl` and kept beside it."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import sentencepiece
+
+FILES_A_COPY = 10
+
+
+def _turned(text, copy):
+    """The text from one of its spaces round to the same space: the same words, in a document that is new."""
+    at = text.find(" ", len(text) * copy // 10) if copy else 0
+    return f"{text[at + 1 :]} {text[:at]}" if at > 0 else text
+
+
+def _made(path, make):
+    if not path.exists():
+        partial = path.with_name(f"partial-{path.name}")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir()
+        make(partial)
+        partial.rename(path)
+    return path
+
+
+class Inputs:
+    """Each method gives a folder of files."""
+
+    def __init__(self, corpus):
+        self.corpus = Path(corpus).resolve()
+
+    def texts(self):
+        with (self.corpus / "en.jsonl").open(encoding="utf-8") as lines:
+            return [json.loads(line)["text"] for line in lines]
+
+    def _copies(self, copies):
+        """For each file, its documents. None repeats."""
+        texts, seen = self.texts(), set()
+        if not copies:
+            yield texts[:3]
+        for copy in range(copies):
+            for first in range(FILES_A_COPY):
+                documents = []
+                for text in texts[first::FILES_A_COPY]:
+                    text = _turned(text, copy)
+                    while (digest := hashlib.sha1(text.encode()).digest()) in seen:
+                        text += f" {copy}"
+                    seen.add(digest)
+                    documents.append(text)
+                yield documents
+
+    def jsonl(self, copies):
+        """`{"text": …}` lines, in ten files for each copy of the corpus. No copies is a tiny file."""
+
+        def make(folder):
+            for number, texts in enumerate(self._copies(copies)):
+                lines = (json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts)
+                (folder / f"{number:03}.jsonl").write_text("".join(lines), encoding="utf-8")
+
+        return _made(self.corpus / f"jsonl-{copies}x", make)
+
+    def lists(self, copies):
+        """The same as one file of `[text]` lines, which is what `prepare-data` reads."""
+
+        def make(folder):
+            with (folder / "train.txt").open("w", encoding="utf-8") as file:
+                for texts in self._copies(copies):
+                    file.writelines(json.dumps([text], ensure_ascii=False) + "\n" for text in texts)
+
+        return _made(self.corpus / f"lists-{copies}x", make)
+
+    def lines(self, count):
+        """One file of short, distinct lines."""
+
+        def make(folder):
+            words = " ".join(self.texts()[:2000]).split()
+            with (folder / "lines.txt").open("w", encoding="utf-8") as file:
+                starts = (number * 7 % (len(words) - 8) for number in range(count))
+                file.writelines(f"{number} {' '.join(words[at : at + 6])}\n" for number, at in enumerate(starts))
+
+        return _made(self.corpus / f"lines-{count}", make)
+
+    def unigram(self):
+        """The file of a SentencePiece model, trained with the library's defaults."""
+
+        def make(folder):
+            lines = (line for text in self.texts()[:3000] for line in text.splitlines())
+            train = sentencepiece.SentencePieceTrainer.train
+            train(sentence_iterator=lines, model_prefix=str(folder / "unigram"), vocab_size=16000, minloglevel=2)
+
+        return _made(self.corpus / "unigram", make) / "unigram.model"

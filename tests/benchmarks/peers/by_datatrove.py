@@ -1,0 +1,16 @@
+"""JSONL to gpt2 ids with datatrove, on every core and with no shuffle: by_datatrove.py FOLDER OUTPUT TOKENIZER_JSON"""
+
+import os
+import sys
+
+from datatrove.executor import LocalPipelineExecutor
+from datatrove.pipeline.readers import JsonlReader
+from datatrove.pipeline.tokens import DocumentTokenizer
+
+if __name__ == "__main__":
+    source, output, tokenizer = sys.argv[1:]
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a process for each core does better
+    encode = DocumentTokenizer(output, tokenizer, eos_token="<|endoftext|>", shuffle_documents=False, batch_size=256)
+    tasks = len(os.listdir(source))
+    pipeline = [JsonlReader(source), encode]
+    LocalPipelineExecutor(pipeline, tasks=tasks, workers=os.cpu_count(), logging_dir=f"{output}-logs").run()
