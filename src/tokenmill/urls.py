@@ -4,7 +4,7 @@ import os
 import re
 
 # People paste secret keys with their slashes unescaped, so all from a colon that starts no port up to an @ is secret.
-_USER = re.compile(r"://(?:[^/\s:\[]*:(?!\d*/)[^\s@]*@)?(?:[^/\s]*@)?")
+_USER = re.compile(r"://(?:[^/\s:\[]*:(?!:|\d*/)[^\s@]*@)?(?:[^/\s]*@)?")
 _QUERY = re.compile(r"(://[^\s?]*)\?[^\s=]*=[^\s'\"]*")
 
 

@@ -76,6 +76,8 @@ class Document:
         if not equals or not all(key):
             raise InputError(f"{place}: not of the form key.path=value, such as layout.length=2048.")
         parent: Any = self.values
+        if key[0] == "sources" and len(key) > 1:
+            self.values["sources"] = _long_form(self.values.get("sources"))
         for depth, name in enumerate(key):
             slot: Any = name
             if isinstance(parent, list):
@@ -93,6 +95,12 @@ class Document:
             parent[slot] = parent = child.copy() if child is not None else {}
             self.places.setdefault(key[: depth + 1], place)
         self.places = {other: where for other, where in self.places.items() if other[: len(key)] != key} | {key: place}
+
+
+def _long_form(sources: object) -> list[Any]:
+    """One source may stand for the list, and a path for its source. `--set` needs the keys spelt out."""
+    listed = sources if isinstance(sources, list) else [] if sources is None else [sources]
+    return [{"path": source} if isinstance(source, str) else source for source in listed]
 
 
 def _parse(text: str | bytes, name: str) -> tuple[Any, dict[Key, int]]:

@@ -36,7 +36,7 @@ def claim(output: Folder) -> Manifest | None:
         root = Path(output.url)
         if blocker := next((path for path in (root, *root.parents) if path.is_file()), None):
             raise InputError(f"{blocker}: this is a file, and the output must be a folder. Choose another.")
-        for name in (RELEASES, SHARDS, DEFAULT_STORE):
+        for name in (RELEASES, SHARDS, TRAINED, DEFAULT_STORE):
             if (root / name).is_file():
                 raise _foreign(output, name)
         if os.path.lexists(current := root / CURRENT) and not _is_release(current):
