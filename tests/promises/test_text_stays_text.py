@@ -160,12 +160,10 @@ def test_credentials_reach_no_file_log_or_artifact(tmp_path, prefect_server):
         url = f"http://me:SECRET-ONE@127.0.0.1:{server.server_port}/{{}}?token=SECRET-TWO".format
         write_recipe(tmp_path, recipe | {"sources": [url("raw/000.jsonl")], "tokenizer": {"path": url("bytes.json")}})
         env = environment(AWS_SECRET_ACCESS_KEY="SECRET-THREE", HF_TOKEN="SECRET-FOUR")
+        run = partial(tokenmill, "run", "recipe.yaml", "--json", "--verbose", cwd=tmp_path, env=env)
         try:
-            runs = [
-                tokenmill(*["run", "recipe.yaml", "--json", "--verbose", "--set"], more, cwd=tmp_path, env=env, status=status)
-                for name, status in [("raw/001.jsonl", 0), ("bad.jsonl", 2), ("missing.jsonl", 2)]
-                if (more := f"sources.1={url(name)}")
-            ]
+            outcomes = {"raw/001.jsonl": 0, "bad.jsonl": 2, "missing.jsonl": 2}
+            runs = [run("--set", f"sources.1={url(name)}", status=status) for name, status in outcomes.items()]
         finally:
             server.shutdown()
     assert result(runs[0])["records"]["kept"] == 40
