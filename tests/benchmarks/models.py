@@ -71,16 +71,18 @@ def theirs(spec, device):
             return output.softmax(1)[:, spec.label]
         return torch.nn.functional.normalize((output * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
 
-    starts = lambda texts: range(0, len(texts), BATCH_SIZE)  # noqa: E731
-    return lambda texts: torch.cat([batch(texts[at : at + BATCH_SIZE]) for at in starts(texts)]).cpu().numpy()
+    def loop(texts):
+        return torch.cat([batch(texts[at : at + BATCH_SIZE]) for at in range(0, len(texts), BATCH_SIZE)]).cpu().numpy()
+
+    return loop
 
 
 def measure(side, spec, texts, device):
     """Seconds, peak megabytes and the values."""
-    import torch
-
     run = side(spec, device)
     run(texts[:2])
+    import torch  # only now, so that each side imports it in its own way
+
     start = time.perf_counter()
     values = run(texts)
     seconds = time.perf_counter() - start

@@ -1,4 +1,4 @@
-"""The readable versions that the tuned ones are held to: one record at a time, in float32, straight from transformers."""
+"""The readable versions that the tuned ones are held to: one record at a time, in float32."""
 
 import math
 

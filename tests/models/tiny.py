@@ -9,7 +9,7 @@ from pathlib import Path
 CONTEXT, WIDTH = 64, 16
 LABELS = ("bad", "fair", "good")
 _SPECIALS = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>"}
-_BERT = {
+BERT = {
     "hidden_size": WIDTH,
     "intermediate_size": 2 * WIDTH,
     "num_hidden_layers": 1,
@@ -43,13 +43,13 @@ def causal(folder, seed=0):
 
 
 def classifier(folder, seed=0, **settings):
-    settings = {**_BERT, "id2label": dict(enumerate(LABELS)), **settings}
+    settings = {**BERT, "id2label": dict(enumerate(LABELS)), **settings}
     return save(folder, "BertForSequenceClassification", seed, framed=True, **settings)
 
 
 def embedder(folder, seed=0):
     """Mean pooling, then normalising, in the files that most published models have."""
-    folder = save(folder, "BertModel", seed, framed=True, **_BERT)
+    folder = save(folder, "BertModel", seed, framed=True, **BERT)
     paths = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
     files = {
         "modules.json": [

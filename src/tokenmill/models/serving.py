@@ -2,9 +2,11 @@
 
 import ctypes
 import os
+import sys
 import threading
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import TYPE_CHECKING, Literal
 
 from tokenmill.errors import InputError, TokenmillError, require
@@ -33,9 +35,14 @@ def local_gpu() -> bool:
     except OSError:
         if not os.path.exists("/dev/kfd"):  # AMD's driver, whose GPUs PyTorch also calls cuda
             return False
-    import torch
+    return bool(_torch().cuda.is_available())
 
-    return torch.cuda.is_available()
+
+def _torch() -> ModuleType:
+    """Its threads would spin while they wait for each other, which is ruinous when other steps share the cores."""
+    if "torch" not in sys.modules:
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # read once, when torch is imported
+    return import_module("torch")
 
 
 def annotate(spec: Annotation, model: ModelRef, texts: Texts, device: Literal["cpu", "cuda"]) -> Array:
@@ -47,6 +54,7 @@ def annotate(spec: Annotation, model: ModelRef, texts: Texts, device: Literal["c
     with _turn:
         copy = _verified(model)
         if key not in _loaded:
+            _torch()
             while len(_loaded) >= (_MOST_LOADED if device == "cpu" else 1):
                 del _loaded[next(iter(_loaded))]
             kind = getattr(import_module(f"tokenmill.models.{spec.kind}"), _KINDS[spec.kind])

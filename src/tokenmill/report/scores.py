@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tokenmill.display import shorten
+from tokenmill.display import plural, shorten
 from tokenmill.ragged import Array
 from tokenmill.recipe.annotate import Perplexity, Score
 from tokenmill.report.blocks import Samples, Section
@@ -29,10 +29,12 @@ def score_sections(built: Built) -> Iterator[Section]:
         if not len(finite := every[np.isfinite(every)]):
             continue
         log = isinstance(spec, Perplexity)
-        low, high = finite.min(), max(finite.max(), finite.min() * 1.01 + 1e-6)
+        low, high = finite.min(), max(finite.max(), finite.min() + abs(finite.min()) / 100 + 1e-6)
         counts, edges = np.histogram(finite, (np.geomspace if log else np.linspace)(low, high, _BINS + 1))
         marks = [(key, limit) for key, limit in (("min", spec.min), ("max", spec.max)) if limit is not None]
         caption = f"{spec.kind} by {spec.model}" + (f", over every {step}th part." if step > 1 else ".")
+        if unscored := len(every) - len(finite):
+            caption += f" Left out: {plural(unscored, 'record')} with no finite score."
         chart = Histogram(edges.tolist(), counts.tolist(), name, "records", log, marks, caption)
         sides = marks or [("median", float(np.median(finite)))]
         texts = [text for side in sides for text in _beside(built, spec, chosen, scores, *side)]
@@ -52,4 +54,4 @@ def _beside(
             part, row = built.parts[parts[index]].laid.encoded.part, at - ends[index] + len(scores[index])
             store = built.job.store
             text = "\n".join(store.read_texts(cell).string(row) for cell in scored_cells(built.job, spec, part))
-            yield f"{every[at]:.4g}, just {side} the {key}{verdict}: {part.places.of(row, store)}", shorten(text, 400)
+            yield f"{every[at]:.6g}, just {side} the {key}{verdict}: {part.places.of(row, store)}", shorten(text, 400)
