@@ -51,7 +51,7 @@ class Scene:
         assert again["release"] == whole_release(folder / "out") == self.clean["release"]
         assert released(folder / "out") == self.bytes
         in_process("gc", folder / "out")
-        assert not [path for name in ("shards", "releases", ".store") for path in partials(folder / "out" / name)]
+        assert not partials(folder / "out")
 
 
 _scenes = []

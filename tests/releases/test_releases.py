@@ -170,6 +170,16 @@ def test_gc_keeps_the_last_releases_what_they_were_built_from_and_strangers_file
     assert set(ran(build(tmp_path, recipe, "layout.length=8"))) == {"window", "write"}
 
 
+def test_gc_removes_what_a_killed_run_has_half_written(tmp_path):
+    build(tmp_path, project(tmp_path, files=1))
+    folders = ["", "shards", "releases", "current", "trained/any", ".store/objects/00"]
+    for folder in folders:
+        write_jsonl(tmp_path / "out" / folder / f".partial-{uuid.uuid4().hex}", ["half"])
+    assert result(in_process("gc", tmp_path / "out", "--json"))["files"] == len(folders)
+    assert not list(tmp_path.rglob(".partial-*"))
+    assert whole_release(tmp_path / "out")
+
+
 def test_gc_refuses_what_is_no_dataset_and_never_drops_the_current_release(tmp_path):
     assert "no dataset here" in in_process("gc", tmp_path, status=2).stderr
     assert list(tmp_path.iterdir()) == []

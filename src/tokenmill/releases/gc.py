@@ -9,13 +9,14 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import ValidationError
 
 from tokenmill.errors import InputError
 from tokenmill.folder import PARTIAL, Entry, Folder, LocalFolder
 from tokenmill.manifest import NAME, Manifest, find_manifest, read_manifest
-from tokenmill.releases.output import RELEASES, locked, running_since
+from tokenmill.releases.output import RELEASES, TRAINED, locked, running_since
 from tokenmill.releases.publish import PUBLISHED, Published
 from tokenmill.store import DEFAULT_STORE, OBJECTS, RECEIPTS, SHARDS, Store, object_path, receipt_path
 
@@ -77,6 +78,16 @@ def _published(output: Folder, release: str) -> Published:
     return Published(time=0, steps=())
 
 
+def _half_written(output: Folder) -> Iterator[Entry]:
+    """What killed runs have left outside the store and the shards. Object storage shows no such files."""
+    if isinstance(output, LocalFolder):
+        yield from (entry for name in (RELEASES, TRAINED) for entry in output.walk(name) if f"/{PARTIAL}" in entry.path)
+        for path in Path(output.url).glob(f"{PARTIAL}*"):
+            with suppress(FileNotFoundError):  # a running build has just renamed it
+                status = path.lstat()
+                yield Entry(path.name, status.st_size, status.st_mtime)
+
+
 def _unneeded(store: Store, manifests: list[Manifest], keys: set[str], since: float | None) -> Iterator[Entry]:
     """A running build needs what it has written since it started, and what the receipts it has touched name."""
 
@@ -92,7 +103,6 @@ def _unneeded(store: Store, manifests: list[Manifest], keys: set[str], since: fl
     needed |= {
         f"{DEFAULT_STORE}/{path}" for path in [*map(receipt_path, keys), *(object_path(f.digest) for f in files)]
     }
-    unfinished = [entry for entry in output.walk(RELEASES) if entry.path.startswith(f"{RELEASES}/{PARTIAL}")]
-    for entry in [*receipts, *output.walk(f"{DEFAULT_STORE}/{OBJECTS}"), *output.walk(SHARDS), *unfinished]:
+    for entry in [*receipts, *output.walk(f"{DEFAULT_STORE}/{OBJECTS}"), *output.walk(SHARDS), *_half_written(output)]:
         if entry.path not in needed and not recent(entry) and _OURS.fullmatch(entry.path.rpartition("/")[2]):
             yield entry
