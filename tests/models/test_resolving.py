@@ -50,7 +50,7 @@ def refusal(folder, step, **keys):
         ("classifier", "classifier", {"label": True}, "in quotes"),
         ("perplexity", "causal", {"revision": "main"}, "no revisions"),
         ("perplexity", "causal", {"min": 2, "max": 1}, "min is above max"),
-        ("perplexity", "causal", {"max": float("nan")}, "finite"),
+        ("perplexity", "causal", {"max": "nan"}, "finite"),
     ],
 )
 def test_a_bad_step_is_refused_before_any_record_is_read(shelf, tmp_path, kind, model, more, message):

@@ -15,6 +15,7 @@ from tokenmill import models
 from tokenmill.errors import TokenmillError
 from tokenmill.models import annotator, perplexity
 from tokenmill.models.batching import batch_size, prepared
+from tokenmill.models.copies import Copy
 from tokenmill.ragged import Ragged, Texts
 from tokenmill.recipe.annotate import Classifier, Embedding, Perplexity
 
@@ -118,6 +119,12 @@ def test_a_model_loads_once(tmp_path, monkeypatch):
     for max_tokens in (None, 5):
         values(Perplexity(model=str(tiny.causal(tmp_path) if not loads else tmp_path), max_tokens=max_tokens))
     assert len(loads) == 1
+
+
+def test_attention_is_fused_whatever_the_model_asks_for(tmp_path):
+    config = tiny.causal(tmp_path) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"attn_implementation": "eager"}))
+    assert perplexity.Perplexities(Copy.in_folder(tmp_path), "cpu").config._attn_implementation == "sdpa"
 
 
 def test_running_out_of_memory_halves_the_batch(tmp_path, monkeypatch):

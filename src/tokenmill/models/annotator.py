@@ -110,7 +110,8 @@ class Annotator(ABC):
     @torch.inference_mode()
     def probe_padding(self) -> None:
         """A few architectures mix padding into their values, mask or no mask. They get batches of one length."""
-        rows = self.encode(["The mill is old.", "The mill is old, and the wheel still turns all day long."])
-        alone, beside = self.forward(*self.padded(rows.slice(0, 1)))[0], self.forward(*self.padded(rows))[0]
+        rows = self.encode(["a", "The mill.", "The mill is old, and the wheel still turns all day long."])
+        alone = torch.cat([self.forward(*self.padded(rows.slice(at, at + 1))) for at in range(2)])
+        beside = self.forward(*self.padded(rows))[:2]
         tolerance = 1e-4 if self.model.dtype == torch.float32 else 5e-2
-        self.may_pad = bool((alone - beside).norm() <= tolerance * alone.norm())
+        self.may_pad = bool(((alone - beside).norm(dim=1) <= tolerance * alone.norm(dim=1)).all())

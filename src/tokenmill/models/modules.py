@@ -73,7 +73,7 @@ def _read(copy: Copy) -> dict[str, Any]:
     widths = [len(modes) * (pooling.get("embedding_dimension") or pooling["word_embedding_dimension"])]
     widths += [layer.out_features for layer in layers if layer]
     whole = copy.json("config_sentence_transformers.json")
-    reader = next((copy.json(name) for name in copy.used if name.startswith("sentence_")), {})
+    reader: dict[str, Any] = next((copy.json(name) for name in copy.used if name.startswith("sentence_")), {})
     if reader.get("processing_kwargs") or "message" in reader.get("modality_config", {}):
         raise InputError(f"{copy.location} prepares its text in a way that tokenmill does not. Use another model.")
     return {

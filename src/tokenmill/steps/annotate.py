@@ -9,7 +9,7 @@ from tokenmill.folder import File
 from tokenmill.frozen import Frozen
 from tokenmill.models import ModelRef
 from tokenmill.ragged import Texts
-from tokenmill.recipe.annotate import Annotation
+from tokenmill.recipe.annotate import Annotation, ModelStep
 from tokenmill.steps.base import Step
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import Part
@@ -50,7 +50,7 @@ class Annotate(Step[Scored]):
         return Scored(values=self.unknown_file())
 
 
-def scored_cells(job: Job, spec: Annotation, part: Part) -> tuple[File, ...]:
+def scored_cells(job: Job, spec: ModelStep, part: Part) -> tuple[File, ...]:
     fields = [spec.field] if spec.field else job.recipe.token_fields
     return tuple(part.stored.cells[cell] for cell in job.schema.cells_of(*fields))
 
