@@ -193,7 +193,8 @@ def first_builds(tmp_path_factory):
     for recipe in (TABLE, TEXT):
         folder = folders[id(recipe)] = tmp_path_factory.mktemp("first")
         for seed, name in enumerate("abc"):
-            rows = [f"{text},{text[::-1]},{'ab'[n % 2]},{n}\n" for n, text in enumerate(sentences(25, seed))]
+            texts = enumerate(sentences(25, seed), seed)
+            rows = [f"{text},{text[::-1]},{'ab'[n % 2]},{n}\n" for n, text in texts]
             (folder / f"{name}.csv").write_text("text,other,label,score\n" + "".join(rows), encoding="utf-8")
         build(folder, recipe)
     return folders

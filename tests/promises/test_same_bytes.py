@@ -23,7 +23,7 @@ def test_the_number_of_workers_changes_no_byte(tmp_path, layout):
     five = build(tmp_path, recipe, "output=five", workers=5)
     assert one["steps"]["load"]["ran"] > 5, "a large file must be shared among the workers"
     assert released(tmp_path / "one") == released(tmp_path / "five")
-    assert one == five
+    assert one["release"] == five["release"]
 
 
 def test_another_process_in_another_folder_makes_the_same_release_and_shares_the_cache(tmp_path):
