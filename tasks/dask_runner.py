@@ -13,6 +13,7 @@ from typing import Any
 from uuid import UUID, uuid4
 
 import cloudpickle
+from distributed import Client
 from prefect import Task
 from prefect.context import SyncClientContext, hydrated_context, serialize_context
 from prefect.task_engine import run_task_sync
@@ -33,10 +34,11 @@ class SharingRunner(DaskTaskRunner):
     def _context(self) -> bytes:
         return bytes(cloudpickle.dumps(serialize_context()))
 
-    def submit(self, task: Task[..., Any], parameters: dict[str, Any], *_: Any, **__: Any) -> PrefectDaskFuture[Any]:  # type: ignore[override]
+    def submit(self, task: Task[..., Any], parameters: dict[str, Any], *_: Any, **__: Any) -> Any:
+        client: Client = self.client
         run = uuid4()
-        future = self.client.submit(_run, self._context, task.name, run, parameters, key=f"{task.name}-{run.hex}")
-        return PrefectDaskFuture(wrapped_future=future, task_run_id=run)
+        future = client.submit(_run, self._context, task.name, run, parameters, key=f"{task.name}-{run.hex}")
+        return PrefectDaskFuture[Any](wrapped_future=future, task_run_id=run)
 
     def finish(self) -> None:
         """Have the workers send their last task records, since they may be stopped as soon as the build is over."""

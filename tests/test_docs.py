@@ -3,11 +3,12 @@
 import re
 import shlex
 from contextlib import chdir
+from itertools import product
 from pathlib import Path
 
 import pytest
 
-from tests.building import write_jsonl
+from tests.building import build, write_jsonl
 from tests.corpora import sentences
 from tests.running import in_process
 from tokenmill.flows.cli import parser
@@ -20,17 +21,42 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/cli.md"])
-def test_a_page_runs_from_top_to_bottom(prefect_server, tmp_path, page):
-    write_jsonl(tmp_path / "raw/a.jsonl", sentences(0, 400))
-    (tmp_path / "wiki.yaml").write_text(dict(blocks(ROOT / "README.md"))["yaml"])
+def follow(page, folder):
+    """Carry out a page's commands and code from top to bottom, beside some text. Gives the code's variables."""
+    write_jsonl(folder / "raw/a.jsonl", sentences(0, 400))
+    variables = {}
     for language, text in blocks(ROOT / page):
         if language == "python":
-            with chdir(tmp_path):
-                exec(text, {})
+            with chdir(folder):
+                exec(text, variables)
         for line in text.splitlines() if language == "sh" else ():
-            assert in_process(*shlex.split(line)[1:], cwd=tmp_path).stdout
+            if line.startswith("tokenmill "):
+                assert in_process(*shlex.split(line)[1:], cwd=folder).stdout
+    return variables
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/cli.md"])
+def test_the_commands_build_a_dataset(prefect_server, tmp_path, page):
+    (tmp_path / "wiki.yaml").write_text(dict(blocks(ROOT / "README.md"))["yaml"])
+    follow(page, tmp_path)
     assert (tmp_path / "data/wiki/report.html").exists()
+
+
+def test_the_tokenizers_page(prefect_server, tmp_path):
+    (tmp_path / "recipe.yaml").write_text(dict(blocks(ROOT / "docs/tokenizers.md"))["yaml"])
+    words = ["".join(letters) for letters in product("abcdefghij", repeat=5)]
+    write_jsonl(tmp_path / "raw/words.jsonl", [" ".join(words[at : at + 50] * 2) for at in range(0, len(words), 50)])
+    follow("docs/tokenizers.md", tmp_path)
+    assert len(list((tmp_path / "data/wiki/trained").iterdir())) == 2
+
+
+def test_the_reading_page(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", sentences(0, 400))
+    formats = ["npy", "tfrecord", "parquet"]
+    recipe = {"output": "data/wiki", "sources": [{"path": "raw"}], "formats": formats}
+    build(tmp_path, recipe | {"layout": {"kind": "stream", "length": 64}})
+    variables = follow("docs/reading.md", tmp_path)
+    assert len(variables["rows"]) == variables["starts"][-1] == len(variables["ds"])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

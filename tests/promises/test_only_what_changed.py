@@ -215,3 +215,11 @@ def test_a_changed_key_redoes_no_more_than_the_table_says_and_leaves_nothing_sta
         assert forecast.model_dump()["steps"] == result["steps"]
     shutil.rmtree(tmp_path / "out/.store")
     assert build(tmp_path, recipe, change)["release"] == result["release"]
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_the_steps_of_equal_files_count_alike_however_they_race(tmp_path, workers):
+    recipe = project(tmp_path, files=1)
+    shutil.copy(tmp_path / "raw/000.jsonl", tmp_path / "raw/twin.jsonl")
+    redone, _ = planned_and_built(tmp_path, recipe, workers=workers)
+    assert redone == {"tokenizer": 1} | dict.fromkeys(ONE_PART, 2)

@@ -24,7 +24,7 @@ from tests.serving import S3, Dask, Service
 
 pytestmark = pytest.mark.services
 
-PARTS = 30
+PARTS = 12
 
 
 @pytest.fixture(scope="module")

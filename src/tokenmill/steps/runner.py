@@ -99,7 +99,9 @@ class Runner:
         return sorted({key for _, key, _ in self._outcomes})
 
     def counts(self) -> dict[str, StepCounts]:
-        tally = Counter((stage, cached) for stage, _, cached in self._outcomes)
+        """Twin steps, such as those of two equal files, count alike: which finds the other's result is a race."""
+        ran = {key for _, key, cached in self._outcomes if not cached}
+        tally = Counter((stage, key not in ran) for stage, key, _ in self._outcomes)
         stages = {*_ALWAYS_COUNTED, *(stage for stage, _ in tally)}
         return {
             stage: StepCounts(ran=tally[stage, False], cached=tally[stage, True]) for stage in STAGES if stage in stages
