@@ -1,5 +1,7 @@
 import pickle
 import random
+import subprocess
+import sys
 from collections import Counter
 from itertools import islice
 
@@ -155,3 +157,15 @@ def test_only_a_small_table_goes_on_a_gpu(monkeypatch, present):
     monkeypatch.setattr(batching, "_has_gpu", lambda: present)
     assert batching.get_embed_device(50_000) == ("/gpu:0" if present else "/cpu:0")
     assert batching._get_embed_device(50_001) == "/cpu:0"
+
+
+@pytest.mark.services
+def test_tensorflow_can_use_the_device_that_is_named():
+    script = """
+import tensorflow as tf
+from tokenmill.compat.batching import get_embed_device
+
+with tf.device(device := get_embed_device(10)):
+    assert tf.zeros(1).device.lower().endswith(device[1:])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.compat import plain
+from tests.golden import cases, golden
 from tests.running import in_process, result, tokenmill
 from tests.tokenizers.plain import prose
 from tokenmill import InputError, flows
@@ -50,6 +51,17 @@ def test_the_function_writes_what_the_command_does(model, capsys):
     Path("bad.txt").write_text("[7]\n")
     with pytest.raises(InputError, match=r"bad\.txt:1: "):
         flows.build_tfrecord("bad.txt", "other", model, 10, 16, 2)
+
+
+@pytest.mark.services
+@cases("window_text")
+def test_golden_text_through_the_command(case, public):
+    Path("golden.txt").write_bytes(case["input"]["file"].encode())
+    model = public / "reference" / "golden" / golden("window_text")["model"]
+    flags = [f"--{name}={value}" for name, value in case["params"].items()]
+    flags += ["--spm_model_path", model, "--raw_data_path", "golden.txt", "--save_tfrecord_path", ".", "--no_shuffle"]
+    in_process("prepare-data", *flags, "--tail", "pad", "--keep_last_group")
+    assert plain.read_windows("tokenized.tfrecord") == case["expected"]["windows"]
 
 
 @pytest.mark.services
