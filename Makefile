@@ -31,7 +31,7 @@ test-services: $(VENV)/.developing
 	PATH="$$PATH:$(SERVICES)/bin" $(BIN)/pytest -m services --numprocesses 2 --dist loadfile -q $(ARGS)
 
 bench: $(VENV)/.developing $(PEERS)/.installed
-	$(BIN)/python -m tests.benchmarks $(CORPUS) --peers $(PEERS)/bin/python $(ARGS)
+	PYTHONPATH=$(PEERS)/litdata $(BIN)/python -m tests.benchmarks $(CORPUS) --peers $(PEERS)/bin/python $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tokenmill needs Python 3.11 or later: make PYTHON=...")'
@@ -47,10 +47,13 @@ $(VENV)/.developing: pyproject.toml infra/constraints.txt | $(BIN)/python
 	$(INSTALL) --no-deps megatron-core
 	@touch $@ $(VENV)/.installed
 
-# The peers get an environment of their own, so that their pins decide none of ours.
-$(PEERS)/.installed: tests/benchmarks/peers.txt
+# The peers get an environment of their own, so that their pins decide none of ours. litdata shares our torch,
+# and does without torchvision.
+$(PEERS)/.installed: tests/benchmarks/peers.txt | $(VENV)/.developing
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	$(INSTALL) --target $(PEERS)/litdata --upgrade boto3 lightning-utilities obstore pillow tifffile
+	$(INSTALL) --target $(PEERS)/litdata --upgrade --no-deps litdata==0.2.76
 	@touch $@
 
 constraints:

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import logging
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -49,27 +50,18 @@ def connected(make_job: Callable[[], "Job"], verbose: bool) -> Iterator["Job"]:
     with Connection() as connection:
         gc.disable()  # as in the server: imports make only lasting objects
         job = make_job()
-        if not verbose:  # Prefect's log lines still reach its server
+        if not verbose:  # the flow's log lines still reach its server
             for handler in ("CONSOLE", "DEBUG"):
                 os.environ[f"PREFECT_LOGGING_HANDLERS_{handler}_LEVEL"] = "CRITICAL"
         from tokenmill.flows.base import handing_over
+        from tokenmill.flows.warming import warming
 
-        with connection.settings(meanwhile=_warming(job)), handing_over(job):
+        if not verbose:  # a task's state says all that its line would
+            logging.getLogger("prefect.task_runs").addFilter(lambda line: line.levelno > logging.INFO)
+        with connection.settings(meanwhile=warming(job)), handing_over(job):
             gc.freeze()
             gc.enable()
             yield job
-
-
-def _warming(job: "Job") -> Iterator[Callable[[], object]]:
-    from tokenmill import flows, formats
-    from tokenmill.steps.tokenizer import open_files
-    from tokenmill.tokenizers import kinds
-
-    yield lambda: flows.prepare
-    for files in job.given.values():
-        yield partial(kinds.warm, open_files(files))
-    for name in job.recipe.formats:
-        yield partial(formats.warm, name)
 
 
 def _shown(arguments: Namespace) -> tuple[str, list[str]]:

@@ -3,6 +3,7 @@
 import mmap
 import os
 import re
+import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -80,6 +81,9 @@ class Folder:
     def write(self, path: str, pieces: Sequence[Buffer]) -> None:
         raise NotImplementedError
 
+    def start_flushing(self, path: str) -> None:
+        """A hint that a file will have to be on the disk itself before long."""
+
     def size(self, path: str) -> int | None:
         """None if there is no such file."""
         raise NotImplementedError
@@ -130,6 +134,11 @@ class LocalFolder(Folder):
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+    def start_flushing(self, path: str) -> None:
+        if sys.platform == "linux":  # where this advice starts the writing, and drops no unwritten page
+            with suppress(OSError), open(self.locate(path), "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def size(self, path: str) -> int | None:
         try:

@@ -137,6 +137,7 @@ class Store:
         for suffix, file in files.items():
             if not self.intact(file):
                 self._write(self.output, file.path, contents[suffix])
+                self.output.start_flushing(file.path)
         return files
 
     def ship_one(self, suffix: str, pieces: Sequence[Buffer]) -> File:

@@ -19,6 +19,8 @@ from statistics import median
 
 import msgspec
 
+from tests.benchmarks.measuring import report
+
 VOCAB_SIZE = 32_000  # ours counts its end token, so the peers are asked for one less
 PART = 16 << 20
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -119,10 +121,8 @@ def train_in_a_process(trainer, split, options):
     return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), int(size), digest
 
 
-def report(job, peer, ours, theirs, unit, target):
-    ours, theirs = median(ours), median(theirs)
-    row = {"job": job, "peer": peer, "ours": round(ours, 3), "theirs": round(theirs, 3), "unit": unit}
-    print(json.dumps({**row, "ratio": round(theirs / ours, 2), "target": target}), flush=True)
+def report_medians(job, peer, ours, theirs, unit, target):
+    report(job, peer, median(ours), median(theirs), unit, median(theirs) / median(ours), target)
 
 
 def compare_training(split, targets, options):
@@ -137,9 +137,9 @@ def compare_training(split, targets, options):
     seconds, memory = ({trainer: [run[at] for run in runs[trainer]] for trainer in runs} for at in (0, 1))
     for peer, target in targets.items():
         job = f"BPE training, {split} split"
-        report(job, peer, seconds["tokenmill"], seconds[peer], "s", target)
+        report_medians(job, peer, seconds["tokenmill"], seconds[peer], "s", target)
         if peer == "rustbpe":
-            report(f"{job}, peak memory", peer, memory["tokenmill"], memory[peer], "MiB", 1)
+            report_medians(f"{job}, peak memory", peer, memory["tokenmill"], memory[peer], "MiB", 1)
 
 
 def compare(job, start_ours, start_theirs, target, options):
@@ -152,7 +152,7 @@ def compare(job, start_ours, start_theirs, target, options):
             began = clock()
             work()
             results.append(clock() - began)
-    report(job, "tiktoken", *seconds, "s", target)
+    report_medians(job, "tiktoken", *seconds, "s", target)
 
 
 def compare_encoding(language, name, split, target, options):

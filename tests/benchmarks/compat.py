@@ -11,7 +11,7 @@ from statistics import median
 
 import numpy as np
 
-from tests.benchmarks.reading import report
+from tests.benchmarks.measuring import report
 from tests.compat import plain
 from tests.compat.ernie import field, field_reader
 

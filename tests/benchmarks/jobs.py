@@ -248,7 +248,7 @@ def start_up(bench):
         "`--help`": bench.side(None, COMMAND, "--help"),
         "`inspect`": bench.side(None, COMMAND, "inspect", output),
         "`plan`": bench.side(None, COMMAND, "plan", tiny, "--output", output),
-        "import": bench.side(None, sys.executable, "-c", "from prefect import flow"),
+        "import": bench.side(None, sys.executable, "-c", "import prefect"),
     }
     sides["run"](), sides["empty"]()
     cost = {name: side.seconds for name, side in take_turns(sides, bench.repeats).items()}

@@ -17,7 +17,7 @@ from statistics import median
 
 import numpy as np
 
-from tests.benchmarks.reading import report
+from tests.benchmarks.measuring import report
 from tokenmill import models
 from tokenmill.ragged import Texts
 from tokenmill.recipe.annotate import Classifier, Embedding, Perplexity
@@ -78,7 +78,7 @@ def theirs(spec, device):
 
 
 def measure(side, spec, texts, device):
-    """Seconds, peak megabytes and the values."""
+    """Seconds, peak MiB and the values."""
     run = side(spec, device)
     run(texts[:2])
     import torch  # only now, so that each side imports it in its own way
@@ -87,7 +87,7 @@ def measure(side, spec, texts, device):
     values = run(texts)
     seconds = time.perf_counter() - start
     peak = torch.cuda.max_memory_allocated() if device == "cuda" else resource.getrusage(0).ru_maxrss * 1024
-    return seconds, peak / 1e6, values
+    return seconds, peak / 2**20, values
 
 
 def apart(*arguments):
@@ -111,7 +111,7 @@ def main():
         (*_, values), (*_, expected) = runs[0]
         tolerance = 1e-3 if device == "cpu" else 0.1
         np.testing.assert_allclose(values, expected, rtol=tolerance, atol=tolerance / (100 if device == "cpu" else 1))
-        for at, (what, unit, target) in enumerate([("time", "s", TARGETS[device]), ("peak memory", "MB", 1.0)]):
+        for at, (what, unit, target) in enumerate([("time", "s", TARGETS[device]), ("peak memory", "MiB", 1.0)]):
             mine, peers = (median(run[side][at] for run in runs) for side in (0, 1))
             report(
                 f"{kind} of {len(texts):,} records on {device}: {what}", peer, mine, peers, unit, peers / mine, target

@@ -5,39 +5,20 @@ Prints one JSON object for each job. For times, `ratio` is the peer's over ours,
 """
 
 import argparse
-import json
 import os
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
 import tokenmill
+from tests.benchmarks.measuring import medians, report
 from tests.building import build
 from tokenmill.formats.tfrecord import encode_examples
 
 LENGTH, BATCH_SIZE = 1024, 32
 TFRECORD_ROWS = 8192
-
-
-def report(job, peer, ours, theirs, unit, ratio, target):
-    figures = {"ours": ours, "theirs": theirs, "unit": unit, "ratio": ratio, "target": target}
-    rounded = {key: float(f"{value:.4g}") if isinstance(value, float) else value for key, value in figures.items()}
-    print(json.dumps({"job": job, "peer": peer, **rounded}), flush=True)
-
-
-def medians(jobs, repeats):
-    """Each job's median wall time, with the jobs taking turns."""
-    times = {name: [] for name in jobs}
-    for _ in range(repeats):
-        for name, job in jobs.items():
-            start = time.perf_counter()
-            job()
-            times[name].append(time.perf_counter() - start)
-    return {name: median(seconds) for name, seconds in times.items()}
 
 
 def built(folder, paths, layout):
@@ -146,7 +127,7 @@ def opening_and_resuming(small, large, repeats):
     seconds = medians(jobs, count)
     for job in ("opening", "resuming"):
         ours, theirs = seconds[job, "10x"] * 1000, seconds[job, "1x"] * 1000
-        report(f"{job} at 10x", "itself at 1x", ours, theirs, "ms", ours / theirs, 1)
+        report(f"{job} at 10×", "itself at 1×", ours, theirs, "ms", ours / theirs, 1, most=True)
 
 
 def main():
@@ -160,7 +141,7 @@ def main():
         folder = Path(temporary)
         tokens = built(folder, [corpus], {"kind": "pack", "length": 2048})[1]["tokens"]
         padding = 100 * tokens["padding"] / (tokens["written"] + tokens["padding"])
-        report("padding of pack at 2,048", None, padding, None, "%", None, 0.2)
+        report("padding of pack at 2,048", None, padding, None, "%", None, 0.2, most=True)
 
         stream = {"kind": "stream", "length": LENGTH}
         ds, _ = built(folder, [corpus], stream)

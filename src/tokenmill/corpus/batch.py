@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Sized
 from dataclasses import dataclass, field
-from itertools import filterfalse
+from itertools import filterfalse, pairwise
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tokenmill.corpus.framing import Frames
 from tokenmill.corpus.inputs import Reading, Wanted
 from tokenmill.errors import nearest
-from tokenmill.ragged import Array
+from tokenmill.ragged import Array, Texts
 
 SKIP = "or set clean.bad_records: skip."
 _NAMES_SHOWN = 30
@@ -49,6 +49,23 @@ class Batch:
 
     def sizes(self) -> Array:
         return np.fromiter(map(len, self.records), np.int64, len(self.records))
+
+
+@dataclass(frozen=True)
+class PackedBatch:
+    """Good lines whose cells are columns already. Line i is `data[offsets[i]:offsets[i + 1]]`, with its line feed."""
+
+    data: bytes
+    offsets: Array
+    lines: Array
+    columns: list[Texts]
+
+    @property
+    def records(self) -> list[bytes]:
+        return [self.data[start : stop - 1] for start, stop in pairwise(self.offsets.tolist())]
+
+    def sizes(self) -> Array:
+        return np.diff(self.offsets) - 1
 
 
 def _first_wrong_byte(data: bytes) -> int | None:

@@ -5,7 +5,7 @@ A batch is first decoded with no Python code run for each record. Only if that f
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 
 from tokenmill.corpus.batch import SKIP, BadRecord, Batch, cell_of, missing_column
 from tokenmill.corpus.content import content_of
-from tokenmill.corpus.framing import Framer
+from tokenmill.corpus.framing import Framer, Frames
 from tokenmill.corpus.inputs import Piece, Reading
 from tokenmill.corpus.json_framing import nests_deeper
 from tokenmill.corpus.plain import beyond_text
@@ -27,7 +27,11 @@ _SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGN
 
 def read(framer: Framer, piece: Piece, reading: Reading) -> Iterator[Batch]:
     # A lone CR is white space in JSON: harmless in an array, and broken JSON between two records.
-    for frames in framer(content_of(piece, reading, needs_lf=False), reading.max_record_size):
+    return decode(framer(content_of(piece, reading, needs_lf=False), reading.max_record_size), reading)
+
+
+def decode(framed: Iterable[Frames], reading: Reading) -> Iterator[Batch]:
+    for frames in framed:
         batch = Batch.screened(frames, reading)
         if batch.faults or not _decode_together(batch, reading):
             _decode_apart(batch, reading)
@@ -49,9 +53,9 @@ def _object_decoder(columns: tuple[str | int, ...]) -> tuple[Callable[[bytes], A
 def _decode_together(batch: Batch, reading: Reading) -> bool:
     if (decoder := _object_decoder(reading.columns)) is None:
         return False
-    decode, getters = decoder
+    parse, getters = decoder
     try:
-        objects = list(map(decode, batch.records))
+        objects = list(map(parse, batch.records))
         batch.cells = []
         for get, column, want in zip(getters, reading.columns, reading.wanted, strict=True):
             try:
@@ -87,9 +91,9 @@ def _decode_apart(batch: Batch, reading: Reading) -> None:
 
 def _values_of(record: bytes, reading: Reading) -> list[object]:
     if record.lstrip().startswith(b"{") and (decoder := _object_decoder(reading.columns)):
-        decode, getters = decoder
+        parse, getters = decoder
         try:
-            found = decode(record)
+            found = parse(record)
         except msgspec.ValidationError:
             pass  # a key is missing, and the whole object will say which there are
         else:

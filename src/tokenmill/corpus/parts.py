@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.corpus.batch import Batch
+from tokenmill.corpus.batch import Batch, PackedBatch
 from tokenmill.corpus.boundaries import Cutter, marks_of
 from tokenmill.corpus.cutting import is_enterable
 from tokenmill.corpus.grouping import LARGEST_GROUP, is_compressed
@@ -45,9 +45,6 @@ def read_parts(pieces: tuple[Piece, ...], reading: Reading) -> Iterator[Records]
     for index, piece in enumerate(pieces):
         try:
             for batch in READERS[piece.file.format].read(piece, reading):
-                if batch.faults and reading.bad_records == "fail":
-                    row = min(batch.faults)
-                    raise FileFault(batch.faults[row], int(batch.lines[row]))
                 waiting.append(_Run.of(batch, index, reading))
                 for count in cutter.add(*marks_of(batch.records)) if cutter else ():
                     yield _part(_take(waiting, count), reading)
@@ -74,7 +71,12 @@ class _Run:
     faults: dict[int, str]
 
     @classmethod
-    def of(cls, batch: Batch, piece: int, reading: Reading) -> "_Run":
+    def of(cls, batch: Batch | PackedBatch, piece: int, reading: Reading) -> "_Run":
+        if isinstance(batch, PackedBatch):
+            return cls(piece, batch.columns, batch.lines, {})
+        if batch.faults and reading.bad_records == "fail":
+            row = min(batch.faults)
+            raise FileFault(batch.faults[row], int(batch.lines[row]))
         columns = []
         for cells, want in zip(batch.cells, reading.wanted, strict=True):
             if batch.faults:

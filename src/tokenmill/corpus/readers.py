@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from tokenmill.corpus import conll, framing, json_framing, json_records, parallel, parquet, plain, tables
-from tokenmill.corpus.batch import Batch
+from tokenmill.corpus import conll, framing, json_framing, json_lines, json_records, parallel, parquet, plain, tables
+from tokenmill.corpus.batch import Batch, PackedBatch
 from tokenmill.corpus.inputs import Piece, Reading
 from tokenmill.recipe.sources import SourceFormat
 
@@ -14,7 +14,7 @@ from tokenmill.recipe.sources import SourceFormat
 class Reader:
     """`midway` finds the records of a format that can be entered at any record's first line."""
 
-    read: Callable[[Piece, Reading], Iterator[Batch]]
+    read: Callable[[Piece, Reading], Iterator[Batch | PackedBatch]]
     extensions: tuple[str, ...] = ()
     midway: framing.Framer | None = None
     compressed: bool = False
@@ -22,7 +22,7 @@ class Reader:
 
 
 READERS: dict[SourceFormat, Reader] = {
-    "jsonl": Reader(partial(json_records.read, framing.lines), (".jsonl", ".ndjson"), framing.lines),
+    "jsonl": Reader(json_lines.read, (".jsonl", ".ndjson"), framing.lines),
     "json": Reader(partial(json_records.read, json_framing.items), (".json",)),
     "csv": Reader(partial(tables.read, tables.CSV), (".csv",)),
     "tsv": Reader(partial(tables.read, tables.TSV), (".tsv",)),

@@ -103,4 +103,7 @@ def _same(one: Ragged, other: Ragged) -> bool:
 
 def _wide_characters(data: Array) -> Array:
     """The code points of the characters that are not ASCII."""
+    whole = len(data) - len(data) % 8
+    words = data[:whole].view(np.uint64)  # most text is mostly ASCII, which is ruled out eight bytes at a time
+    data = np.concatenate([words[words & np.uint64(0x8080808080808080) != 0].view(np.uint8), data[whole:]])
     return np.frombuffer(str(data[data >= 0x80].data, "utf-8").encode("utf-32-le"), "<u4")

@@ -6,9 +6,9 @@ numbered as they first appear, and piece i is `text[ends[i]:ends[i + 1]]`.
 
 import numpy as np
 
+from tokenmill.kernel_memory import get, kernel, prefetch, put
 from tokenmill.ragged import Array, Texts
 from tokenmill.tokenizers.base import slices
-from tokenmill.tokenizers.kernel_memory import get, kernel, prefetch, put
 from tokenmill.tokenizers.kernel_pieces import cut, hash_of, key_of, same_bytes
 from tokenmill.tokenizers.kernel_seams import NO_SEAMS
 from tokenmill.tokenizers.splits import SplitName, rule

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.kernel_memory import get, inlined, kernel, load64, prefetch, put, store64
 from tokenmill.ragged import Array, Ragged, Texts
 from tokenmill.tokenizers.kernel_count import frozen
-from tokenmill.tokenizers.kernel_memory import get, inlined, kernel, load64, prefetch, put, store64
 from tokenmill.tokenizers.kernel_merge import merge_piece, merge_tables, work_arrays
 from tokenmill.tokenizers.kernel_pieces import SHORT, cut, hash_of, key_of, same_bytes
 from tokenmill.tokenizers.kernel_seams import seam_table

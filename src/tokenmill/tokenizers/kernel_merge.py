@@ -7,8 +7,8 @@ least key with vector instructions; a long one keeps a tournament tree, so that 
 
 import numpy as np
 
+from tokenmill.kernel_memory import LANES, get, inlined, kernel, least, put, store64
 from tokenmill.ragged import Array
-from tokenmill.tokenizers.kernel_memory import LANES, get, inlined, kernel, least, put, store64
 
 ID_BITS = 21
 _NONE = (1 << ID_BITS) - 1

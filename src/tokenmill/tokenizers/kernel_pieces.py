@@ -6,8 +6,8 @@ hash and its negated length, so a table that finds such a key must still compare
 
 import numpy as np
 
+from tokenmill.kernel_memory import get, inlined, kernel, load64, put
 from tokenmill.ragged import Array
-from tokenmill.tokenizers.kernel_memory import get, inlined, kernel, load64, put
 from tokenmill.tokenizers.kernel_seams import crossable
 from tokenmill.tokenizers.splits import BLANK, CLASS_BITS, EDGE, OTHER
 

@@ -7,8 +7,8 @@ or as many as they have. The table is a set of hashed seams; a false hit only fo
 
 import numpy as np
 
+from tokenmill.kernel_memory import get, inlined
 from tokenmill.ragged import Array
-from tokenmill.tokenizers.kernel_memory import get, inlined
 
 NO_SEAMS = np.empty(0, np.uint8)
 

@@ -12,9 +12,9 @@ when they reach the top.
 import numpy as np
 
 from tokenmill.errors import InputError
+from tokenmill.kernel_memory import get, inlined, kernel, prefetch, put
 from tokenmill.ragged import Array, Texts
 from tokenmill.tokenizers.kernel_count import frozen
-from tokenmill.tokenizers.kernel_memory import get, inlined, kernel, prefetch, put
 
 _END = 0
 _COUNT, _TOKENS, _FIRST, _STOP, _PAIR = range(5)  # a pair's words; its tokens are left << 32 | right
