@@ -22,24 +22,24 @@ from tests.benchmarks.measuring import cost_of, report, take_turns
 from tests.running import COMMAND, without_server
 
 PEERS = Path(__file__).with_name("peers")
-GPT2 = "openai-community/gpt2"
+GPT2, END = "openai-community/gpt2", 50256
 LIMIT = 1536  # MiB
 
 
-def digest(pieces):
+def files_digest(paths):
     hasher = hashlib.sha256()
-    for piece in pieces:
-        hasher.update(piece)
+    for path in paths:
+        with open(path, "rb") as file:
+            while chunk := file.read(1 << 24):
+                hasher.update(chunk)
     return hasher.hexdigest()
 
 
-def files_digest(paths):
-    def chunks():
-        for path in paths:
-            with open(path, "rb") as file:
-                yield from iter(partial(file.read, 1 << 24), b"")
-
-    return digest(chunks())
+def documents_digest(runs):
+    """Of runs of whole documents' ids, in whatever order the documents come."""
+    documents = (document for ids in runs for document in np.split(ids, np.flatnonzero(ids == END) + 1)[:-1])
+    digests = sorted(hashlib.sha1(document).digest() for document in documents)
+    return len(digests), hashlib.sha256(b"".join(digests)).hexdigest()
 
 
 def stream_ids(output):
@@ -114,8 +114,10 @@ def gpt2(bench):
 
     def check():
         for copies in (1, 10):
-            found = {name: digest(IDS[name](bench.output(name, copies))) for name in IDS if (name, copies) in sides}
-            assert len(set(found.values())) == 1, found
+            found = {
+                name: documents_digest(IDS[name](bench.output(name, copies))) for name in IDS if (name, copies) in sides
+            }
+            assert len(set(found.values())) == 1 < found["lean"][0], found
 
     sides["tokenmill", 0]()  # makes the server's database, and fills numba's cache
     cost = take_turns(sides, bench.repeats, check)

@@ -67,8 +67,6 @@ class NumberField(Frozen):
     dtype: Literal["float32", "int64"] = "float32"
 
 
-ValueField = LabelField | TagsField | NumberField
-
 FieldSpec = Annotated[
     Annotated[TextField, Tag("text")]
     | Annotated[TextPairField, Tag("text_pair")]

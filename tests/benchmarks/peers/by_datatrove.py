@@ -11,6 +11,5 @@ if __name__ == "__main__":
     source, output, tokenizer = sys.argv[1:]
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a process for each core does better
     encode = DocumentTokenizer(output, tokenizer, eos_token="<|endoftext|>", shuffle_documents=False, batch_size=256)
-    tasks = len(os.listdir(source))
     pipeline = [JsonlReader(source), encode]
-    LocalPipelineExecutor(pipeline, tasks=tasks, workers=os.cpu_count(), logging_dir=f"{output}-logs").run()
+    LocalPipelineExecutor(pipeline, tasks=os.cpu_count(), logging_dir=f"{output}-logs").run()
