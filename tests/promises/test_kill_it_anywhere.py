@@ -77,8 +77,8 @@ def faulty(folder, point, **more):
     return environment(PYTHONPATH=injected, FAULT_FOLDER=folder / "out", FAULT_AT=point, **more)
 
 
-def kill_at(folder, point):
-    tokenmill(*RUN, cwd=folder, env=faulty(folder, point), status=-signal.SIGKILL)
+def kill_at(folder, point, **more):
+    tokenmill(*RUN, cwd=folder, env=faulty(folder, point, **more), status=-signal.SIGKILL)
 
 
 @contextmanager
@@ -106,9 +106,11 @@ def test_sigkill(scene, tmp_path, seed):
     swap = scene.points.index("current") + 1
     if seed < 14:
         point = int(1 + (seed + rng.random()) * (scene.publishing - 1) / 14)
+        kill_at(scene.copy(tmp_path), point)
     else:
         point = {14: swap, 15: swap + 1}.get(seed) or rng.randint(scene.publishing, last)
-    kill_at(scene.copy(tmp_path), point)
+        # Steps that race to ship equal files write them once or twice, so these points count from publishing's first.
+        kill_at(scene.copy(tmp_path), point - scene.publishing + 1, FAULT_FROM="releases/")
     assert whole_release(tmp_path / "out") == (scene.before if point <= swap else scene.clean["release"])
     scene.check_recovery(tmp_path)
 

@@ -2,16 +2,18 @@
 
 A point is the nth time that the process is about to create, link or rename a file below FAULT_FOLDER. At point FAULT_AT
 it is killed, or with FAULT_PAUSE it makes that file and waits until it is gone. FAULT_LOG gets a line for each point.
+With FAULT_FROM, counting begins at the first path that starts with it.
 """
 
 import itertools
 import os
 import signal
 import sys
+import threading
 import time
 
 _FOLDER, _AT = os.environ["FAULT_FOLDER"], int(os.environ["FAULT_AT"])
-_points = itertools.count(1)
+_points, _begun = itertools.count(1), threading.Event()
 
 
 def _watch(event, arguments):
@@ -21,7 +23,9 @@ def _watch(event, arguments):
         path = str(arguments[0])
     else:
         return
-    if not path.startswith(_FOLDER + os.sep):
+    if path.startswith(_FOLDER + os.sep + os.environ.get("FAULT_FROM", "")):
+        _begun.set()
+    if not path.startswith(_FOLDER + os.sep) or not _begun.is_set():
         return
     point = next(_points)
     if log := os.environ.get("FAULT_LOG"):
