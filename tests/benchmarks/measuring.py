@@ -9,6 +9,7 @@ import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
 import psutil
@@ -44,11 +45,22 @@ class Cost:
     own: float
 
 
+def _read_inputs(command):
+    """Otherwise the side that goes first would fetch the corpus from the disk for the others."""
+    for path in (word for word in command if isinstance(word, Path)):
+        for file in path.iterdir() if path.is_dir() else [path]:
+            if file.suffix in (".jsonl", ".txt"):
+                with file.open("rb") as stream:
+                    while stream.read(1 << 22):
+                        pass
+
+
 def cost_of(command, *, fresh=None, env=None):
     """Run a command. `fresh` is its output, which is removed first with everything whose name starts like it."""
     for path in fresh.parent.glob(f"{fresh.name}*") if fresh else ():
         shutil.rmtree(path)
     os.sync()  # so that no run pays for the writing of the one before
+    _read_inputs(command)
     tree = own = 0
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
