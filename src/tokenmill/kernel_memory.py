@@ -1,4 +1,4 @@
-"""Operations that numba lacks: unaligned loads and stores, prefetching, and a vector minimum.
+"""Operations that numba lacks: unaligned loads and stores, prefetching, counting bits, and a vector minimum.
 
 They are plain LLVM, so they compile for any little-endian processor. None checks bounds.
 """
@@ -88,6 +88,16 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
 
     return types.void(array, types.int64), generate
+
+
+@_intrinsic
+def trailing_zeros(_: Any, word: Any) -> Any:
+    """The place of the lowest bit that is set, in a word that has one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), generate
 
 
 @_intrinsic

@@ -8,9 +8,8 @@ eight bytes at a time, so the data is followed by PADDING bytes, and the output 
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from tokenmill.kernel_memory import get, inlined, kernel, load64, put, store64
+from tokenmill.kernel_memory import get, inlined, kernel, load64, put, store64, trailing_zeros
 from tokenmill.ragged import Array
 
 PADDING = 8
