@@ -21,7 +21,10 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 def kernel(function: Function) -> Function:
     """Compile a function that allocates nothing, and so can skip counting references to its arrays."""
-    return cast(Function, cast(Any, njit)(nogil=True, cache=True, _nrt=False, error_model="numpy")(function))
+    compiled = cast(Any, njit)(nogil=True, cache=True, _nrt=False, error_model="numpy")(function)
+    # A first call would import every library that extends numba. No kernel uses one, and awkward takes half a second.
+    compiled._compilation_chain_init_hook = lambda: None
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:

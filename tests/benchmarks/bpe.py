@@ -14,6 +14,7 @@ import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
@@ -44,22 +45,20 @@ def parts_of(documents, size=PART):
 
 
 def train_ours(path, split):
-    from tokenmill.ragged import Texts
+    """As a run does it: cut the file, then read and count each part on a thread."""
+    from tests.corpus.reading import prepare
+    from tokenmill.corpus import read_parts
     from tokenmill.recipe.tokenizers import BpeSpec
     from tokenmill.tokenizers import kinds
 
     spec = BpeSpec(split=split, vocab_size=VOCAB_SIZE)
+    groups, reading = prepare(Path(path).parent, Path(path).name, part_size=PART)
 
-    def tallies(pool):
-        running = deque()
-        for part in parts_of(documents_of(path)):
-            running.append(pool.submit(kinds.tally, spec, Texts.of(part)))
-            if len(running) > THREADS:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
+    def tallies(pieces):
+        return [kinds.tally(spec, part.columns[0]) for part in read_parts(pieces, reading)]
 
     with ThreadPoolExecutor(THREADS) as pool:
-        return kinds.fit(spec, tallies(pool))
+        return kinds.fit(spec, chain.from_iterable(pool.map(tallies, groups)))
 
 
 def merges_in(files, split):

@@ -5,6 +5,7 @@ Prints one JSON object for each job. For times, `ratio` is the peer's over ours,
 """
 
 import argparse
+import itertools
 import os
 import tempfile
 from functools import partial
@@ -30,20 +31,25 @@ def built(folder, paths, layout):
 def tfrecord_writing(ids, folder, repeats):
     import tensorflow as tf
 
+    # New files, as shards are: replacing one makes the file system write it out at once.
+    paths = (folder / f"{number}.tfrecord" for number in itertools.count())
+
     def ours():
-        (folder / "ours.tfrecord").write_bytes(encode_examples({"ids": ids}).values)
+        (path := next(paths)).write_bytes(encode_examples({"ids": ids}).values)
+        return path
 
     def theirs():
-        with tf.io.TFRecordWriter(str(folder / "theirs.tfrecord")) as writer:
+        with tf.io.TFRecordWriter(str(path := next(paths))) as writer:
             for row in ids:
                 example = tf.train.Example()
                 example.features.feature["ids"].int64_list.value.extend(row.tolist())
                 writer.write(example.SerializeToString())
+        return path
 
-    ours(), theirs()
-    assert (folder / "ours.tfrecord").read_bytes() == (folder / "theirs.tfrecord").read_bytes()
+    written = ours().read_bytes()
+    assert written == theirs().read_bytes()
     seconds = medians({"ours": ours, "theirs": theirs}, repeats)
-    megabytes = (folder / "ours.tfrecord").stat().st_size / 1e6
+    megabytes = len(written) / 1e6
     ours, theirs = (megabytes / seconds[side] for side in ("ours", "theirs"))
     report("TFRecord writing", "TensorFlow's writer", ours, theirs, "MB/s", ours / theirs, 15)
 

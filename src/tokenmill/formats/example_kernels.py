@@ -15,10 +15,12 @@ import numpy as np
 from numba import njit
 
 from tokenmill.formats.crc import FOOTER, HEADER, seal
+from tokenmill.kernel_memory import get, inlined, kernel, put, store64
 from tokenmill.ragged import Array, Ragged, offsets_of
 
 _FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A
 _FLOAT_LIST, _INT64_LIST = _FIELD_2, _FIELD_3
+_BLOCK = 512
 
 
 def encode(features: Mapping[bytes, Ragged]) -> Ragged:
@@ -29,7 +31,7 @@ def encode(features: Mapping[bytes, Ragged]) -> Ragged:
     }
     entries = np.sum([_field_sizes(_nested_sizes(len(key), sizes)[2]) for key, sizes in packed.items()], axis=0)
     offsets = offsets_of(HEADER + _field_sizes(entries) + FOOTER)
-    out = np.empty(offsets[-1], np.uint8)
+    out = np.empty(offsets[-1] + 8, np.uint8)[:-8]  # `_put_varints` writes whole words
 
     places = offsets[:-1] + HEADER
     _open_fields(out, places, _FIELD_1, entries)
@@ -45,7 +47,7 @@ def encode(features: Mapping[bytes, Ragged]) -> Ragged:
         if _is_float(rows):
             _put_bytes(out, places, rows.values.view(np.uint8), 4 * rows.offsets[:-1], packed[key])
         else:
-            _put_varints(out, places, *_parts(rows))
+            _put_varints(out, places, *_parts(rows), np.empty(_BLOCK, np.int32))
     seal(out, offsets)
     return Ragged(out, offsets)
 
@@ -79,31 +81,30 @@ def _nested_sizes(key: int, packed: Array) -> tuple[Array, Array, Array]:
     return values, feature, _field_sizes(np.array(key)) + _field_sizes(feature)
 
 
-@njit(nogil=True, cache=True)
-def _put_varint(out: Array, at: np.uint64, value: np.uint64) -> np.uint64:
-    while value >= np.uint64(0x80):
-        out[at] = value | np.uint64(0x80)
-        value >>= np.uint64(7)
-        at += np.uint64(1)
-    out[at] = value
-    return at + np.uint64(1)
+@inlined
+def _put_varint(out: Array, at: int, value: int) -> int:
+    while value >> 7:
+        put(out, at, value | 0x80)
+        at, value = at + 1, value >> 7 & (1 << 57) - 1
+    put(out, at, value)
+    return at + 1
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _open_fields(out: Array, places: Array, tag: int, sizes: Array) -> None:
     """Write a tag and a size at each place, and move it on. A negative size writes nothing."""
     for row in range(len(places)):
         if sizes[row] >= 0:
             out[places[row]] = tag
-            places[row] = _put_varint(out, np.uint64(places[row] + 1), np.uint64(sizes[row]))
+            places[row] = _put_varint(out, places[row] + 1, sizes[row])
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _put_bytes(out: Array, places: Array, source: Array, starts: Array, sizes: Array) -> None:
     for row in range(len(places)):
-        at, start = np.uint64(places[row]), np.uint64(starts[row])
-        for byte in range(np.uint64(sizes[row])):
-            out[at + byte] = source[start + byte]
+        at, start = places[row], starts[row]
+        for byte in range(sizes[row]):
+            put(out, at + byte, get(source, start + byte))
         places[row] += sizes[row]
 
 
@@ -121,22 +122,27 @@ def _varint_sizes(values: Array, offsets: Array) -> Array:
     return sizes
 
 
-@njit(nogil=True, cache=True)
-def _put_varints(out: Array, places: Array, values: Array, offsets: Array) -> None:
-    """The size of a token id's varint cannot be predicted, so all three bytes are written, with no branch.
+@kernel
+def _put_varints(out: Array, places: Array, values: Array, offsets: Array, words: Array) -> None:
+    """The size of a token id's varint cannot be predicted, so a whole word is written, with no branch.
 
-    Up to two of them fall past the value. Whatever is written next replaces them: a value, a feature or the checksum.
+    A first loop, which vectorises, puts each varint of up to three bytes under its size, and 0 for a longer one.
+    Up to seven bytes fall past a value. What is written later replaces them: a value, a feature, or a record's frame.
     """
     for row in range(len(places)):
-        at = np.uint64(places[row])
-        for item in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-            value = np.uint64(np.int64(values[item]))
-            if value >= np.uint64(1 << 21):
-                at = _put_varint(out, at, value)
-                continue
-            second, third = np.uint64(value >= np.uint64(1 << 7)), np.uint64(value >= np.uint64(1 << 14))
-            out[at] = value | second << np.uint64(7)
-            out[at + np.uint64(1)] = value >> np.uint64(7) | third << np.uint64(7)
-            out[at + np.uint64(2)] = value >> np.uint64(14)
-            at += np.uint64(1) + second + third
-        places[row] = at
+        at = get(places, row)
+        for first in range(get(offsets, row), get(offsets, row + 1), _BLOCK):
+            count = min(_BLOCK, get(offsets, row + 1) - first)
+            for item in range(count):
+                value = get(values, first + item)
+                second, third = value >= 1 << 7, value >= 1 << 14
+                spread = value + (value & 0x1FFF80) + 2 * (value & 0x1FC000) | second << 7 | third << 15
+                put(words, item, (spread | 1 + second + third << 24) * (value >> 21 == 0))
+            for item in range(count):
+                word = get(words, item)
+                if word:
+                    store64(out, at, word)
+                    at += word >> 24
+                else:
+                    at = _put_varint(out, at, get(values, first + item))
+        put(places, row, at)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection
 from typing import Literal
 
+import msgspec
 from pydantic import ValidationError
 
 from tokenmill.errors import InputError
@@ -34,7 +35,7 @@ class Header(Frozen):
 
 
 def json_bytes(content: object) -> bytes:
-    return json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+    return msgspec.json.encode(content) + b"\n"
 
 
 def read_header(files: Files) -> Header:
