@@ -10,6 +10,7 @@ from importlib.metadata import version
 from typing import Any
 
 import dask.base
+import dask.config
 import distributed
 from prefect.futures import PrefectWrappedFuture
 from prefect.settings import get_current_settings
@@ -29,6 +30,12 @@ GPU = "GPU"
 
 _CONNECT_SECONDS = 10
 _CHECK_SECONDS = 5
+# Dask samples stacks and the GIL for a dashboard that is off, and gives back freed memory that the next part needs.
+_LOCAL_SETTINGS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
 
 
 class Cluster(Tasks):
@@ -82,6 +89,7 @@ def connect(job: Job) -> Iterator[Cluster]:
     address = str(job.runtime.cluster)
     with ExitStack() as stack:
         if address == LOCAL:
+            stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
             runner = SharingRunner(cluster=stack.enter_context(_local(job.runtime.workers)))
         else:
             runner = SharingRunner(address=address, client_kwargs={"timeout": _CONNECT_SECONDS})

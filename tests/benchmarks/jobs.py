@@ -192,7 +192,7 @@ def prepare_data(bench):
 
 
 def rebuilding(bench):
-    """A cold build on threads, the same again, the same after an edit, and a cold build on Dask."""
+    """A cold build on threads, the same again, the same after an edit, and cold builds on Dask and on one thread."""
     source = Path(shutil.copytree(bench.inputs.jsonl(10), bench.folder / "edited.out"))
     tiny, threads, dask = bench.inputs.jsonl(0), bench.output("threads"), bench.output("dask")
     cluster = ["--cluster", "local"]
@@ -209,6 +209,7 @@ def rebuilding(bench):
         "one file edited": edited,
         "Dask's start-up": bench.unigram(bench.output("tiny"), tiny, options=cluster),
         "Dask": bench.unigram(dask, source, options=cluster),
+        "one worker": bench.unigram(bench.output("one worker"), source, options=["--workers", 1]),
     }
 
     def check():
@@ -223,6 +224,8 @@ def rebuilding(bench):
     spread = net["Dask"] - net["Dask's start-up"]
     job = "unigram, 10×, two Dask workers, no start-up"
     report(job, "two threads", spread, net["cold"], "s", spread / net["cold"], 1.5, most=True)
+    one = net["one worker"]
+    report("unigram, 10×, no start-up", "one worker", net["cold"], one, "s", one / net["cold"], 1.6)
 
 
 def scale(bench):
