@@ -7,6 +7,8 @@ Prints one JSON object for each job. For times, `ratio` is the peer's over ours,
 import argparse
 import itertools
 import os
+import subprocess
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -124,16 +126,24 @@ def opening_and_resuming(small, large, repeats):
         batches.load_state_dict(state)
         next(batches)
 
-    jobs = {}
+    jobs, programs = {}, {}
     for size, ds in (("1x", small), ("10x", large)):
         batches = ds.batches(BATCH_SIZE)
         batches.skip(len(batches) // 2)
         jobs["opening", size] = partial(tokenmill.open, ds.folder.url)
         jobs["resuming", size] = partial(resume, [jobs["opening", size]() for _ in range(count)], batches.state_dict())
+        script = (
+            f"import tokenmill; batches = tokenmill.open({ds.folder.url!r}).batches({BATCH_SIZE}); "
+            f"batches.load_state_dict({batches.state_dict()}); next(batches)"
+        )
+        programs[size] = partial(subprocess.run, [sys.executable, "-c", script], check=True)
     seconds = medians(jobs, count)
     for job in ("opening", "resuming"):
         ours, theirs = seconds[job, "10x"] * 1000, seconds[job, "1x"] * 1000
         report(f"{job} at 10×", "itself at 1×", ours, theirs, "ms", ours / theirs, 1, most=True)
+    seconds = medians(programs, 7 * repeats)
+    ours, theirs = seconds["10x"], seconds["1x"]
+    report("a process that opens and resumes at 10×", "itself at 1×", ours, theirs, "s", ours / theirs, None)
 
 
 def main():
