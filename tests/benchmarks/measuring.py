@@ -16,6 +16,8 @@ import psutil
 
 SLOW = 300
 """A side that takes this many seconds is run only once."""
+QUICK = 30
+"""A side that takes fewer is run over twice as often: with start-up subtracted, its noise counts for more."""
 
 
 def report(job, peer, ours, theirs, unit, ratio, target, *, most=False):
@@ -82,9 +84,9 @@ def cost_of(command, *, fresh=None, env=None):
 def take_turns(sides, repeats, check=lambda: None):
     """Each side's median cost. `check` compares the outputs of the first round."""
     costs = {name: [] for name in sides}
-    for turn in range(repeats):
+    for turn in range(2 * repeats + 1):
         for name, run in sides.items():
-            if not costs[name] or costs[name][0].seconds < SLOW:
+            if not turn or costs[name][0].seconds < (SLOW if turn < repeats else QUICK):
                 costs[name].append(run())
                 print(name, costs[name][-1], file=sys.stderr, flush=True)
         if not turn:

@@ -37,7 +37,8 @@ def tfrecord_writing(ids, folder, repeats):
     paths = (folder / f"{number}.tfrecord" for number in itertools.count())
 
     def ours():
-        (path := next(paths)).write_bytes(encode_examples({"ids": ids}).values)
+        with (path := next(paths)).open("wb") as file:  # a million ids at a time, as `prepare-data` writes them
+            file.writelines(encode_examples({"ids": ids[at : at + 1024]}).values for at in range(0, len(ids), 1024))
         return path
 
     def theirs():
@@ -50,7 +51,7 @@ def tfrecord_writing(ids, folder, repeats):
 
     written = ours().read_bytes()
     assert written == theirs().read_bytes()
-    seconds = medians({"ours": ours, "theirs": theirs}, repeats)
+    seconds = medians({"ours": ours, "theirs": theirs}, 3 * repeats)
     megabytes = len(written) / 1e6
     ours, theirs = (megabytes / seconds[side] for side in ("ours", "theirs"))
     report("TFRecord writing", "TensorFlow's writer", ours, theirs, "MB/s", ours / theirs, 15)
