@@ -12,6 +12,7 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
+from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
 
@@ -47,6 +48,16 @@ def _migrate_once(home: Path) -> None:
             stamp.write_text(version("prefect"))
 
 
+def _shorten_the_wait_for_lost_events() -> None:
+    """Automations hold a run's event back until they have seen the one before it, which a restarted server never will.
+
+    Prefect has no setting for how long, and its 15 minutes would delay picking up a run that died with the server.
+    """
+    from prefect.server.events.ordering import memory
+
+    vars(memory)["PRECEDING_EVENT_LOOKBACK"] = timedelta(seconds=15)
+
+
 def main(descriptor: str, mode: str) -> None:
     when_orphaned(lambda: os._exit(0))
     gc.disable()  # starting up makes a million lasting objects, and collecting them again and again costs seconds
@@ -55,6 +66,7 @@ def main(descriptor: str, mode: str) -> None:
 
     if os.environ.get("PREFECT_SERVER_DATABASE_MIGRATE_ON_START") == "false":
         _migrate_once(Path(os.environ["PREFECT_HOME"]))
+    _shorten_the_wait_for_lost_events()
     app = create_app(ephemeral=mode == "embedded")
     gc.freeze()
     gc.enable()

@@ -222,3 +222,14 @@ def test_every_way_of_stopping_leaves_no_process_and_history_survives(tmp_path):
         eventually(lambda: len(third.family()) > 2)
         third.process.kill()
         eventually(lambda: not processes_using(third.home), 15)
+
+
+def test_a_run_that_died_with_the_server_is_picked_up_after_a_restart(tmp_path):
+    recipe = many_parts(tmp_path, "wiki", parts=60)
+    with Serve(tmp_path, recipe) as first:
+        run = first.api.start("wiki")
+        eventually(lambda: (tmp_path / "wiki/.store/receipts").exists(), 120)
+        first.process.kill()
+        eventually(lambda: not processes_using(first.home), 15)
+    with Serve(tmp_path, recipe) as second:
+        assert second.api.completed(run, 240)["run_count"] == 2
