@@ -57,6 +57,13 @@ def test_values_at_the_edges_of_a_varint(bits, step, sign):
     assert encode_examples({"ids": ids}).values.tobytes() == plain_record({"ids": ids[0]})
 
 
+def test_rows_longer_than_the_kernels_block_with_varints_of_every_size():
+    random = np.random.default_rng(0)
+    for width in (511, 512, 513, 1025):
+        ids = random.integers(-(2**63), 2**63 - 1, (2, width)) >> random.integers(0, 64, (2, width))
+        assert encode_examples({"ids": ids}).values.tobytes() == b"".join(plain_record({"ids": row}) for row in ids)
+
+
 def test_slices_can_be_joined_and_need_not_be_contiguous():
     ids = np.arange(-6, 34, dtype=np.int32).reshape(4, 10)[:, ::2]
     slices = [encode_examples({"ids": ids[start:stop]}).values.tobytes() for start, stop in [(0, 1), (1, 1), (1, 4)]]
