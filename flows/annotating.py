@@ -6,13 +6,13 @@ from typing import Any, cast
 from prefect import Flow
 
 from tokenmill.errors import TokenmillError
-from tokenmill.flows.base import reported
-from tokenmill.folder import File, Folder
+from tokenmill.faults import patiently
+from tokenmill.service.pools import CHILD_FLOW
+from tokenmill.service.served_flow import reported
 from tokenmill.steps.annotate import Annotate
-from tokenmill.store import Store
-from tokenmill.tasks.faults import patiently
+from tokenmill.storage.folder import File, Folder
+from tokenmill.storage.store import Store
 from tokenmill.tasks.places import Tasks
-from tokenmill.tasks.pools import CHILD_FLOW
 from tokenmill.tasks.runner import threads
 
 

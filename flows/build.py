@@ -4,6 +4,7 @@ Stages are lazy, so a part can be written while later ones are still being loade
 such as dedup or training, simply goes through them all.
 """
 
+from tokenmill.engine.runner import Replay, Runner
 from tokenmill.steps.annotate import annotate_parts
 from tokenmill.steps.assemble import Built
 from tokenmill.steps.bucket import bucket_parts
@@ -12,7 +13,6 @@ from tokenmill.steps.encode import encode_parts
 from tokenmill.steps.job import Job
 from tokenmill.steps.labels import fit_label_maps
 from tokenmill.steps.load import load_parts
-from tokenmill.steps.runner import Replay, Runner
 from tokenmill.steps.tokenizer import fit_tokenizers
 from tokenmill.steps.window import window_parts
 from tokenmill.steps.write import write_parts

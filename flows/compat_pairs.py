@@ -4,9 +4,9 @@ from typing import Any
 
 from tokenmill.compat.pair_script import Options, pair_job, rank_words, write_pairs
 from tokenmill.compat.staging import tidy
-from tokenmill.flows.base import ServedFlow, reported, take_job
 from tokenmill.releases.output import running
 from tokenmill.runtime import Runtime
+from tokenmill.service.served_flow import ServedFlow, reported, take_job
 from tokenmill.tasks.runner import task_runner
 from tokenmill.tasks.stages import run_as_task
 

@@ -8,11 +8,11 @@ from tokenmill.compat.spm_model import open_model
 from tokenmill.compat.staging import tidy
 from tokenmill.compat.window_file import write_windows
 from tokenmill.compat.window_script import FILE_NAME, Options, encode_documents, summary_of, window_job
-from tokenmill.flows.base import ServedFlow, handing_over, reported, take_job
-from tokenmill.flows.connection import Connection
+from tokenmill.faults import worded
 from tokenmill.releases.output import running
 from tokenmill.runtime import Runtime
-from tokenmill.tasks.faults import worded
+from tokenmill.service.connection import Connection
+from tokenmill.service.served_flow import ServedFlow, handing_over, reported, take_job
 from tokenmill.tasks.runner import task_runner
 from tokenmill.tasks.stages import run_as_task
 

@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from tokenmill.flows.base import ServedFlow, reported, take_job
 from tokenmill.flows.build import build
 from tokenmill.recipe.reading import read_recipe
 from tokenmill.releases.output import running
 from tokenmill.report.summary import Summary
 from tokenmill.runtime import Runtime
+from tokenmill.service.served_flow import ServedFlow, reported, take_job
 from tokenmill.steps.job import Job
 from tokenmill.tasks.publish import publish_release
 from tokenmill.tasks.report import report_release

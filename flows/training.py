@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tokenmill.flows.base import ServedFlow, reported, take_job
 from tokenmill.recipe.reading import read_recipe
 from tokenmill.releases.output import running
 from tokenmill.report.blocks import Section, Table
 from tokenmill.runtime import Runtime
+from tokenmill.service.served_flow import ServedFlow, reported, take_job
 from tokenmill.steps.job import Job
 from tokenmill.steps.trial import try_tokenizers
 from tokenmill.tasks.report import record

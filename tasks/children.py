@@ -19,12 +19,12 @@ from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Cancelling
 
+from tokenmill.engine.runner import Pending
+from tokenmill.engine.step import R, Step
 from tokenmill.errors import DamagedError, TokenmillError
-from tokenmill.steps.base import R, Step
-from tokenmill.steps.runner import Pending
-from tokenmill.store import Store, files_in
+from tokenmill.service.pools import CHILD_DEPLOYMENT, GPU_POOL
+from tokenmill.storage.store import Store, files_in
 from tokenmill.tasks.places import Place
-from tokenmill.tasks.pools import CHILD_DEPLOYMENT, GPU_POOL
 
 START_A_WORKER = f"Start one on a machine with a GPU: tokenmill worker --pool {GPU_POOL}"
 

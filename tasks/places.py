@@ -7,10 +7,10 @@ from typing import Any, Protocol
 from prefect.futures import PrefectWrappedFuture
 from prefect.task_runners import TaskRunner
 
-from tokenmill.steps.base import R, Step
-from tokenmill.steps.runner import Pending
-from tokenmill.store import Store
-from tokenmill.tasks.faults import retried_already
+from tokenmill.engine.runner import Pending
+from tokenmill.engine.step import R, Step
+from tokenmill.faults import retried_already
+from tokenmill.storage.store import Store
 from tokenmill.tasks.stages import CACHED, TASKS, Call
 
 

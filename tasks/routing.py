@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from prefect.task_runners import TaskRunner
 
-from tokenmill import models
 from tokenmill.errors import TokenmillError
+from tokenmill.operators import models
+from tokenmill.service.pools import GPU_POOL
 from tokenmill.steps.job import Job
 from tokenmill.tasks.children import START_A_WORKER, Children, online_workers
 from tokenmill.tasks.places import Place, Tasks
-from tokenmill.tasks.pools import GPU_POOL
 
 if TYPE_CHECKING:
-    from tokenmill.tasks.cluster import Cluster
+    from tokenmill.service.cluster import Cluster
 
 
 @contextmanager

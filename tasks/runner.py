@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from tokenmill.folder import Folder
-from tokenmill.steps.base import R, Step
+from tokenmill.engine.runner import Pending, Runner
+from tokenmill.engine.step import R, Step
+from tokenmill.faults import patiently
 from tokenmill.steps.job import Job
-from tokenmill.steps.runner import Pending, Runner
-from tokenmill.tasks.faults import patiently
+from tokenmill.storage.folder import Folder
 from tokenmill.tasks.places import Place, Tasks
 from tokenmill.tasks.progress import Progress
 from tokenmill.tasks.routing import model_place
@@ -86,7 +86,7 @@ def task_runner(job: Job, device: str | None = None) -> Iterator[TaskRunner]:
     with ExitStack() as stack:
         cluster = None
         if job.runtime.cluster:
-            from tokenmill.tasks.cluster import connect
+            from tokenmill.service.cluster import connect
 
             cluster = stack.enter_context(connect(job))
         workers = cluster.threads() if cluster else job.runtime.workers

@@ -14,13 +14,13 @@ from prefect.context import TaskRunContext
 from prefect.states import Completed
 
 from tokenmill.display import literal, shorten
+from tokenmill.engine.runner import STAGES
+from tokenmill.engine.step import Step, perform
 from tokenmill.errors import TransientError
+from tokenmill.faults import RETRY_DELAYS, RETRY_JITTER, retried_already, worded
 from tokenmill.runtime import gpu_device
-from tokenmill.steps.base import Step, perform
-from tokenmill.steps.runner import STAGES
-from tokenmill.store import Store
-from tokenmill.tasks.faults import RETRY_DELAYS, RETRY_JITTER, retried_already, worded
-from tokenmill.tasks.records import note_ended
+from tokenmill.service.delivery import note_ended
+from tokenmill.storage.store import Store
 
 T = TypeVar("T")
 

@@ -50,9 +50,9 @@ def public():
 
 @pytest.fixture(scope="session")
 def _shared_server():
-    from tests.running import Api
-    from tokenmill.flows.server import LOOPBACK, Server, new_password
-    from tokenmill.tasks.records import send_records
+    from tests.support.running import Api
+    from tokenmill.service.delivery import send_records
+    from tokenmill.service.server import LOOPBACK, Server, new_password
 
     server = Server.start(LOOPBACK, 0, new_password(), "serve", {})
     try:

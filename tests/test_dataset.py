@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import tokenmill
-from tests.building import build, write_jsonl
 from tests.loaders.samples import RECIPES, SOURCES, build_sample, plain, record_at, sample
+from tests.support.building import build, write_jsonl
 from tokenmill.errors import DamagedError, InputError
 
 EVERY_RECORD = [*SOURCES["web"], *SOURCES["books"]]

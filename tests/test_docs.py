@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.building import build, write_jsonl
-from tests.corpora import sentences
-from tests.running import in_process
-from tokenmill.flows.cli import parser
+from tests.support.building import build, write_jsonl
+from tests.support.corpora import sentences
+from tests.support.running import in_process
+from tokenmill.cli.main import parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]

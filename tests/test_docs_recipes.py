@@ -9,8 +9,8 @@ import pytest
 from pydantic import BaseModel
 
 import tokenmill
-from tests.building import build, write_jsonl
-from tests.projects import LAYOUTS, flip, project, sentences
+from tests.support.building import build, write_jsonl
+from tests.support.projects import LAYOUTS, flip, project, sentences
 from tokenmill.manifest import Manifest
 from tokenmill.recipe.changes import INVALIDATES, stages_of
 from tokenmill.recipe.model import Recipe

@@ -9,7 +9,7 @@ from statistics import mean
 
 import pytest
 
-from tests.building import build, write_jsonl
+from tests.support.building import build, write_jsonl
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SOUNDS = {"cat": "meow", "dog": "woof woof", "cow": "moo", "duck": "quack quack quack"}

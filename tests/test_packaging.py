@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.building import build
-from tests.corpora import small_parts
+from tests.support.building import build
+from tests.support.corpora import small_parts
 
 ROOT = Path(__file__).parents[1]
 PLACES = {"src/tokenmill": "tokenmill", "flows": "tokenmill/flows", "tasks": "tokenmill/tasks"}
@@ -80,8 +80,8 @@ def test_it_runs_from_a_git_url(prefect_server, source, tmp_path):
     "code",
     [
         "import tokenmill; ds = tokenmill.open('wiki'); ds[0]; next(iter(ds.batches(2))); ds.trace(0)",
-        "from tokenmill.flows.cli import run_command; assert run_command(['inspect', 'wiki']) == 0",
-        "from tokenmill.flows.cli import run_command; assert run_command(['plan', 'wiki.yaml']) == 0",
+        "from tokenmill.cli.main import run_command; assert run_command(['inspect', 'wiki']) == 0",
+        "from tokenmill.cli.main import run_command; assert run_command(['plan', 'wiki.yaml']) == 0",
     ],
 )
 def test_reading_and_planning_import_nothing_heavy(tmp_path, code):

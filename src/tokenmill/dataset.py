@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tokenmill.errors import InputError
-from tokenmill.folder import Folder
 from tokenmill.formats import FORMATS
 from tokenmill.loaders.batches import Batches
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.shards import Shards
 from tokenmill.manifest import read_manifest
 from tokenmill.recipe.layouts import FormatName
+from tokenmill.storage.folder import Folder
 
 if TYPE_CHECKING:
     from tokenmill.tokenizers.base import Tokenizer

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError
 
 from tokenmill.errors import InputError
-from tokenmill.folder import File, Folder
 from tokenmill.frozen import Frozen
 from tokenmill.ledger import Ledger
 from tokenmill.recipe.layouts import FormatName, Layout
+from tokenmill.storage.folder import File, Folder
 
 VERSION = 1
 NAME = "manifest.json"

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from tokenmill.errors import InputError, require
-from tokenmill.urls import redact
+from tokenmill.storage.urls import redact
 
 DEVICES = ("auto", "cpu", "gpu")
 PATIENCE = 600

@@ -46,10 +46,10 @@ def parts_of(documents, size=PART):
 
 def train_ours(path, split):
     """As a run does it: cut the file, then read and count each part on a thread."""
-    from tests.corpus.reading import prepare
-    from tokenmill.corpus import read_parts
-    from tokenmill.recipe.tokenizers import BpeSpec
+    from tests.sources.reading import prepare
+    from tokenmill.sources import read_parts
     from tokenmill.tokenizers import kinds
+    from tokenmill.tokenizers.settings import BpeSpec
 
     spec = BpeSpec(split=split, vocab_size=VOCAB_SIZE)
     groups, reading = prepare(Path(path).parent, Path(path).name, part_size=PART)
@@ -62,7 +62,7 @@ def train_ours(path, split):
 
 
 def merges_in(files, split):
-    from tokenmill.tokenizers.merges import Merges
+    from tokenmill.tokenizers.bpe.merges import Merges
 
     return Merges(json.loads(files["bpe.json"])["merges"], split)
 
@@ -160,7 +160,7 @@ def compare_encoding(language, name, split, target, options):
 
     from tokenmill.ragged import Texts
     from tokenmill.tokenizers import ByteBPE, kinds
-    from tokenmill.tokenizers.splits import PATTERNS
+    from tokenmill.tokenizers.bpe.splits import PATTERNS
 
     path = Path(options.corpus, f"{name}.jsonl")
     files, documents = train_ours(path, split), list(documents_of(path))

@@ -16,8 +16,8 @@ from huggingface_hub import hf_hub_download
 from tests.benchmarks.bpe import documents_of, parts_of
 from tests.tokenizers.plain import awkward
 from tokenmill.ragged import Texts
-from tokenmill.recipe.tokenizers import PretrainedSpec
 from tokenmill.tokenizers import kinds
+from tokenmill.tokenizers.settings import PretrainedSpec
 
 MODELS = [
     "openai-community/gpt2",

@@ -19,7 +19,7 @@ from huggingface_hub import hf_hub_download
 import tokenmill
 from tests.benchmarks.inputs import Inputs
 from tests.benchmarks.measuring import cost_of, report, take_turns
-from tests.running import COMMAND, without_server
+from tests.support.running import COMMAND, without_server
 
 PEERS = Path(__file__).with_name("peers")
 GPT2, END = "openai-community/gpt2", 50256

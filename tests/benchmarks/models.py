@@ -18,7 +18,7 @@ from statistics import median
 import numpy as np
 
 from tests.benchmarks.measuring import report
-from tokenmill import models
+from tokenmill.operators import models
 from tokenmill.ragged import Texts
 from tokenmill.recipe.annotate import Classifier, Embedding, Perplexity
 

@@ -17,7 +17,7 @@ import numpy as np
 
 import tokenmill
 from tests.benchmarks.measuring import medians, report
-from tests.building import build
+from tests.support.building import build
 from tokenmill.formats.tfrecord import encode_examples
 
 LENGTH, BATCH_SIZE = 1024, 32

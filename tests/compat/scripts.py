@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.building import PoolRunner
+from tests.support.building import PoolRunner
 from tokenmill.compat import pair_script, window_script
 from tokenmill.compat.staging import tidy
 from tokenmill.compat.window_file import write_windows

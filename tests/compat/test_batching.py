@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.golden import cases, golden
+from tests.support.golden import cases, golden
 from tokenmill import InputError
 from tokenmill.compat import batching
 from tokenmill.compat.batching import WordSequence, batch_flow, batch_flow_bucket, generate, transform_sentence

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.compat import plain
-from tests.golden import cases, golden
-from tests.running import in_process, result, tokenmill
+from tests.support.golden import cases, golden
+from tests.support.running import in_process, result, tokenmill
 from tests.tokenizers.plain import prose
 from tokenmill import InputError, flows
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.compat.ernie import field, number, train_reader, values, write_files, write_vocabularies
-from tests.golden import cases, golden
+from tests.support.golden import cases, golden
 from tokenmill import InputError
 from tokenmill.compat.ernie import BaseDataSetReader, BaseFieldReader, DataSet, FullTokenizer, RegisterSet
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.compat import plain
 from tests.compat.ernie import WORDS, field, field_reader, number, values, write_vocabularies
-from tests.golden import cases, golden
+from tests.support.golden import cases, golden
 from tests.tokenizers.plain import texts
 from tokenmill import InputError
 from tokenmill.compat import ernie

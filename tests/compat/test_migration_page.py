@@ -9,10 +9,10 @@ import pytest
 import yaml
 
 import tokenmill
-from tests.building import build
 from tests.compat import plain
 from tests.compat.ernie import WORDS, field, number, write_files, write_vocabularies
-from tests.running import in_process
+from tests.support.building import build
+from tests.support.running import in_process
 from tests.tokenizers.plain import prose
 from tokenmill.compat.batching import WordSequence, batch_flow_bucket
 from tokenmill.compat.ernie import RegisterSet

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokenmill
-from tests.building import build
 from tests.compat import plain
 from tests.compat.scripts import PAIRS, prepare_pairs
-from tests.golden import cases
+from tests.support.building import build
+from tests.support.golden import cases
 from tests.tokenizers.plain import prose
 from tokenmill import InputError
 from tokenmill.compat.pair_file import write_corpus

@@ -11,7 +11,7 @@ from sentencepiece import SentencePieceProcessor
 
 from tests.compat import plain
 from tests.compat.scripts import WINDOWS, prepare_data
-from tests.golden import cases, golden
+from tests.support.golden import cases, golden
 from tests.tokenizers.plain import prose
 from tokenmill import InputError
 from tokenmill.compat import window_file

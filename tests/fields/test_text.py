@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 import tokenmill
-from tests.building import build, write_jsonl
-from tests.projects import dropped_in, project, refusal, text_of
+from tests.support.building import build, write_jsonl
+from tests.support.projects import dropped_in, project, refusal, text_of
 from tokenmill.fields.truncation import fit_pair
 
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefg"]

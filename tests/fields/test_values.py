@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tokenmill
-from tests.building import build, write_jsonl
-from tests.projects import dropped_in, project, refusal, texts_in
+from tests.support.building import build, write_jsonl
+from tests.support.projects import dropped_in, project, refusal, texts_in
 
 
 def table(folder, rows, **field):

@@ -8,8 +8,8 @@ import httpx
 import psutil
 import pytest
 
-from tests.corpora import many_parts, receipts
-from tests.running import COMMAND, eventually, processes_using, result, without_server
+from tests.support.corpora import many_parts, receipts
+from tests.support.running import COMMAND, eventually, processes_using, result, without_server
 
 
 @pytest.fixture(scope="module")

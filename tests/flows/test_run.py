@@ -11,13 +11,14 @@ from contextlib import suppress
 import pytest
 
 import tokenmill as library
-from tests.building import write_jsonl
-from tests.corpora import sentences, small_parts
-from tests.running import COMMAND, environment, eventually, free_port, in_process, result, tokenmill
+from tests.support.building import write_jsonl
+from tests.support.corpora import sentences, small_parts
+from tests.support.running import COMMAND, environment, eventually, free_port, in_process, result, tokenmill
+from tokenmill import faults
 from tokenmill.errors import InputError
 from tokenmill.flows import prepare
-from tokenmill.folder import LocalFolder
-from tokenmill.tasks import faults, stages
+from tokenmill.storage.folder import LocalFolder
+from tokenmill.tasks import stages
 
 
 def last_run(api):

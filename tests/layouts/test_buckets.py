@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.golden import cases
+from tests.support.golden import cases
 from tokenmill.layouts import bucket_starts
 
 

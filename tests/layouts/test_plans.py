@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.golden import cases
-from tokenmill.arrays import pack, unpack
+from tests.support.golden import cases
 from tokenmill.layouts import Plan, gather, plan_rows
 from tokenmill.ragged import Ragged
 from tokenmill.recipe.layouts import Buckets, Pack, Records, Stream, Windows
+from tokenmill.storage.arrays import pack, unpack
 
 LENGTHS = st.lists(st.integers(0, 12) | st.integers(0, 300), max_size=25)
 WIDTHS = st.integers(1, 10) | st.integers(60, 130)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import tokenmill
-from tests.building import build, write_jsonl
+from tests.support.building import build, write_jsonl
 
 WORDS = ["mill", "grain", "a", "stone", "turns", "the", "wind", "风车", "flour"]
 FORMATS = ["npy", "tfrecord", "parquet"]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tokenmill
-from tests.building import build
 from tests.loaders.samples import SOURCES, plain, record_at, sample
+from tests.support.building import build
 from tokenmill.errors import InputError
 
 

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tokenmill
-from tests.building import build, write_jsonl
-from tests.projects import flip, project, ran, released, sentences, whole_release
-from tokenmill.folder import Folder, LocalFolder
+from tests.support.building import build, write_jsonl
+from tests.support.projects import flip, project, ran, released, sentences, whole_release
 from tokenmill.releases.gc import collect
+from tokenmill.storage.folder import Folder, LocalFolder
 
 KEYS = {"tokenizer": {"kind": "char"}, "clean": {"dedup": True}, "layout": {"kind": "buckets", "count": 2}}
 # It makes a run read nearly all that is stored.

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.building import build, write_jsonl, write_recipe
-from tests.projects import flip, project, ran, released, sentences, whole_release
-from tests.running import COMMAND, environment, eventually, in_process, result, tokenmill
+from tests.support.building import build, write_jsonl, write_recipe
+from tests.support.projects import flip, project, ran, released, sentences, whole_release
+from tests.support.running import COMMAND, environment, eventually, in_process, result, tokenmill
 
 pytestmark = [pytest.mark.services, pytest.mark.usefixtures("prefect_server")]
 

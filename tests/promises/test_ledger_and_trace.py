@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokenmill
-from tests.building import build, write_jsonl
-from tests.projects import LAYOUTS, dropped_in, project, refusal, sentences, whole_release
-from tests.running import in_process, result
+from tests.support.building import build, write_jsonl
+from tests.support.projects import LAYOUTS, dropped_in, project, refusal, sentences, whole_release
+from tests.support.running import in_process, result
 from tokenmill.steps import window
 
 END = 256

@@ -5,9 +5,9 @@ import resource
 import pytest
 import zstandard
 
-from tests.building import write_recipe
-from tests.projects import project
-from tests.running import environment, tokenmill
+from tests.support.building import write_recipe
+from tests.support.projects import project
+from tests.support.running import environment, tokenmill
 
 pytestmark = [pytest.mark.services, pytest.mark.usefixtures("prefect_server")]
 

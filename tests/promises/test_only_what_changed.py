@@ -9,12 +9,12 @@ import pytest
 from pydantic import BaseModel
 
 import tokenmill
-from tests.building import build, job_of, plan, release, write_jsonl
-from tests.projects import flip, project, ran, released, sentences, snapshot, texts_in, whole_release
-from tokenmill.corpus import ChangedError
+from tests.support.building import build, job_of, plan, release, write_jsonl
+from tests.support.projects import flip, project, ran, released, sentences, snapshot, texts_in, whole_release
+from tokenmill.engine import step as base
 from tokenmill.recipe.changes import INVALIDATES, stages_of
 from tokenmill.recipe.model import Recipe
-from tokenmill.steps import base
+from tokenmill.sources import ChangedError
 from tokenmill.tokenizers import ByteBPE
 
 ONE_PART = {"load": 1, "encode": 1, "window": 1, "write": 1}

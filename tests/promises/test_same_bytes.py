@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.building import build, write_jsonl, write_recipe
-from tests.projects import LAYOUTS, project, ran, released, sentences
+from tests.support.building import build, write_jsonl, write_recipe
+from tests.support.projects import LAYOUTS, project, ran, released, sentences
 
 BUSY = {"part_size": 1500, "splits": {"dev": 0.2}, "clean": {"dedup": True}, "formats": ["npy", "tfrecord"]}
 

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import tokenmill as library
-from tests.building import build, plan, write_jsonl, write_recipe
-from tests.projects import project, refusal, sentences, snapshot
-from tests.reporting import report
-from tests.running import environment, eventually, in_process, result, tokenmill
+from tests.support.building import build, plan, write_jsonl, write_recipe
+from tests.support.projects import project, refusal, sentences, snapshot
+from tests.support.reporting import report
+from tests.support.running import environment, eventually, in_process, result, tokenmill
 from tokenmill.report.blocks import Quoted, Samples, Section, Table
 from tokenmill.report.markdown import render_section
-from tokenmill.urls import redact
+from tokenmill.storage.urls import redact
 
 MARKUP = "</pre></td><script>document.title='ran'</script><img src=x> ``[a](b) | **c** &amp; {{ 7 * 7 }}"
 ESCAPES = "\x1b[2J\x1b]0;title\x07\x9b31m\r\u202e"
@@ -93,7 +93,7 @@ def test_no_text_escapes_from_a_cell_a_caption_or_a_sample(text):
 
 @pytest.mark.services
 def test_the_page_in_chromium_and_the_artifacts(tmp_path, hostile, prefect_server):
-    from tests.browser import chromium_page
+    from tests.support.browser import chromium_page
 
     done = tokenmill("run", "recipe.yaml", "--verbose", cwd=tmp_path)
     assert not UNSAFE.search(done.stdout + done.stderr)

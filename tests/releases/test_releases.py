@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import tokenmill
-from tests.building import build, write_jsonl
-from tests.projects import flip, project, ran, refusal, released, sentences, snapshot, whole_release
-from tests.running import in_process, result
-from tokenmill.folder import Folder
+from tests.support.building import build, write_jsonl
+from tests.support.projects import flip, project, ran, refusal, released, sentences, snapshot, whole_release
+from tests.support.running import in_process, result
 from tokenmill.releases.gc import collect
+from tokenmill.storage.folder import Folder
 
 
 def rows_in(dataset):

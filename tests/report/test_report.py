@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokenmill
-from tests.building import build, write_jsonl
-from tests.projects import LAYOUTS, project, sentences
-from tests.reporting import report
-from tests.running import in_process, result
+from tests.support.building import build, write_jsonl
+from tests.support.projects import LAYOUTS, project, sentences
+from tests.support.reporting import report
+from tests.support.running import in_process, result
 from tokenmill.report import padding
 
 

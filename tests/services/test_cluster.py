@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.building import build
-from tests.corpora import many_parts, shard_bytes, small_parts
-from tests.running import (
+from tests.support.building import build
+from tests.support.corpora import many_parts, shard_bytes, small_parts
+from tests.support.running import (
     COMMAND,
     environment,
     eventually,
@@ -20,7 +20,7 @@ from tests.running import (
     tokenmill,
     without_server,
 )
-from tests.serving import S3, Dask, Service
+from tests.support.serving import S3, Dask, Service
 
 pytestmark = pytest.mark.services
 

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.corpora import many_parts, shard_bytes, small_parts
-from tests.models import tiny
-from tests.running import COMMAND, eventually, result, tokenmill
-from tests.serving import Dask, Serve, Service
+from tests.operators.models import tiny
+from tests.support.corpora import many_parts, shard_bytes, small_parts
+from tests.support.running import COMMAND, eventually, result, tokenmill
+from tests.support.serving import Dask, Serve, Service
 
 pytestmark = pytest.mark.services
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.corpora import small_parts
-from tests.running import COMMAND, Api, environment, eventually, free_port, tokenmill, without_server
-from tests.serving import Service, postgresql
+from tests.support.corpora import small_parts
+from tests.support.running import COMMAND, Api, environment, eventually, free_port, tokenmill, without_server
+from tests.support.serving import Service, postgresql
 
 pytestmark = pytest.mark.services
 

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.building import build
-from tests.corpora import many_parts, receipts, shard_bytes
-from tests.running import eventually, tokenmill
-from tests.serving import Serve, postgresql
+from tests.support.building import build
+from tests.support.corpora import many_parts, receipts, shard_bytes
+from tests.support.running import eventually, tokenmill
+from tests.support.serving import Serve, postgresql
 
 pytestmark = pytest.mark.services
 
@@ -80,7 +80,7 @@ def test_a_killed_flow_process_is_picked_up(serve, clean):
 
 def test_a_run_killed_with_its_worker_is_picked_up(serve, clean):
     run, processes = under_way(serve, "worker")
-    (worker,) = (process for process in serve.family() if "tokenmill.flows.worker_process" in process.cmdline())
+    (worker,) = (process for process in serve.family() if "tokenmill.service.worker_process" in process.cmdline())
     for process in (worker, *processes):
         process.kill()
     check_finished_from_the_cache(serve, "worker", run, clean)

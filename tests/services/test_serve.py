@@ -14,11 +14,11 @@ import httpx
 import psutil
 import pytest
 
-from tests.browser import chromium_page
-from tests.building import write_jsonl
-from tests.corpora import many_parts, sentences, small_parts
-from tests.running import COMMAND, environment, eventually, processes_using, result, tokenmill
-from tests.serving import Serve, Service
+from tests.support.browser import chromium_page
+from tests.support.building import write_jsonl
+from tests.support.corpora import many_parts, sentences, small_parts
+from tests.support.running import COMMAND, environment, eventually, processes_using, result, tokenmill
+from tests.support.serving import Serve, Service
 
 pytestmark = pytest.mark.services
 

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from tests.building import build, write_jsonl
-from tests.projects import project, refusal, released, sentences, snapshot, texts_in, whole_release
+from tests.support.building import build, write_jsonl
+from tests.support.projects import project, refusal, released, sentences, snapshot, texts_in, whole_release
 from tokenmill.tokenizers import CharacterTokenizer
 
 GOOD = b'{"text": "fine"}\n'

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 import tokenmill
-from tests.building import build, carry_out, job_of, write_jsonl
-from tests.projects import flip, project, ran, refusal, sentences, texts_in
-from tests.reporting import report
+from tests.support.building import build, carry_out, job_of, write_jsonl
+from tests.support.projects import flip, project, ran, refusal, sentences, texts_in
+from tests.support.reporting import report
 from tokenmill.steps.trial import try_tokenizers
 
 WORDS = {"tokenizer": {"kind": "word"}, "layout": {"kind": "records"}}

@@ -8,9 +8,9 @@ import pytest
 import sentencepiece
 
 import tokenmill
-from tests.building import build
-from tests.projects import texts_in
-from tests.reporting import report
+from tests.support.building import build
+from tests.support.projects import texts_in
+from tests.support.reporting import report
 
 
 def recipe_file(folder, public, text):

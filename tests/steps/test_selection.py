@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.building import build, write_jsonl
-from tests.projects import dropped_in, project, ran, released, sentences, texts_in
+from tests.support.building import build, write_jsonl
+from tests.support.projects import dropped_in, project, ran, released, sentences, texts_in
 from tokenmill.ragged import Texts
 from tokenmill.steps import dedup, facts
 

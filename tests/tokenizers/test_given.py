@@ -15,9 +15,10 @@ import tokenizers
 from tests.tokenizers import plain
 from tokenmill import InputError
 from tokenmill.ragged import Ragged, Texts
-from tokenmill.recipe.tokenizers import BpeSpec, FileSpec, PretrainedSpec, WordPieceSpec
-from tokenmill.tokenizers import ByteBPE, CharacterTokenizer, engines, guard, kinds
+from tokenmill.tokenizers import ByteBPE, CharacterTokenizer, kinds
 from tokenmill.tokenizers.base import Template
+from tokenmill.tokenizers.pretrained import engines, guard
+from tokenmill.tokenizers.settings import BpeSpec, FileSpec, PretrainedSpec, WordPieceSpec
 
 CORPUS = plain.prose(100) + plain.awkward(300)
 VOCABULARY = ["[PAD]", "[CLS]", "[SEP]", "play", "##ing", "中", "[UNK]"]

@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 
 from tests.tokenizers import plain
 from tokenmill.ragged import Texts
-from tokenmill.tokenizers import kernel_encode, splits
-from tokenmill.tokenizers.kernel_count import PieceCounter
-from tokenmill.tokenizers.kernel_train import learn_merges
-from tokenmill.tokenizers.merges import Merges
+from tokenmill.tokenizers.bpe import splits
+from tokenmill.tokenizers.bpe.kernels import encode as kernel_encode
+from tokenmill.tokenizers.bpe.kernels.count import PieceCounter
+from tokenmill.tokenizers.bpe.kernels.train import learn_merges
+from tokenmill.tokenizers.bpe.merges import Merges
 
 both_splits = pytest.mark.parametrize("split", ["gpt2", "whitespace"])
 

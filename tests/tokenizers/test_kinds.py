@@ -13,12 +13,13 @@ import sentencepiece
 
 from tests.tokenizers import plain
 from tokenmill import InputError
-from tokenmill.arrays import pack, unpack
 from tokenmill.errors import RecordError
 from tokenmill.ragged import Texts, id_dtype
-from tokenmill.recipe.tokenizers import BpeSpec, CharSpec, FileSpec, SentencePieceSpec, WordPieceSpec, WordSpec
-from tokenmill.tokenizers import bpe, kinds
-from tokenmill.tokenizers.merges import Merges
+from tokenmill.storage.arrays import pack, unpack
+from tokenmill.tokenizers import kinds
+from tokenmill.tokenizers.bpe import tokenizer as bpe
+from tokenmill.tokenizers.bpe.merges import Merges
+from tokenmill.tokenizers.settings import BpeSpec, CharSpec, FileSpec, SentencePieceSpec, WordPieceSpec, WordSpec
 
 CORPUS = plain.prose(200) + plain.awkward(300)
 UNSEEN = plain.awkward(600, 1) + plain.prose(30)

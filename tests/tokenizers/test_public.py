@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.golden import cases
+from tests.support.golden import cases
 from tokenmill import InputError
 from tokenmill.tokenizers import ByteBPE, CharacterTokenizer, tokenizer_from_dict
 

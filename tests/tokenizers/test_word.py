@@ -4,12 +4,12 @@ from itertools import chain
 import jieba
 import pytest
 
-from tests.golden import cases
+from tests.support.golden import cases
 from tests.tokenizers import plain
 from tokenmill import InputError
-from tokenmill.recipe.tokenizers import WordSpec
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.segmenters import jieba_words
+from tokenmill.tokenizers.settings import WordSpec
 from tokenmill.tokenizers.vocabulary import parse_vocabulary
 from tokenmill.tokenizers.word import number_words
 

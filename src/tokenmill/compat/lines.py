@@ -5,16 +5,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tokenmill import corpus
-from tokenmill.corpus import Piece, Reading, Records, Reject, Wanted
-from tokenmill.corpus.content import content_of
-from tokenmill.corpus.framing import every_line
-from tokenmill.corpus.inputs import FileFault
+from tokenmill import sources as corpus
+from tokenmill.engine.runner import Runner
 from tokenmill.ragged import Texts
+from tokenmill.sources import Piece, Reading, Records, Reject, Wanted
+from tokenmill.sources.content import content_of
+from tokenmill.sources.inputs import FileFault
+from tokenmill.sources.readers.framing import every_line
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import CutFile, Load, Loaded, Part
-from tokenmill.steps.runner import Runner
-from tokenmill.store import Store
+from tokenmill.storage.store import Store
 
 _NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8."
 

@@ -9,7 +9,7 @@ from typing import Any
 from tokenmill.dataset import Dataset
 from tokenmill.errors import InputError
 from tokenmill.recipe.layouts import FixedLayout
-from tokenmill.urls import is_url
+from tokenmill.storage.urls import is_url
 
 _REMEDY = "Make it again with `tokenmill prepare-pairs`."
 
@@ -92,7 +92,8 @@ def _vocabulary(files: dict[str, bytes]) -> dict[str, int]:
     from sentencepiece import SentencePieceProcessor
     from tokenizers import Tokenizer
 
-    from tokenmill.tokenizers import export, spm, word
+    from tokenmill.tokenizers import export, word
+    from tokenmill.tokenizers.sentencepiece import tokenizer as spm
 
     if word.WORDS in files:
         return {token: index for index, token in enumerate(json.loads(files[word.WORDS])["words"])}

@@ -11,23 +11,23 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from tokenmill import arrays
 from tokenmill.compat import segmenting
 from tokenmill.compat.lines import LoadLines, SkippedLine, load_lines
 from tokenmill.compat.pair_file import write_corpus
 from tokenmill.compat.staging import job_for, replacing
-from tokenmill.corpus.batch import columns_in
 from tokenmill.display import literal, plural
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.step import Step
 from tokenmill.errors import InputError, TokenmillError
-from tokenmill.folder import File
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Ragged, Texts
 from tokenmill.runtime import Runtime
-from tokenmill.steps.base import Step
+from tokenmill.sources.readers.batch import columns_in
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import Part, read_rejects
-from tokenmill.steps.runner import Runner
-from tokenmill.store import Store
+from tokenmill.storage import arrays
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
 from tokenmill.tokenizers import kinds
 
 UNKNOWN, PADDING, START, END = "</UNK>", "</PAD>", "</SOS>", "</EOS>"

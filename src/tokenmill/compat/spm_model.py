@@ -5,8 +5,8 @@ from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor
 
-from tokenmill.corpus.storage import unreadable
 from tokenmill.errors import InputError
+from tokenmill.sources.fetching import unreadable
 
 
 def open_model(path: str | os.PathLike[str]) -> SentencePieceProcessor:

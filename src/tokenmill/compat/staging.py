@@ -8,16 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tokenmill.corpus.storage import unreadable
 from tokenmill.errors import InputError
-from tokenmill.folder import LocalFolder
 from tokenmill.recipe.document import Document
 from tokenmill.recipe.reading import check_recipe
 from tokenmill.releases.output import locked, running_since
 from tokenmill.runtime import Runtime
+from tokenmill.sources.fetching import unreadable
 from tokenmill.steps.job import Job
-from tokenmill.store import DEFAULT_STORE, SHARDS, object_path, receipt_path
-from tokenmill.urls import is_url, redact
+from tokenmill.storage.folder import LocalFolder
+from tokenmill.storage.store import DEFAULT_STORE, SHARDS, object_path, receipt_path
+from tokenmill.storage.urls import is_url, redact
 
 _HIDDEN = ".tokenmill"
 _SCRATCH = "scratch"

@@ -12,19 +12,19 @@ from pydantic import Field
 from tokenmill.compat.lines import BadLine, LoadLines, load_lines
 from tokenmill.compat.staging import job_for
 from tokenmill.display import literal, plural
+from tokenmill.engine.runner import Runner
 from tokenmill.errors import InputError
-from tokenmill.folder import File
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Array, Ragged
 from tokenmill.recipe.model import SHARED_TOKENIZER
 from tokenmill.runtime import Runtime
 from tokenmill.steps.encode import Items, encode_parts
 from tokenmill.steps.job import Job
-from tokenmill.steps.runner import Runner
 from tokenmill.steps.selection import Selection
 from tokenmill.steps.tokenizer import fit_tokenizers
-from tokenmill.store import Store
-from tokenmill.tokenizers import spm
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
+from tokenmill.tokenizers.sentencepiece import tokenizer as spm
 
 FILE_NAME = "tokenized.tfrecord"
 

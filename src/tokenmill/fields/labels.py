@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from tokenmill.errors import InputError
-from tokenmill.folder import Folder
 from tokenmill.manifest import LabelMap
-from tokenmill.urls import redact
+from tokenmill.storage.folder import Folder
+from tokenmill.storage.urls import redact
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,8}")
 _MOST_LISTED_INTEGERS = 1 << 16

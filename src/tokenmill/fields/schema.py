@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tokenmill.corpus import Wanted
 from tokenmill.fields.values import Names, Numbers
 from tokenmill.fields.words import IGNORE
 from tokenmill.frozen import Frozen
@@ -13,6 +12,7 @@ from tokenmill.ragged import Texts, id_dtype
 from tokenmill.recipe.fields import LabelField, NumberField, TagsField, TextField, TextPairField
 from tokenmill.recipe.layouts import FixedLayout, Pack
 from tokenmill.recipe.model import Recipe
+from tokenmill.sources import Wanted
 
 
 class Check(Frozen):

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tokenmill.arrays import Buffer
 from tokenmill.manifest import Column
 from tokenmill.ragged import Array, Ragged
 from tokenmill.recipe.layouts import Layout
+from tokenmill.storage.arrays import Buffer
 
 Rows: TypeAlias = dict[str, Array | Ragged]
 """Columns by name: [rows] for a scalar one, [rows, width] for a fixed one, or ragged."""

@@ -4,13 +4,9 @@ The checksum takes eight bytes a step: with the CPU's own instruction where numb
 with eight tables, of which table k gives the effect of a byte that has k more bytes after it.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
 
+from tokenmill.kernels import allocating_kernel, crc32c_of_word
 from tokenmill.ragged import Array
 
 HEADER, FOOTER = 12, 4
@@ -33,12 +29,6 @@ def _tables() -> Array:
 _TABLES = _tables()
 
 
-def _has_instruction(context: Any) -> bool:
-    """Asked of the compiler's target, which is also part of the key of numba's cache."""
-    *_, features = context.codegen().magic_tuple()
-    return "+sse4.2" in features.split(",")
-
-
 def _by_tables(crc: int, data: Array, at: int) -> int:
     result = 0
     for byte in range(8):
@@ -46,28 +36,10 @@ def _by_tables(crc: int, data: Array, at: int) -> int:
     return result
 
 
-def _define_eight_bytes(typing_context: Any, crc: Any, data: Any, at: Any) -> Any:
-    """The running checksum after `data[at : at + 8]`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if not _has_instruction(context):
-            return context.compile_internal(builder, _by_tables, signature, arguments)
-        word = ir.IntType(64)
-        first = builder.gep(context.make_array(data)(context, builder, arguments[1]).data, [arguments[2]])
-        instruction = builder.module.declare_intrinsic(
-            "llvm.x86.sse42.crc32.64.64", (), ir.FunctionType(word, [word, word])
-        )
-        return builder.call(
-            instruction, [arguments[0], builder.load(builder.bitcast(first, word.as_pointer()), align=1)]
-        )
-
-    return types.int64(types.int64, data, types.int64), generate
+_eight_bytes = crc32c_of_word(otherwise=_by_tables)
 
 
-_eight_bytes: Any = intrinsic(_define_eight_bytes)
-
-
-@njit(nogil=True, cache=True)
+@allocating_kernel
 def _masked_crc(data: Array, start: int, stop: int) -> int:
     crc = _ALL
     words_end = stop - (stop - start) % 8
@@ -79,14 +51,14 @@ def _masked_crc(data: Array, start: int, stop: int) -> int:
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & _ALL
 
 
-@njit(nogil=True, cache=True)
+@allocating_kernel
 def _put(out: Array, start: int, stop: int, value: int) -> None:
     for at in range(start, stop):
         out[at] = value & 0xFF
         value >>= 8
 
 
-@njit(nogil=True, cache=True)
+@allocating_kernel
 def seal(out: Array, offsets: Array) -> None:
     """Fill in the header and the footer of each record `out[offsets[i]:offsets[i + 1]]`, whose payload is in place."""
     for record in range(len(offsets) - 1):

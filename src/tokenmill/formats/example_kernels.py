@@ -12,10 +12,9 @@ Kernels are compiled for one type of value at a time, so only those that touch v
 from collections.abc import Mapping
 
 import numpy as np
-from numba import njit
 
 from tokenmill.formats.crc import FOOTER, HEADER, seal
-from tokenmill.kernel_memory import get, inlined, kernel, put, store64
+from tokenmill.kernels import allocating_kernel, get, inlined, kernel, put, store64
 from tokenmill.ragged import Array, Ragged, offsets_of
 
 _FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A
@@ -108,7 +107,7 @@ def _put_bytes(out: Array, places: Array, source: Array, starts: Array, sizes: A
         places[row] += sizes[row]
 
 
-@njit(nogil=True, cache=True)
+@allocating_kernel
 def _varint_sizes(values: Array, offsets: Array) -> Array:
     """The bytes that each row's values take. A negative value takes ten, as its 64-bit two's complement."""
     sizes = np.empty(len(offsets) - 1, np.int64)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.arrays import Buffer, buffer_of
 from tokenmill.formats.base import Format, Pieces, Reader, Rows, as_ragged, values_of
 from tokenmill.formats.npy import npy_pieces, npy_values
 from tokenmill.manifest import Column
 from tokenmill.ragged import Array, offsets_of
 from tokenmill.recipe.layouts import FixedLayout, Layout
+from tokenmill.storage.arrays import Buffer, buffer_of
 
 _HEADER = struct.Struct("<9sQBQQ")
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 from numpy.typing import DTypeLike
 
-from tokenmill.arrays import Buffer, buffer_of
 from tokenmill.formats.base import Format, Pieces, Reader, Rows, values_of
 from tokenmill.manifest import Column
 from tokenmill.ragged import Array, Ragged
+from tokenmill.storage.arrays import Buffer, buffer_of
 
 
 def npy_pieces(array: Array) -> list[Buffer]:

@@ -5,12 +5,12 @@ from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
-from tokenmill.arrays import Buffer
 from tokenmill.errors import require
 from tokenmill.formats.base import Format, Pieces, Reader, Rows, values_of
 from tokenmill.manifest import Column
 from tokenmill.ragged import Array, Ragged
 from tokenmill.recipe.layouts import Layout
+from tokenmill.storage.arrays import Buffer
 
 # A random row costs its whole row group, so groups are far smaller than is usual for Parquet.
 _VALUES_IN_GROUP = 1 << 16

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.arrays import Buffer, buffer_of
 from tokenmill.formats.base import Format, Pieces, Reader, Rows, as_ragged
 from tokenmill.formats.npy import npy_pieces, npy_values
 from tokenmill.manifest import Column
 from tokenmill.ragged import Array, Ragged
+from tokenmill.storage.arrays import Buffer, buffer_of
 
 _HEADER, _FOOTER = 12, 4
 

@@ -6,14 +6,14 @@ Placing an item costs O(log capacity).
 """
 
 import numpy as np
-from numba import njit
 
+from tokenmill.kernels import allocating_kernel
 from tokenmill.ragged import Array
 
 _NONE = -1
 
 
-@njit(nogil=True, cache=True)
+@allocating_kernel
 def _mark(tree: Array, node: int, occupied: bool) -> None:
     tree[node] = occupied
     while node > 1:
@@ -21,7 +21,7 @@ def _mark(tree: Array, node: int, occupied: bool) -> None:
         tree[node] = tree[2 * node] | tree[2 * node + 1]
 
 
-@njit(nogil=True, cache=True)
+@allocating_kernel
 def _least_room(tree: Array, leaves: int, size: int) -> int:
     """The least room of at least `size` that some bin has."""
     node = leaves + size
@@ -36,7 +36,7 @@ def _least_room(tree: Array, leaves: int, size: int) -> int:
     return node - leaves
 
 
-@njit(nogil=True, cache=True)
+@allocating_kernel
 def best_fit(sizes: Array, capacity: int) -> Array:
     """The bin of each item, numbered in the order that bins are opened. Sizes are from 1 to `capacity`."""
     leaves = 1

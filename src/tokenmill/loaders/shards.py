@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.arrays import unpack
-from tokenmill.folder import File, Folder, map_file
 from tokenmill.formats import FORMATS
 from tokenmill.formats.base import Reader
 from tokenmill.manifest import Manifest, read_manifest
 from tokenmill.ragged import Array
 from tokenmill.recipe.layouts import Windows
+from tokenmill.storage.arrays import unpack
+from tokenmill.storage.folder import File, Folder, map_file
 
 _MOST_MAPS = 16_384
 

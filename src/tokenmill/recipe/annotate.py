@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, FiniteFloat, Tag
 
 from tokenmill.frozen import Frozen
-from tokenmill.recipe.values import by_kind
+from tokenmill.settings import by_kind
 
 
 def _not_a_flag(label: object) -> object:

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from tokenmill.errors import InputError
-from tokenmill.urls import redact
+from tokenmill.storage.urls import redact
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import AliasChoices, BeforeValidator, Field, Tag
 
 from tokenmill.frozen import Frozen
-from tokenmill.recipe.tokenizers import TokenizerSpec
-from tokenmill.recipe.values import Column, Location, by_kind
+from tokenmill.settings import Column, Location, by_kind
+from tokenmill.tokenizers.settings import TokenizerSpec
 
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, Tag, model_validator
 
 from tokenmill.frozen import Frozen
-from tokenmill.recipe.values import by_kind
+from tokenmill.settings import by_kind
 
 FormatName = Literal["npy", "tfrecord", "megatron", "parquet"]
 

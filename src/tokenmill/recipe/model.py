@@ -8,10 +8,10 @@ from tokenmill.frozen import Frozen
 from tokenmill.recipe.annotate import Annotation, Embedding, Score
 from tokenmill.recipe.fields import FieldSpec, TagsField, TextField, TextPairField, TokenField
 from tokenmill.recipe.layouts import Buckets, FixedLayout, FormatName, Layout, Stream
-from tokenmill.recipe.sources import Clean, Source
-from tokenmill.recipe.tokenizers import BpeSpec, TokenizerSpec
-from tokenmill.recipe.values import Location, Name, Size
-from tokenmill.urls import redact
+from tokenmill.settings import Location, Name, Size
+from tokenmill.sources.settings import Clean, Source
+from tokenmill.storage.urls import redact
+from tokenmill.tokenizers.settings import BpeSpec, TokenizerSpec
 
 TRAIN = "train"
 SHARED_TOKENIZER = "tokenizer"

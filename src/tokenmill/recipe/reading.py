@@ -13,7 +13,7 @@ from tokenmill.display import shorten
 from tokenmill.errors import InputError, nearest
 from tokenmill.recipe.document import Document, Key
 from tokenmill.recipe.model import Conflict, Recipe
-from tokenmill.urls import redact, resolve
+from tokenmill.storage.urls import redact, resolve
 
 
 @dataclass(frozen=True)

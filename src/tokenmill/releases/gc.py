@@ -14,11 +14,11 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from tokenmill.errors import InputError
-from tokenmill.folder import PARTIAL, Entry, Folder, LocalFolder
 from tokenmill.manifest import NAME, Manifest, find_manifest, read_manifest
 from tokenmill.releases.output import RELEASES, TRAINED, locked, running_since
 from tokenmill.releases.publish import PUBLISHED, Published
-from tokenmill.store import DEFAULT_STORE, OBJECTS, RECEIPTS, SHARDS, Store, object_path, receipt_path
+from tokenmill.storage.folder import PARTIAL, Entry, Folder, LocalFolder
+from tokenmill.storage.store import DEFAULT_STORE, OBJECTS, RECEIPTS, SHARDS, Store, object_path, receipt_path
 
 _DAY = 24 * 3600
 _OURS = re.compile(rf"[0-9a-f]{{32}}(\..+)?|{re.escape(PARTIAL)}[0-9a-f]{{32}}")

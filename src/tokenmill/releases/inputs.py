@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenmill.arrays import Buffer
+from tokenmill.storage.arrays import Buffer
 
 VERSION = 1
 

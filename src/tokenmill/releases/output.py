@@ -13,9 +13,9 @@ from pathlib import Path
 
 from tokenmill import manifest
 from tokenmill.errors import InputError
-from tokenmill.folder import Folder, LocalFolder
 from tokenmill.manifest import Manifest
-from tokenmill.store import DEFAULT_STORE, SHARDS
+from tokenmill.storage.folder import Folder, LocalFolder
+from tokenmill.storage.store import DEFAULT_STORE, SHARDS
 
 RELEASES = "releases"
 CURRENT = "current"

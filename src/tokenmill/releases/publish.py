@@ -13,11 +13,11 @@ from pathlib import Path
 
 from tokenmill import formats
 from tokenmill.errors import DamagedError
-from tokenmill.folder import PARTIAL, File, Folder, LocalFolder
 from tokenmill.frozen import Frozen
 from tokenmill.manifest import NAME, Manifest
 from tokenmill.releases.output import CURRENT, RELEASES, locked, read_marks, write_marks
-from tokenmill.store import Store
+from tokenmill.storage.folder import PARTIAL, File, Folder, LocalFolder
+from tokenmill.storage.store import Store
 
 PUBLISHED = "published.json"
 DROPPED = "dropped.jsonl"

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from tokenmill import arrays
 from tokenmill.errors import DamagedError
-from tokenmill.folder import File, Folder, LocalFolder
 from tokenmill.layouts import Plan
 from tokenmill.manifest import NAME, Manifest, read_manifest
 from tokenmill.releases.output import CURRENT, locked, read_marks, write_marks
 from tokenmill.releases.publish import readable_names
 from tokenmill.runtime import cores
-from tokenmill.store import release_id
+from tokenmill.storage import arrays
+from tokenmill.storage.folder import File, Folder, LocalFolder
+from tokenmill.storage.store import release_id
 
 
 @dataclass(frozen=True)

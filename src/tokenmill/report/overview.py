@@ -5,9 +5,9 @@ from typing import Any
 
 from tokenmill.dataset import Dataset
 from tokenmill.display import aligned, literal, size, some
-from tokenmill.folder import Folder
 from tokenmill.manifest import Manifest, read_manifest
 from tokenmill.report.rows import decoded, places
+from tokenmill.storage.folder import Folder
 
 
 def describe_rows(manifest: Manifest) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenmill.folder import File
 from tokenmill.manifest import Bucket
 from tokenmill.ragged import Array
-from tokenmill.store import Store
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
 
 BATCH = 32
 

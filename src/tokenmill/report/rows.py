@@ -6,10 +6,10 @@ import numpy as np
 
 from tokenmill.dataset import Dataset
 from tokenmill.display import shorten, some
-from tokenmill.folder import Folder
 from tokenmill.manifest import Manifest
 from tokenmill.recipe.layouts import FixedLayout
 from tokenmill.report.blocks import Samples
+from tokenmill.storage.folder import Folder
 
 _ROWS = 4
 _MOST_TOKENS = 400

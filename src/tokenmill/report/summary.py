@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 
 from tokenmill.display import literal, plural, share, some
+from tokenmill.engine.runner import StepCounts
 from tokenmill.fields.labels import lookalikes
 from tokenmill.frozen import Frozen
 from tokenmill.ledger import RecordCounts, TokenCounts
 from tokenmill.manifest import Manifest
-from tokenmill.recipe.tokenizers import TrainedSpec
 from tokenmill.releases.output import REPORT
 from tokenmill.releases.publish import DROPPED, readable_path
 from tokenmill.report.quality import TokenizerQuality
 from tokenmill.steps.assemble import Built
 from tokenmill.steps.pins import data_of
-from tokenmill.steps.runner import StepCounts
 from tokenmill.steps.tokenizer import text_of
+from tokenmill.tokenizers.settings import TrainedSpec
 
 _MOST_UNKNOWN = 0.01
 

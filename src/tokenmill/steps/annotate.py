@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, Literal
 
-from tokenmill import models
-from tokenmill.folder import File
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.step import Step
 from tokenmill.frozen import Frozen
-from tokenmill.models import ModelRef
+from tokenmill.operators import models
+from tokenmill.operators.models import ModelRef
 from tokenmill.ragged import Texts
 from tokenmill.recipe.annotate import Annotation, ModelStep
-from tokenmill.steps.base import Step
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import Part
-from tokenmill.steps.runner import Runner
 from tokenmill.steps.window import Annotated, Annotations
-from tokenmill.store import Store
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
 
 
 class Scored(Frozen):

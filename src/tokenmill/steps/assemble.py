@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from tempfile import NamedTemporaryFile
 
 from tokenmill.errors import InputError, TokenmillError
-from tokenmill.folder import File, map_file
 from tokenmill.ledger import Ledger, RecordCounts, TokenCounts
 from tokenmill.manifest import Column, LabelMap, Manifest, SavedTokenizer, Shard, Split
 from tokenmill.recipe.layouts import Buckets
@@ -15,7 +14,8 @@ from tokenmill.steps.bucket import Ordered, bucketed_field, choose_buckets
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import read_rejects
 from tokenmill.steps.write import WrittenPart
-from tokenmill.store import Store, release_id
+from tokenmill.storage.folder import File, map_file
+from tokenmill.storage.store import Store, release_id
 
 
 @dataclass(frozen=True)

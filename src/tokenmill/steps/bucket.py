@@ -4,18 +4,18 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tokenmill import arrays
-from tokenmill.folder import File
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.step import Step
 from tokenmill.frozen import Frozen
 from tokenmill.layouts import bucket_starts
 from tokenmill.manifest import Bucket, Column
 from tokenmill.ragged import Array
 from tokenmill.recipe.layouts import Buckets
-from tokenmill.steps.base import Step
 from tokenmill.steps.job import Job
-from tokenmill.steps.runner import Runner
 from tokenmill.steps.window import WindowedPart
-from tokenmill.store import Store
+from tokenmill.storage import arrays
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
 
 
 class Ordered(Frozen):

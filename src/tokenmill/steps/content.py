@@ -17,7 +17,7 @@ from tokenmill.recipe.layouts import FixedLayout
 from tokenmill.steps.encode import EncodedPart, Items
 from tokenmill.steps.job import Job
 from tokenmill.steps.tokenizer import open_tokenizer
-from tokenmill.store import Store
+from tokenmill.storage.store import Store
 
 
 class Text(Frozen):

@@ -9,16 +9,16 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tokenmill.folder import File
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.step import Step
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Array, offsets_of
 from tokenmill.recipe.model import TRAIN
-from tokenmill.steps.base import Step
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import Part
-from tokenmill.steps.runner import Runner
 from tokenmill.steps.selection import KEPT, Selection
-from tokenmill.store import Store
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
 
 RECORDS_PER_TASK = 4_000_000
 

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.step import Step
 from tokenmill.errors import InputError, RecordError
 from tokenmill.fields.values import Names, Numbers
 from tokenmill.fields.words import encode_by_word
-from tokenmill.folder import File
 from tokenmill.frozen import Frozen
 from tokenmill.manifest import LabelMap, SavedTokenizer
 from tokenmill.ragged import Array, Ragged, Texts
-from tokenmill.steps.base import Step
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import Part, Places
-from tokenmill.steps.runner import Runner
 from tokenmill.steps.sample import Cell, text_cells
 from tokenmill.steps.tokenizer import open_tokenizer
-from tokenmill.store import Store
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import Tokenizer
 

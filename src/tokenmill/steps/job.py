@@ -5,26 +5,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tokenmill import formats, models
-from tokenmill.corpus import InputFile, find_files
+from tokenmill import formats
 from tokenmill.errors import DamagedError, InputError
 from tokenmill.fields.labels import read_names
 from tokenmill.fields.schema import Schema
-from tokenmill.folder import Folder
 from tokenmill.manifest import Manifest, SourceEntry
-from tokenmill.models import ModelRef
+from tokenmill.operators import models
+from tokenmill.operators.models import ModelRef
 from tokenmill.recipe.changes import changed_keys
 from tokenmill.recipe.fields import NamedField
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import RecipeFile
-from tokenmill.recipe.tokenizers import FileSpec
 from tokenmill.releases.inputs import Inputs, ListedFile, changed_files
 from tokenmill.releases.output import OWN_ENTRIES, claim, read_marks
 from tokenmill.runtime import Runtime
-from tokenmill.store import DEFAULT_STORE, Store
+from tokenmill.sources import InputFile, find_files
+from tokenmill.storage.folder import Folder
+from tokenmill.storage.store import DEFAULT_STORE, Store
+from tokenmill.storage.urls import redact, resolve
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import Files
-from tokenmill.urls import redact, resolve
+from tokenmill.tokenizers.settings import FileSpec
 
 
 @dataclass(frozen=True)

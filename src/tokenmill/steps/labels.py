@@ -3,18 +3,18 @@
 from collections.abc import Iterable
 from typing import Any
 
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.step import Step
 from tokenmill.errors import InputError
 from tokenmill.fields.labels import fit_labels
-from tokenmill.folder import File
 from tokenmill.frozen import Frozen
 from tokenmill.manifest import LabelMap
 from tokenmill.recipe.fields import NamedField
-from tokenmill.steps.base import Step
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import Part
 from tokenmill.steps.pins import data_of, new_pin, settings_of, standing_pin
-from tokenmill.steps.runner import Runner
-from tokenmill.store import Store
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
 
 
 class Seen(Frozen):

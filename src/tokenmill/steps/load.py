@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill import corpus
-from tokenmill.corpus import Cut, InputFile, Piece, Reading, Records
+from tokenmill import sources as corpus
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.step import Step
 from tokenmill.errors import InputError
 from tokenmill.fields.schema import Check
 from tokenmill.fields.values import Names
-from tokenmill.folder import File
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Texts
-from tokenmill.steps.base import Step
+from tokenmill.sources import Cut, InputFile, Piece, Reading, Records
 from tokenmill.steps.facts import facts_of
 from tokenmill.steps.job import Job, summarize_files
-from tokenmill.steps.runner import Runner
-from tokenmill.store import Store
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
 
 SKIP_HINT = "Or set clean.bad_records: skip."
 

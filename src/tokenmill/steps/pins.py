@@ -8,7 +8,7 @@ from tokenmill.manifest import Pin
 from tokenmill.releases.inputs import Inputs
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import Part
-from tokenmill.store import digest_of_json
+from tokenmill.storage.store import digest_of_json
 
 
 def settings_of(spec: Frozen) -> str:

@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.folder import File
+from tokenmill.engine.step import Step
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Array, Texts
 from tokenmill.recipe.model import TRAIN
-from tokenmill.recipe.tokenizers import TokenizerSpec, TrainedSpec
-from tokenmill.steps.base import Step
 from tokenmill.steps.dedup import Selector
 from tokenmill.steps.facts import draw
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import Part
 from tokenmill.steps.selection import Selection
-from tokenmill.store import Store
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
 from tokenmill.tokenizers import kinds
+from tokenmill.tokenizers.settings import TokenizerSpec, TrainedSpec
 
 
 class Cell(Frozen):

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.folder import File
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Array
 from tokenmill.recipe.model import TRAIN, Recipe
 from tokenmill.steps.facts import draw
 from tokenmill.steps.load import Part
-from tokenmill.store import Store
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
 
 KEPT = 0
 

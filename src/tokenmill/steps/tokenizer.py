@@ -4,20 +4,20 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.step import Step
 from tokenmill.errors import DamagedError, InputError
-from tokenmill.folder import File
 from tokenmill.manifest import SavedTokenizer
-from tokenmill.recipe.tokenizers import CharSpec, PretrainedSpec, TokenizerSpec, TrainedSpec
 from tokenmill.steps import sample
-from tokenmill.steps.base import Step
 from tokenmill.steps.dedup import Selector
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import Part
 from tokenmill.steps.pins import new_pin, settings_of, standing_pin
-from tokenmill.steps.runner import Runner
-from tokenmill.store import Store, digest_of_json, name_in_output
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store, digest_of_json, name_in_output
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import Files, Tokenizer
+from tokenmill.tokenizers.settings import CharSpec, PretrainedSpec, TokenizerSpec, TrainedSpec
 
 _KEPT_OPEN = 4
 _open: OrderedDict[tuple[str, ...], Tokenizer] = OrderedDict()

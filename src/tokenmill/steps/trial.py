@@ -6,24 +6,24 @@ import numpy as np
 from pydantic import ValidationError
 
 from tokenmill.display import aligned, literal, share
+from tokenmill.engine.runner import Runner, StepCounts
+from tokenmill.engine.step import Step
 from tokenmill.errors import InputError
-from tokenmill.folder import File
 from tokenmill.frozen import Frozen
 from tokenmill.manifest import SavedTokenizer
 from tokenmill.ragged import Texts
 from tokenmill.recipe.model import TRAIN
-from tokenmill.recipe.tokenizers import TokenizerSpec, TrainedSpec
 from tokenmill.releases.output import TRAINED
-from tokenmill.steps.base import Step
 from tokenmill.steps.dedup import Selector, select_records
 from tokenmill.steps.encode import Quality, measure
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import Part, load_parts
-from tokenmill.steps.runner import Runner, StepCounts
 from tokenmill.steps.sample import Cell, first_bytes, text_cells
 from tokenmill.steps.selection import KEPT, Selection
 from tokenmill.steps.tokenizer import fields_of, fit_tokenizer, open_tokenizer, train
-from tokenmill.store import Store
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
+from tokenmill.tokenizers.settings import TokenizerSpec, TrainedSpec
 
 _HELD_OUT = "held out"
 _HELD_OUT_SHARE = 0.1

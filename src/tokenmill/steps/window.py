@@ -6,23 +6,23 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tokenmill import arrays
-from tokenmill.folder import File
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.step import Step
 from tokenmill.frozen import Frozen
 from tokenmill.layouts import plan_rows
 from tokenmill.ledger import RecordCounts, TokenCounts
 from tokenmill.manifest import SavedTokenizer
 from tokenmill.ragged import Array
 from tokenmill.recipe.layouts import FixedLayout, Layout, Pack, Records
-from tokenmill.steps.base import Step
 from tokenmill.steps.content import Content, Value, content_of, frame_fields
 from tokenmill.steps.dedup import Selector
 from tokenmill.steps.encode import EncodedPart
 from tokenmill.steps.job import Job
 from tokenmill.steps.load import Part
-from tokenmill.steps.runner import Runner
 from tokenmill.steps.selection import KEPT, Selection, Verdicts
-from tokenmill.store import Store
+from tokenmill.storage import arrays
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
 
 BINS_PER_OCTAVE = 4
 

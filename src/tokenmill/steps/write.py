@@ -6,19 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenmill import formats
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.step import Step
 from tokenmill.fields import segments
-from tokenmill.folder import File
 from tokenmill.frozen import Frozen
 from tokenmill.layouts import Plan, gather
 from tokenmill.manifest import Column
 from tokenmill.ragged import Array, Ragged
 from tokenmill.recipe.layouts import FixedLayout, FormatName
-from tokenmill.steps.base import Step
 from tokenmill.steps.content import Content
 from tokenmill.steps.job import Job
-from tokenmill.steps.runner import Runner
 from tokenmill.steps.window import WindowedPart
-from tokenmill.store import Store
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store
 
 
 class Written(Frozen):

@@ -8,11 +8,11 @@ import numpy as np
 
 from tokenmill.errors import InputError, RecordError
 from tokenmill.ragged import Array, Ragged, Texts, id_dtype, offsets_of
-from tokenmill.recipe.tokenizers import CharSpec
 from tokenmill.tokenizers.base import Files, Tally, Template, Tokenizer, checked_ids, code_points, slices, spaced
 from tokenmill.tokenizers.export import exported, split_step
 from tokenmill.tokenizers.public import unknown_character
 from tokenmill.tokenizers.saved import END_TOKENS, Header, json_bytes, read_header
+from tokenmill.tokenizers.settings import CharSpec
 
 TOKENS = "tokens.json"
 

@@ -12,9 +12,9 @@ from typing import Any
 
 from tokenmill.errors import require
 from tokenmill.ragged import Texts
-from tokenmill.recipe.tokenizers import FileSpec, PretrainedSpec, TrainedSpec
 from tokenmill.tokenizers.base import Files, Tally, Tokenizer
 from tokenmill.tokenizers.saved import read_header
+from tokenmill.tokenizers.settings import FileSpec, PretrainedSpec, TrainedSpec
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,14 @@ class Kind:
     tally_keys: tuple[str, ...] = ()
 
 
-_GIVEN = Kind("given", ("sentencepiece", "tokenizers"))
+_GIVEN = Kind("pretrained.given", ("sentencepiece", "tokenizers"))
 KINDS = {
-    "bpe": Kind("bpe", ("tokenizers",), ("split",)),
-    "sentencepiece": Kind("spm", ("sentencepiece",)),
+    "bpe": Kind("bpe.tokenizer", ("tokenizers",), ("split",)),
+    "sentencepiece": Kind("sentencepiece.tokenizer", ("sentencepiece",)),
     "wordpiece": Kind("wordpiece", ("tokenizers",)),
     "word": Kind("word", (), ("segmenter",)),
     "char": Kind("char"),
-    "huggingface": Kind("huggingface"),
+    "huggingface": Kind("pretrained.huggingface"),
     "path": _GIVEN,
     "pretrained": _GIVEN,
 }

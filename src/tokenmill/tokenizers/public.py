@@ -12,8 +12,8 @@ import numpy as np
 from tokenmill.errors import InputError
 from tokenmill.ragged import Array, Texts, id_dtype
 from tokenmill.tokenizers.base import checked_ids, utf8
-from tokenmill.tokenizers.merges import Merges
-from tokenmill.tokenizers.splits import pieces
+from tokenmill.tokenizers.bpe.merges import Merges
+from tokenmill.tokenizers.bpe.splits import pieces
 
 _BATCH = 1 << 23
 
@@ -50,8 +50,8 @@ class ByteBPE(_Saved):
         """Learn merges: the commonest pair first, the smallest ids on a tie, and fewer if no pair is left."""
         if not isinstance(num_merges, int | np.integer) or num_merges < 0:
             raise InputError(f"num_merges is {num_merges!r}. It must be an integer, 0 or more.")
-        from tokenmill.tokenizers.kernel_count import PieceCounter
-        from tokenmill.tokenizers.kernel_train import learn_merges
+        from tokenmill.tokenizers.bpe.kernels.count import PieceCounter
+        from tokenmill.tokenizers.bpe.kernels.train import learn_merges
 
         counter = PieceCounter()
         for texts in _batches(documents):

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from tokenmill.errors import require
-from tokenmill.tokenizers.splits import SPACES
+from tokenmill.tokenizers.bpe.splits import SPACES
 
 
 def jieba_words(text: str) -> list[str]:

@@ -9,12 +9,12 @@ import numpy as np
 
 from tokenmill.errors import InputError
 from tokenmill.ragged import Array, Ragged, Texts, id_dtype
-from tokenmill.recipe.tokenizers import WordSpec
 from tokenmill.tokenizers.base import Files, Tally, Template, Tokenizer, checked_ids, slices
+from tokenmill.tokenizers.bpe.splits import SPACES
 from tokenmill.tokenizers.export import exported, literal, split_step
 from tokenmill.tokenizers.saved import Header, json_bytes
 from tokenmill.tokenizers.segmenters import SEGMENTERS
-from tokenmill.tokenizers.splits import SPACES
+from tokenmill.tokenizers.settings import WordSpec
 
 WORDS = "words.json"
 RESERVED = ("<pad>", "<unk>", "<s>", "</s>")

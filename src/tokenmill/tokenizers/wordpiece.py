@@ -10,10 +10,10 @@ from tokenizers import normalizers, pre_tokenizers
 
 from tokenmill.errors import InputError
 from tokenmill.ragged import Texts
-from tokenmill.recipe.tokenizers import WordPieceSpec
-from tokenmill.tokenizers import published
 from tokenmill.tokenizers.base import Files, Tally, code_points, size_error, slices
 from tokenmill.tokenizers.export import added_token
+from tokenmill.tokenizers.pretrained import adopting
+from tokenmill.tokenizers.settings import WordPieceSpec
 
 DEFAULT_SIZE = 32_000
 
@@ -44,7 +44,7 @@ def fit(spec: WordPieceSpec, tallies: Iterable[Tally]) -> Files:
     vocab = learner.get_vocab(with_added_tokens=False)
     if spec.vocab_size not in (None, len(vocab)):
         raise size_error(spec.vocab_size or 0, len(vocab))
-    return published.adopt(_definition(vocab, specials, spec.lowercase), {}, spec.eos)
+    return adopting.adopt(_definition(vocab, specials, spec.lowercase), {}, spec.eos)
 
 
 def adopt(vocab: Mapping[str, int], lowercase: bool | None, eos: str | None) -> Files:
@@ -54,7 +54,7 @@ def adopt(vocab: Mapping[str, int], lowercase: bool | None, eos: str | None) -> 
     if lowercase is None:
         lowercase = all(token == token.lower() for token in vocab if not re.fullmatch(r"\[.+\]|<.+>", token))
     specials = [token for token in (*_SPECIALS, "<|endoftext|>", "</s>") if token in vocab]
-    return published.adopt(_definition(vocab, specials, lowercase), {}, eos)
+    return adopting.adopt(_definition(vocab, specials, lowercase), {}, eos)
 
 
 def _continuations(learner: tokenizers.Tokenizer, sample: list[Texts]) -> list[str]:

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from tokenmill.corpus.batch import columns_in
-from tokenmill.corpus.storage import unreadable
 from tokenmill.errors import InputError
+from tokenmill.sources.fetching import unreadable
+from tokenmill.sources.readers.batch import columns_in
 
 
 class Row(NamedTuple):

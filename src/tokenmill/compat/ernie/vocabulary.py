@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from itertools import repeat
 from pathlib import Path
 
-from tokenmill.corpus.storage import unreadable
 from tokenmill.errors import InputError
+from tokenmill.sources.fetching import unreadable
 from tokenmill.tokenizers.vocabulary import parse_vocabulary
 
 

@@ -1,0 +1,1 @@
+"""The command line: `main` parses it, and the other modules carry its commands out."""

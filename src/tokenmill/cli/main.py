@@ -1,0 +1,122 @@
+"""The command line. It imports only what the chosen command needs, and is the one place where errors are caught."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from tokenmill.cli import compat
+from tokenmill.display import literal
+from tokenmill.errors import InputError, TokenmillError
+from tokenmill.faults import worded
+from tokenmill.runtime import DEVICES
+from tokenmill.service import NO_TELEMETRY
+from tokenmill.service.pools import CPU_POOL, GPU_POOL
+
+BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="tokenmill", description="Turn raw text into token shards for training.")
+    commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, function: str, summary: str, *, json: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        added.set_defaults(function=function)
+        if json:
+            added.add_argument("--json", action="store_true", help="print the result as JSON, and nothing else")
+        return added
+
+    def settings(added: argparse.ArgumentParser, *, runs: bool = True) -> None:
+        option = added.add_argument
+        option("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key: layout.length=2048")
+        option("--store", metavar="DIR", help="the cache's folder or URL (default: .store in the output)")
+        option("--workers", type=int, metavar="N", help="steps at once (default: one for each core)")
+        if runs:
+            option("--cluster", metavar="ADDRESS", help="run the steps on Dask: tcp://HOST:PORT, or local")
+
+    def deploying(added: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        schedule = added.add_mutually_exclusive_group()
+        schedule.add_argument("--cron", metavar="EXPR", help='when to build: "0 2 * * *" is two o\'clock every night')
+        schedule.add_argument("--interval", type=float, metavar="SECONDS", help="how often to build")
+        added.add_argument("--timezone", metavar="NAME", help="the schedule's, such as Europe/Paris (default: UTC)")
+        settings(added)
+        return added
+
+    def building(added: argparse.ArgumentParser, *, runs: bool = True) -> argparse.ArgumentParser:
+        option = added.add_argument
+        option("inputs", nargs="+", metavar="RECIPE | FILE", help="a .yaml recipe, or files, folders and globs")
+        option("--output", metavar="DIR", help="the dataset's folder or URL; needed where there is no recipe")
+        option("--refit", action="store_true", help="train the tokenizers and number the labels again")
+        settings(added, runs=runs)
+        if runs:
+            option("--verbose", action="store_true", help="show Prefect's log lines")
+        return added
+
+    def reading(added: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        added.add_argument("folder", metavar="DIR", help="a dataset's folder or URL")
+        return added
+
+    run = building(command("run", "building.run", "build a dataset, redoing only what changed"))
+    run.add_argument("--device", choices=DEVICES, default="auto", help="where model steps run (default: auto)")
+    building(command("plan", "building.plan", "say what a run would redo, and why"), runs=False)
+    train = building(command("tokenizer", "building.tokenizer", "train only the tokenizer, and compare sizes"))
+    train.add_argument("--vocab-size", type=int, action="append", default=[], metavar="N", help="may be repeated")
+
+    inspect = reading(command("inspect", "reading.inspect", "describe a dataset, and show some of its rows"))
+    inspect.add_argument("--split", help="the split whose rows to show (default: the first)")
+    inspect.add_argument("--rows", type=int, default=3, metavar="N", help="how many rows to show (default: 3)")
+    reading(command("verify", "reading.verify", "check every digest and count, and mark what must be made again"))
+    trace = reading(command("trace", "reading.trace", "name the files and lines behind a row"))
+    trace.add_argument("--row", type=int, required=True, metavar="N", help="counted from 0")
+    trace.add_argument("--split", default="train", help="default: train")
+    gc = reading(command("gc", "reading.gc", "drop old releases, and whatever only they need"))
+    gc.add_argument("--keep", type=int, default=1, metavar="N", help="how many releases to keep (default: 1)")
+    gc.add_argument("--dry-run", action="store_true", help="only say what would go")
+
+    serve = deploying(command("serve", "service.serve", "run a Prefect server, its UI and workers", json=False))
+    serve.add_argument("recipes", nargs="*", metavar="RECIPE", help="each gets a deployment named after its file")
+    serve.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
+    serve.add_argument("--port", type=int, default=4200, help="default: 4200")
+    serve.add_argument("--no-workers", action="store_true", help="leave the runs to workers started elsewhere")
+    deploy = deploying(command("deploy", "service.deploy", "register a recipe on a running server", json=False))
+    deploy.add_argument("recipe", metavar="RECIPE", help="workers must find it at the same path")
+    deploy.add_argument("--pool", default=CPU_POOL, metavar="NAME", help=f"default: {CPU_POOL}")
+    deploy.add_argument("--name", help="the deployment's name (default: that of the recipe's file)")
+    worker = command("worker", "service.worker", "run one more worker for a running server", json=False)
+    worker.add_argument("--pool", default=CPU_POOL, metavar="NAME", help=f"{CPU_POOL} (the default) or {GPU_POOL}")
+    worker.add_argument("--name", help="its name in the UI (default: the host's, and the process id)")
+    worker.add_argument("--limit", type=int, metavar="N", help="runs at once (default: 2, and 1 on the GPU pool)")
+    worker.add_argument("--device", choices=("gpu", "cpu"), default="gpu", help="what a GPU worker computes on")
+    compat.register(commands)
+    return top
+
+
+def run_command(argv: Sequence[str] | None = None) -> int:
+    """Carry out a command line, and give its exit status."""
+    arguments = parser().parse_args(argv)
+    module, function = arguments.function.split(".")
+    try:
+        with worded():
+            return getattr(import_module(f"tokenmill.cli.{module}"), function)(arguments) or 0
+    except TokenmillError as error:
+        print(f"tokenmill: {literal(str(error))}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
+    except KeyboardInterrupt:
+        print("tokenmill: interrupted. Finished steps are kept for the next run.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def main() -> NoReturn:
+    os.environ.update(NO_TELEMETRY)
+    status = run_command()
+    if "prefect" in sys.modules:
+        import_module("tokenmill.service.delivery").send_records(seconds=1 if status == INTERRUPTED else 30)
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = FAILED
+    # Everything is on disk by now. A normal exit would wait for interrupted steps, then spend a second unloading.
+    os._exit(status)

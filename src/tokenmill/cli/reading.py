@@ -1,0 +1,58 @@
+"""The commands that take a dataset: inspect, verify, trace and gc. None starts or imports Prefect."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from tokenmill.display import aligned, literal, plural, size
+from tokenmill.errors import InputError
+from tokenmill.storage.folder import Folder
+
+
+def _show(arguments: Namespace, result: object, lines: Iterable[str]) -> None:
+    print(json.dumps(result) if arguments.json else "\n".join(lines))
+
+
+def inspect(arguments: Namespace) -> None:
+    from tokenmill.report.overview import facts, overview
+
+    folder = Folder.at(arguments.folder)
+    _show(arguments, facts(folder), overview(folder, arguments.split, arguments.rows))
+
+
+def trace(arguments: Namespace) -> None:
+    from tokenmill.dataset import Dataset
+
+    dataset = Dataset(arguments.folder, arguments.split)
+    try:
+        spans = dataset.trace(arguments.row)
+    except IndexError as error:
+        raise InputError(str(error)) from None
+    rows = [(f"{span['file']}:{span['line']}", span["start"], span["length"]) for span in spans]
+    table = aligned([("record", "start", "length"), *rows])
+    _show(arguments, spans, table if rows else ["This row has no tokens: it only keeps a lane in place."])
+
+
+def verify(arguments: Namespace) -> int:
+    from tokenmill.releases.verify import verify
+
+    found = verify(Folder.at(arguments.folder))
+    verdict = f"Release {found.release} is whole: {plural(found.files, 'file')}, {size(found.size)}."
+    if found.problems:
+        remedy = "The next run mends it." if found.marked else "Delete the damaged files, and the next run mends it."
+        verdict = f"Release {found.release} has {plural(len(found.problems), 'problem')}. {remedy}"
+    _show(arguments, asdict(found), map(literal, [*found.problems, verdict]))
+    return 1 if found.problems else 0
+
+
+def gc(arguments: Namespace) -> None:
+    from tokenmill.releases.gc import collect
+
+    found = collect(Folder.at(arguments.folder), arguments.keep, dry_run=arguments.dry_run)
+    verb = "Would remove" if arguments.dry_run else "Removed"
+    lines = [
+        *(f"{verb} release {release}" for release in found.removed),
+        f"{verb} {plural(found.files, 'file')}, {size(found.size)}. Keeping {', '.join(found.kept)}.",
+    ]
+    _show(arguments, asdict(found), lines)

@@ -1,0 +1,1 @@
+"""What every build is made of: steps, parts, and the runners that carry a pipeline out."""

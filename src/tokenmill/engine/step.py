@@ -1,0 +1,66 @@
+"""A step: a pure function of its fields, whose result the store remembers under a key."""
+
+from functools import cache
+from importlib.metadata import version
+from typing import Any, ClassVar, Generic, TypeVar, cast
+
+from tokenmill.frozen import Frozen
+from tokenmill.storage.folder import File
+from tokenmill.storage.store import Store, digest_of_json, object_path
+
+R = TypeVar("R", bound=Frozen)
+
+library_version = cache(version)
+
+
+class Step(Frozen, Generic[R]):
+    """Every field is part of the key, unless the class lists it as `unkeyed`. Fields hold references, never data."""
+
+    stage: ClassVar[str]
+    version: ClassVar[int]
+    """Raised whenever the same fields would give other bytes."""
+    result: ClassVar[type[Frozen]]
+    unkeyed: ClassVar[frozenset[str]] = frozenset()
+    cheap: ClassVar[bool] = False
+    """`plan` rehearses cheap steps, and calls `guess` on the others."""
+    wants_gpu: ClassVar[bool] = False
+    """Such a step has a field `device`, which is set where it runs."""
+
+    label: str
+    """What the step works on, for people."""
+    files: tuple[str, ...] = ()
+    """The names of the input files behind it."""
+    libraries: tuple[str, ...] = ()
+    """The distributions whose versions decide its bytes."""
+    force: bool = False
+
+    def key(self) -> str:
+        versions = {name: library_version(name) for name in self.libraries}
+        return digest_of_json([type(self).__name__, self.version, versions, self.keyed()])
+
+    def keyed(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"label", "files", "force", *self.unkeyed})
+
+    def recall(self, store: Store) -> R | None:
+        receipt = None if self.force else store.recall(self.key())
+        return None if receipt is None else cast(R, self.result.model_validate(receipt.result))
+
+    def run(self, store: Store) -> R:
+        raise NotImplementedError
+
+    def guess(self, store: Store) -> R:
+        """A stand-in for the result, whose files no store has, so that the steps that follow miss too."""
+        raise NotImplementedError
+
+    def unknown_file(self, role: str = "") -> File:
+        digest = digest_of_json([self.key(), role])
+        return File(path=object_path(digest), size=-1, digest=digest)
+
+
+def perform(step: Step[R], store: Store) -> tuple[R, bool]:
+    """A step's result, and whether it was cached. This is the one place where caching is done."""
+    if (result := step.recall(store)) is not None:
+        return result, True
+    result = step.run(store)
+    store.remember(step.key(), result)
+    return result, False

@@ -1,7 +1,0 @@
-"""Models that score or embed records. Importing this package imports neither torch nor transformers."""
-
-from tokenmill.models.reference import ModelRef
-from tokenmill.models.resolving import resolve_model
-from tokenmill.models.serving import annotate, local_gpu
-
-__all__ = ["ModelRef", "annotate", "local_gpu", "resolve_model"]

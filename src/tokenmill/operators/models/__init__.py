@@ -1,0 +1,7 @@
+"""Models that score or embed records. Importing this package imports neither torch nor transformers."""
+
+from tokenmill.operators.models.reference import ModelRef
+from tokenmill.operators.models.resolving import resolve_model
+from tokenmill.operators.models.serving import annotate, local_gpu
+
+__all__ = ["ModelRef", "annotate", "local_gpu", "resolve_model"]

@@ -1,0 +1,90 @@
+"""The models that this process has loaded. Parts take turns, since one part already fills the device or the cores."""
+
+import ctypes
+import os
+import sys
+import threading
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import TYPE_CHECKING, Literal
+
+from tokenmill.errors import InputError, TokenmillError, require
+from tokenmill.operators.models.copies import Copy
+from tokenmill.operators.models.reference import ModelRef
+from tokenmill.ragged import Array, Texts
+from tokenmill.recipe.annotate import Annotation
+
+if TYPE_CHECKING:
+    from tokenmill.operators.models.annotator import Annotator
+
+_KINDS = {"perplexity": "Perplexities", "classifier": "Probabilities", "embedding": "Embeddings"}
+"""Each kind's class, in the module of its name."""
+_MOST_LOADED = 2
+
+_turn = threading.Lock()
+_loaded: "dict[tuple[ModelRef, str, str], Annotator]" = {}
+
+
+def local_gpu() -> bool:
+    """Whether PyTorch can use a GPU here. It is imported only if the machine has a driver."""
+    if find_spec("torch") is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        if not os.path.exists("/dev/kfd"):  # AMD's driver, whose GPUs PyTorch also calls cuda
+            return False
+    return bool(_torch().cuda.is_available())
+
+
+def _torch() -> ModuleType:
+    """Its threads would spin while they wait for each other, which is ruinous when other steps share the cores."""
+    if "torch" not in sys.modules:
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # read once, when torch is imported
+    return import_module("torch")
+
+
+def annotate(spec: Annotation, model: ModelRef, texts: Texts, device: Literal["cpu", "cuda"]) -> Array:
+    """A float32 score for each text, or a vector of `model.width`. The model stays loaded for the next call."""
+    require("models", "torch", "transformers", purpose="A model step")
+    if device == "cuda" and not local_gpu():
+        raise TokenmillError("A model step was sent to a GPU, but PyTorch finds none on this machine.")
+    key = (model, spec.kind, device)
+    with _turn:
+        copy = _verified(model)
+        if key not in _loaded:
+            _torch()
+            while len(_loaded) >= (_MOST_LOADED if device == "cpu" else 1):
+                del _loaded[next(iter(_loaded))]
+            kind = getattr(import_module(f"tokenmill.operators.models.{spec.kind}"), _KINDS[spec.kind])
+            _loaded[key] = kind(copy, device)
+        annotator = _loaded.pop(key)
+        try:
+            return annotator.annotate(spec, texts)
+        finally:
+            # Weights are mapped from their files, so a file that is overwritten changes a loaded model too.
+            _verified(model)
+            _loaded[key] = annotator
+
+
+def _verified(model: ModelRef) -> Copy:
+    """This machine's copy. A file is hashed again only when it has been touched."""
+    if model.revision is None:
+        copy = Copy.in_folder(model.location)
+        remedy = "Give every machine the same folder at that path, and run again."
+    else:
+        from tokenmill.operators.models import hub
+
+        copy = hub.pinned(model.location, model.revision)
+        remedy = "Delete it from this machine's Hugging Face cache, and run again."
+    try:
+        same = copy.digest() == model.digest
+    except InputError:
+        if model.revision is not None:
+            raise
+        same = False
+    if not same:
+        state = "differs from the one that the run began with" if copy.names else "is missing"
+        raise TokenmillError(f"On {os.uname().nodename}, the model {model.location} {state}. {remedy}")
+    return copy

@@ -1,0 +1,151 @@
+"""Running the same tasks on a Dask cluster, whose workers are checked before they are given any work."""
+
+import logging
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import version
+from typing import Any
+
+import dask.base
+import dask.config
+import distributed
+from prefect.futures import PrefectWrappedFuture
+from prefect.settings import get_current_settings
+
+from tokenmill.engine.runner import Pending
+from tokenmill.engine.step import R, Step
+from tokenmill.errors import InputError, TokenmillError
+from tokenmill.service import preflight
+from tokenmill.service.dask_runner import SharingRunner
+from tokenmill.steps.job import Job
+from tokenmill.storage.store import Store
+from tokenmill.storage.urls import redact
+from tokenmill.tasks.places import Tasks
+
+LOCAL = "local"
+GPU = "GPU"
+
+_CONNECT_SECONDS = 10
+_CHECK_SECONDS = 5
+# Dask samples stacks and the GIL for a dashboard that is off, and gives back freed memory that the next part needs.
+_LOCAL_SETTINGS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
+
+
+class Cluster(Tasks):
+    """With `gpu`, only workers that have Dask's resource `GPU` are used."""
+
+    runner: SharingRunner
+
+    def __init__(self, runner: SharingRunner, store: Store, patience: float, *, gpu: bool = False) -> None:
+        super().__init__(runner, store, gpu=gpu)
+        self.patience = patience
+
+    def on_gpus(self) -> "Cluster":
+        return Cluster(self.runner, self.store, self.patience, gpu=True)
+
+    def threads(self) -> int:
+        """How many steps the workers that are there now can run at once."""
+        workers = self.runner.client.scheduler_info(n_workers=-1)["workers"].values()
+        return sum(worker["nthreads"] for worker in workers if not self.gpu or worker["resources"].get(GPU, 0) >= 1)
+
+    def submit(self, steps: Sequence[Step[R]]) -> list[Pending[tuple[R, bool]]]:
+        with dask.base.annotate(**{"resources": {GPU: 1}} if self.gpu else {}):
+            return super().submit(steps)
+
+    def wait(self, future: PrefectWrappedFuture[R, Any]) -> tuple[R, bool]:
+        """Dask waits for ever for a worker that can take a task, so the deadline is kept here."""
+        staffed = time.monotonic()
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    future.wrapped_future.result(timeout=_CHECK_SECONDS)
+                    break
+                if self.threads():
+                    staffed = time.monotonic()
+                elif time.monotonic() - staffed > self.patience:
+                    kind = f"worker with the resource {GPU}" if self.gpu else "worker"
+                    raise TokenmillError(
+                        f"The Dask cluster has had no {kind} for {self.patience:g} seconds. "
+                        "Start one, and run again: finished steps are kept."
+                    )
+        except distributed.KilledWorker:
+            raise TokenmillError(
+                "Several Dask workers died on the same step. Give them more memory, or lower part_size."
+            ) from None
+        except CancelledError:
+            raise TokenmillError("The Dask scheduler has gone. Run again: finished steps are kept.") from None
+        return super().wait(future)
+
+
+@contextmanager
+def connect(job: Job) -> Iterator[Cluster]:
+    address = str(job.runtime.cluster)
+    with ExitStack() as stack:
+        if address == LOCAL:
+            stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
+            runner = SharingRunner(cluster=stack.enter_context(_local(job.runtime.workers)))
+        else:
+            runner = SharingRunner(address=address, client_kwargs={"timeout": _CONNECT_SECONDS})
+        stack.enter_context(runner)
+        try:
+            client = runner.client
+        except (OSError, ValueError) as error:
+            raise TokenmillError(
+                f"Cannot reach the Dask cluster at {redact(address)} ({redact(str(error))}). "
+                "Start its scheduler, or leave out --cluster."
+            ) from None
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+        except TimeoutError:
+            raise TokenmillError(
+                f"The Dask cluster at {redact(address)} has no worker. Start one: dask worker {redact(address)}"
+            ) from None
+        _check_workers(client, job)
+        yield Cluster(runner, job.store, job.runtime.patience)
+        runner.finish()
+
+
+def _local(workers: int) -> distributed.LocalCluster:
+    """Whoever reaches a Dask port can run code, so these are on loopback and ask for a certificate made for the run."""
+    return distributed.LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        security=True,
+        memory_limit=None,
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _check_workers(client: distributed.Client, job: Job) -> None:
+    ours = version("tokenmill")
+    # The standard library's function, since a worker may have no tokenmill to run one of ours.
+    for worker, theirs in client.run(version, "tokenmill", on_error="return").items():
+        if theirs != ours:
+            has = f"tokenmill {theirs}" if isinstance(theirs, str) else "no tokenmill"
+            raise InputError(f"The Dask worker {worker} has {has}, and this run has {ours}. Install the same there.")
+
+    probe = f".probe-{uuid.uuid4().hex}"
+    folders = {"store": job.store.folder, "output": job.store.output}
+    sources = [files[0].path for files in job.files if files]
+    try:
+        for folder in folders.values():
+            folder.write(probe, [b"."])
+        api = get_current_settings().api.url
+        found = client.run(preflight.obstacle, folders, probe, sources, api, preflight.versions())
+    finally:
+        for folder in folders.values():
+            folder.delete(probe)
+    for worker, obstacle in found.items():
+        if obstacle:
+            raise InputError(f"The Dask worker {worker} {obstacle}")

@@ -1,0 +1,98 @@
+"""Which Prefect server a run uses: the one that the user names, else a running `serve`, else an embedded one.
+
+An embedded server takes seconds to start, so it is started first, and Prefect is imported only when it is needed.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from tokenmill.errors import TokenmillError
+from tokenmill.service.announcement import running_serve
+from tokenmill.service.delivery import await_records, take_ended
+from tokenmill.service.server import Server
+from tokenmill.storage.urls import redact
+
+_ANSWER_SECONDS = 10
+
+
+def _configured_url() -> str | None:
+    from prefect.settings import get_current_settings
+
+    return get_current_settings().api.url
+
+
+class Connection:
+    def __init__(self, *, embed: bool = True) -> None:
+        named = _configured_url() if "prefect" in sys.modules else os.environ.get("PREFECT_API_URL")
+        self._serve = running_serve()
+        self._embedded = Server.embedded() if embed and not named and not self._serve else None
+
+    def __enter__(self) -> "Connection":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._embedded:
+            self._embedded.stop()
+            self._embedded = None
+
+    @contextmanager
+    def settings(self, meanwhile: Iterable[Callable[[], object]] = ()) -> Iterator[None]:
+        """Point Prefect at the server. `meanwhile` is work worth doing only while an embedded one is starting."""
+        from prefect.settings import get_current_settings, temporary_settings
+
+        url, password = _configured_url(), get_current_settings().api.auth_string
+        updates: dict[Any, Any] = {"server.ephemeral.enabled": False}
+        if url:
+            self.__exit__()  # a profile names a server, which only Prefect could tell
+            if not password and self._serve and _same_server(url, self._serve[0]):
+                updates["api.auth_string"] = self._serve[1]
+        elif self._embedded:
+            for work in meanwhile:
+                if not self._embedded.answers(0.005):
+                    work()
+            self._embedded.wait()
+            updates |= {"api.url": self._embedded.api_url, "api.auth_string": self._embedded.password}
+        elif self._serve:
+            updates |= {"api.url": self._serve[0], "api.auth_string": self._serve[1]}
+        else:
+            raise TokenmillError("There is no Prefect server to use. Set PREFECT_API_URL, or start `tokenmill serve`.")
+        with temporary_settings(updates):
+            if not self._embedded:
+                _check_server()
+            else:
+                take_ended()  # those of an earlier run, on another server
+            try:
+                yield
+            finally:
+                if self._embedded:
+                    await_records(1.5 if isinstance(sys.exception(), KeyboardInterrupt) else 30)
+
+
+def _same_server(url: str, other: str) -> bool:
+    first, second = (urlsplit(address.replace("//localhost", "//127.0.0.1")) for address in (url, other))
+    return first.netloc == second.netloc
+
+
+def _check_server() -> None:
+    from prefect import get_client
+    from prefect.exceptions import PrefectHTTPStatusError
+    from prefect.settings import temporary_settings
+
+    url = redact(str(_configured_url()))
+    quick: dict[Any, Any] = {"client.max_retries": 1, "api.request_timeout": _ANSWER_SECONDS}
+    try:
+        with temporary_settings(quick), get_client(sync_client=True) as client:
+            client.read_flows(limit=1)
+    except PrefectHTTPStatusError as error:
+        status = error.response.status_code
+        remedy = "Set PREFECT_API_AUTH_STRING to its password" if status == 401 else "Check PREFECT_API_URL"
+        raise TokenmillError(f"The Prefect server at {url} answers with status {status}. {remedy}.") from None
+    except Exception as error:
+        raise TokenmillError(
+            f"Cannot reach the Prefect server at {url} ({redact(str(error)) or type(error).__name__}). "
+            "Start it, or unset PREFECT_API_URL to use an embedded one."
+        ) from None

@@ -1,0 +1,76 @@
+"""What a deployed run attends to beside its work: that it runs only once, and that no backlog builds up behind it."""
+
+import contextvars
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.context import FlowRunContext
+from prefect.settings import temporary_settings
+from prefect.states import Cancelled
+
+from tokenmill.service.automations import SILENCE_SECONDS
+
+_EVERY_SECONDS = 5
+_GIVEN_UP_ON = (StateType.CRASHED, StateType.SCHEDULED, StateType.PENDING)
+
+
+@contextmanager
+def watched() -> Iterator[None]:
+    context = FlowRunContext.get()
+    run = context and context.flow_run
+    if not run or not run.deployment_id:
+        yield
+        return
+    over = threading.Event()
+    threading.Thread(target=contextvars.copy_context().run, args=(_watch, run, over), daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+
+
+def _watch(run: FlowRun, over: threading.Event) -> None:
+    """The server starts a silent run again. So one that it has given up on, or that cannot reach it, ends itself."""
+    confirmed, attempt = time.monotonic(), None
+    with (
+        temporary_settings({"client.max_retries": 0, "api.request_timeout": _EVERY_SECONDS}),
+        get_client(sync_client=True) as client,
+    ):
+        while True:
+            with suppress(Exception):
+                now = client.read_flow_run(run.id)
+                _skip_backlog(client, run, starting=attempt is None)
+                attempt = attempt or now.run_count
+                superseded = now.run_count != attempt or now.state_type in _GIVEN_UP_ON
+                confirmed = -SILENCE_SECONDS if superseded else time.monotonic()
+            if time.monotonic() - confirmed >= SILENCE_SECONDS and not over.is_set():
+                os._exit(0)  # any other status would be reported as a crash of whichever attempt has taken over
+            if over.wait(_EVERY_SECONDS):
+                return
+
+
+def _skip_backlog(client: SyncPrefectClient, run: FlowRun, *, starting: bool) -> None:
+    """Cancel the scheduled runs that are overdue, but for the newest. A scheduled run that is starting does for all.
+
+    Runs that someone asked for are left to wait their turn.
+    """
+    overdue = FlowRunFilter.model_validate(
+        {
+            "deployment_id": {"any_": [run.deployment_id]},
+            "state": {"type": {"any_": [StateType.SCHEDULED]}},
+            "expected_start_time": {"before_": datetime.now(UTC)},
+        }
+    )
+    waiting = client.read_flow_runs(flow_run_filter=overdue, sort=FlowRunSort.EXPECTED_START_TIME_DESC)
+    backlog = [other for other in waiting if other.auto_scheduled and not other.run_count]
+    for other in backlog[0 if starting and run.auto_scheduled else 1 :]:
+        client.set_flow_run_state(other.id, Cancelled(message="Skipped: another run builds the same data."))

@@ -1,0 +1,78 @@
+"""Decompression in bounded memory.
+
+The libraries' file objects will not do: zstandard's accepts a file that is cut short, and bz2's and lzma's stop
+without a word at a damaged second stream.
+"""
+
+import bz2
+import lzma
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import zstandard
+
+from tokenmill.sources.inputs import Compression, FileFault
+
+_OUTPUT = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Codec:
+    """Input is fed in `step` bytes, few enough to expand to 32 MiB at most, unless the decoder can cap its output."""
+
+    decoder: Callable[[], Any]
+    step: int
+    capped: bool = False
+
+
+_CODECS: dict[Compression, _Codec] = {
+    "gzip": _Codec(lambda: zlib.decompressobj(wbits=31), 1 << 15),
+    "zstd": _Codec(lambda: zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj(), 1 << 10),
+    "bz2": _Codec(bz2.BZ2Decompressor, 1 << 16, capped=True),
+    "xz": _Codec(lzma.LZMADecompressor, 1 << 16, capped=True),
+}
+
+SUFFIXES: dict[str, Compression] = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
+
+
+def decompressed(chunks: Iterable[bytes], compression: Compression) -> Iterator[bytes]:
+    """The content of one or more concatenated streams, in chunks of about a megabyte."""
+    held: list[bytes] = []
+    size = 0
+    for output in _outputs(chunks, compression):
+        held.append(output)
+        size += len(output)
+        if size >= _OUTPUT:
+            data = b"".join(held)
+            held, size = [], 0
+            count = len(data) // _OUTPUT
+            for index in range(count):
+                yield data[len(data) * index // count : len(data) * (index + 1) // count]
+    if size:
+        yield b"".join(held)
+
+
+def _outputs(chunks: Iterable[bytes], compression: Compression) -> Iterator[bytes]:
+    codec = _CODECS[compression]
+    decoder = codec.decoder()
+    for chunk in chunks:
+        for at in range(0, len(chunk), codec.step):
+            data = chunk[at : at + codec.step]
+            while data:
+                if decoder.eof:
+                    if not (data := data.lstrip(b"\0")):  # padding between streams
+                        break
+                    decoder = codec.decoder()
+                try:
+                    yield decoder.decompress(data, _OUTPUT) if codec.capped else decoder.decompress(data)
+                    while codec.capped and not decoder.eof and not decoder.needs_input:
+                        yield decoder.decompress(b"", _OUTPUT)
+                except (OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+                    raise FileFault(
+                        f"not valid {compression} data ({error}). Copy the file again, or correct its extension."
+                    ) from None
+                data = decoder.unused_data if decoder.eof else b""
+    if not decoder.eof:
+        raise FileFault(f"the {compression} data is cut short. Copy or download the file again.")

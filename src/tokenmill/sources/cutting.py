@@ -1,0 +1,62 @@
+"""Cutting a large file into byte ranges that separate tasks can read."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+from blake3 import blake3
+
+from tokenmill.ragged import Array
+from tokenmill.sources.boundaries import Cutter, marks_of
+from tokenmill.sources.content import content_of
+from tokenmill.sources.fetching import is_on_web, stored_chunks
+from tokenmill.sources.inputs import Cut, FileFault, InputFile, Piece, Reading
+from tokenmill.sources.readers import READERS
+
+
+def is_enterable(file: InputFile, reading: Reading) -> bool:
+    """Whether reading can start at any record."""
+    is_plain = file.compression is None and reading.encoding == "utf-8" and not is_on_web(file.path)
+    return is_plain and READERS[file.format].midway is not None
+
+
+def needs_cutting(file: InputFile, reading: Reading) -> bool:
+    """Other large files are streamed."""
+    return file.size > reading.part_size and is_enterable(file, reading)
+
+
+def cut_file(file: InputFile, reading: Reading) -> tuple[Cut, ...]:
+    """Ranges that cover the file. One pass chooses the lines that start them, and another finds their bytes."""
+    try:
+        starts = deque(_first_lines(file, reading))
+    except FileFault as fault:
+        raise fault.within(file.name) from None
+    cuts: list[Cut] = []
+    hasher, start, first_line = blake3(), 0, 0
+    offset = line = 0
+    for chunk in stored_chunks(file):
+        newlines = np.flatnonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
+        view, hashed = memoryview(chunk), 0
+        while starts and starts[0] <= line + len(newlines):
+            end = int(newlines[starts[0] - line - 1]) + 1
+            hasher.update(view[hashed:end])
+            cuts.append(Cut(start=start, stop=offset + end, first_line=first_line + 1, digest=hasher.hexdigest(16)))
+            hasher, start, first_line, hashed = blake3(), offset + end, starts.popleft(), end
+        hasher.update(view[hashed:])
+        offset += len(chunk)
+        line += len(newlines)
+    return (*cuts, Cut(start=start, stop=offset, first_line=first_line + 1, digest=hasher.hexdigest(16)))
+
+
+def _first_lines(file: InputFile, reading: Reading) -> Iterator[int]:
+    """The line, from 0, that starts each part but the first."""
+    framer = READERS[file.format].midway
+    assert framer is not None
+    cutter = Cutter(reading.part_size)
+    waiting: list[Array] = []
+    for frames in framer(content_of(Piece(file=file), reading), reading.max_record_size):
+        waiting.append(frames.lines)
+        if counts := cutter.add(*marks_of(frames.records)):
+            lines = np.concatenate(waiting)
+            yield from lines[np.cumsum(counts)].tolist()
+            waiting = [lines[sum(counts) :]]

@@ -1,0 +1,105 @@
+"""A file's stored bytes, local or remote, checked against what the run found.
+
+Files are read, never mapped: a mapped file that someone truncates kills the process.
+"""
+
+import errno
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+from blake3 import blake3
+
+from tokenmill.errors import InputError
+from tokenmill.sources.inputs import Cut, InputFile
+from tokenmill.storage.folder import filesystem
+from tokenmill.storage.urls import is_url
+
+CHUNK = 1 << 20
+_HASHED_AT_ONCE = 1 << 17
+_REMOTE_BLOCK = 8 << 20
+_TAG = "etag-"
+
+
+def is_on_web(path: str) -> bool:
+    """A web server need not serve byte ranges, so its files are read from their start."""
+    return path.startswith(("http://", "https://"))
+
+
+def tag_of(url: str, info: Mapping[str, Any]) -> str | None:
+    """The fingerprint that object storage gives a file. A web server's ETag is often only a time, so it is not used."""
+    tag = info.get("ETag") or info.get("md5Hash") or info.get("etag")
+    return _TAG + str(tag).strip('"') if tag and not is_on_web(url) else None
+
+
+def open_path(path: str) -> BinaryIO:
+    if not is_url(path):
+        return open(path, "rb", buffering=0)
+    fs, key = filesystem(path)
+    stream: BinaryIO = fs.open(key, "rb", block_size=0 if is_on_web(path) else _REMOTE_BLOCK)
+    return stream
+
+
+def measure(path: str) -> tuple[int, str]:
+    """A file's size and the digest of its content."""
+    hasher, size = blake3(), 0
+    with open_path(path) as stream:
+        while chunk := stream.read(_HASHED_AT_ONCE):
+            hasher.update(chunk)
+            size += len(chunk)
+    return size, hasher.hexdigest(16)
+
+
+def unreadable(name: str, error: OSError) -> InputError:
+    return InputError(f"{name}: cannot be read ({error.strerror or error}). Check the path and its permissions.")
+
+
+@contextmanager
+def opened(file: InputFile) -> Iterator[BinaryIO]:
+    try:
+        with open_path(file.path) as stream:
+            if not is_url(file.path) and os.fstat(stream.fileno()).st_size != file.size:
+                raise file.changed()
+            yield stream
+    except (FileNotFoundError, IsADirectoryError):
+        raise file.changed() from None
+    except PermissionError as error:
+        raise unreadable(file.name, error) from None
+    except OSError as error:
+        if error.errno == errno.EBUSY and is_url(file.path):  # how s3fs says that an open object was replaced
+            raise file.changed() from None
+        raise
+
+
+def check_unchanged(file: InputFile) -> None:
+    if file.fingerprint.startswith(_TAG):
+        fs, key = filesystem(file.path)
+        fingerprint = tag_of(file.path, fs.info(key))
+    else:
+        _, fingerprint = measure(file.path)
+    if fingerprint != file.fingerprint:
+        raise file.changed()
+
+
+def stored_chunks(file: InputFile, cut: Cut | None = None) -> Iterator[bytes]:
+    """The bytes of a file or of a cut. The last chunk comes only once all of them have proved unchanged."""
+    left, digest = (cut.stop - cut.start, cut.digest) if cut else (file.size, file.fingerprint)
+    hasher = blake3()
+    with opened(file) as stream:
+        if cut:
+            stream.seek(cut.start)
+        while True:
+            chunk = stream.read(min(left, CHUNK))
+            hasher.update(chunk)
+            left -= len(chunk)
+            if not left or not chunk:
+                break
+            yield chunk
+        if digest.startswith(_TAG):
+            check_unchanged(file)
+        elif hasher.hexdigest(16) != digest or (cut is None and stream.read(1)):
+            raise file.changed()
+    if left:
+        raise file.changed()
+    yield chunk

@@ -1,0 +1,65 @@
+"""CoNLL: a line for each word, columns by position, and blank lines between sentences. A sentence is a record."""
+
+import re
+from collections.abc import Iterator
+
+from tokenmill.sources.content import content_of
+from tokenmill.sources.inputs import FileFault, Piece, Reading
+from tokenmill.sources.readers import framing
+from tokenmill.sources.readers.batch import SKIP, Batch, columns_in, missing_column
+
+# `#` is also a word, and starts hashtags, so a comment must look like CoNLL-U's or lack the tabs of its sentence.
+_COMMENT = re.compile(rb"# ?([\w.:-]+( [\w.:-]+)? =( |$)|newdoc|newpar)[^\t]*")
+# CoNLL-U's contractions (1-2) and empty nodes (1.1) are not among the sentence's words.
+_NOT_A_WORD = re.compile(rb"\d+[-.]\d+(\t[^\t]*){9}")
+
+
+def read(piece: Piece, reading: Reading) -> Iterator[Batch]:
+    for frames in framing.paragraphs(content_of(piece, reading), reading.max_record_size):
+        screened = Batch.screened(frames, reading)
+        batch = Batch([], screened.lines, [[] for _ in reading.columns])
+        kept: list[int] = []
+        for row, record in enumerate(screened.records):
+            fault, cells = screened.faults.get(row), [b""] * len(reading.columns)
+            if fault is None:
+                if not (words := _words(record)):
+                    continue
+                try:
+                    cells = _columns(words, reading)
+                except FileFault as error:
+                    fault = error.message
+                    screened.lines[row] += error.line
+            if fault:
+                batch.faults[len(kept)] = fault
+            kept.append(row)
+            batch.records.append(record)
+            for column, cell in zip(batch.cells, cells, strict=True):
+                column.append(cell)
+        if kept:
+            batch.lines = screened.lines[kept]
+            yield batch
+
+
+def _words(sentence: bytes) -> dict[int, list[bytes]]:
+    """Each word's cells, by its line in the sentence."""
+    words: dict[int, list[bytes]] = {}
+    has_tabs = b"\t" in sentence
+    for number, line in enumerate(sentence.split(b"\n")):
+        is_comment = not words and line[:1] == b"#" and ((has_tabs and b"\t" not in line) or _COMMENT.fullmatch(line))
+        if not (is_comment or line.startswith(b"-DOCSTART-") or (has_tabs and _NOT_A_WORD.fullmatch(line))):
+            words[number] = [cell.strip() for cell in line.rstrip().split(b"\t")] if b"\t" in line else line.split()
+    return words
+
+
+def _columns(words: dict[int, list[bytes]], reading: Reading) -> list[bytes]:
+    widths = [len(cells) for cells in words.values()]
+    width = max(dict.fromkeys(widths), key=widths.count)
+    for number, cells in words.items():
+        if len(cells) != width:
+            raise FileFault(f"this line has {columns_in(cells)}, not {width}. Correct it, {SKIP}", number)
+    columns = []
+    for column in reading.columns:
+        if not isinstance(column, int) or column >= width:
+            raise FileFault(missing_column(column, range(width)), next(iter(words)))
+        columns.append(b" ".join([cells[column] for cells in words.values()]))
+    return columns

@@ -1,0 +1,1 @@
+"""JSON: one record on each line, or one array of records."""

@@ -1,0 +1,72 @@
+"""JSONL. In a large file, blocks of ordinary lines go through a kernel; all else goes through the general reader."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import numpy as np
+
+from tokenmill.ragged import Texts
+from tokenmill.sources.content import content_of
+from tokenmill.sources.inputs import FileFault, InputFile, Piece, Reading
+from tokenmill.sources.readers import framing
+from tokenmill.sources.readers.batch import Batch, PackedBatch
+from tokenmill.sources.readers.json import records as json_records
+
+# A smaller file does not repay loading numba.
+KERNEL_FROM = 1 << 20
+_LONGEST_BLOCK = 8 << 20
+_SHORTEST_LINE = len(b'{"":""}\n')
+
+
+def wants_kernel(file: InputFile) -> bool:
+    return file.format == "jsonl" and file.size >= KERNEL_FROM
+
+
+def warm() -> None:
+    unpack([b'{"a":""}\n'], [b"a"])
+
+
+def read(piece: Piece, reading: Reading) -> Iterator[Batch | PackedBatch]:
+    chunks = content_of(piece, reading, needs_lf=False)
+    keys = [column.encode() for column in reading.columns if isinstance(column, str)]
+    line, rest = 0, b""
+    if wants_kernel(piece.file) and len(keys) == len(reading.columns) and not reading.normalize:
+        for chunk in chunks:
+            if not (end := chunk.rfind(b"\n") + 1):
+                if len(rest := rest + chunk) > _LONGEST_BLOCK:
+                    break  # the general reader knows what to do about a line that may have no end
+                continue
+            block, rest = (rest, memoryview(chunk)[:end]), chunk[end:]
+            if (batch := unpack(block, keys, line)) and batch.sizes().max() <= reading.max_record_size:
+                yield batch
+                line += len(batch.lines)
+            else:
+                yield from _general([whole := b"".join(block)], reading, line)
+                line += whole.count(b"\n")
+    yield from _general(chain([rest], chunks), reading, line)
+
+
+def unpack(block: Iterable[bytes | memoryview], keys: list[bytes], first_line: int = 0) -> PackedBatch | None:
+    """The strings under some keys in whole lines, unless any line is out of the ordinary."""
+    from tokenmill.sources.readers.json.kernel import GIVE_UP, PADDING, extract
+
+    data, columns = b"".join([*block, bytes(PADDING)]), []
+    line_offsets, offsets = np.empty((2, len(data) // _SHORTEST_LINE + 1), np.int64)
+    line_offsets[0] = offsets[0] = 0
+    for key in keys:
+        out = np.empty(len(data), np.uint8)
+        lines = extract(np.frombuffer(data, np.uint8), np.frombuffer(key, np.uint8), out, offsets, line_offsets)
+        if lines == GIVE_UP:
+            return None
+        values = out[: offsets[lines]]
+        columns.append(Texts(values.copy() if 2 * len(values) < len(out) else values, offsets[: lines + 1].copy()))
+    return PackedBatch(data, line_offsets[: lines + 1], np.arange(first_line, first_line + lines), columns)
+
+
+def _general(chunks: Iterable[bytes], reading: Reading, first_line: int) -> Iterator[Batch]:
+    try:
+        for batch in json_records.decode(framing.lines(chunks, reading.max_record_size), reading):
+            batch.lines = batch.lines + first_line
+            yield batch
+    except FileFault as fault:
+        raise FileFault(fault.message, None if fault.line is None else first_line + fault.line) from None

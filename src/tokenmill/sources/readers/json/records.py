@@ -1,0 +1,143 @@
+"""Records that are JSON values: objects, lists or bare strings.
+
+A batch is first decoded with no Python code run for each record. Only if that fails is it taken record by record.
+"""
+
+import codecs
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tokenmill.sources.content import content_of
+from tokenmill.sources.inputs import Piece, Reading
+from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, cell_of, missing_column
+from tokenmill.sources.readers.framing import Framer, Frames
+from tokenmill.sources.readers.json.arrays import nests_deeper
+from tokenmill.sources.readers.plain import beyond_text
+
+MAX_DEPTH = 256
+_TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep. Flatten the record, {SKIP}"
+_SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+
+
+def read(framer: Framer, piece: Piece, reading: Reading) -> Iterator[Batch]:
+    # A lone CR is white space in JSON: harmless in an array, and broken JSON between two records.
+    return decode(framer(content_of(piece, reading, needs_lf=False), reading.max_record_size), reading)
+
+
+def decode(framed: Iterable[Frames], reading: Reading) -> Iterator[Batch]:
+    for frames in framed:
+        batch = Batch.screened(frames, reading)
+        if batch.faults or not _decode_together(batch, reading):
+            _decode_apart(batch, reading)
+        _refuse_deep(batch)
+        yield batch
+
+
+@lru_cache(maxsize=64)
+def _object_decoder(columns: tuple[str | int, ...]) -> tuple[Callable[[bytes], Any], list[Callable[[Any], Any]]] | None:
+    """A decoder that skips the keys nobody wants, and a getter for each column. msgspec takes only plain keys."""
+    if any(isinstance(column, int) or re.search(r'["\\\x00-\x1f]', column) for column in columns):
+        return None
+    fields = {column: f"column{at}" for at, column in enumerate(columns)}
+    rename = {field: str(column) for column, field in fields.items()}
+    record = msgspec.defstruct("Record", list(rename), rename=rename, gc=False)
+    return msgspec.json.Decoder(record).decode, [attrgetter(fields[column]) for column in columns]
+
+
+def _decode_together(batch: Batch, reading: Reading) -> bool:
+    if (decoder := _object_decoder(reading.columns)) is None:
+        return False
+    parse, getters = decoder
+    try:
+        objects = list(map(parse, batch.records))
+        batch.cells = []
+        for get, column, want in zip(getters, reading.columns, reading.wanted, strict=True):
+            try:
+                batch.cells.append(list(map(str.encode, map(get, objects))))
+            except TypeError:
+                batch.cells.append([cell_of(value, column, want) for value in map(get, objects)])
+    except (msgspec.DecodeError, RecursionError, BadRecord):
+        return False
+    return True
+
+
+def _decode_apart(batch: Batch, reading: Reading) -> None:
+    batch.cells = [[b""] * len(batch.records) for _ in reading.wanted]
+    for row, record in enumerate(batch.records):
+        if row in batch.faults:
+            continue
+        # Files that were joined with `cat` keep their byte-order marks.
+        record = record.removeprefix(codecs.BOM_UTF8)
+        try:
+            values = _values_of(record, reading)
+            for cells, value, column, want in zip(batch.cells, values, reading.columns, reading.wanted, strict=True):
+                cells[row] = cell_of(value, column, want)
+        except BadRecord as error:
+            batch.faults[row] = str(error)
+        except RecursionError:
+            batch.faults[row] = _TOO_DEEP
+        except msgspec.DecodeError as error:
+            batch.faults[row] = _broken(record, error)
+            batch.lines[row] += record.count(b"\n", 0, _place_of(error))
+        if row in batch.faults and reading.bad_records == "fail":
+            return
+
+
+def _values_of(record: bytes, reading: Reading) -> list[object]:
+    if record.lstrip().startswith(b"{") and (decoder := _object_decoder(reading.columns)):
+        parse, getters = decoder
+        try:
+            found = parse(record)
+        except msgspec.ValidationError:
+            pass  # a key is missing, and the whole object will say which there are
+        else:
+            return [get(found) for get in getters]
+    value = msgspec.json.decode(record)
+    if isinstance(value, str):
+        if complaint := beyond_text(reading):
+            raise BadRecord(complaint)
+        return [value] * len(reading.columns)
+    if not isinstance(value, dict | list):
+        raise BadRecord(f"a record must be a JSON object, list or string. Correct it, {SKIP}")
+    present = value.keys() if isinstance(value, dict) else range(len(value))
+    for column in reading.columns:
+        if column not in present:
+            raise BadRecord(missing_column(column, present))
+    return [value[column] for column in reading.columns]  # type: ignore[index]
+
+
+def _place_of(error: msgspec.DecodeError) -> int:
+    found = re.search(r"\(byte (\d+)\)", str(error))
+    return int(found[1]) if found else 0
+
+
+def _broken(record: bytes, error: msgspec.DecodeError) -> str:
+    if lone := next((match[1] for match in _SURROGATE.finditer(record) if match[1]), None):
+        return f"{lone.decode(errors='replace')} is a lone surrogate, which is not text. Correct the record, {SKIP}"
+    if not record:
+        return f"not valid JSON: a comma has no item beside it. Remove it, {SKIP}"
+    if record.strip() in (b"[", b"{") or record.rstrip().endswith(b"},"):
+        return "this line is not a whole JSON value. Set format: json if the file is one array, or correct the line."
+    if number := re.match(rb"-?(NaN|Infinity)", record[_place_of(error) :]):
+        return f"not valid JSON: {number[1].decode()} is no JSON value. Write null instead, {SKIP}"
+    cause = str(error).removeprefix("JSON is malformed: ")
+    return f"not valid JSON: {cause[0].lower()}{cause[1:]}. Correct the record, {SKIP}"
+
+
+def _refuse_deep(batch: Batch) -> None:
+    """The decoder's own limit depends on the Python version and on the call stack, so it cannot be the stated one."""
+    if max(map(len, batch.records)) <= 2 * MAX_DEPTH:
+        return
+    # Each level takes two bytes that are not text, which rules out most records unseen.
+    room = batch.sizes()
+    if batch.cells:
+        room -= np.fromiter(map(len, batch.cells[0]), np.int64, len(room))
+    for row in np.flatnonzero(room > 2 * MAX_DEPTH).tolist():
+        if row not in batch.faults and nests_deeper(batch.records[row], MAX_DEPTH):
+            batch.faults[row] = _TOO_DEEP

@@ -1,0 +1,67 @@
+"""One file for each column, read side by side: line n of every file makes record n."""
+
+from collections.abc import Iterator
+from itertools import chain, zip_longest
+
+import numpy as np
+
+from tokenmill.sources.content import content_of
+from tokenmill.sources.fetching import CHUNK
+from tokenmill.sources.inputs import FileFault, InputFile, Piece, Reading
+from tokenmill.sources.readers import framing
+from tokenmill.sources.readers.batch import Batch, missing_column, positions_of
+
+
+def read(piece: Piece, reading: Reading) -> Iterator[Batch]:
+    names = [name for name, _ in piece.file.columns]
+    files = [file for _, file in piece.file.columns]
+    positions = []
+    for column in reading.columns:
+        if not (found := positions_of(column, names)):
+            raise FileFault(missing_column(column, names))
+        positions.append(found[0])
+
+    rows: list[tuple[bytes | None, ...]] = []
+    numbers, size = [], 0
+    for number, row in enumerate(zip_longest(*(chain.from_iterable(_lines(file, reading)) for file in files))):
+        # A blank line keeps its place, or every later pair would be wrong. Only a row of them is no record.
+        if any(cell and not cell.isspace() for cell in row):
+            rows.append(row)
+            numbers.append(number)
+            size += sum(map(len, filter(None, row)))
+            if size >= CHUNK:
+                yield _batch(rows, numbers, piece.file, positions, reading)
+                rows, numbers, size = [], [], 0
+    if rows:
+        yield _batch(rows, numbers, piece.file, positions, reading)
+
+
+def _lines(file: InputFile, reading: Reading) -> Iterator[list[bytes]]:
+    try:
+        for _, run in framing.every_line(content_of(Piece(file=file), reading), reading.max_record_size):
+            yield run
+    except FileFault as fault:
+        raise fault.within(file.name) from None
+
+
+def _batch(
+    rows: list[tuple[bytes | None, ...]], numbers: list[int], whole: InputFile, positions: list[int], reading: Reading
+) -> Batch:
+    lines = np.array(numbers, np.int64)
+    columns = [[cell or b"" for cell in column] for column in zip(*rows, strict=True)]
+    faults: dict[int, tuple[int, str]] = {}
+    for at, column in enumerate(columns):
+        for row, message in Batch.screened(framing.Frames(column, lines), reading).faults.items():
+            faults.setdefault(row, (at, message))
+    for row, cells in enumerate(rows):
+        if None in cells:
+            name, file = whole.columns[cells.index(None)]
+            # A skipped record's message is cached under the content, so it cannot hold a file's name.
+            short = file.name if reading.bad_records == "fail" else f"the file of column {name!r}"
+            message = f"the parallel files are of unequal length: {short} has no such line. Give each the same lines."
+            faults[row] = (next(at for at, cell in enumerate(cells) if cell and not cell.isspace()), message)
+    if faults and reading.bad_records == "fail":
+        at, message = faults[min(faults)]
+        raise FileFault(message, numbers[min(faults)]).within(whole.columns[at][1].name)
+    messages = {row: f"column {whole.columns[at][0]!r}: {message}" for row, (at, message) in faults.items()}
+    return Batch(list(map(b"\t".join, zip(*columns, strict=True))), lines, [columns[at] for at in positions], messages)

@@ -1,0 +1,185 @@
+"""The content-addressed store: the only authority on what is cached.
+
+A step writes its outputs first and a receipt last, each atomically, so racing steps need no lock. What later steps
+read is *kept* in the store. What a release holds is *shipped* straight to the output, where it lives once.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import BaseModel, JsonValue
+
+from tokenmill.errors import DamagedError
+from tokenmill.frozen import Frozen
+from tokenmill.ragged import Array, Texts
+from tokenmill.storage import arrays
+from tokenmill.storage.arrays import Buffer
+from tokenmill.storage.folder import File, Folder, LocalFolder, digest_of
+
+DEFAULT_STORE = ".store"
+OBJECTS = "objects"
+RECEIPTS = "receipts/v1"
+SHARDS = "shards"
+
+
+class Receipt(Frozen):
+    result: JsonValue
+    files: tuple[File, ...]
+
+
+def files_in(value: object) -> Iterator[File]:
+    """Every reference inside a model."""
+    if isinstance(value, File):
+        yield value
+    elif isinstance(value, BaseModel):
+        yield from files_in(value.__dict__)
+    elif isinstance(value, dict | tuple | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from files_in(item)
+
+
+def digest_of_json(value: object) -> str:
+    return digest_of(json.dumps(value, separators=(",", ":")).encode())
+
+
+def release_id(manifest: str | bytes) -> str:
+    """A release is named after all the rest of its manifest's JSON."""
+    return digest_of_json(json.loads(manifest) | {"release": ""})[:16]
+
+
+def receipt_path(key: str) -> str:
+    return f"{RECEIPTS}/{key[:2]}/{key}"
+
+
+def object_path(digest: str) -> str:
+    return f"{OBJECTS}/{digest[:2]}/{digest}"
+
+
+def _size(pieces: Sequence[Buffer]) -> int:
+    return sum(memoryview(piece).nbytes for piece in pieces)
+
+
+@dataclass(frozen=True)
+class Store:
+    """`damaged` holds the paths in the output that `verify` has marked; they count as missing."""
+
+    folder: Folder
+    output: Folder
+    damaged: frozenset[str] = frozenset()
+
+    def receipt(self, key: str) -> Receipt | None:
+        """A step's receipt, whether or not its files are still there. A damaged receipt is none."""
+        try:
+            digest, _, body = bytes(self.folder.read(receipt_path(key))).partition(b"\n")
+        except FileNotFoundError:
+            return None
+        return Receipt.model_validate_json(body) if digest == digest_of(body).encode() else None
+
+    def recall(self, key: str) -> Receipt | None:
+        """A step's receipt, if all of its files are there at their sizes."""
+        receipt = self.receipt(key)
+        if receipt is None or not all(map(self.has, receipt.files)):
+            return None
+        self._mark_used(key)
+        return receipt
+
+    def _mark_used(self, key: str) -> None:
+        """`gc` spares the files of receipts that a running build has touched."""
+        if isinstance(self.folder, LocalFolder):
+            with suppress(OSError):
+                os.utime(self.folder.locate(receipt_path(key)))
+
+    def remember(self, key: str, result: BaseModel) -> None:
+        body = Receipt(result=result.model_dump(mode="json"), files=tuple(files_in(result))).model_dump_json().encode()
+        self._write(self.folder, receipt_path(key), [digest_of(body).encode(), b"\n", body])
+
+    def _home(self, file: File) -> Folder:
+        return self.folder if file.path.startswith(f"{OBJECTS}/") else self.output
+
+    def _write(self, folder: Folder, path: str, pieces: Sequence[Buffer]) -> None:
+        folder.write(path, pieces)
+
+    def has(self, file: File) -> bool:
+        return file.path not in self.damaged and self._home(file).size(file.path) == file.size
+
+    def intact(self, file: File) -> bool:
+        """Like `has`, but reads the file."""
+        try:
+            self._home(file).read_checked(file)
+        except DamagedError:
+            return False
+        return True
+
+    def keep(self, pieces: Sequence[Buffer]) -> File:
+        file = name_in_store(pieces)
+        self._write(self.folder, file.path, pieces)
+        return file
+
+    def keep_bulk(self, pieces: Sequence[Buffer]) -> File:
+        """`keep`, for content as large as the corpus, which a rehearsal does not want to write."""
+        return self.keep(pieces)
+
+    def keep_arrays(self, **named: Array) -> File:
+        return self.keep(arrays.pack(named))
+
+    def keep_texts(self, texts: Texts, *, bulk: bool) -> File:
+        return (self.keep_bulk if bulk else self.keep)(arrays.pack({"values": texts.values, "offsets": texts.offsets}))
+
+    def keep_json(self, value: object) -> File:
+        return self.keep([json.dumps(value).encode()])
+
+    def ship(self, contents: Mapping[str, Sequence[Buffer]]) -> dict[str, File]:
+        """Put files that belong together in the output, as one stem with each suffix."""
+        files = name_in_output(contents)
+        for suffix, file in files.items():
+            if not self.intact(file):
+                self._write(self.output, file.path, contents[suffix])
+                self.output.start_flushing(file.path)
+        return files
+
+    def ship_one(self, suffix: str, pieces: Sequence[Buffer]) -> File:
+        return self.ship({suffix: pieces})[suffix]
+
+    def restore(self, file: File) -> None:
+        """Make a file of the output whole, from the copy of it that was kept."""
+        if not self.intact(file):
+            self._write(self.output, file.path, [self.read(file.model_copy(update={"path": object_path(file.digest)}))])
+
+    def read(self, file: File) -> Buffer:
+        """A file's checked content. A damaged file is removed, so that the step which made it runs again."""
+        try:
+            return self._home(file).read_checked(file)
+        except DamagedError:
+            self._discard(file)
+            raise
+
+    def _discard(self, file: File) -> None:
+        self._home(file).delete(file.path)
+
+    def read_arrays(self, file: File) -> dict[str, Array]:
+        return arrays.unpack(self.read(file))
+
+    def read_texts(self, file: File) -> Texts:
+        return Texts(**self.read_arrays(file))
+
+    def read_json(self, file: File) -> JsonValue:
+        value: JsonValue = json.loads(bytes(self.read(file)))
+        return value
+
+
+def name_in_store(pieces: Sequence[Buffer]) -> File:
+    digest = digest_of(*pieces)
+    return File(path=object_path(digest), size=_size(pieces), digest=digest)
+
+
+def name_in_output(contents: Mapping[str, Sequence[Buffer]]) -> dict[str, File]:
+    """The references that files get when they are shipped together."""
+    digests = {suffix: digest_of(*pieces) for suffix, pieces in contents.items()}
+    stem = digest_of_json(sorted(digests.items()))
+    return {
+        suffix: File(path=f"{SHARDS}/{stem}.{suffix}", size=_size(contents[suffix]), digest=digest)
+        for suffix, digest in digests.items()
+    }

@@ -1,0 +1,80 @@
+"""A list of BPE merges, and all that follows from it: the vocabulary, encoding and decoding."""
+
+import heapq
+import operator
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tokenmill.errors import InputError
+from tokenmill.tokenizers.bpe.splits import SplitName, pieces
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizers.bpe.kernels.encode import Encoder
+
+MOST_IDS = 2_000_000  # the kernel packs three ids into one word
+_MOST_BYTES = 1 << 30  # forty merges that each double a token would fill any memory
+
+
+class Merges:
+    """Ids 0 to 255 are the bytes, and merge k makes id 256 + k."""
+
+    def __init__(self, pairs: Iterable[Sequence[int]], split: SplitName) -> None:
+        self.split = split
+        self.pairs: list[tuple[int, int]] = []
+        lengths = [1] * 256
+        for number, pair in enumerate(pairs):
+            try:
+                left, right = map(operator.index, pair)
+            except (TypeError, ValueError):
+                raise InputError(f"Merge {number} is {pair!r}. It must be two integer ids.") from None
+            if not (0 <= left < len(lengths) and 0 <= right < len(lengths)):
+                raise InputError(f"Merge {number} is {pair!r}, but only ids 0 to {len(lengths) - 1} exist by then.")
+            self.pairs.append((left, right))
+            lengths.append(min(lengths[left] + lengths[right], _MOST_BYTES))
+        if len(lengths) > MOST_IDS or sum(lengths) > _MOST_BYTES:
+            raise InputError(f"These merges make more than {MOST_IDS:,} ids or 1 GiB of tokens. Use fewer.")
+
+    @cached_property
+    def spellings(self) -> list[bytes]:
+        spellings = [bytes([byte]) for byte in range(256)]
+        for left, right in self.pairs:
+            spellings.append(spellings[left] + spellings[right])
+        return spellings
+
+    @cached_property
+    def encoder(self) -> "Encoder":
+        from tokenmill.tokenizers.bpe.kernels.encode import Encoder
+
+        return Encoder(np.array(self.pairs, np.int64).reshape(-1, 2), self.spellings, self.split)
+
+    @cached_property
+    def _made(self) -> dict[tuple[int, int], int]:
+        """If a pair is listed twice, the first entry wins."""
+        return {pair: token for token, pair in reversed(list(enumerate(self.pairs, 256)))}
+
+    def encode_plainly(self, text: str) -> list[int]:
+        """The ids that the encoder gives, without numba."""
+        cut = pieces(text, self.split)
+        ids = {piece: self._merge(piece.encode()) for piece in set(cut)}
+        return list(chain.from_iterable(map(ids.__getitem__, cut)))
+
+    def _merge(self, piece: bytes) -> list[int]:
+        """Tokens are a linked list over the piece's bytes; -1 stands at both ends and where a token is gone."""
+        made, tokens = self._made, [-1, *piece, -1]
+        before, after = list(range(-1, len(tokens))), list(range(1, len(tokens) + 1))
+        heap = sorted((made[pair], place) for place, pair in enumerate(pairwise(tokens)) if pair in made)
+        while heap:
+            token, place = heapq.heappop(heap)
+            gone = after[place]
+            if made.get((tokens[place], tokens[gone])) != token:
+                continue
+            tokens[place], tokens[gone] = token, -1
+            after[place], before[after[gone]] = after[gone], place
+            for left in (before[place], place):
+                if new := made.get((tokens[left], tokens[after[left]])):
+                    heapq.heappush(heap, (new, left))
+        return [token for token in tokens if token >= 0]

@@ -1,0 +1,1 @@
+"""Tokenizers that others made: finding their files, and encoding with exactly their ids."""

@@ -1,0 +1,1 @@
+"""SentencePiece models, given or trained."""

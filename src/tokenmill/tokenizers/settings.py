@@ -1,0 +1,76 @@
+"""Recipe keys that choose a tokenizer: one to train, or one that is given."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, Tag
+
+from tokenmill.frozen import Frozen
+from tokenmill.settings import Location, Size, by_kind
+
+
+class TrainedSpec(Frozen):
+    eos: str | None = Field(None, min_length=1)
+
+
+class BpeSpec(TrainedSpec):
+    kind: Literal["bpe"] = "bpe"
+    vocab_size: int | None = Field(None, gt=256, le=2_000_000)
+    split: Literal["gpt2", "whitespace"] = "gpt2"
+    sample_size: Size = 250_000_000
+
+
+class SentencePieceSpec(TrainedSpec):
+    kind: Literal["sentencepiece"] = "sentencepiece"
+    vocab_size: int | None = Field(None, gt=0, le=2_000_000)
+    model_type: Literal["unigram", "bpe"] = "unigram"
+    sample_size: Size = 20_000_000
+
+
+class WordPieceSpec(TrainedSpec):
+    kind: Literal["wordpiece"] = "wordpiece"
+    vocab_size: int | None = Field(None, gt=0, le=2_000_000)
+    lowercase: bool = False
+    sample_size: Size = 100_000_000
+
+
+class WordSpec(TrainedSpec):
+    kind: Literal["word"] = "word"
+    min_count: int = Field(1, ge=0)
+    max_count: int | None = Field(None, ge=0)
+    max_features: int | None = Field(None, ge=0)
+    segmenter: Literal["whitespace", "characters", "jieba"] = "whitespace"
+    sample_size: Size = 1_000_000_000
+
+
+class CharSpec(TrainedSpec):
+    kind: Literal["char"] = "char"
+
+
+class FileSpec(Frozen):
+    kind: Literal["path"] = "path"
+    path: Location
+    lowercase: bool | None = None
+    eos: str | None = None
+
+
+class PretrainedSpec(Frozen):
+    kind: Literal["pretrained"] = "pretrained"
+    pretrained: str
+    revision: str | None = None
+    eos: str | None = None
+
+
+def _default_kind(keys: dict[str, Any]) -> str:
+    return next((kind for kind in ("path", "pretrained") if kind in keys), "bpe")
+
+
+TokenizerSpec = Annotated[
+    Annotated[BpeSpec, Tag("bpe")]
+    | Annotated[SentencePieceSpec, Tag("sentencepiece")]
+    | Annotated[WordPieceSpec, Tag("wordpiece")]
+    | Annotated[WordSpec, Tag("word")]
+    | Annotated[CharSpec, Tag("char")]
+    | Annotated[FileSpec, Tag("path")]
+    | Annotated[PretrainedSpec, Tag("pretrained")],
+    by_kind(_default_kind),
+]

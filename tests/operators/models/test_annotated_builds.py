@@ -1,0 +1,170 @@
+"""Model steps in whole builds: filters, row fields, the cache, `plan` and the report."""
+
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+import tokenmill
+from tests.operators.models import plain, tiny
+from tests.support.building import PoolRunner, build, write_jsonl, write_recipe
+from tests.support.running import in_process, result
+from tokenmill.errors import InputError
+from tokenmill.flows.build import build as pipeline
+from tokenmill.recipe.reading import read_recipe
+from tokenmill.report.page import render_page
+from tokenmill.report.scores import score_sections
+from tokenmill.report.summary import summarize
+from tokenmill.runtime import Runtime
+from tokenmill.steps.annotate import annotate_parts
+from tokenmill.steps.job import Job
+from tokenmill.steps.load import load_parts
+
+TEXTS = [f"<b>{n}</b> " + "sacks of flour " * (n * 5 % 7) for n in range(24)]
+
+
+@pytest.fixture(scope="module")
+def scores(shelf):
+    return plain.perplexities(shelf / "causal", TEXTS)
+
+
+@pytest.fixture
+def recipe(shelf, tmp_path):
+    """Two parts, with a perplexity."""
+    write_jsonl(tmp_path / "a.jsonl", TEXTS[:10])
+    write_jsonl(tmp_path / "b.jsonl", TEXTS[10:])
+    annotate = {"ppl": {"kind": "perplexity", "model": shelf / "causal"}}
+    keys = {"tokenizer": {"kind": "char"}, "layout": {"kind": "records"}}
+    return {"sources": ["a.jsonl", "b.jsonl"], "annotate": annotate, **keys}
+
+
+def between(scores, rank):
+    return float(np.sort(scores)[rank - 1 : rank + 1].mean())
+
+
+def test_thresholds_drop_records_under_the_steps_name(recipe, tmp_path, scores):
+    low, high = between(scores, 3), between(scores, 19)
+    recipe["annotate"]["ppl"] |= {"min": low, "max": high}
+    assert build(tmp_path, recipe)["records"] == {"read": 24, "kept": 16, "dropped": {"ppl": 8}}
+    ds, kept = tokenmill.open(tmp_path / "out"), np.flatnonzero((scores >= low) & (scores <= high))
+    assert [ds.tokenizer.decode(row["text"]) for row in ds] == [TEXTS[at] for at in kept]
+    np.testing.assert_allclose([row["ppl"] for row in ds], scores[kept], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("format", "layout"), [("npy", "buckets"), *((name, "records") for name in ("megatron", "tfrecord", "parquet"))]
+)
+def test_values_are_fields_of_rows_and_batches(recipe, shelf, tmp_path, scores, format, layout):
+    recipe["annotate"]["good"] = {"kind": "classifier", "model": shelf / "classifier", "label": "good"}
+    recipe["annotate"]["vec"] = {"kind": "embedding", "model": shelf / "embedder"}
+    build(tmp_path, recipe | {"formats": format, "layout": {"kind": layout}})
+    expected = {
+        "ppl": scores,
+        "good": plain.probabilities(shelf / "classifier", TEXTS, 2, tiny.CONTEXT),
+        "vec": plain.embeddings(shelf / "embedder", TEXTS),
+    }
+    ds = tokenmill.open(tmp_path / "out")
+    batches = list(ds.batches(5))
+    order = np.argsort(np.concatenate([batch["index"] for batch in batches]))
+    for name, values in expected.items():
+        np.testing.assert_allclose([row[name] for row in ds], values, rtol=1e-3, atol=1e-5)
+        batched = np.concatenate([batch[name] for batch in batches])[order]
+        assert batched.dtype == np.float32
+        np.testing.assert_allclose(batched, values, rtol=1e-3, atol=1e-5)
+
+
+def test_a_step_reads_one_field_or_all_of_them(recipe, shelf, tmp_path):
+    write_jsonl(tmp_path / "pairs.jsonl", [{"ask": "Who grinds?", "say": "The miller."}])
+    recipe["annotate"]["said"] = recipe["annotate"]["ppl"] | {"field": "say"}
+    build(tmp_path, recipe | {"sources": "pairs.jsonl", "fields": {name: {"kind": "text"} for name in ("ask", "say")}})
+    (row,) = tokenmill.open(tmp_path / "out")
+    expected = plain.perplexities(shelf / "causal", ["Who grinds?\nThe miller.", "The miller."])
+    np.testing.assert_allclose([row["ppl"], row["said"]], expected, rtol=1e-3)
+
+
+def test_only_new_text_or_a_new_model_runs_the_model(recipe, shelf, tmp_path, scores):
+    def ran():
+        planned = result(in_process("plan", write_recipe(tmp_path, recipe), "--json"))["steps"]["annotate"]
+        assert build(tmp_path, recipe)["steps"]["annotate"] == planned
+        return planned["ran"]
+
+    assert ran() == 2
+    recipe["annotate"]["ppl"]["max"] = between(scores, 12)
+    recipe |= {"tokenizer": {"kind": "word"}, "layout": {"kind": "pack", "length": 32}}
+    assert ran() == 0
+    (shutil.copytree(shelf / "causal", tmp_path / "moved") / "README.md").write_text("Notes.")
+    recipe["annotate"] = {"renamed": {"kind": "perplexity", "model": "moved"}}
+    assert ran() == 0
+    write_jsonl(tmp_path / "b.jsonl", TEXTS[11:])
+    assert ran() == 1
+    tiny.causal(tmp_path / "moved", seed=1)
+    assert ran() == 2
+    recipe["annotate"]["renamed"]["max_tokens"] = 5
+    assert ran() == 2
+
+
+def test_the_device_is_not_in_the_key(recipe, tmp_path):
+    job, steps = Job.of(read_recipe(str(write_recipe(tmp_path, recipe)), ()), Runtime(1)), []
+    with ThreadPoolExecutor(1) as pool:
+        run = PoolRunner(pool, 1, job.store)
+        parts = list(load_parts(job, run))
+        run.started = steps.append
+        annotate_parts(job, parts, run)
+    assert [step.model_copy(update={"device": "cuda"}).recall(job.store) is not None for step in steps] == [True] * 2
+
+
+def test_a_threshold_that_drops_everything_keeps_its_scores(recipe, tmp_path):
+    recipe["annotate"]["ppl"]["max"] = 1
+    with pytest.raises(InputError, match=r"recipe\.yaml:\d+.*every record was dropped \(24 as ppl\)"):
+        build(tmp_path, recipe)
+    assert build(tmp_path, recipe, "annotate.ppl.max=1000000")["steps"]["annotate"] == {"ran": 0, "cached": 2}
+
+
+def reported(folder, recipe):
+    """The score sections, and a page that has them."""
+    build(folder, recipe)
+    job = Job.of(read_recipe(str(folder / "recipe.yaml"), ()), Runtime(1))
+    with ThreadPoolExecutor(1) as pool:
+        built = pipeline(job, run := PoolRunner(pool, 1, job.store))
+    sections, summary = list(score_sections(built)), summarize(built, job.previous, run.counts(), [], [])
+    return sections, render_page(job.name, job.previous, summary, sections)
+
+
+def test_the_report_shows_records_on_either_side_of_a_threshold(recipe, tmp_path, scores):
+    recipe["annotate"]["ppl"]["max"] = limit = between(scores, 12)
+    (section,), _ = reported(tmp_path, recipe)
+    chart, samples = section.blocks
+    assert (sum(chart.counts), chart.marks) == (24, [("max", limit)])
+    nearest = np.argsort(scores)[[11, 10, 12, 13]]
+    assert [text.strip() for _, text in samples.texts] == [TEXTS[at].strip() for at in nearest]
+    for (heading, _), at in zip(samples.texts, nearest, strict=True):
+        assert heading.endswith(f"a.jsonl:{at + 1}" if at < 10 else f"b.jsonl:{at - 9}")
+        assert ("dropped" in heading) == (scores[at] > limit)
+
+
+@pytest.mark.services
+def test_the_report_in_a_browser(recipe, tmp_path, scores):
+    from tests.support.browser import chromium_page
+
+    recipe["annotate"]["ppl"]["max"] = between(scores, 12)
+    with chromium_page() as page:
+        page.set_content(reported(tmp_path, recipe)[1])
+        section = page.locator("#score-1")
+        assert section.locator("svg").is_visible()
+        page.screenshot(path=tmp_path / "report.png", full_page=True)
+        assert section.inner_text().count("<b>") == 4
+
+
+@pytest.mark.services
+def test_the_recipe_in_the_docs(tmp_path):
+    page = (Path(__file__).parents[3] / "docs/models.md").read_text("utf-8")
+    texts = ["This is a wonderful film, and I loved it.", "This is a terrible film, and I hated it.", "zq lovely xv of"]
+    write_jsonl(tmp_path / "reviews.jsonl", texts)
+    summary = build(tmp_path, yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]))
+    assert summary["records"]["dropped"] == {"ppl": 1, "liked": 1}
+    (row,) = tokenmill.open(tmp_path / "reviews")
+    assert row["vec"].shape == (384,)

@@ -1,0 +1,205 @@
+"""The tuned path gives what a plain loop gives, whatever the architecture, the batches or the device."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.operators.models import plain, tiny
+from tokenmill.errors import TokenmillError
+from tokenmill.operators import models
+from tokenmill.operators.models import annotator, perplexity
+from tokenmill.operators.models.batching import batch_size, prepared
+from tokenmill.operators.models.copies import Copy
+from tokenmill.ragged import Ragged, Texts
+from tokenmill.recipe.annotate import Classifier, Embedding, Perplexity
+
+TEXTS = [
+    "",
+    "a",
+    " Mill ",
+    "磨坊 🙂",
+    "a </s> b <pad>",
+    *(f"Wheel {n} turns. " * (n * 7 % 13) + "!" for n in range(20)),
+]
+TEXTS += ["x" * length for length in (tiny.CONTEXT - 2, tiny.CONTEXT - 1, tiny.CONTEXT)]
+DECODER = {**tiny.BERT, "num_key_value_heads": 2, "head_dim": 8}
+
+
+def values(spec, texts=TEXTS, device="cpu"):
+    return models.annotate(spec, models.resolve_model(spec, "."), Texts.of(texts), device)
+
+
+def specs(shelf):
+    return [
+        Perplexity(model=str(shelf / "causal")),
+        Classifier(model=str(shelf / "classifier"), label="good"),
+        Embedding(model=str(shelf / "embedder")),
+    ]
+
+
+@pytest.mark.parametrize("max_tokens", [None, 1, 10, 100])
+def test_perplexity_in_windows_or_over_the_first_tokens(shelf, max_tokens):
+    got = values(Perplexity(model=str(shelf / "causal"), max_tokens=max_tokens))
+    assert got.dtype == np.float32
+    np.testing.assert_allclose(got, plain.perplexities(shelf / "causal", TEXTS, max_tokens), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [
+        ("LlamaForCausalLM", DECODER),
+        ("Gemma2ForCausalLM", {**DECODER, "final_logit_softcapping": 3.0}),
+        ("BertLMHeadModel", {**tiny.BERT, "is_decoder": True}),
+    ],
+)
+def test_perplexity_of_other_architectures_in_many_blocks(tmp_path, monkeypatch, architecture, settings):
+    monkeypatch.setattr(perplexity, "_LOGITS_PER_TOKEN", 3)
+    tiny.save(tmp_path, architecture, framed=True, **settings)
+    np.testing.assert_allclose(values(Perplexity(model=str(tmp_path))), plain.perplexities(tmp_path, TEXTS), rtol=1e-3)
+
+
+@pytest.mark.parametrize(("label", "max_tokens"), [("good", None), (2, 9)])
+def test_a_label_by_name_or_position(shelf, label, max_tokens):
+    got = values(Classifier(model=str(shelf / "classifier"), label=label, max_tokens=max_tokens))
+    expected = plain.probabilities(shelf / "classifier", TEXTS, 2, max_tokens or tiny.CONTEXT)
+    np.testing.assert_allclose(got, expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings", "most", "finish"),
+    [
+        ("Bert", {"problem_type": "multi_label_classification"}, 64, torch.sigmoid),
+        ("Bert", {"problem_type": "regression", "num_labels": 1}, 64, torch.clone),
+        ("Roberta", {}, 63, lambda logits: logits.softmax(1)),
+        ("Llama", {**DECODER, "pad_token_id": None}, 64, lambda logits: logits.softmax(1)),
+        ("ConvBert", {"embedding_size": tiny.WIDTH}, 64, lambda logits: logits.softmax(1)),  # padding leaks into it
+    ],
+)
+def test_other_classifiers(tmp_path, architecture, settings, most, finish):
+    tiny.save(tmp_path, f"{architecture}ForSequenceClassification", framed=True, **tiny.BERT | settings)
+    expected = finish(plain.logits(tmp_path, TEXTS, most))[:, 0]
+    np.testing.assert_allclose(values(Classifier(model=str(tmp_path), label=0)), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("variant", ["as published", "no modules", "every module"])
+def test_embeddings_equal_those_of_sentence_transformers(shelf, tmp_path, variant):
+    folder = shutil.copytree(shelf / "embedder", tmp_path / "model")
+    if variant == "no modules":
+        (folder / "modules.json").unlink()
+    if variant == "every module":
+        from sentence_transformers import SentenceTransformer
+        from sentence_transformers.sentence_transformer.modules import Dense, Normalize, Pooling, Transformer
+
+        pooling = Pooling(tiny.WIDTH, Pooling.POOLING_MODES, include_prompt=False)
+        modules = [Transformer(str(folder)), pooling, Dense(pooling.get_embedding_dimension(), 12), Normalize()]
+        prompt = {"prompts": {"passage": "Passage: "}, "default_prompt_name": "passage"}
+        SentenceTransformer(modules=modules, **prompt).save(str(folder := tmp_path / "new"), create_model_card=False)
+        reader = folder / "sentence_bert_config.json"
+        reader.write_text(json.dumps(json.loads(reader.read_text()) | {"do_lower_case": True}))
+    np.testing.assert_allclose(values(Embedding(model=str(folder))), plain.embeddings(folder, TEXTS), atol=1e-5)
+
+
+def test_no_texts_and_many_threads(shelf):
+    assert [values(spec, []).shape for spec in specs(shelf)] == [(0,), (0,), (0, tiny.WIDTH)]
+    alone = list(map(values, specs(shelf)))
+    with ThreadPoolExecutor(4) as pool:
+        for got, expected in zip(pool.map(values, specs(shelf) * 2), alone * 2, strict=True):
+            np.testing.assert_array_equal(got, expected)
+
+
+def test_a_model_loads_once(tmp_path, monkeypatch):
+    loads, load = [], annotator.load
+    monkeypatch.setattr(annotator, "load", lambda *given: loads.append(given) or load(*given))
+    for max_tokens in (None, 5):
+        values(Perplexity(model=str(tiny.causal(tmp_path) if not loads else tmp_path), max_tokens=max_tokens))
+    assert len(loads) == 1
+
+
+def test_attention_is_fused_whatever_the_model_asks_for(tmp_path):
+    config = tiny.causal(tmp_path) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"attn_implementation": "eager"}))
+    assert perplexity.Perplexities(Copy.in_folder(tmp_path), "cpu").config._attn_implementation == "sdpa"
+
+
+def test_running_out_of_memory_halves_the_batch(tmp_path, monkeypatch):
+    spec, forward, sizes, room = Perplexity(model=str(tiny.causal(tmp_path))), perplexity.Perplexities.forward, [], 200
+
+    def cramped(self, ids, mask):
+        sizes.append(ids.numel())
+        if ids.numel() > room:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return forward(self, ids, mask)
+
+    monkeypatch.setattr(perplexity.Perplexities, "forward", cramped)
+    np.testing.assert_allclose(values(spec), plain.perplexities(tmp_path, TEXTS), rtol=1e-3)
+    assert [size for size in sizes if size > room] == [1024, 512, 256]
+    room = 10
+    with pytest.raises(TokenmillError, match=r"a single row of 64 tokens\. Set a lower max_tokens"):
+        values(spec)
+
+
+@given(st.lists(st.lists(st.integers(1, 9), max_size=9)), st.integers(1, 4), st.none() | st.integers(1, 9))
+def test_windows_hold_each_token_once(rows, length, most):
+    cut, owners = perplexity.windows(Ragged.from_rows(rows), length, most, 0)
+    kept = [row[:most] for row in rows]
+    expected = [(n, [0, *row[at : at + length]]) for n, row in enumerate(kept) for at in range(0, len(row), length)]
+    assert list(zip(owners.tolist(), cut.tolist(), strict=True)) == expected
+
+
+@given(st.lists(st.integers(1, 50), min_size=1), st.integers(0, 200), st.integers(0, 30))
+def test_a_batch_is_the_largest_within_its_limits(lengths, tokens, slack):
+    lengths.sort(reverse=True)
+    counts = range(1, len(lengths) + 1)
+    fitting = [n for n in counts if n * lengths[0] <= min(tokens, sum(lengths[:n]) + slack)]
+    assert batch_size(np.array(lengths), tokens, slack) == max(fitting, default=1)
+
+
+@given(st.lists(st.text(max_size=9), min_size=1), st.integers(1, 40))
+def test_each_text_is_prepared_once(texts, size):
+    pairs = [
+        pair for rows, strings in prepared(Texts.of(texts), size, list) for pair in zip(rows, strings, strict=True)
+    ]
+    assert sorted(pairs) == list(enumerate(texts))
+
+
+@pytest.mark.services
+def test_published_models():
+    texts = ["A fine film.", "Dull, slow and far too long.", "", "磨坊", "The wheel turns, and 12 sacks fill. " * 130]
+    name = "distilbert/distilgpt2"
+    np.testing.assert_allclose(values(Perplexity(model=name), texts), plain.perplexities(name, texts), rtol=1e-3)
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    got = values(Classifier(model=name, label="POSITIVE"), texts)
+    np.testing.assert_allclose(got, plain.probabilities(name, texts, 1, 512), rtol=1e-3)
+    assert got[0] > 0.9 > 0.1 > got[1]
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    np.testing.assert_allclose(values(Embedding(model=name), texts), plain.embeddings(name, texts), atol=1e-5)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
+def test_a_gpu_agrees_with_the_cpu_as_far_as_bf16_can(shelf):
+    assert models.local_gpu()
+    for spec in specs(shelf):
+        np.testing.assert_allclose(values(spec, device="cuda"), values(spec), rtol=0.1, atol=0.05)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
+def test_a_gpu_that_is_short_of_memory_goes_on(tmp_path):
+    tiny.save(tmp_path, "GPT2LMHeadModel", n_embd=1024, n_layer=1, n_head=8, n_positions=64, initializer_range=0.02)
+    spec, texts = Perplexity(model=str(tmp_path)), TEXTS * 30
+    expected = values(spec, texts, "cuda")
+    torch.cuda.empty_cache()
+    failures, room = torch.cuda.memory_stats()["num_ooms"], torch.cuda.memory_reserved() + 2**27
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        np.testing.assert_allclose(values(spec, texts, "cuda"), expected, rtol=0.05)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert torch.cuda.memory_stats()["num_ooms"] > failures
