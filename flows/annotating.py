@@ -6,36 +6,37 @@ from typing import Any, cast
 from prefect import Flow
 
 from tokenmill.errors import TokenmillError
-from tokenmill.faults import patiently
+from tokenmill.faults import retry_transient
+from tokenmill.operators.models.operator import Annotate
+from tokenmill.service.executor import threads
 from tokenmill.service.pools import CHILD_FLOW
-from tokenmill.service.served_flow import reported
-from tokenmill.steps.annotate import Annotate
+from tokenmill.service.served_flow import reporting_errors
 from tokenmill.storage.folder import File, Folder
 from tokenmill.storage.store import Store
-from tokenmill.tasks.places import Tasks
-from tokenmill.tasks.runner import threads
+from tokenmill.tasks.routing import TaskRoute
 
 
-@reported
 def annotate_parts(store: str, output: str, steps: dict[str, Any], version: str) -> dict[str, Any]:
     """Run a model over some parts of a dataset, and leave the results in its store."""
     if (ours := metadata.version("tokenmill")) != version:
         raise TokenmillError(f"This worker has tokenmill {ours}, and the build has {version}. Install the same here.")
     shared, order = Store(Folder.at(store), Folder.at(output)), File.model_validate(steps)
-    if not patiently(lambda: shared.has(order)):
+    if not retry_transient(lambda: shared.has(order)):
         raise TokenmillError(
             f"This worker cannot see the store, {store}. "
             "Use a URL or a shared disk that has the same path here, and give it the same credentials."
         )
-    listed = [Annotate.model_validate(step) for step in cast(list[Any], patiently(lambda: shared.read_json(order)))]
-    with threads(1) as pool:
-        place = Tasks(pool, shared, gpu=True)
+    listed = [
+        Annotate.model_validate(step) for step in cast(list[Any], retry_transient(lambda: shared.read_json(order)))
+    ]
+    with threads(1) as executor:
+        route = TaskRoute(executor, shared, on_gpu=True)
         try:
-            for wait in place.submit(listed):
+            for wait in route.submit(listed):
                 wait()
         finally:
-            place.cancel()
+            route.cancel()
     return {"steps": len(listed)}
 
 
-annotate: Flow[..., Any] = Flow(annotate_parts, name=CHILD_FLOW, persist_result=False)
+annotate: Flow[..., Any] = Flow(reporting_errors(annotate_parts), name=CHILD_FLOW, persist_result=False)

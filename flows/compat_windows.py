@@ -4,38 +4,31 @@ import os
 from typing import Any, Literal
 
 from tokenmill.compat.checking import checked
-from tokenmill.compat.spm_model import open_model
-from tokenmill.compat.staging import tidy
 from tokenmill.compat.window_file import write_windows
-from tokenmill.compat.window_script import FILE_NAME, Options, encode_documents, summary_of, window_job
-from tokenmill.faults import worded
-from tokenmill.releases.output import running
+from tokenmill.compat.window_script import FILE_NAME, Options, encode_documents, summary_of, window_build
+from tokenmill.display import dataset_name
+from tokenmill.faults import retry_transient
 from tokenmill.runtime import Runtime
-from tokenmill.service.connection import Connection
-from tokenmill.service.served_flow import ServedFlow, handing_over, reported, take_job
-from tokenmill.tasks.runner import task_runner
-from tokenmill.tasks.stages import run_as_task
+from tokenmill.service.served_flow import ServedFlow
+from tokenmill.tasks.caching import corpus_task
+from tokenmill.tasks.one_file import make_file
+
+_write = corpus_task(write_windows).with_options(name="write", task_run_name="write")
 
 
-@reported
 def prepare_windows(
-    raw_data_path: str, save_tfrecord_path: str, spm_model_path: str, options: Options
+    raw_data_path: str, save_tfrecord_path: str, spm_model: Any, options: Options, workers: int | None = None
 ) -> dict[str, Any]:
     """Encode a file of documents once, and write each epoch's windows to tokenized.tfrecord."""
-    job = take_job(lambda: window_job(raw_data_path, save_tfrecord_path, open_model(spm_model_path), Runtime.of()))
-    with running(job.store.output), task_runner(job) as run:
-
-        def attempt() -> dict[str, dict[str, int]]:
-            documents = encode_documents(job, options.min_length, run)
-            return run_as_task("write", lambda: write_windows(job, documents, options))
-
-        counts = run.healing(attempt)
-    tidy(job, run.keys())
-    steps = {stage: tally.model_dump() for stage, tally in run.counts().items() if tally.ran or tally.cached}
-    return {"path": os.path.join(save_tfrecord_path, FILE_NAME), **counts, "steps": steps}
+    build = retry_transient(lambda: window_build(raw_data_path, save_tfrecord_path, spm_model, Runtime.of(workers)))
+    least = options.min_length
+    made = make_file(build, lambda run: run.here(_write, build, encode_documents(build, least, run), options))
+    return {"path": os.path.join(save_tfrecord_path, FILE_NAME), **made}
 
 
-prepare_data = ServedFlow(prepare_windows, name="prepare-data", persist_result=False)
+prepare_data = ServedFlow.of(
+    prepare_windows, "prepare-data", lambda save_tfrecord_path, **_: dataset_name(save_tfrecord_path)
+)
 
 
 def build_tfrecord(
@@ -58,10 +51,6 @@ def build_tfrecord(
     options = checked(
         Options, sizes | {"tail": tail, "keep_last_group": keep_last_group, "shuffle": shuffle, "seed": seed}
     )
-    source, folder = os.fspath(raw_data_path), os.fspath(save_tfrecord_path)
-    with worded():
-        job = window_job(source, folder, spm_model, Runtime.of())
-    with Connection() as connection, connection.settings(), handing_over(job):
-        result: dict[str, Any] = prepare_data(source, folder, "(a loaded processor)", options)
+    result: dict[str, Any] = prepare_data(raw_data_path, save_tfrecord_path, spm_model, options)
     print(summary_of(result))
     return result

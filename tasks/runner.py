@@ -1,104 +1,127 @@
-"""Running a build's steps as Prefect tasks, each in its place: threads here, a Dask cluster, or GPU workers."""
+"""Running a build's stages and steps as Prefect tasks: on threads, on a Dask cluster, or on the flow's own runner."""
 
-import hashlib
-import re
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
-from prefect.task_runners import ThreadPoolTaskRunner
+from prefect.context import FlowRunContext
 
-from tokenmill.engine.runner import Pending, Runner
+from tokenmill.engine.performer import Done, Pending, made_by
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.stage import Context, Stage, products_in, with_marks
 from tokenmill.engine.step import R, Step
-from tokenmill.faults import patiently
-from tokenmill.steps.job import Job
-from tokenmill.storage.folder import Folder
-from tokenmill.tasks.places import Place, Tasks
-from tokenmill.tasks.progress import Progress
-from tokenmill.tasks.routing import model_place
+from tokenmill.errors import InputError
+from tokenmill.faults import retry_transient
+from tokenmill.releases.output import running
+from tokenmill.service.artifacts import dataset_key
+from tokenmill.service.children import Route
+from tokenmill.service.executor import Executor, call_here, threads
+from tokenmill.service.progress import Progress
+from tokenmill.service.served_flow import NoRunnerGiven
+from tokenmill.steps.build import Build
+from tokenmill.tasks.caching import StageTask
+from tokenmill.tasks.routing import TaskRoute, model_route
 
 T = TypeVar("T")
 
-
-def dataset_key(output: Folder) -> str:
-    """What a dataset's artifacts and events are filed under: its folder's name, and a hash of where that is."""
-    words = re.findall("[a-z0-9]+", str(output).rpartition("/")[2].lower())
-    return "-".join([*words[:6], hashlib.sha256(str(output).encode(errors="replace")).hexdigest()[:6]])
+# Someone else's task runner does not say how many workers it has. A waiting task holds only references.
+_WORKERS_OF_A_GIVEN_RUNNER = 64
 
 
-class TaskRunner(Runner):
-    """`notes` are for the run's summary."""
+class PrefectRunner(Runner):
+    """Runs a build's stages and steps as Prefect tasks, and shows their progress."""
 
-    def __init__(self, place: Place, workers: int, progress: Progress) -> None:
-        super().__init__(workers)
-        self.place = self.model_place = place
-        self.progress = progress
-        self.notes: list[str] = []
+    def __init__(self, build: Build, executor: Executor, workers: int, progress: Progress) -> None:
+        super().__init__(build.performer, workers)
+        self._executor, self._progress = executor, progress
+        self._route: Route = TaskRoute(executor, self.store)
+        self.model_route: Route = self._route
 
     def note(self, text: str) -> None:
         self.notes.append(text)
-        self.progress.say(text)
+        self._progress.say(text)
 
-    def submit(self, steps: Sequence[Step[R]]) -> list[Pending[tuple[R, bool]]]:
-        """Steps that are started together are of one stage."""
-        return (self.model_place if steps and steps[0].wants_gpu else self.place).submit(steps)
+    def submit(self, steps: Sequence[Step[R]]) -> list[Pending[Done[R]]]:
+        route = self.model_route if steps and steps[0].wants_gpu else self._route
+        return [self._shown(step.stage, pending) for step, pending in zip(steps, route.submit(steps), strict=True)]
 
-    def started(self, step: Step[Any]) -> None:
-        self.progress.started(step.stage, self.parts)
+    def submit_stage(self, stage: Stage[T], build: Context, arguments: Sequence[Any]) -> Pending[Done[T]]:
+        return self._shown(stage.name, self._executor.submit(*_call(stage, build, arguments)))
 
-    def finished(self, step: Step[Any], cached: bool) -> None:
-        super().finished(step, cached)
-        self.progress.finished(step.stage, cached)
+    def here(self, stage: Stage[T], build: Context, *arguments: Any) -> T:
+        done = call_here(*_call(stage, build.using(self), arguments))
+        result: T = with_marks(done.result, done.made_by, frozenset())
+        return result
 
-    def healing(self, attempt: Callable[[], T]) -> T:
+    def _shown(self, stage: str, pending: Pending[Done[T]]) -> Pending[Done[T]]:
+        def wait() -> Done[T]:
+            done = pending()
+            self._progress.finished(stage, done.cached)
+            return done
+
+        self._progress.started(stage, self.parts)
+        return wait
+
+    def rebuild_damaged(self, attempt: Callable[[], T]) -> T:
         """Also repeats a build that meets a passing fault between its tasks."""
 
         def once() -> T:
-            self.begin_again()
+            self.journal.begin_again()
             try:
                 return attempt()
             except BaseException:
                 self.cancel()
                 raise
 
-        return super().healing(lambda: patiently(once))
+        return super().rebuild_damaged(lambda: retry_transient(once))
 
     def cancel(self) -> None:
-        for place in (self.place, self.model_place):
+        for route in (self._route, self.model_route):
             with suppress(Exception):  # the fault that led here is the one to report
-                place.cancel()
+                route.cancel()
+
+
+def _call(
+    stage: Stage[Any], build: Context, arguments: Sequence[Any]
+) -> tuple[StageTask[..., Any], dict[str, Any], dict[str, frozenset[str]]]:
+    """A stage's task, its parameters by name, and the task runs that made each."""
+    assert isinstance(stage, StageTask)
+    parameters = inspect.signature(stage.work).bind(build, *arguments).arguments
+    return stage, parameters, {name: made_by(products_in(value)) for name, value in parameters.items()}
 
 
 @contextmanager
-def threads(count: int) -> Iterator[ThreadPoolTaskRunner[Any]]:
+def prefect_runner(build: Build, device: str | None = None) -> Iterator[PrefectRunner]:
+    """`device` says where the build's model steps go, for a flow that runs them."""
     with ExitStack() as stack:
-        try:
-            yield stack.enter_context(ThreadPoolTaskRunner(max_workers=count))
-        except BaseException as error:
-            if not isinstance(error, Exception):
-                stack.pop_all()  # interrupted or cancelled: leaving the pool would wait for the running steps
-            raise
-
-
-@contextmanager
-def task_runner(job: Job, device: str | None = None) -> Iterator[TaskRunner]:
-    """`device` says where the job's model steps go, for a flow that runs them."""
-    with ExitStack() as stack:
-        cluster = None
-        if job.runtime.cluster:
-            from tokenmill.service.cluster import connect
-
-            cluster = stack.enter_context(connect(job))
-        workers = cluster.threads() if cluster else job.runtime.workers
-        progress = Progress(dataset_key(job.store.output))
+        stack.enter_context(running(build.store.output))
+        executor, workers = _executor(build, stack)
+        progress = Progress(dataset_key(build.store.output))
         stack.callback(progress.close)
-        run = TaskRunner(cluster or Tasks(stack.enter_context(threads(workers)), job.store), workers, progress)
-        if device and job.models:
-            own = stack.enter_context(threads(1))
-            run.model_place = stack.enter_context(model_place(job, device, own, cluster, run.note))
+        run = PrefectRunner(build, executor, workers, progress)
+        if device and any(operation.operator.wants_gpu for operation in build.operations):
+            route = model_route(device, executor, build.store, build.runtime.patience, run.note)
+            run.model_route = stack.enter_context(route)
         try:
             yield run
         except BaseException:
             run.cancel()
             raise
         progress.complete()
+
+
+def _executor(build: Build, stack: ExitStack) -> tuple[Executor, int]:
+    """Where tasks run, and how many of them at once."""
+    context, runtime = FlowRunContext.get(), build.runtime
+    if context and not isinstance(context.task_runner, NoRunnerGiven):
+        if runtime.cluster:
+            raise InputError("This flow has been given both a task runner and a cluster. Leave one of them out.")
+        return Executor(context.task_runner, is_local=False), max(runtime.workers, _WORKERS_OF_A_GIVEN_RUNNER)
+    if not runtime.cluster:
+        return stack.enter_context(threads(runtime.workers)), runtime.workers
+    from tokenmill.service.cluster import connect
+
+    sources = [files[0].path for files in build.corpus.files if files]
+    cluster = stack.enter_context(connect(runtime, build.store, sources))
+    return cluster, cluster.threads()

@@ -51,14 +51,14 @@ def public():
 @pytest.fixture(scope="session")
 def _shared_server():
     from tests.support.running import Api
-    from tokenmill.service.delivery import send_records
+    from tokenmill.service.prefect_private import send_queued
     from tokenmill.service.server import LOOPBACK, Server, new_password
 
     server = Server.start(LOOPBACK, 0, new_password(), "serve", {})
     try:
         server.wait()
         yield Api(server.api_url, server.password)
-        send_records(10)
+        send_queued(10)
     finally:
         server.stop()
 

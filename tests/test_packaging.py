@@ -1,14 +1,20 @@
 """The package as users install it, and what importing it costs."""
 
+import ast
+import re
 import shutil
 import site
 import subprocess
 import sys
+import tomllib
 import venv
 import zipfile
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.support.building import build
 from tests.support.corpora import small_parts
@@ -81,10 +87,41 @@ def test_it_runs_from_a_git_url(prefect_server, source, tmp_path):
     [
         "import tokenmill; ds = tokenmill.open('wiki'); ds[0]; next(iter(ds.batches(2))); ds.trace(0)",
         "from tokenmill.cli.main import run_command; assert run_command(['inspect', 'wiki']) == 0",
-        "from tokenmill.cli.main import run_command; assert run_command(['plan', 'wiki.yaml']) == 0",
     ],
 )
-def test_reading_and_planning_import_nothing_heavy(tmp_path, code):
+def test_reading_imports_nothing_heavy(tmp_path, code):
     build(tmp_path, small_parts(tmp_path))
     imported = run(sys.executable, "-c", f"{code}; import sys; print(*sys.modules)", cwd=tmp_path).splitlines()[-1]
     assert not HEAVY & set(imported.split())
+
+
+def imports():
+    """Every module of the source, with the dotted names that it imports anywhere."""
+    for path in (path for place in PLACES for path in (ROOT / place).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((path, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((path, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_all_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [wanted for name, extra in project["optional-dependencies"].items() if name != "dev" for wanted in extra]
+    declared = {canonicalize_name(Requirement(wanted).name) for wanted in project["dependencies"] + extras}
+    providers = packages_distributions()
+    imported = {name.partition(".")[0] for _, name in imports()} - sys.stdlib_module_names - {"tokenmill"}
+    assert {
+        name for name in imported if not declared & set(map(canonicalize_name, providers.get(name, [name])))
+    } == set()
+
+
+@pytest.mark.parametrize(
+    ("private", "module"),
+    [
+        (r"prefect\.(server|task_engine|flow_engine|events\.worker|logging\.handlers|(.*\.)?_)", "prefect_private.py"),
+        (r"(numba|llvmlite)\b", "kernels.py"),
+    ],
+)
+def test_private_names_are_used_in_one_module(private, module):
+    assert {path.name for path, name in imports() if re.match(private, name)} == {module}

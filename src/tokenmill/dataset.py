@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tokenmill.errors import InputError
-from tokenmill.formats import FORMATS
+from tokenmill.formats import FORMATS, FormatName
 from tokenmill.loaders.batches import Batches
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.shards import Shards
 from tokenmill.manifest import read_manifest
-from tokenmill.recipe.layouts import FormatName
 from tokenmill.storage.folder import Folder
 
 if TYPE_CHECKING:

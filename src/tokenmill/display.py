@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from tokenmill.storage.urls import redact
+
 # Control characters, and those that reorder or hide the text around them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -14,6 +16,11 @@ def literal(text: str, *, lines: bool = False) -> str:
 
 def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def dataset_name(output: object) -> str:
+    """A dataset is named after its folder."""
+    return redact(str(output)).rstrip("/").rpartition("/")[2] or "dataset"
 
 
 def size(count: float) -> str:

@@ -14,7 +14,7 @@ class InputError(TokenmillError, ValueError):
 
 
 class RecordError(InputError):
-    """Bad input in one row of a column, raised where files and lines are unknown. The step names the place."""
+    """Bad input in one row of a column, raised where files and lines are unknown. The step names its origin."""
 
     def __init__(self, row: int, cause: str) -> None:
         super().__init__(row, cause)

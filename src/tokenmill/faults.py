@@ -1,4 +1,4 @@
-"""Which faults can pass and are retried, and how the others are worded."""
+"""Which faults can pass and are retried, and how the others are told to users."""
 
 import errno
 import random
@@ -21,7 +21,7 @@ _NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore", "fsspec", "httpcore"
 
 
 @contextmanager
-def worded() -> Iterator[None]:
+def as_user_error() -> Iterator[None]:
     """Turn a fault of storage or the network into one sentence without credentials: a TransientError if it can pass."""
     try:
         yield
@@ -44,15 +44,15 @@ def worded() -> Iterator[None]:
         raise TransientError(f"Storage or the network failed: {cause}. Run again once it is back.") from None
 
 
-def patiently(work: Callable[[], T]) -> T:
+def retry_transient(work: Callable[[], T]) -> T:
     """Retry what a flow does between its tasks, as the tasks themselves are retried."""
     for delay in RETRY_DELAYS:
         try:
-            with worded():
+            with as_user_error():
                 return work()
         except TransientError:
             time.sleep(delay * random.uniform(1 - RETRY_JITTER, 1 + RETRY_JITTER))
-    with retried_already(), worded():
+    with retried_already(), as_user_error():
         return work()
 
 

@@ -5,6 +5,9 @@ from typing import Self
 
 from tokenmill.frozen import Frozen
 
+BAD_RECORD, LONGER_THAN_ROW = "bad_record", "longer_than_row"
+"""The two reasons to drop a record that are no operator's."""
+
 
 class RecordCounts(Frozen):
     read: int = 0

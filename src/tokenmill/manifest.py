@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
+from tokenmill.columns import Column
 from tokenmill.errors import InputError
+from tokenmill.formats import FormatName
 from tokenmill.frozen import Frozen
+from tokenmill.layouts import AnyLayout
 from tokenmill.ledger import Ledger
-from tokenmill.recipe.layouts import FormatName, Layout
 from tokenmill.storage.folder import File, Folder
 
 VERSION = 1
@@ -16,21 +18,6 @@ NAME = "manifest.json"
 
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 """A name that becomes part of a path, and so must not lead out of the dataset."""
-
-
-class Column(Frozen):
-    """One column of every row.
-
-    `shape` is `scalar`, `fixed` (`width` values) or `ragged`. A batch pads a ragged column with `pad`.
-    A ragged column with `follows` always has the length of the column that it names.
-    """
-
-    name: str
-    dtype: Literal["uint8", "uint16", "uint32", "int32", "int64", "float32"]
-    shape: Literal["scalar", "fixed", "ragged"]
-    width: int | None = None
-    pad: int = 0
-    follows: str | None = None
 
 
 class Shard(Frozen):
@@ -102,7 +89,7 @@ class Manifest(Frozen):
     version: int = VERSION
     release: str
     recipe: dict[str, Any]
-    layout: Layout
+    layout: AnyLayout
     formats: tuple[FormatName, ...]
     columns: tuple[Column, ...]
     sources: tuple[SourceEntry, ...]

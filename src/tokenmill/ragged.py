@@ -23,21 +23,21 @@ def offsets_of(lengths: Array) -> Array:
 
 
 def positions_in(lengths: Array) -> Array:
-    """[2, 0, 3] gives [0, 1, 0, 1, 2]: each item's place in its own row."""
+    """[2, 0, 3] gives [0, 1, 0, 1, 2]: each item's position in its own row."""
     offsets = offsets_of(lengths)
     positions: Array = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
     return positions
 
 
-def copy_spans(source: Array, starts: Array, lengths: Array, target: Array, places: Array) -> None:
-    """For each span i, copy `lengths[i]` items from `source[starts[i]:]` to `target[places[i]:]`. Both are flat."""
+def copy_spans(source: Array, starts: Array, lengths: Array, target: Array, targets: Array) -> None:
+    """For each span i, copy `lengths[i]` items from `source[starts[i]:]` to `target[targets[i]:]`. Both are flat."""
     for first in range(0, len(lengths), _SPANS_AT_ONCE):
-        start, length, place = (array[first : first + _SPANS_AT_ONCE] for array in (starts, lengths, places))
+        start, length, into = (array[first : first + _SPANS_AT_ONCE] for array in (starts, lengths, targets))
         if length.mean() < _SLICE_FROM:
             within = positions_in(length)
-            target[np.repeat(place, length) + within] = source[np.repeat(start, length) + within]
+            target[np.repeat(into, length) + within] = source[np.repeat(start, length) + within]
         else:
-            for begin, count, at in zip(start.tolist(), length.tolist(), place.tolist(), strict=True):
+            for begin, count, at in zip(start.tolist(), length.tolist(), into.tolist(), strict=True):
                 target[at : at + count] = source[begin : begin + count]
 
 
@@ -61,10 +61,10 @@ class Ragged:
         return cls(values, offsets)
 
     @classmethod
-    def join(cls, pieces: Sequence[Self]) -> Self:
-        """The rows of one or more pieces, one after another."""
-        lengths = np.concatenate([piece.lengths for piece in pieces])
-        return cls(np.concatenate([piece.values for piece in pieces]), offsets_of(lengths))
+    def join(cls, arrays: Sequence[Self]) -> Self:
+        """The rows of one or more arrays, one after another."""
+        lengths = np.concatenate([array.lengths for array in arrays])
+        return cls(np.concatenate([array.values for array in arrays]), offsets_of(lengths))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -79,6 +79,14 @@ class Ragged:
     def take(self, rows: Array) -> Self:
         starts = self.offsets[rows]
         return self.from_spans(self.values, starts, self.offsets[rows + 1] - starts)
+
+    def spread(self, rows: Array, count: int) -> Self:
+        """`count` rows, of which those with these rising numbers are this array's, and the others are empty."""
+        if len(rows) == count:
+            return self
+        lengths = np.zeros(count, np.int64)
+        lengths[rows] = self.lengths
+        return type(self)(self.values, offsets_of(lengths))
 
     def slice(self, start: int, stop: int) -> Self:
         """Consecutive rows, sharing their values with this array."""

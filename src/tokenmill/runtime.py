@@ -29,7 +29,7 @@ def _count(given: int | None, variable: str, default: int, meaning: str) -> int:
 
 @dataclass(frozen=True)
 class Runtime:
-    """`patience` is for how many seconds steps wait for a worker that can take them."""
+    """A run's workers, cluster and store. Steps wait `patience` seconds for a worker that can take them."""
 
     workers: int
     cluster: str | None = None

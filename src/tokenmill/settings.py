@@ -1,9 +1,17 @@
-"""Kinds of value that several recipe keys share."""
+"""What the settings in a recipe have in common: kinds of value, and the way to refuse them."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Discriminator, Field, TypeAdapter, ValidationError
+
+
+class Conflict(ValueError):
+    """Keys that are valid apart but not together. `key` is the one to point at."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
 
 
 def _in_bytes(value: object) -> object:
@@ -25,11 +33,27 @@ Size = Annotated[int, BeforeValidator(_in_bytes), Field(gt=0)]
 Location = Annotated[str, AfterValidator(_usable_path)]
 """A path or a URL."""
 
-Name = Annotated[str, Field(pattern=r"^\w[\w-]*$", max_length=64)]
-"""The name of a field, split or model step. It becomes part of file names."""
+TRAIN = "train"
+"""The split that gets whatever the others leave."""
 
-Column = Annotated[int, Field(ge=0, strict=True)] | str
+Name = Annotated[str, Field(pattern=r"^\w[\w-]*$", max_length=64)]
+"""The name of a field, split or operator. It becomes part of file names."""
+
+SourceColumn = Annotated[int, Field(ge=0, strict=True)] | str
 """A column's name, or its position from 0."""
+
+UNLESS_GIVEN = Field(exclude_if=lambda value: value in (None, ()))
+"""Marks a key that is stored only when it is set, so that a recipe without it keeps the release that it had."""
+
+
+def one_or_many(value: object) -> object:
+    """One item stands for a list of it."""
+    return [value] if isinstance(value, str | dict) else value
+
+
+def check_bounds(low: float | None, high: float | None) -> None:
+    if low is not None and high is not None and low > high:
+        raise ValueError("min is above max, which would drop everything")
 
 
 def by_kind(default: Callable[[dict[str, Any]], str]) -> Discriminator:

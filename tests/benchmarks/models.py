@@ -19,15 +19,15 @@ import numpy as np
 
 from tests.benchmarks.measuring import report
 from tokenmill.operators import models
+from tokenmill.operators.models.reference import ModelSpec
 from tokenmill.ragged import Texts
-from tokenmill.recipe.annotate import Classifier, Embedding, Perplexity
 
 SPECS = {
-    "perplexity": Perplexity(model="distilbert/distilgpt2", max_tokens=512),
-    "classifier": Classifier(
-        model="distilbert/distilbert-base-uncased-finetuned-sst-2-english", label=1, max_tokens=512
+    "perplexity": ModelSpec(kind="perplexity", model="distilbert/distilgpt2", max_tokens=512),
+    "classifier": ModelSpec(
+        kind="classifier", model="distilbert/distilbert-base-uncased-finetuned-sst-2-english", label=1, max_tokens=512
     ),
-    "embedding": Embedding(model="sentence-transformers/all-MiniLM-L6-v2", max_tokens=256),
+    "embedding": ModelSpec(kind="embedding", model="sentence-transformers/all-MiniLM-L6-v2", max_tokens=256),
 }
 BATCH_SIZE = 32
 MEDIAN_CHARS, SIGMA = 300, 1.0

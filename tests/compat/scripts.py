@@ -1,13 +1,12 @@
 """The two commands' steps in the test's own process, with a thread pool in place of Prefect."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.support.building import PoolRunner
+from tests.support.building import runner_for
 from tokenmill.compat import pair_script, window_script
 from tokenmill.compat.staging import tidy
 from tokenmill.compat.window_file import write_windows
-from tokenmill.releases.output import running
+from tokenmill.recipe.changes import STAGES
 from tokenmill.runtime import Runtime
 
 WINDOWS = {"min_length": 10, "n_ctx": 8, "batch_size": 1, "pad": 0, "epochs": 1}
@@ -21,25 +20,26 @@ def _source(folder, content, name):
     return str(path)
 
 
-def _perform(job, attempt):
-    with running(job.store.output), ThreadPoolExecutor(job.runtime.workers) as pool:
-        run = PoolRunner(pool, job.runtime.workers, job.store)
-        result = run.healing(lambda: attempt(run))
-    tidy(job, run.keys())
-    return result | {"steps": run.counts()}
+def _perform(build, attempt):
+    with runner_for(build) as run:
+        result = run.rebuild_damaged(lambda: attempt(run))
+    tidy(build, run.journal.keys())
+    return result | {"steps": run.journal.counts(STAGES)}
 
 
 def prepare_data(folder, content, model, *, name="raw.txt", workers=2, **changes):
     """Writes `tokenized.tfrecord` in the folder."""
     options = window_script.Options(**WINDOWS | changes)
-    job = window_script.window_job(_source(folder, content, name), str(folder), model, Runtime(workers))
+    build = window_script.window_build(_source(folder, content, name), str(folder), model, Runtime(workers))
     return _perform(
-        job, lambda run: write_windows(job, window_script.encode_documents(job, options.min_length, run), options)
+        build, lambda run: write_windows(build, window_script.encode_documents(build, options.min_length, run), options)
     )
 
 
 def prepare_pairs(folder, content, *, name="pairs.tsv", workers=2, **changes):
     """Writes `corpus.pth` in the folder."""
     options = pair_script.Options(**PAIRS | changes)
-    job = pair_script.pair_job(_source(folder, content, name), f"{folder}/corpus.pth", options, Runtime(workers))
-    return _perform(job, lambda run: pair_script.write_pairs(job, pair_script.rank_words(job, options, run), options))
+    build = pair_script.pair_build(_source(folder, content, name), f"{folder}/corpus.pth", options, Runtime(workers))
+    return _perform(
+        build, lambda run: pair_script.write_pairs(build, pair_script.rank_words(build, options, run), options)
+    )

@@ -16,11 +16,11 @@ from tests.tokenizers.plain import prose
 from tokenmill import InputError
 from tokenmill.compat import window_file
 from tokenmill.compat.window_order import in_shuffled_order
-from tokenmill.compat.window_script import Documents, Options, window_job
+from tokenmill.compat.window_script import Documents, Options, window_build
 from tokenmill.loaders.shuffle import shuffled
 from tokenmill.ragged import Ragged, offsets_of
 from tokenmill.runtime import Runtime
-from tokenmill.steps.encode import Items
+from tokenmill.storage.columns import RaggedColumn
 
 OUTPUT = "tokenized.tfrecord"
 CORRECTED = {"tail": "pad", "keep_last_group": True}
@@ -38,10 +38,10 @@ def encoded(model, texts):
 def write_ids(folder, model, rows, dtype=np.uint16, **changes):
     """Give the writer ids that no text would encode to, as a part for each row."""
     (folder / "raw.txt").touch()
-    job = window_job(f"{folder}/raw.txt", str(folder), model, Runtime(2))
-    ids = [Items.keep(Ragged.from_rows([row], dtype), job.store) for row in rows]
-    parts = [Documents(items, items.offsets, 0, 1, 1) for items in ids]
-    return window_file.write_windows(job, parts, Options(**WINDOWS | changes)), plain.read_windows(folder / OUTPUT)
+    build = window_build(f"{folder}/raw.txt", str(folder), model, Runtime(2))
+    ids = [RaggedColumn.keep(Ragged.from_rows([row], dtype), build.store) for row in rows]
+    parts = [Documents(items, None, 0, 1, 1) for items in ids]
+    return window_file.write_windows(build, parts, Options(**WINDOWS | changes)), plain.read_windows(folder / OUTPUT)
 
 
 def check_both_modes(case, write):
@@ -142,12 +142,12 @@ def test_writing_holds_a_small_share_of_the_corpus(tmp_path, model, monkeypatch)
     monkeypatch.setattr(window_file, "_PILE_SIZE", 1 << 20)
     monkeypatch.setattr(window_file, "_IDS_AT_ONCE", 1 << 15)
     write_ids(tmp_path, model, [[1]])  # loads the kernels
-    job = window_job(f"{tmp_path}/raw.txt", str(tmp_path), model, Runtime(2))
-    items = Items.keep(Ragged(np.ones(400_000, np.uint16), offsets_of(np.full(40, 10_000))), job.store)
+    build = window_build(f"{tmp_path}/raw.txt", str(tmp_path), model, Runtime(2))
+    items = RaggedColumn.keep(Ragged(np.ones(400_000, np.uint16), offsets_of(np.full(40, 10_000))), build.store)
     tracemalloc.start()
     try:
         options = Options(**WINDOWS | {"n_ctx": 500, "batch_size": 3, "shuffle": True})
-        result = window_file.write_windows(job, [Documents(items, items.offsets, 0, 40, 40)] * 40, options)
+        result = window_file.write_windows(build, [Documents(items, None, 0, 40, 40)] * 40, options)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

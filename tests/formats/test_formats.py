@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from tokenmill.columns import Column
 from tokenmill.errors import InputError
 from tokenmill.formats import FORMATS, is_main, refusal, write_shard
 from tokenmill.formats.megatron import index_pieces
-from tokenmill.manifest import Column
+from tokenmill.layouts import Buckets, Pack, Records, Stream
 from tokenmill.ragged import Ragged, offsets_of
-from tokenmill.recipe.layouts import Buckets, Pack, Records, Stream
 
 TEXT = Column(name="text", dtype="uint16", shape="ragged")
 LABEL = Column(name="label", dtype="int64", shape="scalar")

@@ -76,7 +76,8 @@ def test_a_cpu_without_the_checksum_instruction_writes_the_same_bytes():
         "from numba.core.registry import cpu_target\n"
         "from tokenmill.formats.tfrecord import encode_examples\n"
         "sys.stdout.buffer.write(encode_examples({'ids': numpy.arange(600).reshape(3, 200) * 97}).values)\n"
-        "assert '+sse4.2' not in cpu_target.target_context.codegen().magic_tuple()[-1] and 'tensorflow' not in sys.modules"
+        "assert '+sse4.2' not in cpu_target.target_context.codegen().magic_tuple()[-1]\n"
+        "assert 'tensorflow' not in sys.modules"
     )
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     output = subprocess.run([sys.executable, "-c", script], env=environment, stdout=subprocess.PIPE, check=True).stdout

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.golden import cases
-from tokenmill.layouts import Plan, gather, plan_rows
+from tokenmill.layouts import Buckets, Pack, Records, Stream, Windows
+from tokenmill.layouts.plan import Plan, gather
 from tokenmill.ragged import Ragged
-from tokenmill.recipe.layouts import Buckets, Pack, Records, Stream, Windows
 from tokenmill.storage.arrays import pack, unpack
 
 LENGTHS = st.lists(st.integers(0, 12) | st.integers(0, 300), max_size=25)
@@ -22,7 +22,7 @@ def documents(lengths):
 
 def laid_out(layout, docs, pad=0):
     ids = Ragged.from_rows(docs)
-    plan = plan_rows(layout, ids.lengths)
+    plan = layout.plan(ids.lengths)
     return plan, gather(plan, ids.values, ids.offsets, layout.length, pad).tolist()
 
 
@@ -109,20 +109,20 @@ def test_pack_is_best_fit_decreasing(lengths, width):
 
 @pytest.mark.parametrize("layout", [Records(), Buckets()])
 def test_a_record_is_one_row_even_when_empty(layout):
-    plan = plan_rows(layout, np.array([2, 0, 3]))
+    plan = layout.plan(np.array([2, 0, 3]))
     assert plan.row_lengths.tolist() == [2, 0, 3]
     assert plan.document.tolist() == [0, 1, 2]
     assert plan.offsets.tolist() == [0, 1, 2, 3]
 
 
 def test_gather_takes_documents_from_anywhere_and_widens_for_the_pad():
-    plan = plan_rows(Stream(length=4), np.array([2, 3], np.uint8))
+    plan = Stream(length=4).plan(np.array([2, 3], np.uint8))
     rows = gather(plan, np.arange(10, dtype=np.uint8), np.array([7, 1]), 4, 70_000, np.uint32)
     assert rows.tolist() == [[7, 8, 1, 2], [3, 70_000, 70_000, 70_000]]
 
 
 def test_a_stored_plan_is_compact_and_comes_back_wide():
-    plan = plan_rows(Windows(length=200, stride=150, lanes=2), np.array([70_000, 3, 0, 250]))
+    plan = Windows(length=200, stride=150, lanes=2).plan(np.array([70_000, 3, 0, 250]))
     stored = unpack(b"".join(pack(plan.arrays())))
     assert (stored["length"].dtype, stored["start"].dtype) == (np.uint8, np.uint32)
     for name, array in vars(Plan.from_arrays(stored)).items():
@@ -130,5 +130,5 @@ def test_a_stored_plan_is_compact_and_comes_back_wide():
 
 
 def test_offsets_pass_two_to_the_31():
-    plan = plan_rows(Stream(length=2**24), np.array([2**30] * 3, np.int32))
+    plan = Stream(length=2**24).plan(np.array([2**30] * 3, np.int32))
     assert plan.row_lengths.sum() == 3 * 2**30

@@ -12,7 +12,7 @@ import tokenmill
 from tests.support.building import build, write_jsonl
 from tests.support.projects import LAYOUTS, dropped_in, project, refusal, sentences, whole_release
 from tests.support.running import in_process, result
-from tokenmill.steps import window
+from tokenmill.layouts import Stream
 
 END = 256
 
@@ -83,13 +83,13 @@ def as_string(ids):
 def test_a_build_that_loses_a_token_is_not_published(tmp_path, monkeypatch):
     recipe = project(tmp_path)
     before = build(tmp_path, recipe)["release"]
-    plan_rows = window.plan_rows
+    plan_rows = Stream.plan
 
     def lossy(layout, lengths):
         plan = plan_rows(layout, lengths)
         return replace(plan, length=np.append(plan.length[:-1], plan.length[-1] - 1))
 
-    monkeypatch.setattr(window, "plan_rows", lossy)
+    monkeypatch.setattr(Stream, "plan", lossy)
     with pytest.raises(tokenmill.TokenmillError, match=r"The ledger does not balance.* Nothing was published"):
         build(tmp_path, recipe, "layout.length=40")
     assert whole_release(tmp_path / "out") == before

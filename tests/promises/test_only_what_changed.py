@@ -9,9 +9,11 @@ import pytest
 from pydantic import BaseModel
 
 import tokenmill
-from tests.support.building import build, job_of, plan, release, write_jsonl
+from tests.support.building import build, build_of, build_release, carry_out, plan, write_jsonl
 from tests.support.projects import flip, project, ran, released, sentences, snapshot, texts_in, whole_release
 from tokenmill.engine import step as base
+from tokenmill.engine.part import HASH
+from tokenmill.flows.prepare import pipeline
 from tokenmill.recipe.changes import INVALIDATES, stages_of
 from tokenmill.recipe.model import Recipe
 from tokenmill.sources import ChangedError
@@ -88,10 +90,10 @@ def test_a_line_added_to_a_large_file_encodes_only_the_parts_around_it(tmp_path,
 
 def test_a_file_that_changes_during_a_run_is_noticed_and_not_cached_under_its_old_content(tmp_path):
     recipe = project(tmp_path, layout={"kind": "records"})
-    job = job_of(tmp_path, recipe)
+    opened = build_of(tmp_path, recipe)
     write_jsonl(tmp_path / "raw/001.jsonl", ["changed"])
     with pytest.raises(ChangedError, match=r"raw/001\.jsonl changed while it was being read"):
-        release(job)
+        carry_out(opened, lambda run: pipeline(opened, run))
     assert not (tmp_path / "out/manifest.json").exists()
     build(tmp_path, project(tmp_path, layout={"kind": "records"}))
     assert texts_in(tmp_path / "out")[20:40] == sentences(20, 1)
@@ -130,8 +132,8 @@ def test_plan_knows_of_a_first_run_a_refit_and_a_lost_shard(tmp_path):
 
 def test_plan_foresees_the_mending_of_a_damaged_store(tmp_path):
     recipe = project(tmp_path)
-    built, _, _ = release(job_of(tmp_path, recipe))
-    flip(tmp_path / "out/.store" / built.parts[1].laid.encoded.part.stored.facts.path)
+    _, release = build_release(tmp_path, recipe)
+    flip(tmp_path / "out/.store" / release.parts[1].columns[HASH].file.path)
     assert planned_and_built(tmp_path, recipe, "clean.dedup=true")[0] == {"load": 1, "dedup": 1}
 
 
@@ -139,7 +141,10 @@ def recipe_keys(annotation=Recipe, key=""):
     """Every key that a recipe can hold, with * for a name or a position."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
-            inner = f"{key}{name}.*." if name in ("sources", "fields", "annotate") else f"{key}{name}."
+            name = field.alias or name
+            inner = (
+                f"{name}.*." if not key and name in ("sources", "fields", "process", "annotate") else f"{key}{name}."
+            )
             yield from set(recipe_keys(field.annotation, inner)) or {key + name}
     else:
         for argument in get_args(annotation):

@@ -30,7 +30,7 @@ def test_another_process_in_another_folder_makes_the_same_release_and_shares_the
     here, there = tmp_path / "here", tmp_path / "there"
     path = write_recipe(here, project(here, tokenizer={"kind": "word"}, part_size=500, clean={"dedup": True}))
     shutil.copytree(here, there)
-    script = "import sys; from tests.building import build; print(build('.', sys.argv[1])['release'])"
+    script = "import sys; from tests.support.building import build; print(build('.', sys.argv[1])['release'])"
     done = subprocess.run(
         [sys.executable, "-c", script, there / path.name],
         cwd=Path(__file__).parents[2],

@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 import tokenmill
-from tests.support.building import build, carry_out, job_of, write_jsonl
+from tests.support.building import build, build_of, carry_out, write_jsonl
 from tests.support.projects import flip, project, ran, refusal, sentences, texts_in
 from tests.support.reporting import report
-from tokenmill.steps.trial import try_tokenizers
+from tokenmill.flows.tokenizer import compare_sizes
 
 WORDS = {"tokenizer": {"kind": "word"}, "layout": {"kind": "records"}}
 
@@ -115,8 +115,8 @@ def test_a_name_among_pinned_integer_labels_is_refused(tmp_path):
 
 
 def trials(folder, recipe, *sizes):
-    job = job_of(folder, recipe)
-    return carry_out(job, lambda run: try_tokenizers(job, sizes, run))
+    opened = build_of(folder, recipe)
+    return carry_out(opened, lambda run: compare_sizes(opened, run, sizes))
 
 
 def test_trying_a_tokenizer_publishes_nothing_and_spares_the_run_its_training(tmp_path):

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from tests.support.building import build, write_jsonl
 from tests.support.projects import dropped_in, project, ran, released, sentences, texts_in
+from tokenmill.engine import facts
+from tokenmill.operators import dedup
 from tokenmill.ragged import Texts
-from tokenmill.steps import dedup, facts
 
 
 def records(folder, **keys):
@@ -22,7 +23,7 @@ def splits_in(folder):
 def test_characters_are_code_points_wherever_the_counting_pauses(texts, at_once):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(facts, "_BYTES_AT_ONCE", at_once)
-        assert facts.facts_of([Texts.of(texts)])["chars"].tolist() == list(map(len, texts))
+        assert facts.count_characters(Texts.of(texts)).tolist() == list(map(len, texts))
 
 
 def test_length_filters_count_characters_and_encode_nothing(tmp_path):

@@ -1,30 +1,18 @@
-"""Building datasets in the test's own process: the real pipeline, with a thread pool in place of Prefect."""
+"""Building datasets in the test's own process: the product's pipeline, on its runner that needs no server."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
 
-from tokenmill.engine.rehearsal import rehearse
-from tokenmill.engine.runner import Runner
-from tokenmill.engine.step import perform
-from tokenmill.flows.build import build as pipeline
+from tokenmill.engine.runner import LocalRunner
+from tokenmill.flows.prepare import pipeline
 from tokenmill.recipe.reading import read_recipe
 from tokenmill.releases.output import running
-from tokenmill.releases.publish import publish
 from tokenmill.runtime import Runtime
-from tokenmill.steps.assemble import assemble
-from tokenmill.steps.job import Job
-
-
-class PoolRunner(Runner):
-    def __init__(self, pool, workers, store):
-        super().__init__(workers)
-        self.pool, self.store = pool, store
-
-    def submit(self, steps):
-        return [self.pool.submit(perform, step, self.store).result for step in steps]
+from tokenmill.steps.build import Build
+from tokenmill.steps.forecast import forecast
 
 
 def write_recipe(folder, recipe, name="recipe.yaml"):
@@ -44,37 +32,43 @@ def write_jsonl(path, records):
     return path
 
 
-def job_of(folder, recipe, *overrides, refit=False, workers=2):
+def build_of(folder, recipe, *overrides, refit=False, workers=2):
     """A recipe is a dict, which is saved in the folder, or a file's path."""
     path = write_recipe(folder, recipe) if isinstance(recipe, dict) else recipe
-    return Job.of(read_recipe(str(path), overrides), Runtime(workers), refit)
+    return Build.of(read_recipe(str(path), overrides), Runtime(workers), refit)
 
 
-def carry_out(job, work):
-    """The result of `work(run)`, done as a flow would do it."""
-    with running(job.store.output), ThreadPoolExecutor(job.runtime.workers) as pool:
-        run = PoolRunner(pool, job.runtime.workers, job.store)
-        return run.healing(lambda: work(run))
+class WatchedRunner(LocalRunner):
+    """Keeps what the last stage was given: the build with its journal, and the release."""
+
+    def here(self, stage, build, *arguments):
+        self.last = build.using(self), *arguments
+        return super().here(stage, build, *arguments)
 
 
-def release(job):
-    """Build and publish. Gives what was built, its manifest and the counts of steps."""
+@contextmanager
+def runner_for(opened):
+    with running(opened.store.output), WatchedRunner.open(opened.performer, opened.runtime.workers) as run:
+        yield run
 
-    def work(run):
-        built = pipeline(job, run)
-        manifest = assemble(built)
-        publish(manifest, run.keys(), job.store)
-        return built, manifest, run.counts()
 
-    return carry_out(job, work)
+def carry_out(opened, work):
+    """The result of `work(run)`."""
+    with runner_for(opened) as run:
+        return run.rebuild_damaged(lambda: work(run))
 
 
 def build(folder, recipe, *overrides, **options):
-    """Build a recipe in a folder. Gives the main keys of `run --json`."""
-    _, manifest, counts = release(job_of(folder, recipe, *overrides, **options))
-    steps = {stage: count.model_dump() for stage, count in counts.items()}
-    return {"release": manifest.release, "steps": steps, **manifest.ledger.model_dump()}
+    """Build a recipe in a folder. Gives what `run --json` prints."""
+    opened = build_of(folder, recipe, *overrides, **options)
+    return carry_out(opened, lambda run: pipeline(opened, run))
+
+
+def build_release(folder, recipe, *overrides, **options):
+    """The same, but it gives the arguments of the task `report`: the build, and the release with its parts."""
+    opened = build_of(folder, recipe, *overrides, **options)
+    return carry_out(opened, lambda run: pipeline(opened, run) and run.last)
 
 
 def plan(folder, recipe, *overrides, **options):
-    return rehearse(job_of(folder, recipe, *overrides, **options), pipeline)
+    return forecast(build_of(folder, recipe, *overrides, **options), pipeline)

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-from tests.support.building import job_of, release
+from tests.support.building import build_release
+from tokenmill.report import report as reports
 from tokenmill.report.blocks import Section
 from tokenmill.report.markdown import render_heading, render_section
-from tokenmill.report.page import render_page
-from tokenmill.report.quality import tokenizer_quality
-from tokenmill.report.sections import sections
-from tokenmill.report.summary import Summary, summarize
+from tokenmill.report.summary import Summary
 
 
 @dataclass
@@ -29,12 +27,6 @@ class Report:
 
 
 def report(folder, recipe, *overrides, **options):
-    job = job_of(folder, recipe, *overrides, **options)
-    built, manifest, counts = release(job)
-    quality = tokenizer_quality(built)
-    summary = summarize(built, manifest, counts, quality)
-    drawn = sections(built, manifest, summary, quality)
-    markdown = "\n\n".join([render_heading(job.name, summary), *map(render_section, drawn)])
-    return Report(
-        summary, {some.key: some for some in drawn}, render_page(job.name, manifest, summary, drawn), markdown
-    )
+    made = reports.Report.of(*build_release(folder, recipe, *overrides, **options))
+    markdown = "\n\n".join([render_heading(made.name, made.summary), *map(render_section, made.sections)])
+    return Report(made.summary, {some.key: some for some in made.sections}, made.page(), markdown)

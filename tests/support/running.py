@@ -42,7 +42,7 @@ def tokenmill(*arguments, cwd=None, env=None, status=0, timeout=300, **options):
 
 def in_process(*arguments, cwd=".", status=0):
     """The same in this process, which spares importing everything again."""
-    import_module("tokenmill.service.served_flow")  # sets up logging, which must not be given the streams below
+    import_module("tokenmill.flows.prepare")  # sets up logging, which must not be given the streams below
     out, err = StringIO(), StringIO()
     with chdir(cwd), redirect_stdout(out), redirect_stderr(err), patch.dict(os.environ):
         returned = run_command(list(map(str, arguments)))

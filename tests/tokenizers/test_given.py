@@ -103,7 +103,7 @@ def test_a_faulty_engine_gives_way_to_the_library(fault, like_gpt2, monkeypatch)
 
 def test_a_renewed_engine_carries_on_over_slices(like_gpt2, monkeypatch):
     monkeypatch.setattr(guard, "_RENEW_AFTER", 10_000)
-    monkeypatch.setattr("tokenmill.tokenizers.huggingface._SLICE", 9000)
+    monkeypatch.setattr("tokenmill.tokenizers.pretrained.huggingface._SLICE", 9000)
     assert load(like_gpt2).encode_texts(Texts.of(CORPUS)).tolist() == by_library(like_gpt2, CORPUS)
 
 

@@ -3,12 +3,16 @@
 import gc
 import json
 import logging
+import math
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import yaml
 
 from tokenmill.errors import InputError
 from tokenmill.runtime import Runtime
@@ -16,83 +20,84 @@ from tokenmill.service.connection import Connection
 from tokenmill.storage.urls import redact, resolve
 
 if TYPE_CHECKING:
-    from tokenmill.steps.job import Job
+    from tokenmill.steps.build import Build
 
 
 def _is_recipe(path: str) -> bool:
     return path.lower().endswith((".yaml", ".yml"))
 
 
-def _job(arguments: Namespace) -> "Job":
-    from tokenmill.recipe.document import Document
-    from tokenmill.recipe.reading import check_recipe
-    from tokenmill.steps.job import Job
+def _recipe(arguments: Namespace) -> tuple[str | dict[str, Any], list[str]]:
+    """A flow's first two parameters: the recipe, and its overrides."""
+    inputs = arguments.inputs
+    output = None if arguments.output is None else resolve(arguments.output, os.getcwd())
+    if not any(map(_is_recipe, inputs)):
+        if output is None:
+            raise InputError(f"{redact(inputs[0])}: files need a folder for their shards. Add --output DIR.")
+        return {"output": output, "sources": [{"path": inputs if len(inputs) > 1 else inputs[0]}]}, arguments.set
+    if len(inputs) > 1:
+        raise InputError(f"{next(filter(_is_recipe, inputs))}: give one recipe, or files with --output; not both.")
+    quoted = yaml.safe_dump(output, default_style='"', width=math.inf, allow_unicode=True).strip()
+    return inputs[0], [f"output={quoted}"] * (output is not None) + arguments.set
 
-    inputs, output = arguments.inputs, arguments.output
-    if any(map(_is_recipe, inputs)):
-        if len(inputs) > 1:
-            raise InputError(f"{next(filter(_is_recipe, inputs))}: give one recipe, or files with --output; not both.")
-        document, base = Document.read(inputs[0]), os.path.dirname(os.path.abspath(inputs[0]))
-    elif output is None:
-        raise InputError(f"{redact(inputs[0])}: files need a place for their shards. Add --output DIR.")
-    else:
-        source = {"path": inputs if len(inputs) > 1 else inputs[0]}
-        document, base = Document("command line", {"sources": [source]}), os.getcwd()
-    if output is not None:
-        document.values["output"] = resolve(output, os.getcwd())
-    runtime = Runtime.of(arguments.workers, getattr(arguments, "cluster", None), arguments.store)
-    return Job.of(check_recipe(document, base, arguments.set), runtime, arguments.refit)
+
+def _runtime(arguments: Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name, None) for name in ("workers", "cluster", "store")}
+
+
+def _build(arguments: Namespace) -> "Build":
+    from tokenmill.recipe.reading import read_recipe
+    from tokenmill.steps.build import Build
+
+    return Build.of(read_recipe(*_recipe(arguments)), Runtime.of(**_runtime(arguments)), arguments.refit)
 
 
 @contextmanager
-def connected(make_job: Callable[[], "Job"], verbose: bool) -> Iterator["Job"]:
-    """Make a job, import Prefect and load the job's kernels, all while an embedded server starts."""
+def connected(foresee: Callable[[], "Build"], verbose: bool) -> Iterator[None]:
+    """Connect to a server. While an embedded one starts, refuse a bad build, import Prefect and load the kernels.
+
+    The flow reads its own arguments afterwards. What `foresee` makes only tells what it will need.
+    """
     with Connection() as connection:
         gc.disable()  # as in the server: imports make only lasting objects
-        job = make_job()
         if not verbose:  # the flow's log lines still reach its server
             for handler in ("CONSOLE", "DEBUG"):
                 os.environ[f"PREFECT_LOGGING_HANDLERS_{handler}_LEVEL"] = "CRITICAL"
         from tokenmill.cli.warming import warming
-        from tokenmill.service.served_flow import handing_over
 
+        meanwhile = warming(foresee()) if connection.is_embedded else ()
+        import_module("prefect.flows")  # sets up logging
         if not verbose:  # a task's state says all that its line would
             logging.getLogger("prefect.task_runs").addFilter(lambda line: line.levelno > logging.INFO)
-        with connection.settings(meanwhile=warming(job)), handing_over(job):
+        with connection.settings(meanwhile):
             gc.freeze()
             gc.enable()
-            yield job
-
-
-def _shown(arguments: Namespace) -> tuple[str, list[str]]:
-    """The flow's first two parameters, as the Prefect UI will show them."""
-    first = arguments.inputs[0]
-    recipe = os.path.abspath(first) if _is_recipe(first) else redact(" ".join(arguments.inputs[:20]))
-    output = [f"output={arguments.output}"] if arguments.output else []
-    return recipe, list(map(redact, output + arguments.set))
+            yield
 
 
 def run(arguments: Namespace) -> None:
-    with connected(partial(_job, arguments), arguments.verbose):
+    recipe, overrides = _recipe(arguments)
+    with connected(partial(_build, arguments), arguments.verbose):
         from tokenmill.flows import prepare
         from tokenmill.report.summary import Summary
 
-        summary = prepare(*_shown(arguments), arguments.refit, arguments.device)
+        summary = prepare(recipe, overrides, arguments.refit, arguments.device, **_runtime(arguments))
     print(json.dumps(summary) if arguments.json else "\n".join(Summary.model_validate(summary).lines()))
 
 
 def plan(arguments: Namespace) -> None:
-    from tokenmill.engine.rehearsal import rehearse
-    from tokenmill.flows.build import build
+    from tokenmill.flows.prepare import pipeline
+    from tokenmill.steps.forecast import forecast
 
-    found = rehearse(_job(arguments), build)
+    found = forecast(_build(arguments), pipeline)
     print(json.dumps(found.model_dump(mode="json")) if arguments.json else "\n".join(found.lines()))
 
 
 def tokenizer(arguments: Namespace) -> None:
-    with connected(partial(_job, arguments), arguments.verbose):
-        from tokenmill.flows.training import train_tokenizer
+    recipe, overrides = _recipe(arguments)
+    with connected(partial(_build, arguments), arguments.verbose):
+        from tokenmill.flows.tokenizer import train_tokenizer
         from tokenmill.steps.trial import Trials
 
-        trials = train_tokenizer(*_shown(arguments), arguments.vocab_size, arguments.refit)
+        trials = train_tokenizer(recipe, overrides, arguments.vocab_size, arguments.refit, **_runtime(arguments))
     print(json.dumps(trials) if arguments.json else "\n".join(Trials.model_validate(trials).lines()))

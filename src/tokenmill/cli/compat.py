@@ -2,12 +2,9 @@
 
 import json
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tokenmill.runtime import Runtime
-
-if TYPE_CHECKING:
-    from tokenmill.steps.job import Job
 
 
 def register(commands: Any) -> None:
@@ -61,36 +58,24 @@ def _options(model: Any, arguments: Namespace) -> Any:
 
 def prepare_data(arguments: Namespace) -> None:
     from tokenmill.cli.building import connected
+    from tokenmill.compat.window_script import Options, summary_of, window_build
 
-    paths = arguments.raw_data_path, arguments.save_tfrecord_path
-
-    def make_job() -> "Job":
-        from tokenmill.compat.spm_model import open_model
-        from tokenmill.compat.window_script import Options, window_job
-
-        arguments.options = _options(Options, arguments)
-        return window_job(*paths, open_model(arguments.spm_model_path), Runtime.of(arguments.workers))
-
-    with connected(make_job, arguments.verbose):
-        from tokenmill.compat.window_script import summary_of
+    paths = arguments.raw_data_path, arguments.save_tfrecord_path, arguments.spm_model_path
+    options = _options(Options, arguments)
+    with connected(lambda: window_build(*paths, Runtime.of(arguments.workers)), arguments.verbose):
         from tokenmill.flows import compat_windows
 
-        result = compat_windows.prepare_data(*paths, arguments.spm_model_path, arguments.options)
+        result = compat_windows.prepare_data(*paths, options, arguments.workers)
     print(json.dumps(result) if arguments.json else summary_of(result))
 
 
 def prepare_pairs(arguments: Namespace) -> None:
     from tokenmill.cli.building import connected
+    from tokenmill.compat.pair_script import Options, pair_build, summary_of
 
-    def make_job() -> "Job":
-        from tokenmill.compat.pair_script import Options, pair_job
-
-        arguments.options = _options(Options, arguments)
-        return pair_job(arguments.file, arguments.output, arguments.options, Runtime.of(arguments.workers))
-
-    with connected(make_job, arguments.verbose):
-        from tokenmill.compat.pair_script import summary_of
+    given = arguments.file, arguments.output, _options(Options, arguments)
+    with connected(lambda: pair_build(*given, Runtime.of(arguments.workers)), arguments.verbose):
         from tokenmill.flows import compat_pairs
 
-        result = compat_pairs.prepare_pairs(arguments.file, arguments.output, arguments.options)
+        result = compat_pairs.prepare_pairs(*given, arguments.workers)
     print(json.dumps(result) if arguments.json else summary_of(result))

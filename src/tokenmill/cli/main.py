@@ -10,10 +10,11 @@ from typing import NoReturn
 from tokenmill.cli import compat
 from tokenmill.display import literal
 from tokenmill.errors import InputError, TokenmillError
-from tokenmill.faults import worded
+from tokenmill.faults import as_user_error
 from tokenmill.runtime import DEVICES
 from tokenmill.service import NO_TELEMETRY
 from tokenmill.service.pools import CPU_POOL, GPU_POOL
+from tokenmill.service.prefect_private import send_queued
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
@@ -99,7 +100,7 @@ def run_command(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     module, function = arguments.function.split(".")
     try:
-        with worded():
+        with as_user_error():
             return getattr(import_module(f"tokenmill.cli.{module}"), function)(arguments) or 0
     except TokenmillError as error:
         print(f"tokenmill: {literal(str(error))}", file=sys.stderr)
@@ -113,7 +114,7 @@ def main() -> NoReturn:
     os.environ.update(NO_TELEMETRY)
     status = run_command()
     if "prefect" in sys.modules:
-        import_module("tokenmill.service.delivery").send_records(seconds=1 if status == INTERRUPTED else 30)
+        send_queued(seconds=1 if status == INTERRUPTED else 30)
     try:
         sys.stdout.flush()
     except BrokenPipeError:

@@ -12,6 +12,8 @@ from prefect.settings import get_current_settings, temporary_settings
 
 from tokenmill.display import literal
 from tokenmill.errors import InputError, require
+from tokenmill.flows.annotating import annotate
+from tokenmill.flows.prepare import prepare
 from tokenmill.operators import models
 from tokenmill.recipe.reading import read_recipe
 from tokenmill.runtime import Runtime
@@ -58,9 +60,10 @@ def _deployments(arguments: Namespace, recipes: list[str], pool: str, name: str 
 
 
 def _register(wanted: list[Deployment]) -> None:
-    deployments.ensure_pools(*(deployment.pool for deployment in wanted))
+    deployments.ensure_pools(annotate, *(deployment.pool for deployment in wanted))
     for deployment in wanted:
-        _say(f"Deployment prepare/{deployment.name} on the pool {deployment.pool}: {deployments.deploy(deployment)}.")
+        outcome = deployments.deploy(prepare, deployment)
+        _say(f"Deployment prepare/{deployment.name} on the pool {deployment.pool}: {outcome}.")
 
 
 def _worker(pool: str, name: str | None = None, limit: int | None = None, device: str = "gpu") -> Worker:
@@ -116,5 +119,5 @@ def worker(arguments: Namespace) -> None:
             raise InputError("This machine has no GPU that PyTorch can use. Add --device cpu to compute without one.")
     name = arguments.name and _checked_name(arguments.name, "worker")
     with _until_stopped(), Connection(embed=False) as connection, connection.settings():
-        deployments.ensure_pools(pool)
+        deployments.ensure_pools(annotate, pool)
         keep_working([_worker(pool, name, arguments.limit, arguments.device)])

@@ -9,29 +9,29 @@ from tokenmill import formats
 from tokenmill.errors import TokenmillError
 from tokenmill.ragged import Texts
 from tokenmill.sources.readers.json import lines as json_lines
-from tokenmill.steps.job import Job
+from tokenmill.steps.build import Build
 from tokenmill.steps.tokenizer import open_files
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.settings import BpeSpec, PretrainedSpec, TokenizerSpec
 
 
-def warming(job: Job) -> Iterator[Callable[[], object]]:
-    yield partial(import_module, "tokenmill.flows.preparing")
-    if any(json_lines.wants_kernel(file) for files in job.files for file in files):
+def warming(build: Build) -> Iterator[Callable[[], object]]:
+    yield partial(import_module, "tokenmill.flows.prepare")
+    if any(json_lines.wants_kernel(file) for files in build.corpus.files for file in files):
         yield json_lines.warm
-    for name, spec in job.recipe.tokenizers.items():
-        yield partial(_warm_tokenizer, job, name, spec)
-    for name in job.recipe.formats:
+    for name, spec in build.recipe.tokenizers.items():
+        yield partial(_warm_tokenizer, build, name, spec)
+    for name in build.recipe.formats:
         yield partial(formats.warm, name)
 
 
-def _warm_tokenizer(job: Job, name: str, spec: TokenizerSpec) -> None:
-    pinned = job.previous.tokenizers.get(name) if job.previous and not job.refit else None
+def _warm_tokenizer(build: Build, name: str, spec: TokenizerSpec) -> None:
+    pinned = None if build.history.refit else build.history.tokenizer(name)
     with suppress(TokenmillError):  # the step meets the same fault, and knows what to do about it
-        if name in job.given:
-            files = job.given[name]
+        if name in build.given:
+            files = build.given[name]
         elif pinned:
-            files = {role: bytes(job.store.output.read_checked(file)) for role, file in pinned.files.items()}
+            files = {role: bytes(build.store.output.read_checked(file)) for role, file in pinned.files.items()}
         elif isinstance(spec, PretrainedSpec):
             files = kinds.obtain(spec, "")
         elif isinstance(spec, BpeSpec):

@@ -1,26 +1,28 @@
 """The load step for the two old line formats. Their rules differ from any source's, but the parts are the same."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
-from tokenmill import sources as corpus
+from tokenmill.engine.part import Part
 from tokenmill.engine.runner import Runner
 from tokenmill.ragged import Texts
-from tokenmill.sources import Piece, Reading, Records, Reject, Wanted
+from tokenmill.sources import Piece, Records, Reject
 from tokenmill.sources.content import content_of
 from tokenmill.sources.inputs import FileFault
 from tokenmill.sources.readers.framing import every_line
-from tokenmill.steps.job import Job
-from tokenmill.steps.load import CutFile, Load, Loaded, Part
+from tokenmill.steps.build import Build
+from tokenmill.steps.cut import cut_corpus
+from tokenmill.steps.load import Load, Loaded, parts_of
 from tokenmill.storage.store import Store
 
 _NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8."
 
 
 class BadLine(Exception):
-    """Cause and remedy, without the place. It stops the run."""
+    """Cause and remedy, without the file and line. It stops the run."""
 
 
 class SkippedLine(Exception):
@@ -28,7 +30,7 @@ class SkippedLine(Exception):
 
 
 class LoadLines(Load):
-    """A subclass says what cells a line gives."""
+    """The load step of an old line format. A subclass says what cells a line gives."""
 
     columns: ClassVar[int]
 
@@ -72,22 +74,10 @@ class LoadLines(Load):
         return Records(columns, np.zeros(len(rows), np.int32), np.fromiter(rows, np.int64, len(rows)), skipped)
 
 
-def load_lines(job: Job, kind: type[LoadLines], run: Runner) -> Iterator[Part]:
-    """The parts of the job's one file, in order."""
-    recipe, ((file,),) = job.recipe, job.files
-    wanted = tuple(Wanted(column=at, joiner="") for at in range(kind.columns))
-    reading = Reading.of(recipe.sources[0], recipe.clean, wanted, recipe.part_size)
-    shared: dict[str, Any] = {"files": (file.name,), "reading": reading}
-    pieces = [Piece(file=file)]
-    if corpus.needs_cutting(file, reading):
-        pieces = [Piece(file=file, cut=cut) for cut in run.one(CutFile(label=file.name, file=file, **shared)).cuts]
-    loads = [
-        kind(label=f"{file.name}:{piece.first_line}", pieces=(piece,), checks=(), skip_bad=False, **shared)
-        for piece in pieces
-    ]
-    run.parts, index = len(loads), 0
-    for step, (loaded,) in run.each(loads, lambda step: [step]):
-        run.parts += len(loaded.parts) - 1
-        for stored in loaded.parts:
-            yield Part(index, 0, step.pieces, stored, step.label)
-            index += 1
+def load_lines(build: Build, kind: type[LoadLines], run: Runner) -> Iterator[Part]:
+    """The parts of the build's one file, in order."""
+    inputs = cut_corpus(build.corpus, build.recipe, tuple(build.schema.wanted.values()), run)
+    run.parts = len(inputs)
+    for input, done in zip(inputs, run.all(map(kind.of, inputs)), strict=True):
+        run.parts += len(done.result.parts) - 1
+        yield from (replace(part, made_by=done.made_by) for part in parts_of(build, input, done.result))

@@ -8,7 +8,6 @@ from typing import Any
 
 from tokenmill.dataset import Dataset
 from tokenmill.errors import InputError
-from tokenmill.recipe.layouts import FixedLayout
 from tokenmill.storage.urls import is_url
 
 _REMEDY = "Make it again with `tokenmill prepare-pairs`."
@@ -70,7 +69,7 @@ class _Rows:
 def _from_dataset(dataset: Dataset) -> Corpus:
     manifest = dataset.manifest
     fields = list(manifest.field_tokenizers)
-    if len(fields) != 2 or isinstance(manifest.layout, FixedLayout):
+    if len(fields) != 2 or manifest.layout.row_length:
         raise InputError(
             f"{dataset.folder}: not a dataset of pairs. Build it with two text fields, the question first, "
             "and the layout records or buckets."

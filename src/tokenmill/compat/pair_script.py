@@ -14,18 +14,21 @@ from pydantic import Field
 from tokenmill.compat import segmenting
 from tokenmill.compat.lines import LoadLines, SkippedLine, load_lines
 from tokenmill.compat.pair_file import write_corpus
-from tokenmill.compat.staging import job_for, replacing
+from tokenmill.compat.staging import build_for, replacing
 from tokenmill.display import literal, plural
-from tokenmill.engine.runner import Runner
+from tokenmill.engine.part import Part
+from tokenmill.engine.performer import made_by
+from tokenmill.engine.runner import Replay, Runner
+from tokenmill.engine.stage import Product
 from tokenmill.engine.step import Step
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Ragged, Texts
 from tokenmill.runtime import Runtime
 from tokenmill.sources.readers.batch import columns_in
-from tokenmill.steps.job import Job
-from tokenmill.steps.load import Part, read_rejects
+from tokenmill.steps.build import Build
 from tokenmill.storage import arrays
+from tokenmill.storage.columns import TextColumn
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
 from tokenmill.tokenizers import kinds
@@ -42,12 +45,13 @@ class Options(Frozen):
     segmenter: Literal["jieba", "characters"]
 
 
-def pair_job(file: str, output: str, options: Options, runtime: Runtime) -> Job:
-    return job_for(file, output, runtime, tokenizer={"kind": "word", "segmenter": options.segmenter})
+def pair_build(file: str, output: str, options: Options, runtime: Runtime) -> Build:
+    tokenizer = {"kind": "word", "segmenter": options.segmenter}
+    return build_for(file, output, runtime, tokenizer=tokenizer, fields={"question": {}, "answer": {}})
 
 
 class LoadPairs(LoadLines):
-    version = 1
+    version = 2
     columns = 2
 
     def cells(self, line: bytes) -> tuple[bytes, ...]:
@@ -69,12 +73,12 @@ class Segment(Step[Stored]):
     result = Stored
     unkeyed = frozenset({"apart"})
 
-    cells: tuple[File, ...]
+    sides: tuple[TextColumn, ...]
     segmenter: str
     apart: bool
 
     def run(self, store: Store) -> Stored:
-        texts = Texts.join([store.read_texts(cell) for cell in self.cells])
+        texts = Texts.join([side.read(store) for side in self.sides])
         if not self.apart:
             return Stored(file=store.keep_arrays(**segmenting.segment(texts, self.segmenter)))
         given = b"".join(arrays.pack({"values": texts.values, "offsets": texts.offsets}))
@@ -115,57 +119,59 @@ class Rank(Step[Stored]):
         return Stored(file=store.keep_json(list(dict.fromkeys([UNKNOWN, PADDING, START, *common, END]))))
 
 
-@dataclass(frozen=True)
-class Ranked:
+@dataclass(frozen=True, eq=False)
+class Ranked(Product):
+    """The parts, the words of their sentences, and all the words in the order of their ids."""
+
     parts: Sequence[Part]
     segmented: Sequence[File]
     words: File
 
 
-def rank_words(job: Job, options: Options, run: Runner) -> Ranked:
-    def segments(part: Part) -> list[Segment]:
-        return [
-            Segment(
-                **part.about,
-                libraries=kinds.libraries(job.recipe.tokenizer),
-                cells=part.stored.cells,
-                segmenter=options.segmenter,
-                apart=options.segmenter == "jieba" and min(run.parts, run.workers) > 1,
-            )
-        ]
+def rank_words(build: Build, options: Options, run: Runner) -> Ranked:
+    def segment(part: Part) -> Segment:
+        return Segment(
+            **part.about(),
+            libraries=kinds.libraries(build.recipe.tokenizer),
+            sides=tuple(part.loaded_texts.values()),
+            segmenter=options.segmenter,
+            apart=options.segmenter == "jieba" and min(run.parts, run.workers) > 1,
+        )
 
-    done = list(run.each(load_lines(job, LoadPairs, run), segments))
-    parts, segmented = [part for part, _ in done], tuple(stored.file for _, (stored,) in done)
-    if not any(part.stored.records for part in parts):
-        name = job.files[0][0].name
+    parts = Replay(load_lines(build, LoadPairs, run))
+    finished = list(run.all(map(segment, parts)))
+    if not any(part.records for part in parts):
+        name = build.corpus.listing[0].name
         raise InputError(f"{name}: no line has exactly two columns. Write each as a question, a tab and an answer.")
-    return Ranked(parts, segmented, run.one(Rank(label="(word)", segmented=segmented, options=options)).file)
+    segmented = tuple(done.result.file for done in finished)
+    ranked = run.one(Rank(label="(word)", after=made_by(finished), segmented=segmented, options=options))
+    return Ranked(list(parts), segmented, ranked.result.file, made_by=made_by([*finished, ranked]))
 
 
-def write_pairs(job: Job, ranked: Ranked, options: Options) -> dict[str, Any]:
-    """Replace the job's file. Gives the counts of its pairs and words, and of the lines that were skipped."""
-    vocabulary: Any = job.store.read_json(ranked.words)
+def write_pairs(build: Build, ranked: Ranked, options: Options) -> dict[str, Any]:
+    """Replace the build's file. Gives the counts of its pairs and words, and of the lines that were skipped."""
+    vocabulary: Any = build.store.read_json(ranked.words)
     ids = {word: index for index, word in enumerate(vocabulary)}
 
     def pairs(segmented: File) -> list[list[list[int]]]:
-        words, sentences = _sentences(segmented, options.max_sentence_length, job.store)
+        words, sentences = _sentences(segmented, options.max_sentence_length, build.store)
         table = np.array([ids.get(word, ids[UNKNOWN]) for word in words], np.int64)
         ended = np.insert(table[sentences.values], sentences.offsets[1:], ids[END])
         rows = Ragged(ended, sentences.offsets + np.arange(len(sentences) + 1)).tolist()
         return list(map(list, zip(rows[: len(rows) // 2], rows[len(rows) // 2 :], strict=True)))
 
     tokens = {"unknown": UNKNOWN, "eos": END, "sos": START, "padding": PADDING}
-    with replacing(job) as draft:
+    with replacing(build) as draft:
         others = {"word2ix": ids, "ix2word": dict(enumerate(vocabulary)), **tokens}
         write_corpus(draft, map(pairs, ranked.segmented), others)
     first = None
-    if part := next((part for part in ranked.parts if part.stored.rejected), None):
-        (_, line, why), (piece,) = read_rejects(part.stored, job.store)[0], part.pieces
-        first = f"{piece.file.name}:{piece.first_line + line}: {why}"
+    if part := next((part for part in ranked.parts if part.rejects.count), None):
+        piece, line, why = part.rejects.read(build.store)[0]
+        first = f"{part.origins.at(piece, line)}: {why}"
     return {
-        "pairs": sum(part.stored.records for part in ranked.parts),
+        "pairs": sum(part.records for part in ranked.parts),
         "words": len(ids),
-        "skipped": sum(part.stored.rejected for part in ranked.parts),
+        "skipped": sum(part.rejects.count for part in ranked.parts),
         "first_skipped": first,
     }
 

@@ -1,4 +1,4 @@
-"""A job whose result is one file. Its store and its scratch files are in a hidden folder beside that file."""
+"""A build whose result is one file. Its store and its scratch files are in a hidden folder beside that file."""
 
 import os
 import shutil
@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.errors import InputError
-from tokenmill.recipe.document import Document
-from tokenmill.recipe.reading import check_recipe
+from tokenmill.recipe.reading import read_recipe
 from tokenmill.releases.output import locked, running_since
 from tokenmill.runtime import Runtime
 from tokenmill.sources.fetching import unreadable
-from tokenmill.steps.job import Job
+from tokenmill.steps.build import Build
 from tokenmill.storage.folder import LocalFolder
 from tokenmill.storage.store import DEFAULT_STORE, SHARDS, object_path, receipt_path
 from tokenmill.storage.urls import is_url, redact
@@ -25,8 +24,8 @@ _SCRATCH = "scratch"
 _SMALL_FILE, _SMALL_PART, _PART = 64 << 20, 2 << 20, 16 << 20
 
 
-def job_for(source: str, target: str, runtime: Runtime, **recipe: Any) -> Job:
-    """A job that reads the lines of the file `source`, in order to make the file `target`."""
+def build_for(source: str, target: str, runtime: Runtime, **recipe: Any) -> Build:
+    """A build that reads the lines of the file `source`, in order to make the file `target`."""
     if is_url(target):
         raise InputError(f"{redact(target)}: this command writes only to a local disk. Give a path.")
     try:
@@ -45,13 +44,13 @@ def job_for(source: str, target: str, runtime: Runtime, **recipe: Any) -> Job:
         "sources": [{"path": source, "format": "lines"}],
         "part_size": _SMALL_PART if status.st_size < _SMALL_FILE else _PART,
     }
-    return Job.of(check_recipe(Document("command line", values | recipe), os.getcwd()), runtime)
+    return Build.of(read_recipe(values | recipe), runtime)
 
 
 @contextmanager
-def replacing(job: Job) -> Iterator[Path]:
-    """A path to write, in a scratch folder of its own. It replaces the job's file if the block ends well."""
-    hidden = Path(job.store.output.url)
+def replacing(build: Build) -> Iterator[Path]:
+    """A path to write, in a scratch folder of its own. It replaces the build's file if the block ends well."""
+    hidden = Path(build.store.output.url)
     (hidden / _SCRATCH).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=hidden / _SCRATCH) as folder:
         yield (draft := Path(folder, "draft"))
@@ -60,13 +59,13 @@ def replacing(job: Job) -> Iterator[Path]:
         draft.replace(hidden.with_name(hidden.name[1:].removesuffix(_HIDDEN)))
 
 
-def tidy(job: Job, keys: Sequence[str]) -> None:
+def tidy(build: Build, keys: Sequence[str]) -> None:
     """Drop from the hidden folder what the steps with these keys do not need, unless another run is using it."""
-    hidden = LocalFolder(job.store.output.url)
+    hidden = LocalFolder(build.store.output.url)
     with locked(hidden):
         if running_since(hidden) is not None:
             return
-        files = [file for key in keys if (receipt := job.store.receipt(key)) for file in receipt.files]
+        files = [file for key in keys if (receipt := build.store.receipt(key)) for file in receipt.files]
         stored = [*map(receipt_path, keys), *(object_path(file.digest) for file in files)]
         needed = {file.path for file in files} | {f"{DEFAULT_STORE}/{path}" for path in stored}
         for entry in [*hidden.walk(DEFAULT_STORE), *hidden.walk(SHARDS)]:

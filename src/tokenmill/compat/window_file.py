@@ -12,11 +12,11 @@ from tokenmill.compat.staging import replacing
 from tokenmill.compat.window_order import in_shuffled_order
 from tokenmill.compat.window_script import Documents, Options
 from tokenmill.formats.tfrecord import encode_examples
-from tokenmill.layouts import Plan, gather, plan_rows
+from tokenmill.layouts import Windows
+from tokenmill.layouts.plan import Plan, gather
 from tokenmill.loaders.shuffle import key_of
 from tokenmill.ragged import Array, Ragged
-from tokenmill.recipe.layouts import Windows
-from tokenmill.steps.job import Job
+from tokenmill.steps.build import Build
 
 _IDS_AT_ONCE = 1 << 20
 _PILE_SIZE = 16 << 20
@@ -41,11 +41,11 @@ class Rows:
 
 
 def windows_of(documents: Iterable[Ragged], options: Options) -> Iterator[Rows]:
-    """One epoch's windows, about a million ids at a time. Lane groups run across the pieces that `documents` gives."""
+    """One epoch's windows, about a million ids at a time. Lane groups run across the runs that `documents` gives."""
     layout = Windows(length=options.n_ctx, lanes=options.batch_size, tail=options.tail)
     at_once = max(_IDS_AT_ONCE // options.n_ctx, 1)
     for groups in _whole_groups(documents, options.batch_size, options.keep_last_group):
-        plan = plan_rows(layout, groups.lengths)
+        plan = layout.plan(groups.lengths)
         for first in range(0, len(plan), at_once):
             offsets = plan.offsets[first : first + at_once + 1]
             spans = slice(offsets[0], offsets[-1])
@@ -55,8 +55,8 @@ def windows_of(documents: Iterable[Ragged], options: Options) -> Iterator[Rows]:
 
 def _whole_groups(documents: Iterable[Ragged], lanes: int, keep_last: bool) -> Iterator[Ragged]:
     left: Ragged | None = None
-    for piece in documents:
-        left = Ragged.join([left, piece]) if left else piece
+    for run in documents:
+        left = Ragged.join([left, run]) if left else run
         while len(left) >= lanes:
             enough = int(np.searchsorted(left.offsets, _IDS_AT_ONCE))
             stop = min(enough // lanes + 1, len(left) // lanes) * lanes
@@ -66,25 +66,25 @@ def _whole_groups(documents: Iterable[Ragged], lanes: int, keep_last: bool) -> I
         yield left
 
 
-def _epoch(job: Job, parts: Sequence[Documents], options: Options, epoch: int, scratch: Path) -> Iterator[Ragged]:
-    loaded = (part.load(job.store) for part in parts)
+def _epoch(build: Build, parts: Sequence[Documents], options: Options, epoch: int, scratch: Path) -> Iterator[Ragged]:
+    loaded = (part.load(build.store) for part in parts)
     if not options.shuffle:
         return loaded
     piles = 1 + sum(part.ids.values.size + part.ids.offsets.size for part in parts) // _PILE_SIZE
     return in_shuffled_order(loaded, sum(part.kept for part in parts), piles, key_of(options.seed, epoch), scratch)
 
 
-def write_windows(job: Job, parts: Sequence[Documents], options: Options) -> dict[str, dict[str, int]]:
-    """Replace the job's file. Gives the counts of one epoch's documents, and of the whole file's windows."""
+def write_windows(build: Build, parts: Sequence[Documents], options: Options) -> dict[str, dict[str, int]]:
+    """Replace the build's file. Gives the counts of one epoch's documents, and of the whole file's windows."""
     written = fillers = 0
     ahead: deque[Future[Array]] = deque()
-    with replacing(job) as draft, draft.open("wb") as file, ThreadPoolExecutor(job.runtime.workers) as pool:
+    with replacing(build) as draft, draft.open("wb") as file, ThreadPoolExecutor(build.runtime.workers) as pool:
         for epoch in range(options.epochs):
-            for rows in windows_of(_epoch(job, parts, options, epoch, draft.parent), options):
+            for rows in windows_of(_epoch(build, parts, options, epoch, draft.parent), options):
                 written += len(rows.plan)
                 fillers += int(np.count_nonzero(rows.plan.row_lengths == 0))
                 ahead.append(pool.submit(rows.records, options))
-                if len(ahead) > 2 * job.runtime.workers:
+                if len(ahead) > 2 * build.runtime.workers:
                     file.write(ahead.popleft().result().data)
         file.writelines(records.result().data for records in ahead)
     read, long_enough = sum(part.read for part in parts), sum(part.kept for part in parts)

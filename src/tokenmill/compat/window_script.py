@@ -10,19 +10,22 @@ import numpy as np
 from pydantic import Field
 
 from tokenmill.compat.lines import BadLine, LoadLines, load_lines
-from tokenmill.compat.staging import job_for
+from tokenmill.compat.spm_model import open_model
+from tokenmill.compat.staging import build_for
 from tokenmill.display import literal, plural
-from tokenmill.engine.runner import Runner
+from tokenmill.engine.part import CHARACTERS
+from tokenmill.engine.runner import Replay, Runner
+from tokenmill.engine.stage import Product
+from tokenmill.engine.subset import Subset
 from tokenmill.errors import InputError
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Array, Ragged
 from tokenmill.recipe.model import SHARED_TOKENIZER
 from tokenmill.runtime import Runtime
-from tokenmill.steps.encode import Items, encode_parts
-from tokenmill.steps.job import Job
-from tokenmill.steps.selection import Selection
-from tokenmill.steps.tokenizer import fit_tokenizers
-from tokenmill.storage.folder import File
+from tokenmill.steps.build import Build
+from tokenmill.steps.encode import encode_steps
+from tokenmill.steps.vocabulary import fit_vocabulary
+from tokenmill.storage.columns import ArrayColumn, RaggedColumn
 from tokenmill.storage.store import Store
 from tokenmill.tokenizers.sentencepiece import tokenizer as spm
 
@@ -44,15 +47,16 @@ class Options(Frozen):
     seed: int
 
 
-def window_job(raw_data_path: str, save_tfrecord_path: str, model: Any, runtime: Runtime) -> Job:
-    """`model` is a loaded SentencePiece processor."""
+def window_build(raw_data_path: str, save_tfrecord_path: str, spm_model: Any, runtime: Runtime) -> Build:
+    """`spm_model` is a SentencePiece model's path, or a loaded processor."""
+    model = open_model(spm_model) if isinstance(spm_model, str) else spm_model
     proto = model.serialized_model_proto() if hasattr(model, "serialized_model_proto") else None
     if not proto:
         raise InputError("spm_model is not a loaded SentencePieceProcessor. Give one on which Load has been called.")
     target = os.path.join(save_tfrecord_path, FILE_NAME)
-    job = job_for(raw_data_path, target, runtime, tokenizer={"kind": "sentencepiece"}, formats=["tfrecord"])
+    build = build_for(raw_data_path, target, runtime, tokenizer={"kind": "sentencepiece"}, formats=["tfrecord"])
     # No end token is written. Naming the unknown piece as one suits every model, and leaves all its ids as they are.
-    return replace(job, given={SHARED_TOKENIZER: spm.adopt(proto, model.id_to_piece(model.unk_id()))})
+    return replace(build, given={SHARED_TOKENIZER: spm.adopt(proto, model.id_to_piece(model.unk_id()))})
 
 
 class _Listed(msgspec.Struct, array_like=True, gc=False):
@@ -63,7 +67,7 @@ _decode = msgspec.json.Decoder(_Listed | str).decode
 
 
 class LoadDocuments(LoadLines):
-    version = 1
+    version = 2
     columns = 1
 
     def cells(self, line: bytes) -> tuple[bytes] | None:
@@ -93,33 +97,36 @@ def _leniently(line: str) -> str | None:
     raise BadLine(f"neither a string nor a list that starts with one. {_FORM}")
 
 
-@dataclass(frozen=True)
-class Documents:
+@dataclass(frozen=True, eq=False)
+class Documents(Product):
     """One part's ids. Of its `read` documents, the `kept` have more than `min_length` characters, markers included."""
 
-    ids: Items
-    facts: File
+    ids: RaggedColumn
+    characters: ArrayColumn
     min_length: int
     read: int
     kept: int
 
     def load(self, store: Store) -> Ragged:
         ids = self.ids.read(store)
-        return ids if self.kept == self.read else ids.take(_long_enough(self.facts, self.min_length, store))
+        return ids if self.kept == self.read else ids.take(_long_enough(self.characters, self.min_length, store))
 
 
-def _long_enough(facts: File, min_length: int, store: Store) -> Array:
-    return np.flatnonzero(store.read_arrays(facts)["chars"] > min_length)
+def _long_enough(characters: ArrayColumn, min_length: int, store: Store) -> Array:
+    return np.flatnonzero(characters.read(store) > min_length)
 
 
-def encode_documents(job: Job, min_length: int, run: Runner) -> list[Documents]:
-    parts = load_lines(job, LoadDocuments, run)
-    tokenizers = fit_tokenizers(job, (), lambda part: Selection.of(job.recipe, part), run)
+def encode_documents(build: Build, min_length: int, run: Runner) -> list[Documents]:
+    parts = Replay(load_lines(build, LoadDocuments, run))
+    vocabulary = fit_vocabulary(build.using(run), ())
+    steps = (step for part in parts for _, step in encode_steps(build, part, vocabulary, Subset()))
     documents = []
-    for encoded in encode_parts(job, parts, tokenizers, {}, run):
-        stored = encoded.part.stored
-        kept = len(_long_enough(stored.facts, min_length, job.store))
-        documents.append(Documents(encoded.cells[0].items, stored.facts, min_length, stored.records, kept))
+    for part, done in zip(parts, run.all(steps), strict=True):
+        characters = part.column(CHARACTERS, ArrayColumn)
+        kept = len(_long_enough(characters, min_length, build.store))
+        documents.append(
+            Documents(done.result.numbers, characters, min_length, part.records, kept, made_by=done.made_by)
+        )
     return documents
 
 

@@ -1,84 +1,54 @@
-"""Handing steps to whatever performs them, with a bounded number in flight, and counting what was cached."""
+"""Runners carry a pipeline out. They decide how finely a stage is divided, and a subclass decides where it runs."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, TypeAlias, TypeVar
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
 
+from tokenmill.engine.performer import Done, Pending, Performer
+from tokenmill.engine.stage import Context, Product, Stage, call_stage, products_in, with_marks
 from tokenmill.engine.step import R, Step
 from tokenmill.errors import DamagedError
-from tokenmill.frozen import Frozen
 
 T = TypeVar("T")
 
-Pending: TypeAlias = Callable[[], T]
-"""Waits for a started step, and gives its result."""
 
-STAGES = (
-    *("cut", "load", "dedup", "annotate", "count", "tokenizer", "measure", "labels"),
-    *("encode", "convert", "window", "bucket", "write"),
-)
-_ALWAYS_COUNTED = ("load", "tokenizer", "encode", "window", "write")
+class Runner(Performer, ABC):
+    """A performer that has several workers, and that runs whole stages too: with `each`, `spread` or `here`.
 
+    `parts` is how many parts the build expects, for showing progress.
+    """
 
-class StepCounts(Frozen):
-    ran: int = 0
-    cached: int = 0
-
-
-class Runner:
-    """A subclass says where steps run. `parts` is how many parts the build expects, for showing progress."""
-
-    def __init__(self, workers: int) -> None:
+    def __init__(self, performer: Performer, workers: int) -> None:
+        super().__init__(performer.store)
         self.workers = workers
         self.parts = 0
-        self._outcomes: list[tuple[str, str, bool]] = []
-        self._ran_before: set[str] = set()
 
-    def submit(self, steps: Sequence[Step[R]]) -> list[Pending[tuple[R, bool]]]:
-        """Start steps. Each gives its result, and whether it was cached."""
-        raise NotImplementedError
+    @abstractmethod
+    def submit_stage(self, stage: Stage[T], build: Context, arguments: Sequence[Any]) -> Pending[Done[T]]:
+        """Start one call of a stage on a worker."""
 
-    def started(self, step: Step[Any]) -> None:
-        """For a subclass that shows progress."""
+    def each(self, stage: Stage[list[T]], build: Context, items: Iterable[Product], *shared: Any) -> Iterator[T]:
+        """Call a stage once for every item, on the workers. The results come lazily, and in order."""
+        portable = build.portable()
+        if isinstance(items, Sized):
+            self.parts = len(items)
+        for done in self.ahead(items, lambda item: self.submit_stage(stage, portable, ([item], *shared))):
+            self.journal.add(outcome for product in products_in(done.result) for outcome in product.outcomes)
+            self.parts += len(done.result) - 1
+            yield from with_marks(done.result, done.made_by, frozenset())
 
-    def finished(self, step: Step[Any], cached: bool) -> None:
-        self._outcomes.append((step.stage, key := step.key(), cached and key not in self._ran_before))
+    def spread(self, stage: Stage[T], build: Context, *arguments: Any) -> T:
+        """Call a stage that needs many parts at once. It runs here, and each of its steps goes to a worker."""
+        return stage.work(build.using(self), *arguments)
 
-    def start(self, steps: Iterable[Step[R]]) -> list[Pending[R]]:
-        def counted(step: Step[R], pending: Pending[tuple[R, bool]]) -> Pending[R]:
-            def wait() -> R:
-                result, cached = pending()
-                self.finished(step, cached)
-                return result
+    def here(self, stage: Stage[T], build: Context, *arguments: Any) -> T:
+        """Call a stage that has no steps, and changes the output. It sees the journal of all that came before."""
+        return self.spread(stage, build, *arguments)
 
-            return wait
-
-        steps = list(steps)
-        for step in steps:
-            self.started(step)
-        return list(map(counted, steps, self.submit(steps)))
-
-    def each(self, items: Iterable[T], steps_of: Callable[[T], Iterable[Step[R]]]) -> Iterator[tuple[T, list[R]]]:
-        """Every item in order, with the results of its steps. Items are drawn lazily, so chained stages overlap."""
-        ahead: deque[tuple[T, list[Pending[R]]]] = deque()
-        source = iter(items)
-        while True:
-            for item in source:
-                ahead.append((item, self.start(steps_of(item))))
-                if len(ahead) > 2 * self.workers:
-                    break
-            if not ahead:
-                return
-            item, pending = ahead.popleft()
-            yield item, [wait() for wait in pending]
-
-    def all(self, steps: Iterable[Step[R]]) -> list[R]:
-        return [result for _, (result,) in self.each(steps, lambda step: [step])]
-
-    def one(self, step: Step[R]) -> R:
-        return self.start([step])[0]()
-
-    def healing(self, attempt: Callable[[], T]) -> T:
+    def rebuild_damaged(self, attempt: Callable[[], T]) -> T:
         """Repeat a build that meets a damaged file, which by then has been removed, until it meets none."""
         met: Counter[str] = Counter()
         while True:
@@ -88,31 +58,35 @@ class Runner:
                 met[str(error)] += 1
                 if met[str(error)] > 2:
                     raise
-                self.begin_again()
+                self.journal.begin_again()
 
-    def begin_again(self) -> None:
-        """Count afresh. A step that this run has performed still counts as run when it is met again."""
-        self._ran_before |= {key for _, key, cached in self._outcomes if not cached}
-        self._outcomes.clear()
 
-    def keys(self) -> list[str]:
-        return sorted({key for _, key, _ in self._outcomes})
+class LocalRunner(Runner):
+    """The runner that needs no server: it gives stages and steps to a pool of threads."""
 
-    def counts(self) -> dict[str, StepCounts]:
-        """Twin steps, such as those of two equal files, count alike: which finds the other's result is a race."""
-        ran = {key for _, key, cached in self._outcomes if not cached}
-        tally = Counter((stage, key not in ran) for stage, key, _ in self._outcomes)
-        stages = {*_ALWAYS_COUNTED, *(stage for stage, _ in tally)}
-        return {
-            stage: StepCounts(ran=tally[stage, False], cached=tally[stage, True]) for stage in STAGES if stage in stages
-        }
+    def __init__(self, performer: Performer, workers: int, pool: Executor) -> None:
+        super().__init__(performer, workers)
+        self._performer, self._pool = performer, pool
+
+    @classmethod
+    @contextmanager
+    def open(cls, performer: Performer, workers: int) -> Iterator["LocalRunner"]:
+        with ThreadPoolExecutor(workers) as pool:
+            yield cls(performer, workers, pool)
+
+    def submit(self, steps: Sequence[Step[R]]) -> list[Pending[Done[R]]]:
+        return [self._pool.submit(self._performer.attempt, step).result for step in steps]
+
+    def submit_stage(self, stage: Stage[T], build: Context, arguments: Sequence[Any]) -> Pending[Done[T]]:
+        future = self._pool.submit(call_stage, stage.work, build, arguments)
+        return lambda: Done(*future.result(), frozenset())
 
 
 class Replay(Generic[T]):
     """An iterator that can be gone through again. It is drawn on only as far as someone has asked."""
 
-    def __init__(self, source: Iterator[T]) -> None:
-        self._source = source
+    def __init__(self, source: Iterable[T]) -> None:
+        self._source = iter(source)
         self._seen: list[T] = []
 
     def __iter__(self) -> Iterator[T]:

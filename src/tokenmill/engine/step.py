@@ -12,9 +12,15 @@ R = TypeVar("R", bound=Frozen)
 
 library_version = cache(version)
 
+_MODULES: dict[str, str] = {}
+"""The module of each step's class, by its name."""
+
 
 class Step(Frozen, Generic[R]):
-    """Every field is part of the key, unless the class lists it as `unkeyed`. Fields hold references, never data."""
+    """One cached computation. Its fields hold references, never data.
+
+    Its key is made of its class's name, its version and its fields, but for those that the class lists as `unkeyed`.
+    """
 
     stage: ClassVar[str]
     version: ClassVar[int]
@@ -30,16 +36,23 @@ class Step(Frozen, Generic[R]):
     """What the step works on, for people."""
     files: tuple[str, ...] = ()
     """The names of the input files behind it."""
+    after: frozenset[str] = frozenset()
+    """The task runs that made what it reads."""
     libraries: tuple[str, ...] = ()
     """The distributions whose versions decide its bytes."""
     force: bool = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "version" in vars(cls) and _MODULES.setdefault(cls.__name__, cls.__module__) != cls.__module__:
+            raise TypeError(f"{_MODULES[cls.__name__]} has a step named {cls.__name__} too, so their keys could meet.")
 
     def key(self) -> str:
         versions = {name: library_version(name) for name in self.libraries}
         return digest_of_json([type(self).__name__, self.version, versions, self.keyed()])
 
     def keyed(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"label", "files", "force", *self.unkeyed})
+        return self.model_dump(mode="json", exclude={"label", "files", "after", "force", *self.unkeyed})
 
     def recall(self, store: Store) -> R | None:
         receipt = None if self.force else store.recall(self.key())
@@ -55,12 +68,3 @@ class Step(Frozen, Generic[R]):
     def unknown_file(self, role: str = "") -> File:
         digest = digest_of_json([self.key(), role])
         return File(path=object_path(digest), size=-1, digest=digest)
-
-
-def perform(step: Step[R], store: Store) -> tuple[R, bool]:
-    """A step's result, and whether it was cached. This is the one place where caching is done."""
-    if (result := step.recall(store)) is not None:
-        return result, True
-    result = step.run(store)
-    store.remember(step.key(), result)
-    return result, False

@@ -1,54 +1,62 @@
-"""Label maps: names in code-point order, to which later names are only ever appended."""
+"""The field kinds `label` and `tags`, whose values are names that stand for ids."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
+from typing import Annotated, Literal
 
+from pydantic import Field
+
+from tokenmill.columns import IGNORED, Column
 from tokenmill.errors import InputError
-from tokenmill.manifest import LabelMap
-from tokenmill.storage.folder import Folder
-from tokenmill.storage.urls import redact
+from tokenmill.fields.base import BaseField, ValueField
+from tokenmill.fields.label_maps import read_names
+from tokenmill.fields.text import TextField
+from tokenmill.fields.values import Names, Numbers
+from tokenmill.settings import Conflict, Location, SourceColumn
+from tokenmill.storage.urls import resolve
 
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,8}")
-_MOST_LISTED_INTEGERS = 1 << 16
-
-
-def is_integer(label: str) -> bool:
-    """`7` is, and keeps its value. `007` and `7.0` are names."""
-    return _INTEGER.fullmatch(label) is not None
+Word = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 
-def read_names(url: str) -> tuple[str, ...]:
-    """A file of one name a line."""
-    folder, _, name = url.rpartition("/")
-    try:
-        text = str(Folder.at(folder or "/").read(name), "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {redact(url)}: {error.strerror}. Check the path, or give a list.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{redact(url)} is not UTF-8. Save it as UTF-8.") from None
-    return tuple(line.strip() for line in text.split("\n") if line.strip())
+class NamedField(ValueField):
+    """A field whose values are names. `names` is a list of them, or a file with one a line."""
+
+    column: SourceColumn | None = None
+    names: tuple[Word, ...] | Location | None = None
+
+    def source_columns(self, name: str) -> dict[str, SourceColumn]:
+        return {name: name if self.column is None else self.column}
+
+    def _given_names(self, base: str) -> tuple[str, ...] | None:
+        names = read_names(resolve(self.names, base)) if isinstance(self.names, str) else self.names
+        if names is not None and (not names or len(set(names)) < len(names)):
+            raise InputError("the names must be one or more, each listed once.")
+        return names
 
 
-def fit_labels(seen: Iterable[str], pinned: LabelMap | None) -> LabelMap:
-    labels = set(seen)
-    if pinned is not None and not pinned.integers:
-        return LabelMap(names=(*pinned.names, *sorted(labels.difference(pinned.names))))
-    words = sorted(label for label in labels if not is_integer(label))
-    if words and pinned is not None:
-        raise InputError(
-            f"the labels have been integers that keep their value, but now there is {words[0]!r}. "
-            "Fix that record, or number all labels anew with --refit."
-        )
-    if words:
-        return LabelMap(names=tuple(sorted(labels)))
-    count = max(max(map(int, labels), default=-1) + 1, len(pinned.names) if pinned else 0)
-    return LabelMap(names=tuple(map(str, range(count))) if count <= _MOST_LISTED_INTEGERS else (), integers=True)
+class LabelField(NamedField):
+    kind: Literal["label"] = "label"
+
+    def converter(self, base: str) -> Names:
+        return Names(many=False, dtype="int64", names=self._given_names(base))
 
 
-def lookalikes(names: Sequence[str]) -> list[list[str]]:
-    """The sets of names that differ only in case or outer spaces."""
-    groups = defaultdict(list)
-    for name in names:
-        groups[name.strip().casefold()].append(name)
-    return [group for group in groups.values() if len(group) > 1]
+class TagsField(NamedField):
+    kind: Literal["tags"] = "tags"
+    of: str
+
+    @property
+    def tagged_field(self) -> str:
+        return self.of
+
+    def check(self, name: str, fields: Mapping[str, BaseField]) -> None:
+        words = fields.get(self.of)
+        if not isinstance(words, TextField):
+            raise Conflict(f"fields.{name}.of", f"{self.of!r} is not a field of kind text")
+        if any(words.affixes):
+            raise Conflict(f"fields.{self.of}", "a text that has tags takes no prefix or suffix")
+
+    def converter(self, base: str) -> Names:
+        return Names(many=True, dtype="int32", names=self._given_names(base))
+
+    def row_column(self, name: str, converter: Names | Numbers) -> Column:
+        return Column(name=name, dtype=converter.dtype, shape="ragged", pad=IGNORED, follows=self.of)

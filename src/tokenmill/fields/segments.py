@@ -32,10 +32,10 @@ def join(segments: Sequence[Segment], dtype: DTypeLike) -> Ragged:
     """Each record's segments, back to back."""
     offsets = offsets_of(lengths_of(segments))
     values = np.empty(offsets[-1], dtype)
-    places = offsets[:-1].copy()
+    positions = offsets[:-1].copy()
     for segment in segments:
-        copy_spans(segment.values, segment.starts, segment.lengths, values, places)
-        places += segment.lengths
+        copy_spans(segment.values, segment.starts, segment.lengths, values, positions)
+        positions += segment.lengths
     return Ragged(values, offsets)
 
 

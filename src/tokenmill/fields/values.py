@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tokenmill.errors import nearest
-from tokenmill.fields.labels import is_integer
+from tokenmill.fields.label_maps import is_integer
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Ragged, Texts
 

@@ -4,13 +4,12 @@ from itertools import chain
 
 import numpy as np
 
+from tokenmill.columns import IGNORED
 from tokenmill.errors import RecordError
+from tokenmill.fields.framing import Frame
 from tokenmill.fields.segments import Segment, join
-from tokenmill.fields.text import Frame
 from tokenmill.ragged import Array, Ragged, Texts, offsets_of, positions_in
 from tokenmill.tokenizers.base import Tokenizer
-
-IGNORE = -100
 
 
 def encode_by_word(tokenizer: Tokenizer, texts: Texts) -> tuple[Ragged, Array]:
@@ -31,9 +30,9 @@ def encode_by_word(tokenizer: Tokenizer, texts: Texts) -> tuple[Ragged, Array]:
 
 
 def spread_tags(tags: Array, word_starts: Array, text: Ragged, frame: Frame, rows: Array) -> Ragged:
-    """One tag for each token of the framed text of some records: IGNORE on later pieces and on special tokens."""
-    by_token = np.full(len(text.values), IGNORE, np.int32)
+    """One tag for each token of the framed text of some records: IGNORED on all but a word's first."""
+    by_token = np.full(len(text.values), IGNORED, np.int32)
     by_token[word_starts] = tags
-    blank = frame.model_copy(update={"head": (IGNORE,) * len(frame.head), "tail": (IGNORE,) * len(frame.tail)})
+    blank = frame.model_copy(update={"head": (IGNORED,) * len(frame.head), "tail": (IGNORED,) * len(frame.tail)})
     segments: list[Segment] = blank.segments([Ragged(by_token, text.offsets)], rows)
     return join(segments, np.int32)

@@ -1,19 +1,22 @@
 """Shard formats, each a writer beside its reader. Row i is the same row in all. docs/shards.md gives the bytes."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
-from tokenmill.formats.base import Format, Pieces, Rows
+from tokenmill.columns import Column, Rows
+from tokenmill.formats.base import Format, ShardFiles
 from tokenmill.formats.megatron import Megatron
 from tokenmill.formats.npy import Npy
 from tokenmill.formats.parquet import Parquet
 from tokenmill.formats.tfrecord import TFRecord
-from tokenmill.manifest import Column
+from tokenmill.layouts.base import Layout
 from tokenmill.ragged import Array, Ragged
-from tokenmill.recipe.layouts import FormatName, Layout
 
-__all__ = ["FORMATS", "Rows", "is_main", "libraries", "refusal", "warm", "write_shard"]
+__all__ = ["FORMATS", "FormatName", "is_main", "libraries", "refusal", "warm", "write_shard"]
+
+FormatName = Literal["npy", "tfrecord", "megatron", "parquet"]
 
 FORMATS: dict[FormatName, Format] = {"npy": Npy(), "megatron": Megatron(), "tfrecord": TFRecord(), "parquet": Parquet()}
 """From the quickest to read at random to the slowest. A dataset reads the first that it has."""
@@ -26,8 +29,8 @@ def _typed(column: Column, data: Array | Ragged) -> Array | Ragged:
     return np.ascontiguousarray(data, column.dtype)
 
 
-def write_shard(format: FormatName, columns: Sequence[Column], rows: Rows) -> Pieces:
-    """The files of one shard: each one's suffix and pieces. The pieces may be views of `rows`."""
+def write_shard(format: FormatName, columns: Sequence[Column], rows: Rows) -> ShardFiles:
+    """The files of one shard: each one's suffix and buffers. The buffers may be views of `rows`."""
     return FORMATS[format].write(columns, {column.name: _typed(column, rows[column.name]) for column in columns})
 
 

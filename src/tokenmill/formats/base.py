@@ -6,16 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tokenmill.manifest import Column
+from tokenmill.columns import Column, Rows
+from tokenmill.layouts.base import Layout
 from tokenmill.ragged import Array, Ragged
-from tokenmill.recipe.layouts import Layout
 from tokenmill.storage.arrays import Buffer
 
-Rows: TypeAlias = dict[str, Array | Ragged]
-"""Columns by name: [rows] for a scalar one, [rows, width] for a fixed one, or ragged."""
-
-Pieces: TypeAlias = dict[str, list[Buffer]]
-"""A shard's files: each one's suffix, and the pieces that make its content."""
+ShardFiles: TypeAlias = dict[str, list[Buffer]]
+"""A shard's files: each one's suffix, and the buffers that make its content."""
 
 Reader: TypeAlias = Callable[[int], list[Any]]
 """Gives one row of a shard: a numpy scalar or a 1-D array for each column, in its type. Arrays may be file views."""
@@ -26,7 +23,7 @@ class Format(ABC):
     """The distributions whose version decides the bytes."""
 
     @abstractmethod
-    def write(self, columns: Sequence[Column], rows: Rows) -> Pieces:
+    def write(self, columns: Sequence[Column], rows: Rows) -> ShardFiles:
         """The same rows always give the same bytes."""
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """`megatron`: the `.bin` and `.idx` pair of Megatron's `IndexedDataset`, with one sequence for each document.
 
-Columns after the text, which are what models said of it, have no place in that pair. They go in NumPy files beside it.
+Columns after the text, which are what models said of it, do not fit in that pair. They go in NumPy files beside it.
 """
 
 import struct
@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.formats.base import Format, Pieces, Reader, Rows, as_ragged, values_of
-from tokenmill.formats.npy import npy_pieces, npy_values
-from tokenmill.manifest import Column
+from tokenmill.columns import Column, Rows
+from tokenmill.formats.base import Format, Reader, ShardFiles, as_ragged, values_of
+from tokenmill.formats.npy import npy_buffers, npy_values
+from tokenmill.layouts.base import Layout
 from tokenmill.ragged import Array, offsets_of
-from tokenmill.recipe.layouts import FixedLayout, Layout
 from tokenmill.storage.arrays import Buffer, buffer_of
 
 _HEADER = struct.Struct("<9sQBQQ")
@@ -27,7 +27,7 @@ def _stored_type(column: Column) -> np.dtype[Any]:
     return np.dtype(_STORED_AS.get(column.dtype, column.dtype))
 
 
-def index_pieces(lengths: Array, dtype: np.dtype[Any]) -> list[Buffer]:
+def index_buffers(lengths: Array, dtype: np.dtype[Any]) -> list[Buffer]:
     """The `.idx` file for documents of these lengths."""
     count = len(lengths)
     return [
@@ -39,13 +39,13 @@ def index_pieces(lengths: Array, dtype: np.dtype[Any]) -> list[Buffer]:
 
 
 class Megatron(Format):
-    def write(self, columns: Sequence[Column], rows: Rows) -> Pieces:
+    def write(self, columns: Sequence[Column], rows: Rows) -> ShardFiles:
         text, *others = columns
         ids, dtype = as_ragged(rows[text.name]), _stored_type(text)
         return {
             "bin": [buffer_of(ids.values.astype(dtype, copy=False))],
-            "idx": index_pieces(ids.lengths, dtype),
-            **{f"{column.name}.column.npy": npy_pieces(values_of(rows[column.name])) for column in others},
+            "idx": index_buffers(ids.lengths, dtype),
+            **{f"{column.name}.column.npy": npy_buffers(values_of(rows[column.name])) for column in others},
         }
 
     def open(self, columns: Sequence[Column], files: Mapping[str, Buffer]) -> Reader:
@@ -66,9 +66,9 @@ class Megatron(Format):
         return suffix in ("bin", "idx")
 
     def refusal(self, layout: Layout, columns: Sequence[Column]) -> str | None:
-        if isinstance(layout, FixedLayout):
+        if layout.row_length:
             return (
-                f"megatron holds whole documents, which Megatron cuts into rows itself, not the rows of {layout.kind}. "
+                "megatron holds whole documents, which Megatron cuts into rows itself, not rows of one length. "
                 "Use layout: {kind: records}, or another format"
             )
         if len(columns) != 1 or columns[0].shape != "ragged":

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 from numpy.typing import DTypeLike
 
-from tokenmill.formats.base import Format, Pieces, Reader, Rows, values_of
-from tokenmill.manifest import Column
+from tokenmill.columns import Column, Rows
+from tokenmill.formats.base import Format, Reader, ShardFiles, values_of
 from tokenmill.ragged import Array, Ragged
 from tokenmill.storage.arrays import Buffer, buffer_of
 
 
-def npy_pieces(array: Array) -> list[Buffer]:
+def npy_buffers(array: Array) -> list[Buffer]:
     """What `numpy.save` writes, without copying the data."""
     array = np.ascontiguousarray(array)
     header = io.BytesIO()
@@ -22,7 +22,7 @@ def npy_pieces(array: Array) -> list[Buffer]:
 
 
 def npy_values(data: Buffer, dtype: DTypeLike, width: int | None = None) -> Array:
-    """A view of a file from `npy_pieces`. The manifest has the type and shape, which saves parsing the header."""
+    """A view of a file from `npy_buffers`. The manifest has the type and shape, which saves parsing the header."""
     values = np.frombuffer(data, dtype, offset=10 + int.from_bytes(data[8:10], "little"))
     return values if width is None else values.reshape(-1, width)
 
@@ -35,13 +35,13 @@ def _suffixes(columns: Sequence[Column]) -> list[str]:
 
 
 class Npy(Format):
-    def write(self, columns: Sequence[Column], rows: Rows) -> Pieces:
+    def write(self, columns: Sequence[Column], rows: Rows) -> ShardFiles:
         files = {}
         for column, suffix in zip(columns, _suffixes(columns), strict=True):
             data = rows[column.name]
-            files[suffix] = npy_pieces(values_of(data))
+            files[suffix] = npy_buffers(values_of(data))
             if isinstance(data, Ragged) and column.follows is None:
-                files[f"{column.name}.offsets.npy"] = npy_pieces(data.offsets)
+                files[f"{column.name}.offsets.npy"] = npy_buffers(data.offsets)
         return files
 
     def open(self, columns: Sequence[Column], files: Mapping[str, Buffer]) -> Reader:

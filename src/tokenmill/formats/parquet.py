@@ -5,11 +5,11 @@ from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
+from tokenmill.columns import Column, Rows
 from tokenmill.errors import require
-from tokenmill.formats.base import Format, Pieces, Reader, Rows, values_of
-from tokenmill.manifest import Column
+from tokenmill.formats.base import Format, Reader, ShardFiles, values_of
+from tokenmill.layouts.base import Layout
 from tokenmill.ragged import Array, Ragged
-from tokenmill.recipe.layouts import Layout
 from tokenmill.storage.arrays import Buffer
 
 # A random row costs its whole row group, so groups are far smaller than is usual for Parquet.
@@ -41,7 +41,7 @@ def _from_arrow(column: Column, array: Any) -> Array | Ragged:
 class Parquet(Format):
     libraries = ("pyarrow",)
 
-    def write(self, columns: Sequence[Column], rows: Rows) -> Pieces:
+    def write(self, columns: Sequence[Column], rows: Rows) -> ShardFiles:
         import pyarrow as pa
         import pyarrow.parquet as pq
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.formats.base import Format, Pieces, Reader, Rows, as_ragged
-from tokenmill.formats.npy import npy_pieces, npy_values
-from tokenmill.manifest import Column
+from tokenmill.columns import Column, Rows
+from tokenmill.formats.base import Format, Reader, ShardFiles, as_ragged
+from tokenmill.formats.npy import npy_buffers, npy_values
 from tokenmill.ragged import Array, Ragged
 from tokenmill.storage.arrays import Buffer, buffer_of
 
@@ -69,9 +69,9 @@ def _decode(column: Column, packed: memoryview) -> Any:
 
 
 class TFRecord(Format):
-    def write(self, columns: Sequence[Column], rows: Rows) -> Pieces:
+    def write(self, columns: Sequence[Column], rows: Rows) -> ShardFiles:
         records = encode_examples(rows)
-        return {"tfrecord": [buffer_of(records.values)], "offsets.npy": npy_pieces(records.offsets)}
+        return {"tfrecord": [buffer_of(records.values)], "offsets.npy": npy_buffers(records.offsets)}
 
     def open(self, columns: Sequence[Column], files: Mapping[str, Buffer]) -> Reader:
         data, offsets = memoryview(files["tfrecord"]), npy_values(files["offsets.npy"], np.int64)

@@ -1,30 +1,23 @@
-"""Layouts: the lengths of documents in, a plan of rows out. They never look at a token."""
+"""Layouts say what a row is. Each plans its rows from the lengths of documents, without looking at a token."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Annotated
 
-import numpy as np
+from pydantic import Tag
 
-from tokenmill.layouts.buckets import bucket_starts
-from tokenmill.layouts.pack import plan_pack
-from tokenmill.layouts.plan import Plan, gather
-from tokenmill.layouts.records import plan_records
-from tokenmill.layouts.stream import plan_stream
-from tokenmill.layouts.windows import plan_windows
-from tokenmill.ragged import Array
-from tokenmill.recipe.layouts import Layout
+from tokenmill.layouts.buckets import Buckets
+from tokenmill.layouts.pack import Pack
+from tokenmill.layouts.records import Records
+from tokenmill.layouts.stream import Stream
+from tokenmill.layouts.windows import Windows
+from tokenmill.settings import by_kind
 
-__all__ = ["Plan", "bucket_starts", "gather", "plan_rows"]
+__all__ = ["AnyLayout", "Buckets", "Pack", "Records", "Stream", "Windows"]
 
-_PLANNERS: dict[str, Callable[[Any, Array], Plan]] = {
-    "stream": plan_stream,
-    "windows": plan_windows,
-    "pack": plan_pack,
-    "records": plan_records,
-    "buckets": plan_records,
-}
-
-
-def plan_rows(layout: Layout, lengths: Array) -> Plan:
-    """The rows that documents of these lengths make. A length includes the document's end token."""
-    return _PLANNERS[layout.kind](layout, np.asarray(lengths, np.int64))
+AnyLayout = Annotated[
+    Annotated[Stream, Tag("stream")]
+    | Annotated[Windows, Tag("windows")]
+    | Annotated[Pack, Tag("pack")]
+    | Annotated[Records, Tag("records")]
+    | Annotated[Buckets, Tag("buckets")],
+    by_kind(lambda _: "stream"),
+]

@@ -1,10 +1,30 @@
-"""Where buckets begin, from a histogram of lengths. Bucket i holds the lengths from its start up to the next one's."""
+"""`buckets`: records, grouped by length. Bucket i holds the lengths from its start up to the next one's."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, Self
 
 import numpy as np
+from pydantic import Field
 
+from tokenmill.layouts.records import RecordLayout
 from tokenmill.ragged import Array, offsets_of, positions_in
+
+
+class Buckets(RecordLayout):
+    kind: Literal["buckets"] = "buckets"
+    count: int = Field(8, gt=0, le=1024)
+    by: str | None = None
+    bounds: Literal["optimal", "quantiles"] = "optimal"
+
+    @property
+    def bucketed_by(self) -> str | None:
+        return self.by
+
+    def for_fields(self, text_fields: Sequence[str]) -> Self:
+        return self.model_copy(update={"by": self.by or text_fields[0]})
+
+    def bucket_starts(self, lengths: Array, counts: Array) -> list[int]:
+        return bucket_starts(lengths, counts, self.count, self.bounds)
 
 
 def bucket_starts(lengths: Array, counts: Array, count: int, rule: Literal["optimal", "quantiles"]) -> list[int]:

@@ -1,29 +1,47 @@
 """`pack`: whole documents fitted into rows by best-fit decreasing. A longer one is split into full rows and a rest."""
 
+from collections.abc import Sequence
+from typing import Literal
+
 import numpy as np
 
+from tokenmill.columns import Column, Rows
+from tokenmill.layouts.base import Documents, FixedLayout
 from tokenmill.layouts.plan import Plan
-from tokenmill.ragged import Array, offsets_of, positions_in
-from tokenmill.recipe.layouts import Pack
+from tokenmill.ragged import Array, Ragged, offsets_of, positions_in
 
 
-def plan_pack(layout: Pack, lengths: Array) -> Plan:
-    """Lengths [3, 6, 1, 2] in rows of 4 give `aaac`, `bbbb`, `bbdd`."""
-    from tokenmill.layouts.best_fit import best_fit
+class Pack(FixedLayout):
+    kind: Literal["pack"] = "pack"
 
-    width = layout.length
-    pieces = -(-lengths // width)
-    document = np.repeat(np.arange(len(lengths)), pieces)
-    start = positions_in(pieces) * width
-    length = np.minimum(lengths[document] - start, width)
+    def longest_record(self, text_fields: int) -> int | None:
+        """Several fields belong together, as a prompt and its answer do, so they are never split between rows."""
+        return self.length if text_fields > 1 else None
 
-    longest_first = np.argsort(-length, kind="stable")
-    bins = np.empty_like(length)
-    bins[longest_first] = best_fit(length[longest_first], width)
+    def plan(self, lengths: Array) -> Plan:
+        """Lengths [3, 6, 1, 2] in rows of 4 give `aaac`, `bbbb`, `bbdd`."""
+        from tokenmill.layouts.best_fit import best_fit
 
-    # Bins come in order of their longest piece. Rows follow their first piece instead, so that a reader who does
-    # not shuffle meets the documents roughly in the order of the input, and not from the longest to the shortest.
-    _, first_piece = np.unique(bins, return_index=True)
-    row = np.argsort(np.argsort(first_piece))[bins]
-    order = np.argsort(row, kind="stable")
-    return Plan.of_spans(offsets_of(np.bincount(row)), document[order], start[order], length[order])
+        width = self.length
+        spans = -(-lengths // width)
+        document = np.repeat(np.arange(len(lengths)), spans)
+        start = positions_in(spans) * width
+        length = np.minimum(lengths[document] - start, width)
+
+        longest_first = np.argsort(-length, kind="stable")
+        bins = np.empty_like(length)
+        bins[longest_first] = best_fit(length[longest_first], width)
+
+        # Bins come in order of their longest span. Rows follow their first span instead, so that a reader who does
+        # not shuffle meets the documents roughly in the order of the input, and not from the longest to the shortest.
+        _, first_span = np.unique(bins, return_index=True)
+        row = np.argsort(np.argsort(first_span))[bins]
+        order = np.argsort(row, kind="stable")
+        return Plan.of_spans(offsets_of(np.bincount(row)), document[order], start[order], length[order])
+
+    def _describing_columns(self) -> list[Column]:
+        return [*super()._describing_columns(), Column(name="document_lengths", dtype="int32", shape="ragged")]
+
+    def rows(self, documents: Documents, plan: Plan, columns: Sequence[Column]) -> Rows:
+        lengths = Ragged(plan.length.astype(np.int32), plan.offsets.astype(np.int64))
+        return super().rows(documents, plan, columns) | {"document_lengths": lengths}

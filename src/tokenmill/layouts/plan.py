@@ -12,7 +12,7 @@ from tokenmill.ragged import Array, copy_spans, offsets_of
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Row r is the spans `offsets[r]:offsets[r + 1]`, back to back from its first place.
+    """Row r is the spans `offsets[r]:offsets[r + 1]`, back to back from its start.
 
     Span s is `length[s]` tokens of document `document[s]`, from that document's token `start[s]`.
     The first `repeated[r]` tokens of row r were already in an earlier row. With lanes, group g is the rows
@@ -52,19 +52,19 @@ class Plan:
 def gather(plan: Plan, values: Array, starts: Array, width: int, pad: int, dtype: DTypeLike | None = None) -> Array:
     """The plan's rows as one [rows, width] array. Document d begins at `values[starts[d]]`."""
     table = np.empty((len(plan), width), values.dtype if dtype is None else dtype)
-    row_places = np.arange(len(plan)) * width
+    row_starts = np.arange(len(plan)) * width
     before = offsets_of(plan.length)
-    places = before[:-1] + np.repeat(row_places - before[plan.offsets[:-1]], np.diff(plan.offsets))
+    targets = before[:-1] + np.repeat(row_starts - before[plan.offsets[:-1]], np.diff(plan.offsets))
     sources = starts[plan.document].astype(np.int64) + plan.start
 
     # Spans that are neighbours on both sides move as one, so a stream of whole documents is a single copy.
-    begins_run = np.ones(len(places), bool)
-    begins_run[1:] = (np.diff(sources) != plan.length[:-1]) | (np.diff(places) != plan.length[:-1])
+    begins_run = np.ones(len(targets), bool)
+    begins_run[1:] = (np.diff(sources) != plan.length[:-1]) | (np.diff(targets) != plan.length[:-1])
     runs = np.flatnonzero(begins_run)
-    copy_spans(values, sources[runs], np.diff(before[runs], append=before[-1]), table.reshape(-1), places[runs])
+    copy_spans(values, sources[runs], np.diff(before[runs], append=before[-1]), table.reshape(-1), targets[runs])
 
     lengths = np.diff(before[plan.offsets])
     short = np.flatnonzero(lengths < width)
     padding = np.full(width, pad, table.dtype)
-    copy_spans(padding, np.zeros_like(short), width - lengths[short], table.reshape(-1), (row_places + lengths)[short])
+    copy_spans(padding, np.zeros_like(short), width - lengths[short], table.reshape(-1), (row_starts + lengths)[short])
     return table

@@ -14,8 +14,8 @@ from tokenmill.loaders.state import State
 from tokenmill.ragged import Array
 
 
-class Share(NamedTuple):
-    """One rank's part of a step: the rows to read, the batch's keys that describe them, and the cursor after it."""
+class RankBatch(NamedTuple):
+    """One rank's batch before it is read: its rows, the keys that describe them, and the next cursor."""
 
     rows: Array
     marks: dict[str, Array]
@@ -23,10 +23,10 @@ class Share(NamedTuple):
 
 
 class Batches:
-    """An iterator: it gives each batch once, and a second loop goes on where the first stopped."""
+    """An iterator over one rank's batches. It gives each once: a second loop goes on where the first stopped."""
 
     cursor: Cursor
-    _shares: Iterator[Share]
+    _upcoming: Iterator[RankBatch]
 
     def __init__(self, shards: Shards, options: Options) -> None:
         self.shards, self.options = shards, options
@@ -39,13 +39,13 @@ class Batches:
 
     def __next__(self) -> Batch:
         try:
-            share = next(self._shares)
-            batch = self.collate(read_rows(self.shards, share.rows), share.marks)
+            dealt = next(self._upcoming)
+            batch = self.collate(read_rows(self.shards, dealt.rows), dealt.marks)
         except BaseException:
             # Trying again, after a failed download for example, must not skip the step.
-            self._shares = self.shares(self.cursor)
+            self._upcoming = self.rank_batches(self.cursor)
             raise
-        self.cursor = share.after
+        self.cursor = dealt.after
         return batch
 
     def __len__(self) -> int:
@@ -53,23 +53,23 @@ class Batches:
         return self.steps_from(Cursor())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_shares"}
+        return {name: value for name, value in vars(self).items() if name != "_upcoming"}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
-        self._shares = self.shares(self.cursor)
+        self._upcoming = self.rank_batches(self.cursor)
 
     def skip(self, steps: int) -> None:
         """Move on by some steps without reading their rows."""
-        for share in islice(self._shares, steps):
-            self.cursor = share.after
+        for dealt in islice(self._upcoming, steps):
+            self.cursor = dealt.after
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the batches that have been taken, as JSON values."""
+        """The position after the batches that have been taken, as JSON values."""
         return self.state_at(self.cursor).model_dump()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved place. The ranks and the epochs may differ, but not the data or the global batch."""
+        """Go on from a saved position. The ranks and the epochs may differ, but not the data or the global batch."""
         saved = self.state_at(self.cursor).resumed_from(state)
         self._begin(saved.bucket_batch_sizes, Cursor(saved.epoch, saved.step, saved.group, saved.group_step))
 
@@ -97,15 +97,15 @@ class Batches:
             raise TypeError("With epochs=None the batches never end, so they have no length.")
         return max(0, sum(map(self._order.steps_in, range(cursor.epoch, self.options.epochs))) - cursor.step)
 
-    def shares(self, cursor: Cursor) -> Iterator[Share]:
-        """This rank's part of every step from a cursor to the end. It reads no row and moves nothing."""
+    def rank_batches(self, cursor: Cursor) -> Iterator[RankBatch]:
+        """This rank's batch at every step from a cursor to the end. It reads no row and moves nothing."""
         steps, epochs = self._order.walk(cursor), self.options.epochs
         while self.shards.split.rows and (epochs is None or cursor.epoch < epochs):
-            share = self._deal(next(steps))
-            cursor = share.after
-            yield share
+            dealt = self._deal(next(steps))
+            cursor = dealt.after
+            yield dealt
 
-    def _deal(self, step: Step) -> Share:
+    def _deal(self, step: Step) -> RankBatch:
         """Ranks take consecutive runs of the global batch, as equal as can be. One that gets none repeats a row."""
         rank = self.options.rank
         each, extra = divmod(len(step.rows), self.options.world_size)
@@ -116,7 +116,7 @@ class Batches:
             rows, marks = step.rows[[rank % len(step.rows)]], {"index": np.array([-1])}
         if step.reset is not None:
             marks["reset"] = np.full(len(rows), step.reset)
-        return Share(rows, marks, step.after)
+        return RankBatch(rows, marks, step.after)
 
     def _begin(self, sizes: list[int], cursor: Cursor) -> None:
         shards, options = self.shards, self.options
@@ -127,4 +127,4 @@ class Batches:
             else RowOrder(shards, self._weights, seed, sizes, options.drop_last)
         )
         self._sizes, self.cursor = sizes, cursor
-        self._shares = self.shares(cursor)
+        self._upcoming = self.rank_batches(cursor)

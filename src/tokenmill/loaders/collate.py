@@ -7,18 +7,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tokenmill.columns import IGNORED, Column, Rows
 from tokenmill.errors import InputError
-from tokenmill.formats.base import Rows, as_ragged, values_of
+from tokenmill.formats.base import as_ragged, values_of
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.shards import Shards
-from tokenmill.manifest import Column, Manifest
+from tokenmill.manifest import Manifest
 from tokenmill.ragged import Array, Ragged, offsets_of, positions_in
-from tokenmill.recipe.layouts import Buckets, FixedLayout, Windows
 
 Batch: TypeAlias = dict[str, Any]
-
-IGNORED = -100
-"""The label that PyTorch's and transformers' losses leave out."""
 
 
 def read_rows(shards: Shards, numbers: Array) -> Rows:
@@ -33,10 +30,9 @@ def read_rows(shards: Shards, numbers: Array) -> Rows:
             rows[column.name] = np.frombuffer(b"".join(values), column.dtype).reshape(len(values), -1)
         else:
             rows[column.name] = np.fromiter(values, column.dtype, len(values))
-    layout = manifest.layout
-    if isinstance(layout, Windows) and (layout.tail == "overlap" or layout.stride not in (None, layout.length)):
-        every, places = shards.split.shards, map(shards.locate, numbers.tolist())
-        rows["repeated"] = np.array([shards.arrays(every[number].plan)["repeated"][row] for number, row in places])
+    if manifest.layout.repeats_tokens:
+        every, located = shards.split.shards, map(shards.locate, numbers.tolist())
+        rows["repeated"] = np.array([shards.arrays(every[number].plan)["repeated"][row] for number, row in located])
     return rows
 
 
@@ -45,9 +41,11 @@ def _batch_type(column: Column) -> type[np.generic]:
 
 
 class Collator:
+    """Makes a batch, padded and labelled, from the rows that `read_rows` gave."""
+
     def __init__(self, manifest: Manifest, options: Options) -> None:
         self._columns, self._options = manifest.columns, options
-        self._fixed = isinstance(manifest.layout, FixedLayout)
+        self._fixed = manifest.layout.row_length is not None
         if self._fixed and (options.sort_by_length or options.pad_to_multiple_of > 1):
             raise InputError(
                 f"sort_by_length and pad_to_multiple_of are for records and buckets, and rows of "
@@ -72,7 +70,7 @@ class Collator:
             return None
         fields = [column.name for column in manifest.columns if column.shape == "ragged" and not column.follows]
         if choice is True and fields:
-            return manifest.layout.by if isinstance(manifest.layout, Buckets) else fields[0]
+            return manifest.layout.bucketed_by or fields[0]
         if choice is True or choice not in fields:
             named = ", ".join(fields) or "none"
             raise InputError(f"sort_by_length={choice!r} names no field with a length. Those that have one: {named}.")

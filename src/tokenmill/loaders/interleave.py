@@ -12,9 +12,9 @@ _PRECISION = 10**9
 
 @dataclass(frozen=True)
 class Interleave:
-    """Of every `sum(weights)` places, stream i has exactly `weights[i]`. Weights [1, 3] give `b a b b`, repeated.
+    """Of every `sum(weights)` positions, stream i has exactly `weights[i]`. Weights [1, 3] give `b a b b`, repeated.
 
-    The first stream takes its places as Bresenham's line does, and the others share out the rest in the same way.
+    The first stream takes its positions as Bresenham's line does, and the others share out the rest in the same way.
     """
 
     weights: Sequence[int]
@@ -23,17 +23,17 @@ class Interleave:
     def of_shares(cls, shares: Sequence[float]) -> "Interleave":
         return cls([max(1, round(share / sum(shares) * _PRECISION)) for share in shares])
 
-    def taken(self, places: int) -> list[int]:
-        """How many of the first `places` places each stream has."""
+    def taken(self, positions: int) -> list[int]:
+        """How many of the first `positions` positions each stream has."""
         counts, rest = [], sum(self.weights)
         for weight in self.weights:
-            counts.append((places * weight + rest // 2) // rest if weight else 0)
-            places -= counts[-1]
+            counts.append((positions * weight + rest // 2) // rest if weight else 0)
+            positions -= counts[-1]
             rest -= weight
         return counts
 
     def merged(self, start: int, count: int, items: Callable[[int, Array], Array]) -> Array:
-        """`count` items of the merged stream from the place `start`. `items(i, places)` gives those of stream i."""
+        """`count` items of the merged stream, from `start` on. `items(i, positions)` gives those of stream i."""
         merged, free, rest = np.empty(count, np.int64), np.arange(count), sum(self.weights)
         for stream, weight in enumerate(self.weights):
             if weight:

@@ -7,7 +7,6 @@ from pydantic import Field, ValidationError
 from tokenmill.errors import InputError
 from tokenmill.frozen import Frozen
 from tokenmill.loaders.shards import Shards
-from tokenmill.recipe.layouts import FixedLayout
 
 _BATCH_SIZE = 8
 
@@ -55,7 +54,7 @@ class Options(Frozen):
             rows = [self.batch_size or default] * len(longest)
         else:
             widths = [self.padded_width(max(columns.values(), default=0)) for columns in longest]
-            widths = [layout.length] if isinstance(layout, FixedLayout) else widths
+            widths = [layout.row_length] if layout.row_length else widths
             if max(widths) > self.max_tokens:
                 raise InputError(f"max_tokens={self.max_tokens} does not hold one row. Make it at least {max(widths)}.")
             rows = [self.max_tokens // max(width, 1) for width in widths]

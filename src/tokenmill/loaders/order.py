@@ -52,9 +52,9 @@ class Stream:
     def size(self) -> int:
         return int(self.starts[-1])
 
-    def draw(self, places: Array) -> tuple[Array, Array]:
-        """For each place of the stream, its item's shard and number there."""
-        items = places % self.size if self.key is None else shuffled(places, self.size, self.key)
+    def draw(self, positions: Array) -> tuple[Array, Array]:
+        """For each position of the stream, its item's shard and number there."""
+        items = positions % self.size if self.key is None else shuffled(positions, self.size, self.key)
         at = np.searchsorted(self.starts, items, side="right") - 1
         return np.asarray(self.shards)[at], items - self.starts[at]
 
@@ -149,8 +149,8 @@ class RowOrder(Order):
     def _rows(self, bucket: int, first: int, stop: int, before: Array, draws: Array) -> Array:
         """A range of the rows that an epoch draws from a bucket."""
 
-        def of_source(source: int, places: Array) -> Array:
-            numbers, items = self._streams[bucket][source].draw(before[source] + places)
+        def of_source(source: int, positions: Array) -> Array:
+            numbers, items = self._streams[bucket][source].draw(before[source] + positions)
             for number in np.unique(numbers).tolist() if self._shards.split.buckets else ():
                 shard, here = self._shards.split.shards[number], numbers == number
                 assert shard.order is not None
@@ -186,16 +186,16 @@ class LaneOrder(Order):
             steps = len(rows) // lanes
             for step in range(first, steps):
                 taken += 1
-                place = (group, step + 1) if step + 1 < steps else (group + 1, 0)
-                after = Cursor(*divmod(taken, self._steps), *place)
+                position = (group, step + 1) if step + 1 < steps else (group + 1, 0)
+                after = Cursor(*divmod(taken, self._steps), *position)
                 yield Step(rows.start + step * lanes + np.arange(lanes), after, reset=step == 0)
             first = 0
 
     def _groups(self, first: int) -> Iterator[range]:
-        """The rows of each group, from a place of the merged stream on."""
+        """The rows of each group, from a position of the merged stream on."""
 
-        def of_source(source: int, places: Array) -> Array:
-            numbers, items = self._streams[source].draw(places)
+        def of_source(source: int, positions: Array) -> Array:
+            numbers, items = self._streams[source].draw(positions)
             groups: Array = self._first_groups[numbers] + items
             return groups
 

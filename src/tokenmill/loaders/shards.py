@@ -15,7 +15,6 @@ from tokenmill.formats import FORMATS
 from tokenmill.formats.base import Reader
 from tokenmill.manifest import Manifest, read_manifest
 from tokenmill.ragged import Array
-from tokenmill.recipe.layouts import Windows
 from tokenmill.storage.arrays import unpack
 from tokenmill.storage.folder import File, Folder, map_file
 
@@ -55,7 +54,7 @@ _MAPS = _Maps()
 class Shards:
     def __init__(self, folder: Folder, manifest: Manifest, split: str) -> None:
         self.folder, self.manifest, self.name = folder, manifest, split
-        self.lanes = manifest.layout.lanes if isinstance(manifest.layout, Windows) else 1
+        self.lanes = manifest.layout.lane_count
         self.split = manifest.splits[split]
         self.starts = [0, *accumulate(shard.rows for shard in self.split.shards)]
         self.mapped: dict[int | str, Any] = {}

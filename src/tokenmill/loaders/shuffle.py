@@ -1,4 +1,4 @@
-"""A keyed permutation that is computed, not stored: any place of it costs the same, in constant memory.
+"""A keyed permutation that is computed, not stored: any position of it costs the same, in constant memory.
 
 A number below side² is two digits in base `side`, and each round of a Feistel network adds a hash of one digit to the
 other. A result that falls outside the range goes through again ("cycle walking"), which keeps the mapping one to one.
@@ -32,7 +32,7 @@ def _hash(values: Array) -> Array:
 
 
 def shuffled(draws: Array, size: int, key: int) -> Array:
-    """The items at these places of an endless stream that gives 0 to size - 1 again and again, each time reshuffled."""
+    """The items at these positions of an endless stream that gives 0 to size - 1 over and over, reshuffled."""
     passes, items = np.divmod(draws.astype(np.uint64), size)
     keys = _hash(passes * _ODD_STEP + key)
     side = max(isqrt(size - 1) + 1, _LEAST_SIDE)

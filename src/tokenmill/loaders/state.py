@@ -1,4 +1,4 @@
-"""A loader's saved place. It is the same on every rank, so any rank's copy resumes them all."""
+"""A loader's saved position. It is the same on every rank, so any rank's copy resumes them all."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -8,7 +8,6 @@ import numpy as np
 from tokenmill.errors import InputError, require
 from tokenmill.loaders.batches import Batches
 from tokenmill.loaders.collate import read_rows
-from tokenmill.recipe.layouts import FixedLayout
 
 require("tensorflow", "tensorflow", purpose="The TensorFlow loader")
 
@@ -32,7 +31,9 @@ def dataset(
     if state is not None:
         batches.load_state_dict(state)
     result = tf.data.Dataset.from_generator(
-        lambda: (batches.collate(read_rows(batches.shards, s.rows), s.marks) for s in batches.shares(batches.cursor)),
+        lambda: (
+            batches.collate(read_rows(batches.shards, b.rows), b.marks) for b in batches.rank_batches(batches.cursor)
+        ),
         output_signature=_signature(batches),
     )
     steps = tf.data.INFINITE_CARDINALITY if batches.options.epochs is None else batches.steps_from(batches.cursor)
@@ -51,8 +52,8 @@ def _signature(batches: Batches) -> dict[str, Any]:
     for key, value in batches.collate(read_rows(shards, first), marks).items():
         array = np.asarray(value)
         shape: list[int | None] = [None] * array.ndim
-        if array.ndim == 2 and isinstance(manifest.layout, FixedLayout):
-            shape[0 if batches.options.time_major else 1] = manifest.layout.length
+        if array.ndim == 2 and manifest.layout.row_length:
+            shape[0 if batches.options.time_major else 1] = manifest.layout.row_length
         elif array.ndim == 2:
             shape[1] = widths.get(key)
         signature[key] = tf.TensorSpec(shape, array.dtype)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tokenmill.columns import Rows
 from tokenmill.errors import require
-from tokenmill.formats.base import Rows
-from tokenmill.loaders.batches import Batches, Share
+from tokenmill.loaders.batches import Batches, RankBatch
 from tokenmill.loaders.collate import Batch, read_rows
 from tokenmill.loaders.order import Cursor
 from tokenmill.loaders.shards import Shards
@@ -53,23 +53,23 @@ def loader(
     return Loader(batches, pin_memory, num_workers=num_workers, **workers)
 
 
-class _Reading(data.Dataset[tuple[Share, Rows]]):
+class _Reading(data.Dataset[tuple[RankBatch, Rows]]):
     def __init__(self, shards: Shards) -> None:
         self._shards = shards
 
     def __len__(self) -> int:
         return self._shards.split.rows
 
-    def __getitem__(self, share: Share) -> tuple[Share, Rows]:
-        return share, read_rows(self._shards, share.rows)
+    def __getitem__(self, dealt: RankBatch) -> tuple[RankBatch, Rows]:
+        return dealt, read_rows(self._shards, dealt.rows)
 
 
-class _Shares(data.Sampler[Share]):
+class _Sampler(data.Sampler[RankBatch]):
     def __init__(self, batches: Batches) -> None:
         self._batches, self.start = batches, Cursor()
 
-    def __iter__(self) -> Iterator[Share]:
-        return self._batches.shares(self.start)
+    def __iter__(self) -> Iterator[RankBatch]:
+        return self._batches.rank_batches(self.start)
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -83,40 +83,40 @@ class Loader(data.DataLoader[Any]):
     """As with any `DataLoader`, each loop starts from the beginning; but the first after `load_state_dict` resumes."""
 
     def __init__(self, batches: Batches, pin: bool, **workers: Any) -> None:
-        self._batches, self._shares = batches, _Shares(batches)
+        self._batches, self._sampler = batches, _Sampler(batches)
         self._pin = pin and torch.cuda.is_available()
         self._start = self._taken = Cursor()
         # A generator of its own: drawing the workers' seeds from the global one would change a resumed run's dropout.
         super().__init__(
             _Reading(batches.shards),
             batch_size=None,
-            sampler=self._shares,
+            sampler=self._sampler,
             collate_fn=_unchanged,
             generator=torch.Generator(),
             **workers,
         )
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
-        self._shares.start = self._taken = self._start
+        self._sampler.start = self._taken = self._start
         self._start = Cursor()
         # With no workers, DataLoader's iterator would only add its bookkeeping, a sixth of the cost of a batch.
-        items = super().__iter__() if self.num_workers else map(self.dataset.__getitem__, self._shares)
+        items = super().__iter__() if self.num_workers else map(self.dataset.__getitem__, self._sampler)
         return map(self._hand_over, items)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the batches that have been taken, whatever the workers have read ahead."""
+        """The position after the batches that have been taken, whatever the workers have read ahead."""
         return self._batches.state_at(self._taken).model_dump()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._batches.load_state_dict(state)
         self._start = self._taken = self._batches.cursor
 
-    def _hand_over(self, item: tuple[Share, Rows]) -> Batch:
-        share, rows = item
-        batch = self._batches.collate(rows, share.marks)
+    def _hand_over(self, item: tuple[RankBatch, Rows]) -> Batch:
+        dealt, rows = item
+        batch = self._batches.collate(rows, dealt.marks)
         for key, value in batch.items():
             if isinstance(value, np.ndarray):
                 tensor = torch.from_numpy(value)
                 batch[key] = tensor.pin_memory() if self._pin else tensor
-        self._taken = share.after
+        self._taken = dealt.after
         return batch

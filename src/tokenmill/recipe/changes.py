@@ -4,10 +4,24 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
+from tokenmill.operators.base import Operator
+from tokenmill.operators.kinds import MODEL_OPERATORS, OPERATORS
+
+_OPERATORS = ("select", *dict.fromkeys(operator.stage for operator in OPERATORS.values()))
 _ROWS = ("window", "bucket", "write")
+
+STAGES = ("cut", "load", *_OPERATORS, "count", "tokenizer", "measure", "labels", "encode", "convert", *_ROWS)
+"""All that steps are counted as, in the order that the data meets them."""
+
 _TOKENS = ("count", "tokenizer", "encode", *_ROWS)
-_SELECTION = ("dedup", *_ROWS)
-_EVERYTHING = ("cut", "load", "dedup", "annotate", "labels", "convert", *_TOKENS)
+_SELECTION = (OPERATORS["dedup"].stage, *_ROWS)
+_PROCESSING = (*_OPERATORS, *_TOKENS)
+_EVERYTHING = tuple(stage for stage in STAGES if stage != "measure")
+
+
+def _keys_of(operator: type[Operator]) -> list[str]:
+    return [field.alias or name for name, field in operator.model_fields.items()]
+
 
 INVALIDATES: dict[str, tuple[str, ...]] = {
     "output": _EVERYTHING,
@@ -22,9 +36,12 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     **{f"clean.{key}": _SELECTION for key in ("min_chars", "max_chars", "dedup")},
     **{f"clean.{key}": _EVERYTHING for key in ("normalize", "bad_records", "max_record_size")},
     "clean.max_bad_share": (),
-    **{f"annotate.*.{key}": _ROWS for key in ("min", "max")},
-    **{f"annotate.*.{key}": ("annotate", *_ROWS) for key in ("kind", "model", "revision", "field", "max_tokens")},
-    "annotate.*.label": ("annotate", *_ROWS),
+    "process": _PROCESSING,
+    **{
+        f"annotate.*.{key}": _ROWS if key in operator.thresholds else (operator.stage, *_ROWS)
+        for operator in MODEL_OPERATORS.values()
+        for key in _keys_of(operator)
+    },
     "tokenizer": _TOKENS,
     "fields.*.tokenizer": _TOKENS,
     **{f"fields.*.{key}": _EVERYTHING for key in ("kind", "column", "columns", "of")},
@@ -42,20 +59,21 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
 """With the tokenizers pinned. A pattern also stands for the keys below it. No other stage runs; these may."""
 
 
-def stages_of(key: str) -> set[str]:
-    """The stages that a changed key can invalidate. A whole source or field stands for all of its keys."""
+def stages_of(key: str, *, processed: bool = False) -> set[str]:
+    """The stages that a changed key can invalidate. A whole source or field stands for all of its keys.
+
+    In a recipe that is `processed`, whatever chooses records also chooses what its operators are given.
+    """
     steps = key.split(".")
-    return {
-        stage
-        for pattern, stages in INVALIDATES.items()
-        if all(map(fnmatchcase, steps, pattern.split(".")))
-        for stage in stages
-    }
+    rows = [stages for pattern, stages in INVALIDATES.items() if all(map(fnmatchcase, steps, pattern.split(".")))]
+    if processed and _SELECTION in rows:
+        rows.append(_PROCESSING)
+    return {stage for stages in rows for stage in stages}
 
 
 def changed_keys(before: Any, after: Any, key: str = "") -> Iterator[str]:
     """The dotted keys at which two stored recipes differ."""
-    if isinstance(before, list) and isinstance(after, list) and key == "sources":
+    if isinstance(before, list) and isinstance(after, list) and key in ("sources", "process"):
         before, after = dict(enumerate(before)), dict(enumerate(after))
     if not isinstance(before, dict) or not isinstance(after, dict):
         if before != after:

@@ -1,6 +1,8 @@
 """A recipe's YAML as plain values that remember their lines, with `--set` applied."""
 
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,9 @@ MAX_VALUES = 100_000
 MAX_DEPTH = 32
 
 Key = tuple[str, ...]
+
+_BARE_WORDS = {"sources": "path", "process": "kind"}
+"""The lists whose items may be one word, and the key that the word stands for."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -46,9 +51,11 @@ for _tag, _pattern in {
 
 @dataclass
 class Document:
+    """A recipe's keys before they are checked. `origins` says where each was set, for messages."""
+
     name: str
     values: dict[str, Any] = field(default_factory=dict)
-    places: dict[Key, str] = field(default_factory=dict)
+    origins: dict[Key, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: str) -> "Document":
@@ -64,43 +71,58 @@ class Document:
             raise InputError(f"{path}:1: a recipe is a mapping of keys. Start with `output:` and `sources:`.")
         return cls(path, values, {key: f"{path}:{line}" for key, line in lines.items()})
 
-    def place(self, key: Key) -> str:
+    @classmethod
+    def of(cls, keys: Mapping[str, Any]) -> "Document":
+        """A copy of keys that a program gives. Paths become text, and tuples lists."""
+        return cls("arguments", _plain(keys))
+
+    def origin(self, key: Key) -> str:
         """Where a key was set, or else its nearest parent."""
-        return next((self.places[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.places), self.name)
+        return next((self.origins[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.origins), self.name)
 
     def override(self, assignment: str) -> None:
         """Apply `key.path=value`. The value is YAML; a number in the path is a position in a list."""
-        place = f"--set {redact(assignment)}"
+        origin = f"--set {redact(assignment)}"
         path, equals, text = assignment.partition("=")
         key = tuple(path.strip().split("."))
         if not equals or not all(key):
-            raise InputError(f"{place}: not of the form key.path=value, such as layout.length=2048.")
+            raise InputError(f"{origin}: not of the form key.path=value, such as layout.length=2048.")
         parent: Any = self.values
-        if key[0] == "sources" and len(key) > 1:
-            self.values["sources"] = _long_form(self.values.get("sources"))
+        if key[0] in _BARE_WORDS and len(key) > 1:
+            self.values[key[0]] = _long_form(self.values.get(key[0]), _BARE_WORDS[key[0]])
         for depth, name in enumerate(key):
             slot: Any = name
             if isinstance(parent, list):
                 if not name.isdecimal() or int(name) > len(parent):
-                    raise InputError(f"{place}: {'.'.join(key[:depth])} is a list of {len(parent)}, counted from 0.")
+                    raise InputError(f"{origin}: {'.'.join(key[:depth])} is a list of {len(parent)}, counted from 0.")
                 slot = int(name)
                 parent.extend([None] * (slot == len(parent)))
             if depth == len(key) - 1:
-                parent[slot] = _parse(text, place)[0]
+                parent[slot] = _parse(text, origin)[0]
                 break
             child = parent[slot] if isinstance(parent, list) else parent.get(slot)
             if not isinstance(child, dict | list | None):
-                raise InputError(f"{place}: {'.'.join(key[: depth + 1])} is one value, with no keys. Set all of it.")
+                raise InputError(f"{origin}: {'.'.join(key[: depth + 1])} is one value, with no keys. Set all of it.")
             # A copy, so that other aliases of the same value stay as they were.
             parent[slot] = parent = child.copy() if child is not None else {}
-            self.places.setdefault(key[: depth + 1], place)
-        self.places = {other: where for other, where in self.places.items() if other[: len(key)] != key} | {key: place}
+            self.origins.setdefault(key[: depth + 1], origin)
+        self.origins = {other: where for other, where in self.origins.items() if other[: len(key)] != key} | {
+            key: origin
+        }
 
 
-def _long_form(sources: object) -> list[Any]:
-    """One source may stand for the list, and a path for its source. `--set` needs the keys spelt out."""
-    listed = sources if isinstance(sources, list) else [] if sources is None else [sources]
-    return [{"path": source} if isinstance(source, str) else source for source in listed]
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _long_form(items: object, word_key: str) -> list[Any]:
+    """One item may stand for a list, and a word for its item. `--set` needs the keys spelt out."""
+    listed = items if isinstance(items, list) else [] if items is None else [items]
+    return [{word_key: item} if isinstance(item, str) else item for item in listed]
 
 
 def _parse(text: str | bytes, name: str) -> tuple[Any, dict[Key, int]]:

@@ -1,35 +1,30 @@
 """The recipe, and the rules that tie its keys together."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from tokenmill.fields.base import TokenField, ValueField
+from tokenmill.fields.kinds import AnyField
+from tokenmill.fields.text import TextField
+from tokenmill.formats import FormatName
 from tokenmill.frozen import Frozen
-from tokenmill.recipe.annotate import Annotation, Embedding, Score
-from tokenmill.recipe.fields import FieldSpec, TagsField, TextField, TextPairField, TokenField
-from tokenmill.recipe.layouts import Buckets, FixedLayout, FormatName, Layout, Stream
-from tokenmill.settings import Location, Name, Size
+from tokenmill.layouts import AnyLayout, Stream
+from tokenmill.operators.kinds import AnyModelOperator, AnyOperator
+from tokenmill.recipe.operators import OWN_REASONS, Entry, list_operators
+from tokenmill.settings import TRAIN, UNLESS_GIVEN, Conflict, Location, Name, Size, one_or_many
 from tokenmill.sources.settings import Clean, Source
 from tokenmill.storage.urls import redact
 from tokenmill.tokenizers.settings import BpeSpec, TokenizerSpec
 
-TRAIN = "train"
 SHARED_TOKENIZER = "tokenizer"
-DROP_REASONS = ("bad_record", "empty", "too_short", "too_long", "duplicate", "longer_than_row")
 _RELEASE_FOLDERS = ("index", SHARED_TOKENIZER)
 _BATCH_SUFFIXES = ("_length", "_mask", "_segment_ids")
 
 
-class Conflict(ValueError):
-    """Keys that are valid apart but not together. `key` is the one to point at."""
-
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
-        self.key = key
-
-
-def _one_or_many(value: object) -> object:
-    return [value] if isinstance(value, str | dict) else value
+def _kind_alone(value: object) -> object:
+    return {"kind": value} if isinstance(value, str) else value
 
 
 def _path_alone(value: object) -> object:
@@ -45,23 +40,50 @@ def _redacted(value: Any) -> Any:
 
 
 class Recipe(Frozen):
+    """What to build. docs/recipe.md describes every key."""
+
     output: Location
     seed: int = Field(0, ge=0, lt=2**63)
     sources: Annotated[
-        tuple[Annotated[Source, BeforeValidator(_path_alone)], ...], BeforeValidator(_one_or_many), Field(min_length=1)
+        tuple[Annotated[Source, BeforeValidator(_path_alone)], ...], BeforeValidator(one_or_many), Field(min_length=1)
     ]
     part_size: Size = 32_000_000
     splits: dict[Name, Annotated[float, Field(gt=0, le=1)]] = Field({}, max_length=100)
     clean: Clean = Clean()
-    annotate: dict[Name, Annotation] = Field({}, max_length=100)
+    process: Annotated[
+        tuple[Annotated[AnyOperator, BeforeValidator(_kind_alone)], ...],
+        BeforeValidator(one_or_many),
+        Field(max_length=100),
+        UNLESS_GIVEN,
+    ] = ()
+    annotate: dict[Name, AnyModelOperator] = Field({}, max_length=100)
     tokenizer: TokenizerSpec = BpeSpec()
-    fields: dict[Name, FieldSpec] = {"text": TextField()}
-    layout: Layout = Stream()
-    formats: Annotated[tuple[FormatName, ...], BeforeValidator(_one_or_many), Field(min_length=1)] = ("npy",)
+    fields: dict[Name, AnyField] = {"text": TextField()}
+    layout: AnyLayout = Stream()
+    formats: Annotated[tuple[FormatName, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ("npy",)
 
     @property
-    def token_fields(self) -> dict[str, TextField | TextPairField]:
-        return {name: field for name, field in self.fields.items() if isinstance(field, TextField | TextPairField)}
+    def token_fields(self) -> dict[str, TokenField]:
+        return {name: field for name, field in self.fields.items() if isinstance(field, TokenField)}
+
+    @property
+    def value_fields(self) -> dict[str, ValueField]:
+        return {name: field for name, field in self.fields.items() if isinstance(field, ValueField)}
+
+    @property
+    def tagged_fields(self) -> set[str]:
+        """The text fields whose words have tags."""
+        return {field.tagged_field for field in self.fields.values() if field.tagged_field}
+
+    @property
+    def filled_layout(self) -> AnyLayout:
+        """The layout, with the defaults that depend on the fields."""
+        return self.layout.for_fields(list(self.token_fields))
+
+    @property
+    def operators(self) -> list[Entry]:
+        """All that `clean`, `process` and `annotate` ask for, in the order that they apply."""
+        return list(list_operators(self.clean, self.process, self.annotate))
 
     @property
     def field_tokenizers(self) -> dict[str, str]:
@@ -85,6 +107,14 @@ class Recipe(Frozen):
             names |= {TRAIN, *self.splits}
         return sorted(names, key=lambda name: (name != TRAIN, name))
 
+    def fields_of(self, tokenizer: str) -> list[str]:
+        return [field for field, name in self.field_tokenizers.items() if name == tokenizer]
+
+    def source_numbers(self, names: Sequence[str] | None) -> frozenset[int]:
+        """The sources with these names, or all. One that has no name goes by its path."""
+        known_as = [source.name or source.path for source in self.sources]
+        return frozenset(number for number, name in enumerate(known_as) if names is None or name in names)
+
     def stored(self) -> dict[str, Any]:
         """What a manifest keeps. Where the output lies is no part of a release, and neither are credentials."""
         stored: dict[str, Any] = _redacted(self.model_dump(mode="json", exclude={"output"}))
@@ -95,7 +125,7 @@ class Recipe(Frozen):
         self._check_splits()
         self._check_fields()
         self._check_layout()
-        self._check_annotate()
+        self._check_operators()
         if len(set(self.formats)) < len(self.formats):
             raise Conflict("formats", "a format is listed twice")
         return self
@@ -121,30 +151,24 @@ class Recipe(Frozen):
     def _check_fields(self) -> None:
         if not self.token_fields:
             raise Conflict("fields", "there is no text field. Add one, such as `text: {kind: text}`")
-        names = [*self.fields, *self.annotate]
-        taken = {"index", *(name + suffix for name in names for suffix in _BATCH_SUFFIXES)}
-        for name in names:
-            if name in taken or names.count(name) > 1:
-                key = "annotate" if name in self.annotate else "fields"
-                raise Conflict(f"{key}.{name}", f"batches already have a key named {name!r}. Choose another name")
+        keys = [(name, f"fields.{name}") for name in self.fields]
+        keys += [(entry.name, entry.key) for entry in self.operators if entry.operator.row_column(entry.name)]
+        taken = {"index", *(name + suffix for name, _ in keys for suffix in _BATCH_SUFFIXES)}
+        for name, key in keys:
+            if name in taken:
+                raise Conflict(key, f"batches already have a key named {name!r}. Choose another name")
+            taken.add(name)
         for name, field in self.fields.items():
-            if isinstance(field, TagsField):
-                words = self.fields.get(field.of)
-                if not isinstance(words, TextField):
-                    raise Conflict(f"fields.{name}.of", f"{field.of!r} is not a field of kind text")
-                if words.prefix or words.suffix:
-                    raise Conflict(f"fields.{field.of}", "a text that has tags takes no prefix or suffix")
+            field.check(name, self.fields)
 
     def _check_layout(self) -> None:
         layout = self.layout
-        if isinstance(layout, Buckets) and layout.by is not None and layout.by not in self.token_fields:
-            raise Conflict(
-                "layout.by", f"{layout.by!r} is not a text field. Choose from {', '.join(self.token_fields)}"
-            )
-        if not isinstance(layout, FixedLayout):
+        if (by := layout.bucketed_by) is not None and by not in self.token_fields:
+            raise Conflict("layout.by", f"{by!r} is not a text field. Choose from {', '.join(self.token_fields)}")
+        if not layout.row_length:
             return
         for name, field in self.fields.items():
-            if not isinstance(field, TextField):
+            if not field.joinable:
                 raise Conflict(
                     f"fields.{name}",
                     f"the layout {layout.kind} holds only text, not a {field.kind} field. "
@@ -153,14 +177,22 @@ class Recipe(Frozen):
         if len(self.tokenizers) > 1:
             raise Conflict("layout", f"{layout.kind} joins the fields, so they must share one tokenizer")
 
-    def _check_annotate(self) -> None:
-        for name, step in self.annotate.items():
-            key = f"annotate.{name}"
-            if name in DROP_REASONS:
-                raise Conflict(key, f"the ledger already has a reason named {name!r}. Choose another name")
-            if step.field is not None and not isinstance(self.fields.get(step.field), TokenField):
-                raise Conflict(f"{key}.field", f"{step.field!r} is not a text field")
-            if isinstance(step, Embedding) and isinstance(self.layout, FixedLayout):
-                raise Conflict(key, f"an embedding needs the layout records or buckets, not {self.layout.kind}")
-            if isinstance(step, Score) and step.min is not None and step.max is not None and step.min > step.max:
-                raise Conflict(key, "min is above max, which would drop everything")
+    def _check_operators(self) -> None:
+        for entry in self.operators:
+            operator, key = entry.operator, entry.key
+            if entry.phase == "annotate" and entry.name in OWN_REASONS:
+                raise Conflict(key, f"the ledger already has a reason named {entry.name!r}. Choose another name")
+            if entry.phase == "annotate" and operator.name:
+                raise Conflict(f"{key}.name", "under annotate, a step is named by its key. Remove this")
+            for name in operator.text_fields or ():
+                if name not in self.token_fields:
+                    problem = f"{name!r} is not a text field. Choose from {', '.join(self.token_fields)}"
+                    raise Conflict(f"{key}.{'fields' if operator.fields else 'field'}", problem)
+            for name in operator.sources or ():
+                if not self.source_numbers([name]):
+                    raise Conflict(f"{key}.sources", f"no source is named {name!r}. Give that `name` to one")
+            if operator.rewrites and (tagged := self.tagged_fields & set(operator.text_fields or self.token_fields)):
+                problem = f"rewriting {min(tagged)} would part its words from their tags. Leave it out of `fields`"
+                raise Conflict(key, problem)
+            if refusal := operator.refusal(rows_are_records=not self.layout.row_length):
+                raise Conflict(key, f"{refusal}, not {self.layout.kind}")

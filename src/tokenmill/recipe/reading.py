@@ -2,17 +2,18 @@
 
 import os
 import types
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, Tag, ValidationError
-from pydantic_core import ErrorDetails
 
-from tokenmill.display import shorten
+from tokenmill.display import dataset_name, shorten
 from tokenmill.errors import InputError, nearest
 from tokenmill.recipe.document import Document, Key
-from tokenmill.recipe.model import Conflict, Recipe
+from tokenmill.recipe.model import Recipe
+from tokenmill.settings import Conflict
 from tokenmill.storage.urls import redact, resolve
 
 
@@ -32,8 +33,19 @@ class RecipeFile:
         return _error(self.document, tuple(key.split(".")), message)
 
 
-def read_recipe(path: str, overrides: Sequence[str] = ()) -> RecipeFile:
-    return check_recipe(Document.read(path), os.path.dirname(os.path.abspath(path)), overrides)
+def read_recipe(recipe: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> RecipeFile:
+    """A file's path, or the keys themselves, whose relative paths start at the working folder."""
+    if isinstance(recipe, str):
+        return check_recipe(Document.read(recipe), os.path.dirname(os.path.abspath(recipe)), overrides)
+    return check_recipe(Document.of(recipe), os.getcwd(), overrides)
+
+
+def dataset_name_in(recipe: str | Mapping[str, Any], overrides: Sequence[str] = (), **_: object) -> str:
+    """The name of the dataset that a flow's parameters ask for. A recipe that is refused stands for its own."""
+    try:
+        return dataset_name(read_recipe(recipe, overrides).output)
+    except InputError:
+        return Path(recipe).stem if isinstance(recipe, str) else dataset_name(recipe.get("output", ""))
 
 
 def check_recipe(document: Document, base: str, overrides: Sequence[str] = ()) -> RecipeFile:
@@ -48,10 +60,10 @@ def check_recipe(document: Document, base: str, overrides: Sequence[str] = ()) -
 
 
 def _error(document: Document, key: Key, message: str) -> InputError:
-    return InputError(redact(f"{document.place(key)}: {'.'.join(key)}: {message.rstrip('.')}.".replace("?.", "?")))
+    return InputError(redact(f"{document.origin(key)}: {'.'.join(key)}: {message.rstrip('.')}.".replace("?.", "?")))
 
 
-def _explain(details: ErrorDetails) -> tuple[Key, str]:
+def _explain(details: Mapping[str, Any]) -> tuple[Key, str]:
     key, siblings, expected = _follow(details["loc"])
     context = details.get("ctx", {})
     match details["type"]:
@@ -106,8 +118,9 @@ def _follow(location: tuple[str | int, ...]) -> tuple[Key, list[str], Any]:
             break
         elif isinstance(model := members[0], type) and issubclass(model, BaseModel):
             key.append(str(step))
-            siblings = list(model.model_fields)
-            annotation = model.model_fields[str(step)].annotation if step in siblings else None
+            known = {field.alias or name: field for name, field in model.model_fields.items()}
+            siblings = list(known)
+            annotation = known[str(step)].annotation if step in known else None
         else:
             key.append(str(step))
             annotation = get_args(model)[get_origin(model) is dict] if get_args(model) else None

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tokenmill.errors import DamagedError
-from tokenmill.layouts import Plan
+from tokenmill.layouts.plan import Plan
 from tokenmill.manifest import NAME, Manifest, read_manifest
 from tokenmill.releases.output import CURRENT, locked, read_marks, write_marks
 from tokenmill.releases.publish import readable_names

@@ -1,4 +1,4 @@
-"""The pieces of a report, apart from how they are drawn. Every string in them is plain text, never markup."""
+"""The blocks of a report, apart from how they are drawn. Every string in them is plain text, never markup."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -6,7 +6,7 @@ from typing import Any
 from tokenmill.dataset import Dataset
 from tokenmill.display import aligned, literal, size, some
 from tokenmill.manifest import Manifest, read_manifest
-from tokenmill.report.rows import decoded, places
+from tokenmill.report.rows import decoded, origins
 from tokenmill.storage.folder import Folder
 
 
@@ -62,5 +62,5 @@ def overview(folder: Folder, split: str | None, rows: int) -> Iterator[str]:
     yield from aligned([("split", "rows", "shards", "tokens", "size"), *splits])
     dataset = Dataset(folder.url, split or next(name for name, some in manifest.splits.items() if some.rows))
     for row in range(min(rows, len(dataset))):
-        yield literal(f"\n{dataset.split} row {row}, from ", lines=True) + literal(places(dataset, row))
+        yield literal(f"\n{dataset.split} row {row}, from ", lines=True) + literal(origins(dataset, row))
         yield from (f"  | {line}" for line in literal(decoded(dataset, row), lines=True).split("\n"))

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.steps.assemble import Built
-from tokenmill.steps.encode import Quality
-from tokenmill.steps.tokenizer import fields_of, open_tokenizer
+from tokenmill.engine.results import Quality
+from tokenmill.steps.build import Build
+from tokenmill.steps.publish import Release
+from tokenmill.steps.tokenizer import open_tokenizer
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Totals:
 
 @dataclass(frozen=True)
 class TokenizerQuality:
-    """Over every record that was encoded, kept or not."""
+    """How one tokenizer did, over every record that was encoded, kept or not."""
 
     name: str
     vocab_size: int
@@ -39,24 +40,24 @@ class TokenizerQuality:
     sources: dict[str, Totals]
 
 
-def tokenizer_quality(built: Built) -> list[TokenizerQuality]:
-    job, found = built.job, []
-    for name, saved in built.tokenizers.items():
-        cells = job.schema.cells_of(*fields_of(job, name))
+def tokenizer_quality(build: Build, release: Release) -> list[TokenizerQuality]:
+    found = []
+    for name, saved in release.manifest.tokenizers.items():
+        columns = build.schema.columns_of(*build.recipe.fields_of(name))
         by_source: dict[str, list[Quality]] = {}
-        for encoded in (part.laid.encoded for part in built.parts):
-            measured = [quality for cell in cells if (quality := encoded.cells[cell].quality)]
-            by_source.setdefault(job.sources[encoded.part.source].name, []).extend(measured)
+        for part in release.parts:
+            measured = [quality for column in columns if (quality := part.encoded(column).quality)]
+            by_source.setdefault(build.corpus.sources[part.source].name, []).extend(measured)
         every = [quality for measured in by_source.values() for quality in measured]
         used = np.zeros(-(-saved.vocab_size // 8), np.uint8)
         for file in {quality.used for quality in every}:
-            used |= job.store.read_arrays(file)["bits"]
+            used |= build.store.read_arrays(file)["bits"]
         overall = TokenizerQuality(
             name=name,
             vocab_size=saved.vocab_size,
             unused=saved.vocab_size - int(np.unpackbits(used).sum()),
             engine=", ".join(sorted({quality.engine for quality in every})),
-            note=open_tokenizer(saved.files, job.store).note,
+            note=open_tokenizer(saved.files, build.store).note,
             total=Totals.of(every),
             sources={source: Totals.of(measured) for source, measured in by_source.items()},
         )

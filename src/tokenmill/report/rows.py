@@ -7,7 +7,6 @@ import numpy as np
 from tokenmill.dataset import Dataset
 from tokenmill.display import shorten, some
 from tokenmill.manifest import Manifest
-from tokenmill.recipe.layouts import FixedLayout
 from tokenmill.report.blocks import Samples
 from tokenmill.storage.folder import Folder
 
@@ -21,17 +20,17 @@ def sample_rows(folder: Folder, manifest: Manifest) -> Samples:
     dataset = Dataset(folder.url, split, release=manifest.release)
     rows = np.unique(np.linspace(0, len(dataset) - 1, _ROWS).astype(np.int64)).tolist()
     return Samples(
-        [(f"{split} row {row:,}, from {places(dataset, row)}", decoded(dataset, row)) for row in rows], name="rows"
+        [(f"{split} row {row:,}, from {origins(dataset, row)}", decoded(dataset, row)) for row in rows], name="rows"
     )
 
 
-def places(dataset: Dataset, row: int) -> str:
+def origins(dataset: Dataset, row: int) -> str:
     return some([f"{span['file']}:{span['line']}" for span in dataset.trace(row)], 2) or "no record: it fills a lane"
 
 
 def decoded(dataset: Dataset, row: int) -> str:
     values = dataset[row]
-    if isinstance(dataset.manifest.layout, FixedLayout):
+    if dataset.manifest.layout.row_length:
         ids = values["input_ids"][: min(values["length"], _MOST_TOKENS)]
         return shorten(dataset.tokenizer.decode(ids), _MOST_CHARACTERS)
     return "\n".join(f"{name}: {shorten(text, _MOST_CHARACTERS)}" for name, text in _fields(dataset, row))

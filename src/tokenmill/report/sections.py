@@ -7,40 +7,41 @@ from itertools import zip_longest
 import numpy as np
 
 from tokenmill.display import share, size
+from tokenmill.engine.results import BINS_PER_OCTAVE, DraftShard
 from tokenmill.manifest import Manifest, Split
-from tokenmill.recipe.layouts import Buckets, FixedLayout
-from tokenmill.recipe.model import TRAIN
 from tokenmill.report.blocks import Block, Cell, Quoted, Section, Table
 from tokenmill.report.chart import Histogram
 from tokenmill.report.padding import BATCH, padding_needed
-from tokenmill.report.quality import TokenizerQuality
+from tokenmill.report.quality import TokenizerQuality, tokenizer_quality
 from tokenmill.report.rows import sample_rows
-from tokenmill.report.scores import score_sections
 from tokenmill.report.summary import Summary
-from tokenmill.steps.assemble import Built
-from tokenmill.steps.window import BINS_PER_OCTAVE, Planned
+from tokenmill.settings import TRAIN
+from tokenmill.steps.bucket import orders_of
+from tokenmill.steps.build import Build
+from tokenmill.steps.publish import Release
 
 _MOST_SHARDS = 500
 _MOST_LABELS = 200
 
 
-def sections(built: Built, manifest: Manifest, summary: Summary, quality: Sequence[TokenizerQuality]) -> list[Section]:
+def sections(build: Build, release: Release, summary: Summary) -> list[Section]:
+    manifest = release.manifest
     every = [
         Section("summary", "Ledger and steps", list(_ledger(summary))),
-        Section("lengths", "Document lengths", [_lengths(built, manifest)]),
-        Section("sources", "Sources and splits", [_sources(built, manifest), _splits(manifest)]),
-        Section("tokenizer", "Tokenizer", [_tokenizer(tokenizer) for tokenizer in quality]),
-        *score_sections(built),
-        Section("buckets", "Buckets", list(_buckets(built, manifest))),
-        Section("labels", "Labels", [_labels(built, manifest, field) for field in manifest.labels]),
-        Section("rows", "Decoded rows", [sample_rows(built.job.store.output, manifest)]),
+        Section("lengths", "Document lengths", [_lengths(release)]),
+        Section("sources", "Sources and splits", [_sources(build, release), _splits(manifest)]),
+        Section("tokenizer", "Tokenizer", [_tokenizer(tokenizer) for tokenizer in tokenizer_quality(build, release)]),
+        *(use.operator.section(use, list(filter(use.covers, release.parts))) for use in build.operations),
+        Section("buckets", "Buckets", list(_buckets(build, release))),
+        Section("labels", "Labels", [_labels(release, field) for field in manifest.labels]),
+        Section("rows", "Decoded rows", [sample_rows(build.store.output, manifest)]),
         Section("shards", "Shards", [_shards(manifest)]),
     ]
-    return [section for section in every if section.blocks]
+    return [section for section in every if section and section.blocks]
 
 
-def _planned(built: Built) -> Iterator[tuple[str, Planned]]:
-    return (split for part in built.parts for split in part.laid.windowed.splits.items())
+def _drafts(release: Release) -> Iterator[tuple[str, DraftShard]]:
+    return (split for part in release.parts for split in part.shards.items())
 
 
 def _ledger(summary: Summary) -> Iterator[Block]:
@@ -61,24 +62,24 @@ def _ledger(summary: Summary) -> Iterator[Block]:
     yield Table(["Steps", "ran", "cached"], [(stage, n.ran, n.cached) for stage, n in summary.steps.items()])
 
 
-def _lengths(built: Built, manifest: Manifest) -> Histogram:
-    counts = list(map(sum, zip_longest(*(planned.histogram for _, planned in _planned(built)), fillvalue=0)))
+def _lengths(release: Release) -> Histogram:
+    counts = list(map(sum, zip_longest(*(draft.histogram for _, draft in _drafts(release)), fillvalue=0)))
     first = next(index for index, count in enumerate(counts) if count)
     # Short lengths leave some bins without a whole number. Rounding the edges up closes those gaps.
     edges = np.ceil(2 ** (np.arange(first, len(counts) + 1) / BINS_PER_OCTAVE))
-    layout = manifest.layout
-    marks = [("row length", layout.length)] if isinstance(layout, FixedLayout) else []
+    marks = [("row length", length)] if (length := release.manifest.layout.row_length) else []
     return Histogram(edges.tolist(), counts[first:], "tokens in a document", "documents", log=True, marks=marks)
 
 
-def _sources(built: Built, manifest: Manifest) -> Table:
+def _sources(build: Build, release: Release) -> Table:
+    manifest = release.manifest
     train = manifest.splits.get(TRAIN, Split(rows=0, shards=()))
     drawn = {index: sum(s.rows for s in train.shards if s.source == index) for index in range(len(manifest.sources))}
     weights = sum(source.weight or 0 for index, source in enumerate(manifest.sources) if drawn[index])
     rows = []
     for index, source in enumerate(manifest.sources):
-        files = built.job.files[index]
-        kept = sum(p.laid.windowed.records.kept for p in built.parts if p.laid.encoded.part.source == index)
+        files = build.corpus.files[index]
+        kept = sum(p.accounts.records.kept for p in release.parts if p.accounts and p.source == index)
         tokens = sum(s.tokens for split in manifest.splits.values() for s in split.shards if s.source == index)
         row: list[Cell] = [
             Quoted(source.name),
@@ -122,13 +123,14 @@ def _tokenizer(tokenizer: TokenizerQuality) -> Table:
     return Table(["Source", "bytes per token", "unknown", "decode back exactly", "documents sampled"], rows, caption)
 
 
-def _buckets(built: Built, manifest: Manifest) -> Iterator[Table]:
-    if not isinstance(manifest.layout, Buckets) or (by := manifest.layout.by) is None:
+def _buckets(build: Build, release: Release) -> Iterator[Table]:
+    manifest = release.manifest
+    if (by := manifest.layout.bucketed_by) is None:
         return
     for name, split in manifest.splits.items():
         if split.buckets:
-            orders = [built.orders[shard.part, name] for shard in split.shards]
-            bucketed, random = padding_needed(split.buckets, [order.histogram for order in orders], built.job.store)
+            orders = orders_of(split, name, release.parts)
+            bucketed, random = padding_needed(split.buckets, [order.histogram for order in orders], build.store)
             rows = [(f"{b.start:,} to {b.longest[by]:,}", b.rows, share(b.rows, split.rows)) for b in split.buckets]
             caption = (
                 f"{name}: batches of {BATCH} are expected to need {bucketed:,.0f} tokens of padding in an epoch, "
@@ -137,11 +139,12 @@ def _buckets(built: Built, manifest: Manifest) -> Iterator[Table]:
             yield Table([f"Length of {by}", "rows", "share"], rows, caption)
 
 
-def _labels(built: Built, manifest: Manifest, field: str) -> Table:
+def _labels(release: Release, field: str) -> Table:
+    manifest = release.manifest
     names = manifest.labels[field].names
     counts: dict[str, Counter[int]] = {split: Counter() for split in manifest.splits}
-    for split, planned in _planned(built):
-        counts[split].update(planned.labels[field])
+    for split, draft in _drafts(release):
+        counts[split].update(draft.labels[field])
     total = sum(counts.values(), Counter[int]())
     ids = sorted({*range(len(names)), *total}, key=lambda label: (-total[label], label))
     rows = [

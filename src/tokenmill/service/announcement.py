@@ -30,6 +30,8 @@ def serve_password() -> str:
 
 
 class Announcement:
+    """The locked file in which `serve` gives its address and password."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
 

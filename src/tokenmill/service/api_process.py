@@ -4,7 +4,6 @@ It serves on a listening socket that it inherits, and exits when its standard in
 parent ends, SIGKILL included.
 """
 
-import asyncio
 import fcntl
 import gc
 import os
@@ -12,9 +11,12 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
-from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
+
+from tokenmill.service import prefect_private
+
+_LOST_EVENT_SECONDS = 15
 
 
 def when_orphaned(end: Callable[[], object]) -> None:
@@ -28,13 +30,6 @@ def when_orphaned(end: Callable[[], object]) -> None:
 
 def _migrate_once(home: Path) -> None:
     """Two first starts would collide in the migrations, and a killed one would leave half a database."""
-    from prefect.server.database import provide_database_interface
-
-    async def migrate() -> None:
-        database = provide_database_interface()
-        await database.create_db()
-        await (await database.engine()).dispose()
-
     stamp = home / "migrated"
     with (home / "migrated.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -44,30 +39,19 @@ def _migrate_once(home: Path) -> None:
         if not (home / "prefect.db").exists():
             stamp.unlink(missing_ok=True)
         if not stamp.exists() or stamp.read_text() != version("prefect"):
-            asyncio.run(migrate())
+            prefect_private.migrate_database()
             stamp.write_text(version("prefect"))
-
-
-def _shorten_the_wait_for_lost_events() -> None:
-    """Automations hold a run's event back until they have seen the one before it, which a restarted server never will.
-
-    Prefect has no setting for how long, and its 15 minutes would delay picking up a run that died with the server.
-    """
-    from prefect.server.events.ordering import memory
-
-    vars(memory)["PRECEDING_EVENT_LOOKBACK"] = timedelta(seconds=15)
 
 
 def main(descriptor: str, mode: str) -> None:
     when_orphaned(lambda: os._exit(0))
     gc.disable()  # starting up makes a million lasting objects, and collecting them again and again costs seconds
     import uvicorn
-    from prefect.server.api.server import create_app
 
     if os.environ.get("PREFECT_SERVER_DATABASE_MIGRATE_ON_START") == "false":
         _migrate_once(Path(os.environ["PREFECT_HOME"]))
-    _shorten_the_wait_for_lost_events()
-    app = create_app(ephemeral=mode == "embedded")
+    prefect_private.shorten_wait_for_lost_events(_LOST_EVENT_SECONDS)
+    app = prefect_private.create_server_app(embedded=mode == "embedded")
     gc.freeze()
     gc.enable()
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on", timeout_keep_alive=30))

@@ -3,7 +3,7 @@
 import logging
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
@@ -12,18 +12,17 @@ from typing import Any
 import dask.base
 import dask.config
 import distributed
-from prefect.futures import PrefectWrappedFuture
+from prefect import Task
 from prefect.settings import get_current_settings
 
-from tokenmill.engine.runner import Pending
-from tokenmill.engine.step import R, Step
+from tokenmill.engine.performer import Done, Pending
 from tokenmill.errors import InputError, TokenmillError
+from tokenmill.runtime import Runtime
 from tokenmill.service import preflight
 from tokenmill.service.dask_runner import SharingRunner
-from tokenmill.steps.job import Job
+from tokenmill.service.executor import Executor
 from tokenmill.storage.store import Store
 from tokenmill.storage.urls import redact
-from tokenmill.tasks.places import Tasks
 
 LOCAL = "local"
 GPU = "GPU"
@@ -38,28 +37,31 @@ _LOCAL_SETTINGS = {
 }
 
 
-class Cluster(Tasks):
-    """With `gpu`, only workers that have Dask's resource `GPU` are used."""
+class Cluster(Executor):
+    """The executor of a Dask cluster. With `gpu`, only workers that have Dask's resource `GPU` are used."""
 
     runner: SharingRunner
 
-    def __init__(self, runner: SharingRunner, store: Store, patience: float, *, gpu: bool = False) -> None:
-        super().__init__(runner, store, gpu=gpu)
-        self.patience = patience
+    def __init__(self, runner: SharingRunner, patience: float, *, gpu: bool = False) -> None:
+        super().__init__(runner, is_local=False)
+        self.patience, self.gpu = patience, gpu
 
-    def on_gpus(self) -> "Cluster":
-        return Cluster(self.runner, self.store, self.patience, gpu=True)
+    def gpu_workers(self) -> "Cluster | None":
+        on_gpus = Cluster(self.runner, self.patience, gpu=True)
+        return on_gpus if on_gpus.threads() else None
 
     def threads(self) -> int:
         """How many steps the workers that are there now can run at once."""
         workers = self.runner.client.scheduler_info(n_workers=-1)["workers"].values()
         return sum(worker["nthreads"] for worker in workers if not self.gpu or worker["resources"].get(GPU, 0) >= 1)
 
-    def submit(self, steps: Sequence[Step[R]]) -> list[Pending[tuple[R, bool]]]:
+    def submit(
+        self, task: Task[..., Any], parameters: Mapping[str, Any], after: Mapping[str, frozenset[str]]
+    ) -> Pending[Done[Any]]:
         with dask.base.annotate(**{"resources": {GPU: 1}} if self.gpu else {}):
-            return super().submit(steps)
+            return super().submit(task, parameters, after)
 
-    def wait(self, future: PrefectWrappedFuture[R, Any]) -> tuple[R, bool]:
+    def wait(self, future: Any) -> Done[Any]:
         """Dask waits for ever for a worker that can take a task, so the deadline is kept here."""
         staffed = time.monotonic()
         try:
@@ -85,12 +87,13 @@ class Cluster(Tasks):
 
 
 @contextmanager
-def connect(job: Job) -> Iterator[Cluster]:
-    address = str(job.runtime.cluster)
+def connect(runtime: Runtime, store: Store, sources: Sequence[str]) -> Iterator[Cluster]:
+    """`sources` has one file of each source, which every worker must see."""
+    address = str(runtime.cluster)
     with ExitStack() as stack:
         if address == LOCAL:
             stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
-            runner = SharingRunner(cluster=stack.enter_context(_local(job.runtime.workers)))
+            runner = SharingRunner(cluster=stack.enter_context(_local(runtime.workers)))
         else:
             runner = SharingRunner(address=address, client_kwargs={"timeout": _CONNECT_SECONDS})
         stack.enter_context(runner)
@@ -107,8 +110,8 @@ def connect(job: Job) -> Iterator[Cluster]:
             raise TokenmillError(
                 f"The Dask cluster at {redact(address)} has no worker. Start one: dask worker {redact(address)}"
             ) from None
-        _check_workers(client, job)
-        yield Cluster(runner, job.store, job.runtime.patience)
+        _check_workers(client, store, sources)
+        yield Cluster(runner, runtime.patience)
         runner.finish()
 
 
@@ -127,7 +130,7 @@ def _local(workers: int) -> distributed.LocalCluster:
     )
 
 
-def _check_workers(client: distributed.Client, job: Job) -> None:
+def _check_workers(client: distributed.Client, store: Store, sources: Sequence[str]) -> None:
     ours = version("tokenmill")
     # The standard library's function, since a worker may have no tokenmill to run one of ours.
     for worker, theirs in client.run(version, "tokenmill", on_error="return").items():
@@ -136,8 +139,7 @@ def _check_workers(client: distributed.Client, job: Job) -> None:
             raise InputError(f"The Dask worker {worker} has {has}, and this run has {ours}. Install the same there.")
 
     probe = f".probe-{uuid.uuid4().hex}"
-    folders = {"store": job.store.folder, "output": job.store.output}
-    sources = [files[0].path for files in job.files if files]
+    folders = {"store": store.folder, "output": store.output}
     try:
         for folder in folders.values():
             folder.write(probe, [b"."])

@@ -7,16 +7,24 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
 from tokenmill.errors import TokenmillError
 from tokenmill.service.announcement import running_serve
-from tokenmill.service.delivery import await_records, take_ended
+from tokenmill.service.delivery import await_delivery, take_ended
 from tokenmill.service.server import Server
 from tokenmill.storage.urls import redact
 
 _ANSWER_SECONDS = 10
+
+_connected = ContextVar("connected", default=False)
+
+
+def is_connected() -> bool:
+    """Whether this code runs within a connection's settings."""
+    return _connected.get()
 
 
 def _configured_url() -> str | None:
@@ -26,10 +34,16 @@ def _configured_url() -> str | None:
 
 
 class Connection:
+    """A run's way to a server. With `embed`, making one starts an embedded server if there is no other."""
+
     def __init__(self, *, embed: bool = True) -> None:
         named = _configured_url() if "prefect" in sys.modules else os.environ.get("PREFECT_API_URL")
         self._serve = running_serve()
         self._embedded = Server.embedded() if embed and not named and not self._serve else None
+
+    @property
+    def is_embedded(self) -> bool:
+        return self._embedded is not None
 
     def __enter__(self) -> "Connection":
         return self
@@ -65,11 +79,13 @@ class Connection:
                 _check_server()
             else:
                 take_ended()  # those of an earlier run, on another server
+            token = _connected.set(True)
             try:
                 yield
             finally:
+                _connected.reset(token)
                 if self._embedded:
-                    await_records(1.5 if isinstance(sys.exception(), KeyboardInterrupt) else 30)
+                    await_delivery(1.5 if isinstance(sys.exception(), KeyboardInterrupt) else 30)
 
 
 def _same_server(url: str, other: str) -> bool:

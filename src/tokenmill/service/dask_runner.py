@@ -8,19 +8,16 @@ import asyncio
 import contextvars
 import threading
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
-from uuid import UUID, uuid4
+from uuid import uuid4
 
 import cloudpickle
 from distributed import Client
 from prefect import Task
-from prefect.context import SyncClientContext, hydrated_context, serialize_context
-from prefect.task_engine import run_task_sync
 from prefect_dask.task_runners import DaskTaskRunner, PrefectDaskFuture
 
-from tokenmill.service.delivery import send_records
-from tokenmill.tasks.stages import TASKS
+from tokenmill.service.prefect_private import run_task, send_queued, shared_context
 
 # A killed run never says that it is over, so a worker forgets the oldest beyond this many.
 _RUNS_REMEMBERED = 64
@@ -30,32 +27,57 @@ _lock = threading.Lock()
 
 
 class SharingRunner(DaskTaskRunner):
-    @cached_property
-    def _context(self) -> bytes:
-        return bytes(cloudpickle.dumps(serialize_context()))
+    """A Dask task runner whose workers enter a flow run's context once. Its tasks take no futures."""
 
-    def submit(self, task: Task[..., Any], parameters: dict[str, Any], *_: Any, **__: Any) -> Any:
+    @cached_property
+    def _context(self) -> bytes | None:
+        """None with a Prefect whose context cannot be shared. Tasks then take prefect-dask's own way."""
+        shared = shared_context()
+        return bytes(cloudpickle.dumps(shared.serialize())) if shared else None
+
+    def submit(
+        self, task: Task[..., Any], parameters: dict[str, Any], wait_for: Any = None, dependencies: Any = None
+    ) -> Any:
+        if self._context is None or wait_for:
+            return super().submit(task, parameters, wait_for, dependencies)
         client: Client = self.client
         run = uuid4()
-        future = client.submit(_run, self._context, task.name, run, parameters, key=f"{task.name}-{run.hex}")
-        return PrefectDaskFuture[Any](wrapped_future=future, task_run_id=run)
+        options = {"task_run_id": run, "parameters": parameters, "dependencies": dependencies}
+        # Dask would look for keys of its own in a dict, and rebuild the tuples in it.
+        call = _Call(self._context, _pickled(task), options)
+        return PrefectDaskFuture[Any](
+            wrapped_future=client.submit(call.run, key=f"{task.name}-{run.hex}"), task_run_id=run
+        )
 
     def finish(self) -> None:
-        """Have the workers send their last task records, since they may be stopped as soon as the build is over."""
-        self.client.run(_finish, self._context, on_error="ignore")
+        """Have the workers send their last events, since they may be stopped as soon as the build is over."""
+        self.client.run(_finish, self._context or b"", on_error="ignore")
 
 
-def _run(context: bytes, stage: str, run: UUID, parameters: dict[str, Any]) -> Any:
+_pickled = cache(cloudpickle.dumps)
+_unpickled = lru_cache(maxsize=256)(cloudpickle.loads)
+
+
+class _Call:
+    """One task run, on its way to a worker."""
+
+    def __init__(self, context: bytes, task: bytes, options: dict[str, Any]) -> None:
+        self._context, self._task, self._options = context, task, options
+
+    def run(self) -> Any:
+        return _entered(self._context).run(run_task, _unpickled(self._task), **self._options, return_type="state")
+
+
+def _entered(context: bytes) -> contextvars.Context:
     with _lock:
         if context not in _contexts:
             if len(_contexts) == _RUNS_REMEMBERED:
                 _forget(next(iter(_contexts)))
-            entered, stack = contextvars.Context(), ExitStack()
-            entered.run(stack.enter_context, hydrated_context(cloudpickle.loads(context)))
-            entered.run(stack.enter_context, SyncClientContext.get_or_create())
+            entered, stack, shared = contextvars.Context(), ExitStack(), shared_context()
+            assert shared is not None  # workers have the flow's version of Prefect
+            entered.run(shared.enter, cloudpickle.loads(context), stack)
             _contexts[context] = entered, stack
-        shared = _contexts[context][0].copy()
-    return shared.run(run_task_sync, TASKS[stage], task_run_id=run, parameters=parameters, return_type="state")
+        return _contexts[context][0].copy()
 
 
 def _forget(context: bytes) -> None:
@@ -65,6 +87,6 @@ def _forget(context: bytes) -> None:
 
 
 async def _finish(context: bytes) -> None:
-    await asyncio.to_thread(send_records, 10)
+    await asyncio.to_thread(send_queued, 10)
     with _lock:
         _forget(context)

@@ -1,7 +1,9 @@
-"""Seeing to it that every task run is recorded. Prefect sends and stores them in the background."""
+"""Seeing to it that every task run reaches the server. Prefect sends and stores them in the background."""
 
 import time
 from collections import deque
+
+from tokenmill.service.prefect_private import send_queued
 
 # A server stores one process's task runs in the order that they end, so the last few stand for all.
 _ended: deque[str] = deque(maxlen=50)
@@ -16,22 +18,13 @@ def take_ended() -> list[str]:
     return list({_ended.popleft() for _ in range(len(_ended))})
 
 
-def send_records(seconds: float) -> None:
-    """Send the events and log lines that are still queued."""
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    for worker in (EventsWorker, APILogWorker):
-        worker.drain_all(timeout=seconds)
-
-
-def await_records(seconds: float) -> None:
+def await_delivery(seconds: float) -> None:
     """Wait until the server has stored what was sent. Stopping it before that would lose some."""
     from prefect import get_client
     from prefect.client.schemas.objects import TERMINAL_STATES
 
     deadline = time.monotonic() + seconds
-    send_records(seconds)
+    send_queued(seconds)
     last = take_ended()
     ended = {"task_runs": {"id": {"any_": last}, "state": {"type": {"any_": [kind.value for kind in TERMINAL_STATES]}}}}
     with get_client(sync_client=True) as client:

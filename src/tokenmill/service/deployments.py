@@ -15,8 +15,6 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
 
 from tokenmill.errors import InputError, nearest
-from tokenmill.flows.annotating import annotate
-from tokenmill.flows.preparing import prepare
 from tokenmill.service.automations import HEARTBEAT_SECONDS, ensure_automations
 from tokenmill.service.pools import BUILD_TAG, CHILD_TAG, CPU_POOL, GPU_POOL
 
@@ -53,7 +51,7 @@ def schedule_of(cron: str | None, interval: float | None, timezone: str | None) 
 
 @dataclass(frozen=True)
 class Deployment:
-    """`environment` carries the runtime settings to the worker."""
+    """A recipe's deployment, as it should be. `environment` carries the runtime settings to the worker."""
 
     name: str
     recipe: str
@@ -63,8 +61,8 @@ class Deployment:
     environment: Mapping[str, str]
 
 
-def ensure_pools(*others: str) -> None:
-    """Everything that deployments rely on. A pool that exists is left as it is."""
+def ensure_pools(annotate: Flow[..., Any], *others: str) -> None:
+    """Everything that deployments rely on, the GPU pool's flow included. A pool that exists is left as it is."""
     with get_client(sync_client=True) as client:
         template = ProcessWorker.get_default_base_job_template()
         for name in dict.fromkeys([*_POOLS, *others]):
@@ -85,7 +83,7 @@ def ensure_pools(*others: str) -> None:
         )
 
 
-def deploy(deployment: Deployment) -> str:
+def deploy(prepare: Flow[..., Any], deployment: Deployment) -> str:
     """Says what happened: created, updated or unchanged."""
     with get_client(sync_client=True) as client:
         return _register(

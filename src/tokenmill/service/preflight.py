@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from urllib.parse import urlsplit
 
 from tokenmill.errors import TokenmillError
-from tokenmill.faults import worded
+from tokenmill.faults import as_user_error
 from tokenmill.storage.folder import Folder, filesystem
 from tokenmill.storage.urls import redact
 
@@ -32,7 +32,7 @@ def obstacle(
         if libraries.get(name, ours) != ours:
             return f"has {name} {ours}, and this run has {libraries[name]}. Install the same there."
     try:
-        with worded():
+        with as_user_error():
             for role, folder in folders.items():
                 if folder.size(probe) is None:
                     return f"cannot see the {role}, {folder}. {_SHARE}"

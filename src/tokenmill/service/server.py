@@ -51,6 +51,8 @@ def private_home() -> Path:
 
 @dataclass
 class Server:
+    """A Prefect server's process, which this process has started."""
+
     process: subprocess.Popen[bytes]
     host: str
     port: int

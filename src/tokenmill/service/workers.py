@@ -40,7 +40,7 @@ def end(processes: Sequence[psutil.Process], seconds: float) -> None:
 
 @dataclass
 class Worker:
-    """`limit` is how many runs it takes at once."""
+    """A Prefect worker's process, kept alive. `limit` is how many runs it takes at once."""
 
     pool: str
     name: str
@@ -58,7 +58,7 @@ class Worker:
         self._seen = set(filter(_alive, self._seen))
         return list(self._seen)
 
-    def tend(self) -> None:
+    def keep_running(self) -> None:
         """Start it, unless it is running."""
         family = self.family()
         if self._process and self._process.poll() is not None:
@@ -84,7 +84,7 @@ def keep_working(workers: Sequence[Worker], fault: Callable[[], str | None] = la
     try:
         while not (message := fault()):
             for worker in workers:
-                worker.tend()
+                worker.keep_running()
             time.sleep(0.5)
         raise TokenmillError(message)
     finally:

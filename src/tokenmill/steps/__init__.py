@@ -1,1 +1,1 @@
-"""The steps of a build, one module a stage: what each is keyed by, what it does, and how a job makes them."""
+"""What each stage does to parts, apart from where it runs. One module a stage, with the steps that it caches."""

@@ -1,28 +1,21 @@
 """Bucket: each shard's rows in length order, and at each release the bounds from the summed histograms."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from tokenmill.engine.runner import Runner
+from tokenmill.columns import Column
+from tokenmill.engine.part import Part
+from tokenmill.engine.results import Ordered
 from tokenmill.engine.step import Step
-from tokenmill.frozen import Frozen
-from tokenmill.layouts import bucket_starts
-from tokenmill.manifest import Bucket, Column
+from tokenmill.layouts.base import Layout
+from tokenmill.manifest import Bucket, Split
 from tokenmill.ragged import Array
-from tokenmill.recipe.layouts import Buckets
-from tokenmill.steps.job import Job
-from tokenmill.steps.window import WindowedPart
+from tokenmill.steps.build import Setup
 from tokenmill.storage import arrays
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
-
-
-class Ordered(Frozen):
-    """For each distinct `length`, `histogram` has the `count` of rows and the longest of them in every field."""
-
-    order: File
-    histogram: File
 
 
 class Order(Step[Ordered]):
@@ -48,27 +41,47 @@ class Order(Step[Ordered]):
         return Ordered(order=self.unknown_file("order"), histogram=self.unknown_file("histogram"))
 
 
-def bucketed_field(job: Job) -> str | None:
-    layout = job.recipe.layout
-    return (layout.by or next(iter(job.recipe.token_fields))) if isinstance(layout, Buckets) else None
+def bucket_part(setup: Setup, part: Part) -> Part:
+    """The part, with each shard's order. A layout without buckets needs none."""
+    if (by := setup.recipe.filled_layout.bucketed_by) is None:
+        return part
+    if part.accounts is None:
+        raise part.lacks("window")
+    shards = {}
+    for split, shard in part.shards.items():
+        ordered = setup.performer.perform(Order(**part.about(), lengths=shard.lengths, by=by))
+        shards[split] = shard.model_copy(update={"ordered": ordered})
+    return replace(part, shards=shards)
 
 
-def bucket_parts(job: Job, parts: Iterable[WindowedPart], run: Runner) -> dict[tuple[int, str], Ordered]:
-    """By part and split."""
-    if (by := bucketed_field(job)) is None:
-        return {}
-    shards = [(part.encoded.part, *split) for part in parts for split in part.windowed.splits.items()]
-    ordered = run.all(Order(**part.about, lengths=planned.lengths, by=by) for part, _, planned in shards)
-    return {(part.index, split): order for (part, split, _), order in zip(shards, ordered, strict=True)}
+def orders_of(split: Split, name: str, parts: Sequence[Part]) -> Iterator[Ordered]:
+    for shard in split.shards:
+        if (ordered := parts[shard.part].shards[name].ordered) is None:
+            raise parts[shard.part].lacks("bucket")
+        yield ordered
 
 
-def choose_buckets(
-    layout: Buckets, columns: Sequence[Column], histograms: Sequence[Mapping[str, Array]]
+def with_buckets(split: Split, name: str, parts: Sequence[Part], layout: Layout, columns: Sequence[Column]) -> Split:
+    """The split, with its buckets and its shards' orders if the layout has buckets."""
+    if layout.bucketed_by is None or not split.shards:
+        return split
+    orders, store = list(orders_of(split, name, parts)), parts[0].store
+    histograms = [{key: array.copy() for key, array in store.read_arrays(one.histogram).items()} for one in orders]
+    buckets, rows = _choose_buckets(layout, columns, histograms)
+    shards = (
+        shard.model_copy(update={"order": ordered.order, "bucket_rows": counts})
+        for shard, ordered, counts in zip(split.shards, orders, rows, strict=True)
+    )
+    return split.model_copy(update={"shards": tuple(shards), "buckets": buckets})
+
+
+def _choose_buckets(
+    layout: Layout, columns: Sequence[Column], histograms: Sequence[Mapping[str, Array]]
 ) -> tuple[tuple[Bucket, ...], list[tuple[int, ...]]]:
     """A split's buckets, and how many rows each of its shards has in each."""
     every = {name: np.concatenate([histogram[name] for histogram in histograms]) for name in histograms[0]}
-    distinct, place = np.unique(every["length"], return_inverse=True)
-    starts = bucket_starts(distinct, np.bincount(place, every["count"]).astype(np.int64), layout.count, layout.bounds)
+    distinct, position = np.unique(every["length"], return_inverse=True)
+    starts = layout.bucket_starts(distinct, np.bincount(position, every["count"]).astype(np.int64))
 
     def bucket_of(lengths: Array) -> Array:
         return np.searchsorted(starts, lengths, "right") - 1

@@ -1,170 +1,123 @@
 """Encode: a column of text becomes ids, keyed by the text and the tokenizer alone. Convert does the other fields."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from tokenmill.engine.runner import Runner
+from tokenmill.engine.part import Part
+from tokenmill.engine.results import Encoded, Vocabulary
 from tokenmill.engine.step import Step
-from tokenmill.errors import InputError, RecordError
+from tokenmill.engine.subset import Select, Subset
+from tokenmill.errors import RecordError
 from tokenmill.fields.values import Names, Numbers
 from tokenmill.fields.words import encode_by_word
-from tokenmill.frozen import Frozen
-from tokenmill.manifest import LabelMap, SavedTokenizer
 from tokenmill.ragged import Array, Ragged, Texts
-from tokenmill.steps.job import Job
-from tokenmill.steps.load import Part, Places
-from tokenmill.steps.sample import Cell, text_cells
+from tokenmill.steps.build import Setup
+from tokenmill.steps.quality import measure_quality
+from tokenmill.steps.sample import AffixedText, affixed_texts
 from tokenmill.steps.tokenizer import open_tokenizer
+from tokenmill.storage.columns import RaggedColumn, TextColumn
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
 from tokenmill.tokenizers import kinds
-from tokenmill.tokenizers.base import Tokenizer
-
-_ROUND_TRIP_TEXTS = 200
-_ROUND_TRIP_TOKENS = 8_000
-_IDS_AT_ONCE = 1 << 16
-
-
-class Items(Frozen):
-    """A ragged column in the store. Its offsets are apart, since a layout needs nothing else."""
-
-    values: File
-    offsets: File
-    word_starts: File | None = None
-
-    @classmethod
-    def keep(cls, column: Ragged, store: Store, word_starts: Array | None = None) -> "Items":
-        return cls(
-            values=store.keep_arrays(values=column.values),
-            offsets=store.keep_arrays(offsets=column.offsets),
-            word_starts=None if word_starts is None else store.keep_arrays(starts=word_starts),
-        )
-
-    def lengths(self, store: Store) -> Array:
-        return np.diff(store.read_arrays(self.offsets)["offsets"])
-
-    def read(self, store: Store) -> Ragged:
-        return Ragged(**store.read_arrays(self.values), **store.read_arrays(self.offsets))
-
-
-class Quality(Frozen):
-    """How a tokenizer did on a part. `exact` of the `sampled` texts decoded back; `used` has a bit for each id."""
-
-    size: int
-    tokens: int
-    unknown: int
-    sampled: int
-    exact: int
-    engine: str
-    used: File
-
-
-class Encoded(Frozen):
-    items: Items
-    quality: Quality | None = None
 
 
 class Encode(Step[Encoded]):
-    stage = "encode"
-    version = 1
-    result = Encoded
-    unkeyed = frozenset({"places"})
+    """The records outside the `subset` get no ids. Nor do those that the tokenizer cannot take, which are listed."""
 
-    cell: Cell
+    stage = "encode"
+    version = 2
+    result = Encoded
+
+    text: AffixedText
     tokenizer: dict[str, File]
+    subset: Subset = Subset()
     by_word: bool = False
-    places: Places
 
     def run(self, store: Store) -> Encoded:
-        tokenizer, texts = open_tokenizer(self.tokenizer, store), self.cell.read(store)
+        tokenizer, every = open_tokenizer(self.tokenizer, store), self.text.read(store)
+
+        def encode(texts: Texts) -> tuple[Ragged, Array | None]:
+            return encode_by_word(tokenizer, texts) if self.by_word else (tokenizer.encode_texts(texts), None)
+
+        texts, records, faults = self.subset.take(every, store), self.subset.numbers(len(every), store), None
         try:
-            ids, starts = encode_by_word(tokenizer, texts) if self.by_word else (tokenizer.encode_texts(texts), None)
-        except RecordError as error:
-            raise InputError(f"{self.places.of(error.row, store)}: {error.cause}") from None
-        quality = measure(tokenizer, texts, ids, store, by_word=self.by_word)
-        return Encoded(items=Items.keep(ids, store, starts), quality=quality)
+            ids, word_starts = encode(texts)
+        except RecordError:
+            causes = dict(_find_faults(texts, encode))
+            faults = store.keep_json([(int(records[row]), cause) for row, cause in causes.items()])
+            records = np.delete(records, list(causes))
+            ids, word_starts = encode(texts := every.take(records))
+        return Encoded(
+            numbers=RaggedColumn.keep(ids.spread(records, len(every)), store, word_starts),
+            quality=measure_quality(tokenizer, texts, ids, store, by_word=self.by_word),
+            faults=faults,
+        )
 
     def guess(self, store: Store) -> Encoded:
-        return Encoded(items=Items(values=self.unknown_file("values"), offsets=self.unknown_file("offsets")))
+        return Encoded(numbers=RaggedColumn(values=self.unknown_file("values"), offsets=self.unknown_file("offsets")))
 
 
-def measure(tokenizer: Tokenizer, texts: Texts, ids: Ragged, store: Store, *, by_word: bool = False) -> Quality:
-    counts = np.zeros(tokenizer.vocab_size, np.int64)
-    step = max(_IDS_AT_ONCE, 4 * tokenizer.vocab_size)
-    for start in range(0, len(ids.values), step):
-        counts += np.bincount(ids.values[start : start + step], minlength=len(counts))
-    rows = _round_trip_rows(ids.lengths)
-    expected = (" ".join(texts.string(row).split()) if by_word else texts.string(row) for row in rows)
-    return Quality(
-        size=len(texts.values),
-        tokens=len(ids.values),
-        unknown=0 if tokenizer.unk_id is None else counts[tokenizer.unk_id],
-        sampled=len(rows),
-        exact=sum(tokenizer.decode(ids[row]) == text for row, text in zip(rows, expected, strict=True)),
-        engine=tokenizer.engine,
-        used=store.keep_arrays(bits=np.packbits(counts > 0)),
-    )
-
-
-def _round_trip_rows(lengths: Array) -> list[int]:
-    """Texts from all over a part, as many as a budget of tokens allows, and at least one."""
-    rows = np.unique(np.linspace(0, len(lengths) - 1, min(len(lengths), _ROUND_TRIP_TEXTS)).astype(np.int64))
-    rows = rows[np.random.default_rng(0).permutation(len(rows))]
-    within = int(np.searchsorted(np.cumsum(lengths[rows]), _ROUND_TRIP_TOKENS, "right"))
-    chosen: list[int] = rows[: max(within, 1)].tolist()
-    return chosen
+def _find_faults(texts: Texts, encode: Callable[[Texts], object]) -> Iterator[tuple[int, str]]:
+    """Each text that fails, with the cause. They are tried in runs that double until one fails, so it is linear."""
+    start, count = 0, 1
+    while start < len(texts):
+        try:
+            encode(texts.slice(start, min(start + count, len(texts))))
+            start, count = start + count, 2 * count
+        except RecordError as error:
+            if count == 1:
+                yield start, error.cause
+                start += 1
+            count = 1
 
 
 class Convert(Step[Encoded]):
     stage = "convert"
-    version = 1
+    version = 2
     result = Encoded
     cheap = True
 
-    cell: File
+    cells: TextColumn
     values: Names | Numbers
 
     def run(self, store: Store) -> Encoded:
-        return Encoded(items=Items.keep(self.values.convert(store.read_texts(self.cell)), store))
+        return Encoded(numbers=RaggedColumn.keep(self.values.convert(self.cells.read(store)), store))
 
 
-@dataclass(frozen=True)
-class EncodedPart:
-    """`cells` follows the part's cells."""
+def encode_part(setup: Setup, part: Part, vocabulary: Vocabulary) -> Part:
+    """The part, with a column of ids or numbers for each column of cells.
 
-    part: Part
-    cells: list[Encoded]
+    What `process` has dropped is skipped, unless other parts had a say in it: an edit must encode only its own parts.
+    """
+    subset = Subset()
+    if masks := tuple(mask for mask in part.masks if mask.phase == "process" and mask.local):
+        subset = setup.performer.perform(Select(**part.about(), masks=masks, records=part.records))
+    steps = encode_steps(setup, part, vocabulary, subset)
+    encoded = part.with_columns({f"ids/{column}": setup.performer.perform(step) for column, step in steps})
+    return replace(encoded, vocabulary=replace(vocabulary, outcomes=frozenset()), accounts=None, shards={})
 
 
-def encode_parts(
-    job: Job,
-    parts: Iterable[Part],
-    tokenizers: Mapping[str, SavedTokenizer],
-    labels: Mapping[str, LabelMap],
-    run: Runner,
-) -> Iterator[EncodedPart]:
-    recipe = job.recipe
-    values = {check.field: check.values for check in job.schema.checks}
-    for name, names in labels.items():
-        values[name] = Names(**dict(values[name]) | {"names": names.names, "integers": names.integers})
-
-    def steps(part: Part) -> Iterator[Step[Encoded]]:
-        for name in recipe.fields:
-            about = part.about | ({"label": f"{name} of {part.label}"} if len(recipe.fields) > 1 else {})
-            if name in values:
-                yield Convert(**about, cell=part.stored.cells[job.schema.cells_of(name)[0]], values=values[name])
-                continue
-            tokenizer = recipe.field_tokenizers[name]
-            for cell in text_cells(job, part, [name]):
-                yield Encode(
-                    **about,
-                    libraries=kinds.libraries(recipe.tokenizers[tokenizer]),
-                    cell=cell,
-                    tokenizer=tokenizers[tokenizer].files,
-                    by_word=name in job.schema.tagged,
-                    places=part.places,
-                )
-
-    return (EncodedPart(part, cells) for part, cells in run.each(parts, steps))
+def encode_steps(
+    setup: Setup, part: Part, vocabulary: Vocabulary, subset: Subset
+) -> Iterator[tuple[str, Step[Encoded]]]:
+    recipe = setup.recipe
+    for name in recipe.fields:
+        about = part.about(name if len(recipe.fields) > 1 else "") | {"after": part.made_by | vocabulary.made_by}
+        if converter := setup.schema.converters.get(name):
+            if labels := vocabulary.labels.get(name):
+                converter = Names(**dict(converter) | {"names": labels.names, "integers": labels.integers})
+            yield name, Convert(**about, cells=part.column(name, TextColumn), values=converter)
+            continue
+        tokenizer = recipe.field_tokenizers[name]
+        for column, text in affixed_texts(setup, part, [name]).items():
+            step = Encode(
+                **about,
+                libraries=kinds.libraries(recipe.tokenizers[tokenizer]),
+                text=text,
+                tokenizer=vocabulary.tokenizers[tokenizer].files,
+                subset=subset,
+                by_word=name in recipe.tagged_fields,
+            )
+            yield column, step

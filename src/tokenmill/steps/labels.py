@@ -3,18 +3,19 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tokenmill.engine.runner import Runner
+from tokenmill.engine.part import Part, whole_corpus
+from tokenmill.engine.performer import Done, made_by
 from tokenmill.engine.step import Step
 from tokenmill.errors import InputError
-from tokenmill.fields.labels import fit_labels
+from tokenmill.fields.label_maps import fit_labels
+from tokenmill.fields.values import Names
 from tokenmill.frozen import Frozen
 from tokenmill.manifest import LabelMap
-from tokenmill.recipe.fields import NamedField
-from tokenmill.steps.job import Job
-from tokenmill.steps.load import Part
-from tokenmill.steps.pins import data_of, new_pin, settings_of, standing_pin
+from tokenmill.releases.history import settings_of
+from tokenmill.steps.build import Build
+from tokenmill.storage.columns import TextColumn
 from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
+from tokenmill.storage.store import Store, digest_of_json
 
 
 class Seen(Frozen):
@@ -34,21 +35,30 @@ class CollectLabels(Step[Seen]):
         return Seen(names=tuple(sorted(set().union(*lists))))
 
 
-def fit_label_maps(job: Job, parts: Iterable[Part], run: Runner) -> dict[str, LabelMap]:
+def digest_of_labels(field: str, parts: Iterable[Part]) -> str:
+    return digest_of_json([part.column(field, TextColumn).file.digest for part in parts])
+
+
+def fit_label_maps(build: Build, parts: Iterable[Part]) -> dict[str, Done[LabelMap]]:
     maps = {}
-    for name, field in job.recipe.fields.items():
-        if name in job.schema.names:
-            maps[name] = LabelMap(names=job.schema.names[name])
-        elif isinstance(field, NamedField):
-            lists = tuple(dict.fromkeys(part.stored.labels[name] for part in parts))
-            seen = run.one(CollectLabels(label=name, lists=lists))
-            before = job.previous.labels.get(name) if job.previous else None
-            pin = standing_pin(job, before.pin if before else None, settings_of(field))
-            try:
-                fitted = fit_labels(seen.names, before if pin else None)
-            except InputError as error:
-                raise job.origin.error(f"fields.{name}", str(error)) from None
-            if not (pin and before and fitted.names == before.names):
-                pin = new_pin(job, settings_of(field), data_of(parts, job.schema.cells_of(name)))
-            maps[name] = fitted.model_copy(update={"pin": pin})
+    for name, converter in build.schema.converters.items():
+        if isinstance(converter, Names) and converter.names:
+            maps[name] = Done(LabelMap(names=converter.names), True, frozenset[str]())
+        elif isinstance(converter, Names):
+            maps[name] = _fit(build, name, whole_corpus(parts, "Numbering the labels"))
     return maps
+
+
+def _fit(build: Build, name: str, parts: list[Part]) -> Done[LabelMap]:
+    lists = tuple(dict.fromkeys(part.label_names[name] for part in parts))
+    seen = build.performer.one(CollectLabels(label=name, after=made_by(parts), lists=lists))
+    history, settings = build.history, settings_of(build.recipe.fields[name])
+    before = history.labels(name)
+    pin = history.standing_pin(before.pin if before else None, settings, build.store)
+    try:
+        fitted = fit_labels(seen.result.names, before if pin else None)
+    except InputError as error:
+        raise build.origin.error(f"fields.{name}", str(error)) from None
+    if not (pin and before and fitted.names == before.names):
+        pin = history.new_pin(settings, digest_of_labels(name, parts), build.store)
+    return Done(fitted.model_copy(update={"pin": pin}), seen.cached, seen.made_by)

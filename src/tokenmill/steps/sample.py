@@ -1,48 +1,47 @@
-"""Count: each part's share of a tokenizer's sample, reduced to what its trainer needs."""
+"""Count: what each part gives to a tokenizer's sample, reduced to what its trainer needs."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tokenmill.engine.facts import draw
+from tokenmill.engine.part import Part
+from tokenmill.engine.selection import Selection
 from tokenmill.engine.step import Step
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Array, Texts
-from tokenmill.recipe.model import TRAIN
-from tokenmill.steps.dedup import Selector
-from tokenmill.steps.facts import draw
-from tokenmill.steps.job import Job
-from tokenmill.steps.load import Part
-from tokenmill.steps.selection import Selection
+from tokenmill.settings import TRAIN
+from tokenmill.steps.build import Setup
+from tokenmill.storage.columns import TextColumn
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.settings import TokenizerSpec, TrainedSpec
 
 
-class Cell(Frozen):
+class AffixedText(Frozen):
     """A column of text, as the tokenizer will see it."""
 
-    file: File
+    column: TextColumn
     prefix: str = ""
     suffix: str = ""
 
     def read(self, store: Store) -> Texts:
-        texts = store.read_texts(self.file)
-        return Texts.of(self.prefix + text + self.suffix for text in texts.strings()) if self.affixed else texts
-
-    @property
-    def affixed(self) -> bool:
-        return bool(self.prefix or self.suffix)
+        texts = self.column.read(store)
+        if not (self.prefix or self.suffix):
+            return texts
+        return Texts.of(self.prefix + text + self.suffix for text in texts.strings())
 
 
-def text_cells(job: Job, part: Part, fields: Iterable[str]) -> list[Cell]:
-    specs = job.recipe.token_fields
-    return [
-        Cell(file=part.stored.cells[cell], **specs[name].model_dump(include={"prefix", "suffix"}))
-        for name in fields
-        for cell in job.schema.cells_of(name)
-    ]
+def affixed_texts(setup: Setup, part: Part, fields: Iterable[str]) -> dict[str, AffixedText]:
+    """Some text fields' columns, by name."""
+    texts = {}
+    for name in fields:
+        prefix, suffix = setup.recipe.token_fields[name].affixes
+        for column in setup.schema.columns_of(name):
+            texts[column] = AffixedText(column=part.column(column, TextColumn), prefix=prefix, suffix=suffix)
+    return texts
 
 
 class Sample(Frozen):
@@ -52,13 +51,13 @@ class Sample(Frozen):
     share: float
     seed: int
 
-    def draw(self, cells: Sequence[Texts], store: Store) -> list[Texts]:
+    def draw(self, columns: Sequence[Texts], store: Store) -> list[Texts]:
         verdicts = self.selection.verdicts(store)
-        rows = verdicts.rows(TRAIN)
+        rows = verdicts.kept_in(TRAIN)
         if self.share >= 1:
-            return [cell if len(rows) == len(cell) else cell.take(rows) for cell in cells]
+            return [column if len(rows) == len(column) else column.take(rows) for column in columns]
         rows = rows[np.argsort(draw(verdicts.hashes[rows], self.seed, purpose=1), kind="stable")]
-        return [first_bytes(cell, rows, int(np.ceil(self.share * cell.lengths[rows].sum()))) for cell in cells]
+        return [first_bytes(column, rows, int(np.ceil(self.share * column.lengths[rows].sum()))) for column in columns]
 
 
 def first_bytes(texts: Texts, rows: Array, budget: int) -> Texts:
@@ -84,7 +83,7 @@ class Count(Step[Tallied]):
     result = Tallied
 
     spec: TokenizerSpec
-    cells: tuple[Cell, ...]
+    texts: tuple[AffixedText, ...]
     sample: Sample | None
 
     @property
@@ -96,36 +95,33 @@ class Count(Step[Tallied]):
         return super().keyed() | {"spec": kinds.tally_settings(self.trained)}
 
     def run(self, store: Store) -> Tallied:
-        cells = [cell.read(store) for cell in self.cells]
+        columns = [text.read(store) for text in self.texts]
         if self.sample:
-            cells = self.sample.draw(cells, store)
-        texts = cells[0] if len(cells) == 1 else Texts.join(cells)
+            columns = self.sample.draw(columns, store)
+        texts = columns[0] if len(columns) == 1 else Texts.join(columns)
         return Tallied(tally=store.keep_arrays(**kinds.tally(self.trained, texts)), size=len(texts.values))
 
     def guess(self, store: Store) -> Tallied:
         return Tallied(tally=self.unknown_file(), size=1)
 
 
-def counts(
-    job: Job, spec: TokenizerSpec, fields: Sequence[str], parts: Sequence[Part], select: Selector
-) -> list[Count]:
+def count_steps(setup: Setup, spec: TokenizerSpec, fields: Sequence[str], parts: Sequence[Part]) -> list[Count]:
+    """The thresholds of `annotate` do not apply yet, so that a new one trains no tokenizer."""
     cap: int | None = dict(spec).get("sample_size")
-    cells = job.schema.cells_of(*fields)
-    if cap is not None:
-        parts = [part for part in parts if select(part).rest == TRAIN]
-    total = sum(
-        part.stored.sizes[cell] * (1 - sum(share for _, share in select(part).shares))
+    texts = [
+        (part, tuple(affixed_texts(setup, part, fields).values()))
         for part in parts
-        for cell in cells
-    )
-    share = 1.0 if cap is None or cap >= total else cap / total
+        if cap is None or part.splitting.rest == TRAIN
+    ]
+    total = sum(text.column.size * part.splitting.rest_share for part, some in texts for text in some)
+    share, seed = 1.0 if cap is None or cap >= total else cap / total, setup.recipe.seed
     return [
         Count(
-            **part.about,
+            **part.about(),
             libraries=kinds.libraries(spec),
             spec=spec,
-            cells=tuple(text_cells(job, part, fields)),
-            sample=Sample(selection=select(part), share=share, seed=job.recipe.seed) if cap else None,
+            texts=some,
+            sample=Sample(selection=part.selection(without="annotate"), share=share, seed=seed) if cap else None,
         )
-        for part in parts
+        for part, some in texts
     ]

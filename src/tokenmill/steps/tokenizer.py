@@ -4,15 +4,14 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 
-from tokenmill.engine.runner import Runner
+from tokenmill.engine.part import Part, whole_corpus
+from tokenmill.engine.performer import Done, made_by
 from tokenmill.engine.step import Step
 from tokenmill.errors import DamagedError, InputError
 from tokenmill.manifest import SavedTokenizer
-from tokenmill.steps import sample
-from tokenmill.steps.dedup import Selector
-from tokenmill.steps.job import Job
-from tokenmill.steps.load import Part
-from tokenmill.steps.pins import new_pin, settings_of, standing_pin
+from tokenmill.releases.history import settings_of
+from tokenmill.steps.build import Build, Setup
+from tokenmill.steps.sample import affixed_texts, count_steps
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store, digest_of_json, name_in_output
 from tokenmill.tokenizers import kinds
@@ -58,6 +57,8 @@ def _keep(files: Files, store: Store) -> SavedTokenizer:
 
 
 class TokenizerStep(Step[SavedTokenizer]):
+    """A step that puts a tokenizer in the output. It is cached only while those files are whole."""
+
     stage = "tokenizer"
     result = SavedTokenizer
 
@@ -115,15 +116,11 @@ class Adopt(TokenizerStep):
         return self.run(store)
 
 
-def fields_of(job: Job, tokenizer: str) -> list[str]:
-    return [field for field, name in job.recipe.field_tokenizers.items() if name == tokenizer]
-
-
-def text_of(job: Job, tokenizer: str, parts: Iterable[Part]) -> str:
-    """A digest of all the text that a tokenizer gets, prefixes and suffixes included."""
-    fields = fields_of(job, tokenizer)
-    cells = (cell for part in parts for cell in sample.text_cells(job, part, fields))
-    return digest_of_json([(cell.prefix, cell.file.digest, cell.suffix) for cell in cells])
+def digest_of_text(setup: Setup, tokenizer: str, parts: Iterable[Part]) -> str:
+    """Of all the text that a tokenizer gets, prefixes and suffixes included."""
+    fields = setup.recipe.fields_of(tokenizer)
+    texts = (text for part in parts for text in affixed_texts(setup, part, fields).values())
+    return digest_of_json([(text.prefix, text.column.file.digest, text.suffix) for text in texts])
 
 
 def _label(name: str, what: str) -> str:
@@ -131,66 +128,57 @@ def _label(name: str, what: str) -> str:
     return f"of {field} ({what})" if field else f"({what})"
 
 
-def fit_tokenizers(job: Job, parts: Iterable[Part], select: Selector, run: Runner) -> dict[str, SavedTokenizer]:
-    """Only training waits for the parts."""
-    return {name: fit_tokenizer(job, name, spec, parts, select, run) for name, spec in job.recipe.tokenizers.items()}
-
-
-def fit_tokenizer(
-    job: Job, name: str, spec: TokenizerSpec, parts: Iterable[Part], select: Selector, run: Runner
-) -> SavedTokenizer:
-    if name in job.given:
-        return run.one(Adopt(label=_label(name, "given"), saved=_keep(job.given[name], job.store)))
-    settings = settings_of(spec)
-    before = job.previous.tokenizers.get(name) if job.previous else None
-    pin = standing_pin(job, before.pin if before else None, settings, needs_files=isinstance(spec, TrainedSpec))
+def fit_tokenizer(build: Build, name: str, parts: Iterable[Part]) -> Done[SavedTokenizer]:
+    """Only training, and a pinned `char` that may need more characters, wait for the parts."""
+    spec, history, steps = build.recipe.tokenizers[name], build.history, build.performer
+    if name in build.given:
+        return steps.one(Adopt(label=_label(name, "given"), saved=_keep(build.given[name], build.store)))
+    settings, before = settings_of(spec), history.tokenizer(name)
+    trained = isinstance(spec, TrainedSpec)
+    pin = history.standing_pin(before.pin if before else None, settings, build.store, needs_files=trained)
     if before and pin:
         try:
-            if not isinstance(spec, CharSpec) or pin.data == text_of(job, name, parts):
-                return run.one(Adopt(label=_label(name, "pinned"), saved=before.model_copy(update={"pin": pin})))
+            if not isinstance(spec, CharSpec) or pin.data == digest_of_text(build, name, parts):
+                return steps.one(Adopt(label=_label(name, "pinned"), saved=before.model_copy(update={"pin": pin})))
             for file in before.files.values():
-                job.store.restore(file)
+                build.store.restore(file)
         except DamagedError as error:
             if any(file.digest in str(error) for file in before.files.values()):
                 raise InputError(
-                    f"{job.store.output}: the pinned {name} is damaged, and the store has no copy. Put its files back "
-                    "from a backup, or make a new one with --refit, which may change the ids."
+                    f"{build.store.output}: the pinned {name} is damaged, and the store has no copy. Put its files "
+                    "back from a backup, or make a new one with --refit, which may change the ids."
                 ) from None
             raise
     if isinstance(spec, PretrainedSpec):
-        saved, data = run.one(Download(label=spec.pretrained, force=job.refit, spec=spec)), ""
+        done, data = steps.one(Download(label=spec.pretrained, force=history.refit, spec=spec)), ""
     else:
-        previous = before.files if before and pin else None
-        saved, data = train(job, name, spec, list(parts), select, run, previous), text_of(job, name, parts)
-    return saved.model_copy(update={"pin": new_pin(job, settings, data)})
+        parts = whole_corpus(parts, "Training a tokenizer")
+        done = train(build, name, spec, parts, before.files if before and pin else None)
+        data = digest_of_text(build, name, parts)
+    return done._replace(result=done.result.model_copy(update={"pin": history.new_pin(settings, data, build.store)}))
 
 
 def train(
-    job: Job,
-    name: str,
-    spec: TokenizerSpec,
-    parts: Sequence[Part],
-    select: Selector,
-    run: Runner,
-    previous: dict[str, File] | None = None,
-) -> SavedTokenizer:
-    fields = fields_of(job, name)
-    key = f"fields.{fields[0]}.tokenizer" if job.recipe.token_fields[fields[0]].tokenizer else "tokenizer"
-    tallies = [tallied for tallied in run.all(sample.counts(job, spec, fields, parts, select)) if tallied.size]
-    if not tallies:
+    build: Build, name: str, spec: TokenizerSpec, parts: Sequence[Part], previous: dict[str, File] | None = None
+) -> Done[SavedTokenizer]:
+    fields = build.recipe.fields_of(name)
+    key = f"fields.{fields[0]}.tokenizer" if build.recipe.token_fields[fields[0]].tokenizer else "tokenizer"
+    counted = list(build.performer.all(count_steps(build, spec, fields, parts)))
+    if not (tallies := tuple(done.result.tally for done in counted if done.result.size)):
         raise InputError(
-            f"{parts[0].label}: no usable record to train the tokenizer on: the train split has no text. "
-            "Check the files, `splits` and `clean`, or give a tokenizer with `path` or `pretrained`."
+            f"{parts[0].label}: no usable record to train the tokenizer on: the train split has no text. Check the "
+            "files, `splits`, `clean` and `process`, or give a tokenizer with `path` or `pretrained`."
         )
     step = Train(
         label=_label(name, spec.kind),
+        after=made_by(counted),
         libraries=kinds.libraries(spec),
-        force=job.refit,
+        force=build.history.refit,
         spec=spec,
-        tallies=tuple(tallied.tally for tallied in tallies),
+        tallies=tallies,
         previous=previous,
     )
     try:
-        return run.one(step)
+        return build.performer.one(step)
     except InputError as error:
-        raise job.origin.error(key, str(error)) from None
+        raise build.origin.error(key, str(error)) from None

@@ -1,57 +1,59 @@
 """Training a recipe's tokenizers alone, at several sizes, and comparing them on text that they were not trained on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from pydantic import ValidationError
 
 from tokenmill.display import aligned, literal, share
-from tokenmill.engine.runner import Runner, StepCounts
+from tokenmill.engine.journal import StepCounts
+from tokenmill.engine.part import Part
+from tokenmill.engine.performer import Done, made_by
+from tokenmill.engine.results import Quality
+from tokenmill.engine.selection import KEPT, Selection, SplitRange
 from tokenmill.engine.step import Step
 from tokenmill.errors import InputError
 from tokenmill.frozen import Frozen
 from tokenmill.manifest import SavedTokenizer
 from tokenmill.ragged import Texts
-from tokenmill.recipe.model import TRAIN
+from tokenmill.recipe.changes import STAGES
 from tokenmill.releases.output import TRAINED
-from tokenmill.steps.dedup import Selector, select_records
-from tokenmill.steps.encode import Quality, measure
-from tokenmill.steps.job import Job
-from tokenmill.steps.load import Part, load_parts
-from tokenmill.steps.sample import Cell, first_bytes, text_cells
-from tokenmill.steps.selection import KEPT, Selection
-from tokenmill.steps.tokenizer import fields_of, fit_tokenizer, open_tokenizer, train
+from tokenmill.settings import TRAIN
+from tokenmill.steps.build import Build
+from tokenmill.steps.quality import measure_quality
+from tokenmill.steps.sample import AffixedText, affixed_texts, first_bytes
+from tokenmill.steps.tokenizer import fit_tokenizer, open_tokenizer, train
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
 from tokenmill.tokenizers.settings import TokenizerSpec, TrainedSpec
 
-_HELD_OUT = "held out"
-_HELD_OUT_SHARE = 0.1
+_HOLDING_OUT = {"ranges": (SplitRange(split="held out", start=0, stop=0.1),)}
 _MEASURED_PARTS = 8
 _MEASURED_BYTES = 1_000_000
 
 
-class Measure(Step[Quality]):
-    """On the records outside the train split, or with `on_train` on those in it."""
+class MeasureTokenizer(Step[Quality]):
+    """A tokenizer's quality on the records outside the train split, or with `on_train` on those in it."""
 
     stage = "measure"
     version = 1
     result = Quality
 
     tokenizer: dict[str, File]
-    parts: tuple[tuple[Cell, Selection], ...]
+    parts: tuple[tuple[AffixedText, Selection], ...]
     on_train: bool
 
     def run(self, store: Store) -> Quality:
         samples = [Texts.of([])]
-        for cell, selection in self.parts:
+        for text, selection in self.parts:
             verdicts = selection.verdicts(store)
-            rows = np.setdiff1d(np.flatnonzero(verdicts.reason == KEPT), verdicts.rows(TRAIN))
+            rows = np.setdiff1d(np.flatnonzero(verdicts.reason == KEPT), verdicts.kept_in(TRAIN))
             samples.append(
-                first_bytes(cell.read(store), verdicts.rows(TRAIN) if self.on_train else rows, _MEASURED_BYTES)
+                first_bytes(text.read(store), verdicts.kept_in(TRAIN) if self.on_train else rows, _MEASURED_BYTES)
             )
         tokenizer, texts = open_tokenizer(self.tokenizer, store), Texts.join(samples)
-        return measure(tokenizer, texts, tokenizer.encode_texts(texts), store)
+        return measure_quality(tokenizer, texts, tokenizer.encode_texts(texts), store)
 
 
 class Trial(Frozen):
@@ -86,72 +88,67 @@ class Trials(Frozen):
         return list(map(literal, aligned(self.table())))
 
 
-def try_tokenizers(job: Job, sizes: Sequence[int], run: Runner) -> Trials:
-    specs = {name: spec for name, spec in job.recipe.tokenizers.items() if isinstance(spec, TrainedSpec)}
+def sized_specs(build: Build, sizes: Sequence[int]) -> dict[str, list[TokenizerSpec]]:
+    """Each tokenizer that is trained, at each size. It refuses what cannot be tried."""
+    specs = {name: spec for name, spec in build.recipe.tokenizers.items() if isinstance(spec, TrainedSpec)}
     if not specs:
-        raise job.origin.error("tokenizer", "it is given, so there is nothing to train. Name a kind, such as bpe")
-    sized = {name: [_resized(job, spec, size) for size in dict.fromkeys(sizes)] for name, spec in specs.items()}
-    parts = list(load_parts(job, run))
-    select = select_records(job, parts, run)
+        raise build.origin.error("tokenizer", "it is given, so there is nothing to train. Name a kind, such as bpe")
+    return {name: [_resized(build, spec, size) for size in dict.fromkeys(sizes)] for name, spec in specs.items()}
+
+
+def try_tokenizers(build: Build, sized: Mapping[str, Sequence[TokenizerSpec]], parts: Sequence[Part]) -> Trials:
+    """A tokenizer that is given no sizes is fitted as a build would fit it."""
     trials = []
-    for name, spec in specs.items():
-        if sizes:
-            fitted = [train(job, name, resized, parts, select, run) for resized in sized[name]]
-        else:
-            fitted = [fit_tokenizer(job, name, spec, parts, select, run)]
-        measured = list(_measure(job, name, fitted, parts, select, run, on_train=False))
+    for name, specs in sized.items():
+        fitted = [train(build, name, spec, parts) for spec in specs] or [fit_tokenizer(build, name, parts)]
+        measured = _measure(build, name, fitted, parts, on_train=False)
         if not measured[0].size and len(fitted) > 1:
             # The recipe holds nothing out, so twins trained without a tenth of the records are compared on that tenth.
-            apart = _holding_out(select)
-            twins = [train(job, name, resized, parts, apart, run) for resized in sized[name]]
-            measured = list(_measure(job, name, twins, parts, apart, run, on_train=False))
+            apart = [replace(part, splitting=part.splitting.model_copy(update=_HOLDING_OUT)) for part in parts]
+            measured = _measure(build, name, [train(build, name, spec, apart) for spec in specs], apart, on_train=False)
         held_out = measured[0].size > 0
         if not held_out:
-            measured = list(_measure(job, name, fitted, parts, select, run, on_train=True))
-        trials += [_save(job, name, *tried, held_out) for tried in zip(fitted, measured, strict=True)]
-    return Trials(steps=run.counts(), tokenizers=tuple(trials))
+            measured = _measure(build, name, fitted, parts, on_train=True)
+        trials += [_save(build, name, done.result, how, held_out) for done, how in zip(fitted, measured, strict=True)]
+    return Trials(steps=build.performer.journal.counts(STAGES), tokenizers=tuple(trials))
 
 
-def _resized(job: Job, spec: TokenizerSpec, size: int) -> TokenizerSpec:
+def _resized(build: Build, spec: TokenizerSpec, size: int) -> TokenizerSpec:
     if "vocab_size" not in type(spec).model_fields:
-        raise job.origin.error("tokenizer", f"the kind {spec.kind} has no vocab_size. Leave --vocab-size out")
+        raise build.origin.error("tokenizer", f"the kind {spec.kind} has no vocab_size. Leave --vocab-size out")
     try:
         return type(spec).model_validate(spec.model_dump() | {"vocab_size": size})
     except ValidationError as error:
         raise InputError(f"--vocab-size {size}: {error.errors()[0]['msg'].removeprefix('Input ')}.") from None
 
 
-def _holding_out(select: Selector) -> Selector:
-    return lambda part: select(part).model_copy(update={"shares": ((_HELD_OUT, _HELD_OUT_SHARE),)})
-
-
 def _measure(
-    job: Job,
-    name: str,
-    fitted: Sequence[SavedTokenizer],
-    parts: Sequence[Part],
-    select: Selector,
-    run: Runner,
-    *,
-    on_train: bool,
-) -> Iterator[Quality]:
-    parts = [part for part in parts if on_train or select(part).rest != TRAIN or select(part).shares]
-    chosen = parts[:: -(-len(parts) // _MEASURED_PARTS) or 1]
-    cells = tuple((cell, select(part)) for part in chosen for cell in text_cells(job, part, fields_of(job, name)))
-    yield from run.all(
-        Measure(label=f"{name} of {saved.vocab_size:,}", tokenizer=saved.files, parts=cells, on_train=on_train)
-        for saved in fitted
+    build: Build, name: str, fitted: Sequence[Done[SavedTokenizer]], parts: Sequence[Part], *, on_train: bool
+) -> list[Quality]:
+    parts = [part for part in parts if on_train or part.splitting.names != [TRAIN]]
+    chosen, fields = parts[:: -(-len(parts) // _MEASURED_PARTS) or 1], build.recipe.fields_of(name)
+    texts = tuple((text, part.selection()) for part in chosen for text in affixed_texts(build, part, fields).values())
+    steps = (
+        MeasureTokenizer(
+            label=f"{name} of {done.result.vocab_size:,}",
+            after=made_by([done, *chosen]),
+            tokenizer=done.result.files,
+            parts=texts,
+            on_train=on_train,
+        )
+        for done in fitted
     )
+    return [done.result for done in build.performer.all(steps)]
 
 
-def _save(job: Job, name: str, saved: SavedTokenizer, quality: Quality, held_out: bool) -> Trial:
-    folder = f"{TRAINED}/{name}-{job.recipe.tokenizers[name].kind}-{saved.vocab_size}"
+def _save(build: Build, name: str, saved: SavedTokenizer, quality: Quality, held_out: bool) -> Trial:
+    folder = f"{TRAINED}/{name}-{build.recipe.tokenizers[name].kind}-{saved.vocab_size}"
     for file_name, file in saved.files.items():
-        job.store.output.write(f"{folder}/{file_name}", [job.store.read(file)])
+        build.store.output.write(f"{folder}/{file_name}", [build.store.read(file)])
     return Trial(
         tokenizer=name,
         vocab_size=saved.vocab_size,
-        path=f"{job.store.output}/{folder}",
+        path=f"{build.store.output}/{folder}",
         held_out=held_out,
         bytes_per_token=quality.size / max(quality.tokens, 1),
         unknown=quality.unknown / max(quality.tokens, 1),

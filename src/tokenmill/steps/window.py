@@ -1,123 +1,95 @@
-"""Window: choose a part's records, and plan each split's rows from their lengths. No token is read."""
+"""Window: choose a part's records, and plan each split's rows from their lengths. No token is read.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import TypeAlias
+This is the one place where records are dropped: the operators before it have only attached masks.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from tokenmill.engine.runner import Runner
+from tokenmill.engine.part import Part
+from tokenmill.engine.results import BINS_PER_OCTAVE, Accounts, DraftShard, Origins
+from tokenmill.engine.selection import KEPT, Selection, Verdicts
 from tokenmill.engine.step import Step
+from tokenmill.errors import InputError
+from tokenmill.fields.content import Content
 from tokenmill.frozen import Frozen
-from tokenmill.layouts import plan_rows
-from tokenmill.ledger import RecordCounts, TokenCounts
-from tokenmill.manifest import SavedTokenizer
+from tokenmill.layouts import AnyLayout
+from tokenmill.ledger import LONGER_THAN_ROW, RecordCounts, TokenCounts
 from tokenmill.ragged import Array
-from tokenmill.recipe.layouts import FixedLayout, Layout, Pack, Records
-from tokenmill.steps.content import Content, Value, content_of, frame_fields
-from tokenmill.steps.dedup import Selector
-from tokenmill.steps.encode import EncodedPart
-from tokenmill.steps.job import Job
-from tokenmill.steps.load import Part
-from tokenmill.steps.selection import KEPT, Selection, Verdicts
+from tokenmill.steps.build import Setup
 from tokenmill.storage import arrays
 from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
-
-BINS_PER_OCTAVE = 4
-
-
-class Annotated(Frozen):
-    """A model step's values for a part, and the range of scores that is kept."""
-
-    values: File
-    min: float | None = None
-    max: float | None = None
-
-
-Annotations: TypeAlias = Callable[[Part], dict[str, Annotated]]
-
-
-class Planned(Frozen):
-    """One split of a part. `kept` has its records' rows, and `lengths` their length in each ragged field.
-
-    `tokens` lacks `written`, which the writer counts for itself. Bin b of `histogram` has the documents of about
-    2 ** (b / BINS_PER_OCTAVE) tokens.
-    """
-
-    rows: int
-    groups: int
-    plan: File
-    origins: File
-    kept: File
-    lengths: File
-    tokens: TokenCounts = TokenCounts()
-    histogram: tuple[int, ...] = ()
-    labels: dict[str, dict[int, int]] = {}
+from tokenmill.storage.store import Store, files_in
 
 
 class Windowed(Frozen):
-    """`dropped` has the piece, line and reason of each dropped record; a reason counts from 1 in `reasons`."""
-
-    splits: dict[str, Planned]
-    records: RecordCounts = RecordCounts()
-    reasons: tuple[str, ...] = ()
-    dropped: File | None = None
+    shards: dict[str, DraftShard]
+    accounts: Accounts = Accounts()
 
 
 class Window(Step[Windowed]):
+    """`faults` list the records that could not be encoded. `labels` are the fields whose values are counted."""
+
     stage = "window"
-    version = 1
+    version = 2
     result = Windowed
     cheap = True
 
     content: Content
     selection: Selection
-    annotations: dict[str, Annotated]
-    origins: File
-    layout: Layout
+    faults: tuple[File, ...]
+    origins: Origins
+    layout: AnyLayout
     labels: tuple[str, ...]
 
+    def keyed(self) -> dict[str, Any]:
+        return super().keyed() | {"origins": self.origins.file.digest}
+
     def run(self, store: Store) -> Windowed:
-        verdicts = self.selection.verdicts(store)
-        for name, annotated in self.annotations.items():
-            if annotated.min is not None or annotated.max is not None:
-                scores = store.read_arrays(annotated.values)["values"].astype(np.float64)
-                low, high = (-np.inf if annotated.min is None else annotated.min), annotated.max
-                verdicts.drop(name, ~((scores >= low) & (scores <= (np.inf if high is None else high))))
-        encoded = {name: [side.lengths(store) for side in text.sides] for name, text in self.content.texts.items()}
-        lengths = {
-            name: np.sum(text.frame.kept(encoded[name]), axis=0) + text.frame.added
-            for name, text in self.content.texts.items()
-        }
-        if isinstance(self.layout, Pack) and len(lengths) > 1:
-            verdicts.drop("longer_than_row", np.sum(list(lengths.values()), axis=0) > self.layout.length)
+        verdicts, texts = self.selection.verdicts(store), self.content.texts
+        self._refuse_faults(verdicts, store)
+        encoded = {name: [side.lengths(store) for side in text.sides] for name, text in texts.items()}
+        lengths = {name: np.sum(t.frame.kept(encoded[name]), axis=0) + t.frame.added for name, t in texts.items()}
+        if (longest := self.layout.longest_record(len(texts))) is not None:
+            verdicts.drop(LONGER_THAN_ROW, np.sum(list(lengths.values()), axis=0) > longest)
         whole = np.sum([side for sides in encoded.values() for side in sides], axis=0)
-        origins = store.read_arrays(self.origins)
-        kept = {split: rows for split in verdicts.splits if len(rows := verdicts.rows(split))}
+        origins = store.read_arrays(self.origins.file)
+        kept = {split: records for split in verdicts.splits if len(records := verdicts.kept_in(split))}
+        counts = RecordCounts(read=len(whole), kept=sum(map(len, kept.values())), dropped=verdicts.dropped())
         return Windowed(
-            splits={split: self._plan(rows, whole, lengths, origins, store) for split, rows in kept.items()},
-            records=RecordCounts(read=len(whole), kept=sum(map(len, kept.values())), dropped=verdicts.dropped()),
-            reasons=tuple(verdicts.reasons),
-            dropped=_keep_dropped(verdicts, origins, store),
+            shards={split: self._plan(records, whole, lengths, origins, store) for split, records in kept.items()},
+            accounts=Accounts(
+                records=counts, reasons=tuple(verdicts.reasons), dropped=_keep_dropped(verdicts, origins, store)
+            ),
         )
 
+    def _refuse_faults(self, verdicts: Verdicts, store: Store) -> None:
+        for file in self.faults:
+            listed: Any = store.read_json(file)
+            for record, cause in listed:
+                if verdicts.reason[record] == KEPT:
+                    raise InputError(f"{self.origins.of(record, store)}: {cause}")
+
     def _plan(
-        self, rows: Array, whole: Array, lengths: Mapping[str, Array], origins: Mapping[str, Array], store: Store
-    ) -> Planned:
-        lengths = {name: length[rows] for name, length in lengths.items()}
+        self, records: Array, whole: Array, lengths: Mapping[str, Array], origins: Mapping[str, Array], store: Store
+    ) -> DraftShard:
+        lengths = {name: length[records] for name, length in lengths.items()}
         documents = np.sum(list(lengths.values()), axis=0)
-        plan = plan_rows(self.layout, documents)
-        encoded, added = int(whole[rows].sum()), len(rows) * sum(t.frame.added for t in self.content.texts.values())
-        values = {name: field for name, field in self.content.fields.items() if isinstance(field, Value)}
-        for name, field in values.items():
-            lengths[name] = lengths[field.of] if field.of else field.items.lengths(store)[rows]
-        return Planned(
-            rows=len(plan.offsets) - 1,
+        plan = self.layout.plan(documents)
+        encoded = int(whole[records].sum())
+        added = len(records) * sum(text.frame.added for text in self.content.texts.values())
+        values = self.content.values
+        for name, value in values.items():
+            lengths[name] = lengths[value.of] if value.of else value.numbers.lengths(store)[records]
+        return DraftShard(
+            rows=len(plan),
             groups=max(len(plan.groups) - 1, 0),
             plan=store.ship_one("plan", arrays.pack(plan.arrays())),
-            origins=store.ship_one("origins", arrays.pack({name: _compact(at[rows]) for name, at in origins.items()})),
-            kept=store.keep_arrays(rows=_compact(rows)),
+            origins=store.ship_one("origins", arrays.pack({key: _compact(at[records]) for key, at in origins.items()})),
+            kept=store.keep_arrays(records=_compact(records)),
             lengths=store.keep_arrays(**{f"of {name}": _compact(length) for name, length in lengths.items()}),
             tokens=TokenCounts(
                 encoded=encoded,
@@ -126,16 +98,17 @@ class Window(Step[Windowed]):
                 truncated=encoded + added - documents.sum(),
             ),
             histogram=np.bincount((np.log2(np.maximum(documents, 1)) * BINS_PER_OCTAVE).astype(np.int64)).tolist(),
-            labels={name: _count(values[name].items.read(store).take(rows).values) for name in self.labels},
+            labels={name: _count(values[name].numbers.read(store).take(records).values) for name in self.labels},
         )
 
     def guess(self, store: Store) -> Windowed:
-        verdicts = self.selection.verdicts(store)
+        known = tuple(mask for mask in self.selection.masks if all(map(store.has, files_in(mask))))
+        verdicts = self.selection.model_copy(update={"masks": known}).verdicts(store)
         return Windowed(
-            splits={
-                split: Planned(rows=1, groups=0, plan=file, origins=file, kept=file, lengths=file)
+            shards={
+                split: DraftShard(rows=1, groups=0, plan=file, origins=file, kept=file, lengths=file)
                 for split in verdicts.splits
-                if len(verdicts.rows(split)) and (file := self.unknown_file(split))
+                if len(verdicts.kept_in(split)) and (file := self.unknown_file(split))
             }
         )
 
@@ -150,41 +123,36 @@ def _count(ids: Array) -> dict[int, int]:
 
 
 def _keep_dropped(verdicts: Verdicts, origins: Mapping[str, Array], store: Store) -> File | None:
-    rows = np.flatnonzero(verdicts.reason != KEPT)
-    places = {name: at[rows] for name, at in origins.items()}
-    return store.keep_arrays(**places, reason=verdicts.reason[rows]) if len(rows) else None
+    if not len(records := np.flatnonzero(verdicts.reason != KEPT)):
+        return None
+    return store.keep_arrays(**{name: at[records] for name, at in origins.items()}, reason=verdicts.reason[records])
 
 
-@dataclass(frozen=True)
-class WindowedPart:
-    encoded: EncodedPart
-    step: Window
-    windowed: Windowed
+def content_of(setup: Setup, part: Part) -> Content:
+    if part.vocabulary is None:
+        raise part.lacks("encode")
+    recipe, texts = setup.recipe, {}
+    for name, field in recipe.token_fields.items():
+        ids = [part.encoded(column).numbers for column in field.source_columns(name)]
+        texts[name] = field.content(ids, part.vocabulary.frames[name])
+    values = {name: field.content(part.encoded(name).numbers) for name, field in recipe.value_fields.items()}
+    return Content(texts=texts, values=values)
 
 
-def window_parts(
-    job: Job,
-    parts: Iterable[EncodedPart],
-    select: Selector,
-    annotations: Annotations,
-    tokenizers: Mapping[str, SavedTokenizer],
-    run: Runner,
-) -> Iterator[WindowedPart]:
-    frames = frame_fields(job, tokenizers)
-    # A plan has no padding, and buckets are records with an order beside them.
-    layout = job.recipe.layout
-    layout = layout.model_copy(update={"pad_id": None}) if isinstance(layout, FixedLayout) else Records()
-
-    def step(encoded: EncodedPart) -> Window:
-        return Window(
-            **encoded.part.about,
-            content=content_of(job, encoded, frames),
-            selection=select(encoded.part),
-            annotations=annotations(encoded.part),
-            origins=encoded.part.stored.origins,
-            layout=layout,
-            labels=tuple(check.field for check in job.schema.checks if check.values.kind == "names"),
-        )
-
-    for (encoded, window), (windowed,) in run.each(((part, step(part)) for part in parts), lambda item: [item[1]]):
-        yield WindowedPart(encoded, window, windowed)
+def window_part(setup: Setup, part: Part) -> Part:
+    """The part, with a planned shard for each split that it has records of."""
+    if any(operation.key not in part.applied for operation in setup.operations):
+        raise part.lacks("process")
+    content = content_of(setup, part)
+    assert part.vocabulary is not None
+    step = Window(
+        **part.about(),
+        content=content,
+        selection=part.selection(),
+        faults=tuple(filter(None, (part.encoded(column).faults for column in part.loaded_texts))),
+        origins=part.origins,
+        layout=setup.recipe.layout.for_planning(),
+        labels=tuple(part.vocabulary.labels),
+    )
+    windowed = setup.performer.perform(step)
+    return replace(part, shards=windowed.shards, accounts=windowed.accounts)

@@ -25,7 +25,7 @@ def buffer_of(array: Array) -> memoryview:
 
 
 def pack(arrays: Mapping[str, Array]) -> list[Buffer]:
-    """The pieces of a file of integer and float arrays. The widest types go first, which aligns them all."""
+    """The buffers of a file of integer and float arrays. The widest types go first, which aligns them all."""
     header: dict[str, object] = {"__metadata__": {"version": _VERSION}}
     body: list[Buffer] = []
     at = 0

@@ -58,13 +58,16 @@ def object_path(digest: str) -> str:
     return f"{OBJECTS}/{digest[:2]}/{digest}"
 
 
-def _size(pieces: Sequence[Buffer]) -> int:
-    return sum(memoryview(piece).nbytes for piece in pieces)
+def _size(buffers: Sequence[Buffer]) -> int:
+    return sum(memoryview(buffer).nbytes for buffer in buffers)
 
 
 @dataclass(frozen=True)
 class Store:
-    """`damaged` holds the paths in the output that `verify` has marked; they count as missing."""
+    """The folder of cached results, and the output beside it.
+
+    `damaged` holds the paths in the output that `verify` has marked; they count as missing.
+    """
 
     folder: Folder
     output: Folder
@@ -99,8 +102,8 @@ class Store:
     def _home(self, file: File) -> Folder:
         return self.folder if file.path.startswith(f"{OBJECTS}/") else self.output
 
-    def _write(self, folder: Folder, path: str, pieces: Sequence[Buffer]) -> None:
-        folder.write(path, pieces)
+    def _write(self, folder: Folder, path: str, buffers: Sequence[Buffer]) -> None:
+        folder.write(path, buffers)
 
     def has(self, file: File) -> bool:
         return file.path not in self.damaged and self._home(file).size(file.path) == file.size
@@ -113,14 +116,14 @@ class Store:
             return False
         return True
 
-    def keep(self, pieces: Sequence[Buffer]) -> File:
-        file = name_in_store(pieces)
-        self._write(self.folder, file.path, pieces)
+    def keep(self, buffers: Sequence[Buffer]) -> File:
+        file = name_in_store(buffers)
+        self._write(self.folder, file.path, buffers)
         return file
 
-    def keep_bulk(self, pieces: Sequence[Buffer]) -> File:
+    def keep_bulk(self, buffers: Sequence[Buffer]) -> File:
         """`keep`, for content as large as the corpus, which a rehearsal does not want to write."""
-        return self.keep(pieces)
+        return self.keep(buffers)
 
     def keep_arrays(self, **named: Array) -> File:
         return self.keep(arrays.pack(named))
@@ -140,8 +143,8 @@ class Store:
                 self.output.start_flushing(file.path)
         return files
 
-    def ship_one(self, suffix: str, pieces: Sequence[Buffer]) -> File:
-        return self.ship({suffix: pieces})[suffix]
+    def ship_one(self, suffix: str, buffers: Sequence[Buffer]) -> File:
+        return self.ship({suffix: buffers})[suffix]
 
     def restore(self, file: File) -> None:
         """Make a file of the output whole, from the copy of it that was kept."""
@@ -170,14 +173,14 @@ class Store:
         return value
 
 
-def name_in_store(pieces: Sequence[Buffer]) -> File:
-    digest = digest_of(*pieces)
-    return File(path=object_path(digest), size=_size(pieces), digest=digest)
+def name_in_store(buffers: Sequence[Buffer]) -> File:
+    digest = digest_of(*buffers)
+    return File(path=object_path(digest), size=_size(buffers), digest=digest)
 
 
 def name_in_output(contents: Mapping[str, Sequence[Buffer]]) -> dict[str, File]:
     """The references that files get when they are shipped together."""
-    digests = {suffix: digest_of(*pieces) for suffix, pieces in contents.items()}
+    digests = {suffix: digest_of(*buffers) for suffix, buffers in contents.items()}
     stem = digest_of_json(sorted(digests.items()))
     return {
         suffix: File(path=f"{SHARDS}/{stem}.{suffix}", size=_size(contents[suffix]), digest=digest)

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,18 +10,15 @@ import yaml
 
 import tokenmill
 from tests.operators.models import plain, tiny
-from tests.support.building import PoolRunner, build, write_jsonl, write_recipe
+from tests.support.building import build, build_of, build_release, write_jsonl, write_recipe
+from tests.support.reporting import report
 from tests.support.running import in_process, result
 from tokenmill.errors import InputError
-from tokenmill.flows.build import build as pipeline
-from tokenmill.recipe.reading import read_recipe
-from tokenmill.report.page import render_page
-from tokenmill.report.scores import score_sections
-from tokenmill.report.summary import summarize
-from tokenmill.runtime import Runtime
-from tokenmill.steps.annotate import annotate_parts
-from tokenmill.steps.job import Job
-from tokenmill.steps.load import load_parts
+from tokenmill.operators import models
+from tokenmill.operators.models.operator import Annotate
+from tokenmill.operators.models.reference import ModelRef, ModelSpec
+from tokenmill.storage.columns import TextColumn
+from tokenmill.storage.folder import File
 
 TEXTS = [f"<b>{n}</b> " + "sacks of flour " * (n * 5 % 7) for n in range(24)]
 
@@ -108,13 +104,19 @@ def test_only_new_text_or_a_new_model_runs_the_model(recipe, shelf, tmp_path, sc
 
 
 def test_the_device_is_not_in_the_key(recipe, tmp_path):
-    job, steps = Job.of(read_recipe(str(write_recipe(tmp_path, recipe)), ()), Runtime(1)), []
-    with ThreadPoolExecutor(1) as pool:
-        run = PoolRunner(pool, 1, job.store)
-        parts = list(load_parts(job, run))
-        run.started = steps.append
-        annotate_parts(job, parts, run)
-    assert [step.model_copy(update={"device": "cuda"}).recall(job.store) is not None for step in steps] == [True] * 2
+    opened = build_of(tmp_path, recipe)
+    (use,), (_, release) = opened.annotating, build_release(tmp_path, recipe)
+    model = models.resolve_model(use.operator.spec, ".")
+    for part in release.parts:
+        step = Annotate(label="", spec=use.operator.spec, model=model, texts=use.texts(part), device="cuda")
+        assert step.recall(opened.store) is not None
+
+
+def test_scores_that_the_first_release_stored_are_still_found():
+    text = TextColumn(file=File(path="objects/ab/" + "ab" * 16, size=9, digest="ab" * 16), size=1)
+    spec = ModelSpec(kind="classifier", model="m", label="good", max_tokens=7)
+    step = Annotate(label="", spec=spec, model=ModelRef(location="m", revision=None, digest="d"), texts=(text,))
+    assert step.key() == "c789151687cf969e6037a8dde2faeda4"
 
 
 def test_a_threshold_that_drops_everything_keeps_its_scores(recipe, tmp_path):
@@ -126,12 +128,8 @@ def test_a_threshold_that_drops_everything_keeps_its_scores(recipe, tmp_path):
 
 def reported(folder, recipe):
     """The score sections, and a page that has them."""
-    build(folder, recipe)
-    job = Job.of(read_recipe(str(folder / "recipe.yaml"), ()), Runtime(1))
-    with ThreadPoolExecutor(1) as pool:
-        built = pipeline(job, run := PoolRunner(pool, 1, job.store))
-    sections, summary = list(score_sections(built)), summarize(built, job.previous, run.counts(), [], [])
-    return sections, render_page(job.name, job.previous, summary, sections)
+    made = report(folder, recipe)
+    return [section for key, section in made.sections.items() if key.startswith("score-")], made.page
 
 
 def test_the_report_shows_records_on_either_side_of_a_threshold(recipe, tmp_path, scores):

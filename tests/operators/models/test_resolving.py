@@ -16,8 +16,8 @@ from tests.support.running import in_process
 from tokenmill.errors import InputError, TokenmillError, TransientError
 from tokenmill.operators import models
 from tokenmill.operators.models import hub
+from tokenmill.operators.models.reference import ModelSpec
 from tokenmill.ragged import Texts
-from tokenmill.recipe.annotate import Embedding, Perplexity
 
 TEXTS = Texts.of(["The mill."])
 
@@ -88,15 +88,17 @@ def test_code_beside_a_model_is_never_run(shelf, tmp_path):
     folder = shutil.copytree(shelf / "causal", tmp_path / "model")
     (folder / "own.py").write_text("raise SystemExit('the code of the model ran')")
     edit(folder / "config.json", auto_map={"AutoModelForCausalLM": "own.Own", "AutoConfig": "own.Config"})
-    assert score(Perplexity(model=str(folder))) == score(Perplexity(model=str(shelf / "causal")))
+    assert score(ModelSpec(kind="perplexity", model=str(folder))) == score(
+        ModelSpec(kind="perplexity", model=str(shelf / "causal"))
+    )
 
 
 def test_models_whose_scores_would_mean_nothing(tmp_path):
     edit(tiny.causal(tmp_path / "short") / "config.json", n_layer=2)
     with pytest.raises(InputError, match=r"no weights for transformer\.h\.1"):
-        score(Perplexity(model=str(tmp_path / "short")))
+        score(ModelSpec(kind="perplexity", model=str(tmp_path / "short")))
     with pytest.raises(InputError, match="not a causal language model"):
-        score(Perplexity(model=str(tiny.save(tmp_path / "peeking", "BertLMHeadModel", **tiny.BERT))))
+        score(ModelSpec(kind="perplexity", model=str(tiny.save(tmp_path / "peeking", "BertLMHeadModel", **tiny.BERT))))
 
 
 def test_weights_in_shards(shelf, tmp_path):
@@ -105,11 +107,13 @@ def test_weights_in_shards(shelf, tmp_path):
     folder = shutil.copytree(shelf / "causal", tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
     AutoModelForCausalLM.from_pretrained(shelf / "causal").save_pretrained(folder, max_shard_size="10KB")
     assert len(list(folder.glob("*.safetensors"))) > 1
-    assert score(Perplexity(model=str(folder))) == pytest.approx(score(Perplexity(model=str(shelf / "causal"))))
+    assert score(ModelSpec(kind="perplexity", model=str(folder))) == pytest.approx(
+        score(ModelSpec(kind="perplexity", model=str(shelf / "causal")))
+    )
 
 
 def test_a_worker_with_another_copy_fails(tmp_path):
-    spec = Perplexity(model=str(folder := tiny.causal(tmp_path / "model")))
+    spec = ModelSpec(kind="perplexity", model=str(folder := tiny.causal(tmp_path / "model")))
     model = models.resolve_model(spec, ".")
     models.annotate(spec, model, TEXTS, "cpu")
     tiny.causal(folder, seed=1)
@@ -122,10 +126,11 @@ def test_a_worker_with_another_copy_fails(tmp_path):
 
 def test_resolving_imports_no_torch_and_an_unreachable_hub_is_a_passing_fault(shelf, tmp_path):
     script = (
-        "import sys\nfrom tokenmill import models\nfrom tokenmill.recipe.annotate import Embedding\n"
-        "models.resolve_model(Embedding(model='embedder'), sys.argv[1])\n"
+        "import sys\nfrom tokenmill.operators import models\n"
+        "from tokenmill.operators.models.reference import ModelSpec\n"
+        "models.resolve_model(ModelSpec(kind='embedding', model='embedder'), sys.argv[1])\n"
         "print(models.local_gpu(), {'torch', 'transformers'} & set(sys.modules))\n"
-        "models.resolve_model(Embedding(model='owner/model'), '.')"
+        "models.resolve_model(ModelSpec(kind='embedding', model='owner/model'), '.')"
     )
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -138,13 +143,13 @@ def test_resolving_imports_no_torch_and_an_unreachable_hub_is_a_passing_fault(sh
 
 @pytest.mark.services
 def test_a_hub_model_is_the_same_in_a_folder_and_offline(tmp_path, monkeypatch):
-    spec = Embedding(model="sentence-transformers/all-MiniLM-L6-v2")
+    spec = ModelSpec(kind="embedding", model="sentence-transformers/all-MiniLM-L6-v2")
     model = models.resolve_model(spec, ".")
     folder = snapshot_download(spec.model, allow_patterns=hub.current(spec.model, None).used)
-    assert models.resolve_model(Embedding(model=folder), ".").digest == model.digest
+    assert models.resolve_model(ModelSpec(kind="embedding", model=folder), ".").digest == model.digest
     assert "shows no such model" in refusal(tmp_path, {"kind": "perplexity", "model": "distilbert/no-such-model"})
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert models.resolve_model(spec, ".") == model
     assert score(spec).shape == (1, 384)
     with pytest.raises(TransientError):
-        models.resolve_model(Embedding(model="owner/never-seen"), ".")
+        models.resolve_model(ModelSpec(kind="embedding", model="owner/never-seen"), ".")

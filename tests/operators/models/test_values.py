@@ -16,8 +16,8 @@ from tokenmill.operators import models
 from tokenmill.operators.models import annotator, perplexity
 from tokenmill.operators.models.batching import batch_size, prepared
 from tokenmill.operators.models.copies import Copy
+from tokenmill.operators.models.reference import ModelSpec
 from tokenmill.ragged import Ragged, Texts
-from tokenmill.recipe.annotate import Classifier, Embedding, Perplexity
 
 TEXTS = [
     "",
@@ -37,15 +37,15 @@ def values(spec, texts=TEXTS, device="cpu"):
 
 def specs(shelf):
     return [
-        Perplexity(model=str(shelf / "causal")),
-        Classifier(model=str(shelf / "classifier"), label="good"),
-        Embedding(model=str(shelf / "embedder")),
+        ModelSpec(kind="perplexity", model=str(shelf / "causal")),
+        ModelSpec(kind="classifier", model=str(shelf / "classifier"), label="good"),
+        ModelSpec(kind="embedding", model=str(shelf / "embedder")),
     ]
 
 
 @pytest.mark.parametrize("max_tokens", [None, 1, 10, 100])
 def test_perplexity_in_windows_or_over_the_first_tokens(shelf, max_tokens):
-    got = values(Perplexity(model=str(shelf / "causal"), max_tokens=max_tokens))
+    got = values(ModelSpec(kind="perplexity", model=str(shelf / "causal"), max_tokens=max_tokens))
     assert got.dtype == np.float32
     np.testing.assert_allclose(got, plain.perplexities(shelf / "causal", TEXTS, max_tokens), rtol=1e-3)
 
@@ -61,12 +61,14 @@ def test_perplexity_in_windows_or_over_the_first_tokens(shelf, max_tokens):
 def test_perplexity_of_other_architectures_in_many_blocks(tmp_path, monkeypatch, architecture, settings):
     monkeypatch.setattr(perplexity, "_LOGITS_PER_TOKEN", 3)
     tiny.save(tmp_path, architecture, framed=True, **settings)
-    np.testing.assert_allclose(values(Perplexity(model=str(tmp_path))), plain.perplexities(tmp_path, TEXTS), rtol=1e-3)
+    np.testing.assert_allclose(
+        values(ModelSpec(kind="perplexity", model=str(tmp_path))), plain.perplexities(tmp_path, TEXTS), rtol=1e-3
+    )
 
 
 @pytest.mark.parametrize(("label", "max_tokens"), [("good", None), (2, 9)])
 def test_a_label_by_name_or_position(shelf, label, max_tokens):
-    got = values(Classifier(model=str(shelf / "classifier"), label=label, max_tokens=max_tokens))
+    got = values(ModelSpec(kind="classifier", model=str(shelf / "classifier"), label=label, max_tokens=max_tokens))
     expected = plain.probabilities(shelf / "classifier", TEXTS, 2, max_tokens or tiny.CONTEXT)
     np.testing.assert_allclose(got, expected, rtol=1e-3)
 
@@ -84,7 +86,7 @@ def test_a_label_by_name_or_position(shelf, label, max_tokens):
 def test_other_classifiers(tmp_path, architecture, settings, most, finish):
     tiny.save(tmp_path, f"{architecture}ForSequenceClassification", framed=True, **tiny.BERT | settings)
     expected = finish(plain.logits(tmp_path, TEXTS, most))[:, 0]
-    np.testing.assert_allclose(values(Classifier(model=str(tmp_path), label=0)), expected, rtol=1e-3)
+    np.testing.assert_allclose(values(ModelSpec(kind="classifier", model=str(tmp_path), label=0)), expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("variant", ["as published", "no modules", "every module"])
@@ -102,7 +104,9 @@ def test_embeddings_equal_those_of_sentence_transformers(shelf, tmp_path, varian
         SentenceTransformer(modules=modules, **prompt).save(str(folder := tmp_path / "new"), create_model_card=False)
         reader = folder / "sentence_bert_config.json"
         reader.write_text(json.dumps(json.loads(reader.read_text()) | {"do_lower_case": True}))
-    np.testing.assert_allclose(values(Embedding(model=str(folder))), plain.embeddings(folder, TEXTS), atol=1e-5)
+    np.testing.assert_allclose(
+        values(ModelSpec(kind="embedding", model=str(folder))), plain.embeddings(folder, TEXTS), atol=1e-5
+    )
 
 
 def test_no_texts_and_many_threads(shelf):
@@ -117,7 +121,11 @@ def test_a_model_loads_once(tmp_path, monkeypatch):
     loads, load = [], annotator.load
     monkeypatch.setattr(annotator, "load", lambda *given: loads.append(given) or load(*given))
     for max_tokens in (None, 5):
-        values(Perplexity(model=str(tiny.causal(tmp_path) if not loads else tmp_path), max_tokens=max_tokens))
+        values(
+            ModelSpec(
+                kind="perplexity", model=str(tiny.causal(tmp_path) if not loads else tmp_path), max_tokens=max_tokens
+            )
+        )
     assert len(loads) == 1
 
 
@@ -128,7 +136,12 @@ def test_attention_is_fused_whatever_the_model_asks_for(tmp_path):
 
 
 def test_running_out_of_memory_halves_the_batch(tmp_path, monkeypatch):
-    spec, forward, sizes, room = Perplexity(model=str(tiny.causal(tmp_path))), perplexity.Perplexities.forward, [], 200
+    spec, forward, sizes, room = (
+        ModelSpec(kind="perplexity", model=str(tiny.causal(tmp_path))),
+        perplexity.Perplexities.forward,
+        [],
+        200,
+    )
 
     def cramped(self, ids, mask):
         sizes.append(ids.numel())
@@ -172,13 +185,17 @@ def test_each_text_is_prepared_once(texts, size):
 def test_published_models():
     texts = ["A fine film.", "Dull, slow and far too long.", "", "磨坊", "The wheel turns, and 12 sacks fill. " * 130]
     name = "distilbert/distilgpt2"
-    np.testing.assert_allclose(values(Perplexity(model=name), texts), plain.perplexities(name, texts), rtol=1e-3)
+    np.testing.assert_allclose(
+        values(ModelSpec(kind="perplexity", model=name), texts), plain.perplexities(name, texts), rtol=1e-3
+    )
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    got = values(Classifier(model=name, label="POSITIVE"), texts)
+    got = values(ModelSpec(kind="classifier", model=name, label="POSITIVE"), texts)
     np.testing.assert_allclose(got, plain.probabilities(name, texts, 1, 512), rtol=1e-3)
     assert got[0] > 0.9 > 0.1 > got[1]
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    np.testing.assert_allclose(values(Embedding(model=name), texts), plain.embeddings(name, texts), atol=1e-5)
+    np.testing.assert_allclose(
+        values(ModelSpec(kind="embedding", model=name), texts), plain.embeddings(name, texts), atol=1e-5
+    )
 
 
 @pytest.mark.gpu
@@ -193,7 +210,7 @@ def test_a_gpu_agrees_with_the_cpu_as_far_as_bf16_can(shelf):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
 def test_a_gpu_that_is_short_of_memory_goes_on(tmp_path):
     tiny.save(tmp_path, "GPT2LMHeadModel", n_embd=1024, n_layer=1, n_head=8, n_positions=64, initializer_range=0.02)
-    spec, texts = Perplexity(model=str(tmp_path)), TEXTS * 30
+    spec, texts = ModelSpec(kind="perplexity", model=str(tmp_path)), TEXTS * 30
     expected = values(spec, texts, "cuda")
     torch.cuda.empty_cache()
     failures, room = torch.cuda.memory_stats()["num_ooms"], torch.cuda.memory_reserved() + 2**27

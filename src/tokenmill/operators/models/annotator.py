@@ -12,6 +12,7 @@ from tokenmill.errors import InputError, TokenmillError
 from tokenmill.operators.models.batching import batch_size, prepared
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.loading import load
+from tokenmill.operators.models.reference import ModelSpec
 from tokenmill.ragged import Array, Ragged, Texts
 
 # On a CPU, a larger batch only falls out of the caches. A GPU needs far more to be busy.
@@ -35,7 +36,7 @@ class Annotator(ABC):
         self.may_pad = True
 
     @abstractmethod
-    def annotate(self, spec: Any, texts: Texts) -> Array:
+    def annotate(self, spec: ModelSpec, texts: Texts) -> Array:
         """One float32 value for each text."""
 
     @abstractmethod

@@ -6,9 +6,9 @@ from transformers import AutoModelForSequenceClassification
 
 from tokenmill.operators.models.annotator import Annotator
 from tokenmill.operators.models.copies import Copy
+from tokenmill.operators.models.reference import ModelSpec
 from tokenmill.operators.models.resolving import label_index
 from tokenmill.ragged import Array, Ragged, Texts
-from tokenmill.recipe.annotate import Classifier
 
 
 class Probabilities(Annotator):
@@ -20,7 +20,8 @@ class Probabilities(Annotator):
         self.lacks_pad = getattr(self.config, "pad_token_id", None) is None
         self.probe_padding()
 
-    def annotate(self, spec: Classifier, texts: Texts) -> Array:
+    def annotate(self, spec: ModelSpec, texts: Texts) -> Array:
+        assert spec.label is not None
         values = self.each(texts, self.model.config.num_labels, spec.max_tokens, self.tokenizer.model_max_length)
         return np.ascontiguousarray(values[:, label_index(spec.label, self.settings)])
 

@@ -12,8 +12,8 @@ from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING, AutoConfig, AutoModel,
 from tokenmill.operators.models.annotator import Annotator
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.modules import Dense, Modules, Pooling
+from tokenmill.operators.models.reference import ModelSpec
 from tokenmill.ragged import Array, Texts
-from tokenmill.recipe.annotate import Embedding
 
 
 class _AutoEncoder:
@@ -28,12 +28,12 @@ class _AutoEncoder:
 
 def pool(mode: Pooling, states: Tensor, mask: Tensor) -> Tensor:
     """[rows, width] from [rows, tokens, width], over the tokens where `mask` is True."""
-    places = torch.arange(1, mask.shape[1] + 1, device=mask.device) * mask
+    positions = torch.arange(1, mask.shape[1] + 1, device=mask.device) * mask
     if mode in ("cls", "lasttoken"):
-        return states[torch.arange(len(mask)), (mask.int() if mode == "cls" else places).argmax(1)]
+        return states[torch.arange(len(mask)), (mask.int() if mode == "cls" else positions).argmax(1)]
     if mode == "max":
         return states.where(mask[..., None], -torch.inf).amax(1)
-    weights = (places if mode == "weightedmean" else mask).float()
+    weights = (positions if mode == "weightedmean" else mask).float()
     total = weights.sum(1, keepdim=True).clamp(min=1e-9)
     return (weights[:, None] @ states)[:, 0] / (total.sqrt() if mode == "mean_sqrt_len_tokens" else total)
 
@@ -55,7 +55,7 @@ class Embeddings(Annotator):
             self.unpooled = len(prompt) - int(prompt[-1] in self.tokenizer.all_special_ids)
         self.probe_padding()
 
-    def annotate(self, spec: Embedding, texts: Texts) -> Array:
+    def annotate(self, spec: ModelSpec, texts: Texts) -> Array:
         limit = self.modules.max_tokens or self.tokenizer.model_max_length
         return self.each(texts, self.modules.width, spec.max_tokens, limit, prefix=self.modules.prompt)
 

@@ -15,8 +15,8 @@ from transformers import AutoModelForCausalLM
 from tokenmill.errors import InputError
 from tokenmill.operators.models.annotator import Annotator
 from tokenmill.operators.models.copies import Copy
+from tokenmill.operators.models.reference import ModelSpec
 from tokenmill.ragged import Array, Ragged, Texts, offsets_of, positions_in
-from tokenmill.recipe.annotate import Perplexity
 
 _LOGITS_PER_TOKEN = 2048
 """A block has this many logits for each token of a full batch."""
@@ -47,7 +47,7 @@ class Perplexities(Annotator):
         self.start, self.head = start, self.model.get_output_embeddings()
         self.plain_head = self._probe()
 
-    def annotate(self, spec: Perplexity, texts: Texts) -> Array:
+    def annotate(self, spec: ModelSpec, texts: Texts) -> Array:
         length = (self.positions or _WINDOW_WITHOUT_LIMIT) - 1
 
         def encode(strings: list[str]) -> tuple[Ragged, Array]:

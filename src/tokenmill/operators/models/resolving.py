@@ -8,8 +8,7 @@ from typing import Any
 from tokenmill.errors import InputError, nearest, require
 from tokenmill.operators.models.copies import VOCABULARIES, Copy
 from tokenmill.operators.models.modules import Modules
-from tokenmill.operators.models.reference import ModelRef
-from tokenmill.recipe.annotate import Annotation, Classifier, Embedding
+from tokenmill.operators.models.reference import ModelRef, ModelSpec
 from tokenmill.storage.urls import is_url, redact, resolve
 
 _ENDINGS = {"perplexity": ("ForCausalLM", "LMHeadModel"), "classifier": ("ForSequenceClassification",)}
@@ -21,7 +20,7 @@ _WANTED = {
 _NOT_CAUSAL = ("xlm", "flaubert", "xlnet")  # despite their classes' names
 
 
-def resolve_model(spec: Annotation, base: str) -> ModelRef:
+def resolve_model(spec: ModelSpec, base: str) -> ModelRef:
     """Fail unless the model exists and suits the step. A relative folder starts at `base`, and wins over a hub name."""
     require("models", "torch", "transformers", purpose="A model step")
     if is_url(spec.model):
@@ -39,9 +38,9 @@ def resolve_model(spec: Annotation, base: str) -> ModelRef:
         commit = found.commit
     config = _config(copy)
     _check_kind(spec, copy, config)
-    if isinstance(spec, Classifier):
+    if spec.label is not None:
         label_index(spec.label, config)
-    width = Modules.of(copy).width if isinstance(spec, Embedding) else None
+    width = Modules.of(copy).width if spec.kind == "embedding" else None
     if commit is None:
         _check_weights(copy)
     if not any(map(VOCABULARIES.fullmatch, copy.used)):
@@ -87,7 +86,7 @@ def _built_in(model_type: str) -> bool:
     return model_type in CONFIG_MAPPING
 
 
-def _check_kind(spec: Annotation, copy: Copy, config: dict[str, Any]) -> None:
+def _check_kind(spec: ModelSpec, copy: Copy, config: dict[str, Any]) -> None:
     names = [str(name) for name in config.get("architectures") or ()]
     kinds = [kind for kind, endings in _ENDINGS.items() if any(name.endswith(endings) for name in names)]
     if config["model_type"] in _NOT_CAUSAL:

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Literal
 
 from tokenmill.errors import InputError, TokenmillError, require
 from tokenmill.operators.models.copies import Copy
-from tokenmill.operators.models.reference import ModelRef
+from tokenmill.operators.models.reference import ModelRef, ModelSpec
 from tokenmill.ragged import Array, Texts
-from tokenmill.recipe.annotate import Annotation
 
 if TYPE_CHECKING:
     from tokenmill.operators.models.annotator import Annotator
@@ -45,7 +44,7 @@ def _torch() -> ModuleType:
     return import_module("torch")
 
 
-def annotate(spec: Annotation, model: ModelRef, texts: Texts, device: Literal["cpu", "cuda"]) -> Array:
+def annotate(spec: ModelSpec, model: ModelRef, texts: Texts, device: Literal["cpu", "cuda"]) -> Array:
     """A float32 score for each text, or a vector of `model.width`. The model stays loaded for the next call."""
     require("models", "torch", "transformers", purpose="A model step")
     if device == "cuda" and not local_gpu():

@@ -1,0 +1,91 @@
+"""The flow `prepare`: build a recipe, publish the release, report on it."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from prefect.states import Completed
+from pydantic import Field
+
+from tokenmill.display import literal
+from tokenmill.engine.part import Part, join
+from tokenmill.engine.runner import Replay, Runner
+from tokenmill.faults import retry_transient
+from tokenmill.recipe.reading import dataset_name_in, read_recipe
+from tokenmill.report.summary import Summary
+from tokenmill.runtime import Runtime
+from tokenmill.service.served_flow import ServedFlow
+from tokenmill.steps.build import Build
+from tokenmill.steps.load import usable
+from tokenmill.tasks.bucket import bucket
+from tokenmill.tasks.encode import encode
+from tokenmill.tasks.load import cut, load
+from tokenmill.tasks.process import operate
+from tokenmill.tasks.publish import publish
+from tokenmill.tasks.report import report
+from tokenmill.tasks.runner import prefect_runner
+from tokenmill.tasks.tokenizer import tokenizer
+from tokenmill.tasks.window import window
+from tokenmill.tasks.write import write
+
+
+def processed_parts(build: Build, run: Runner) -> Iterable[Part]:
+    """The start of the graph, which the flow `tokenizer` has too."""
+    inputs = run.spread(cut, build)
+    parts: Iterable[Part] = usable(build, run.each(load, build, inputs))
+    for operation in build.processing:
+        parts = operate(run, build, parts, operation)
+    return Replay(parts)
+
+
+def pipeline(build: Build, run: Runner) -> dict[str, Any]:
+    """The whole graph, in the order that the data moves. A run gives it Prefect's runner, and `plan` a rehearsal.
+
+    `each` makes a task run for every part, `spread` one for every step, and `here` one in all. Stages are lazy, so a
+    part can be written while later ones are still being loaded.
+    """
+    parts = processed_parts(build, run)
+    scored = [operate(run, build, parts, operation) for operation in build.annotating]
+    vocabulary = run.spread(tokenizer, build, parts)
+    encoded = run.each(encode, build, parts, vocabulary)
+    # Models have only been started. All the encoding is done before the first of their scores is waited for.
+    planned = run.each(window, build, join(list(encoded) if scored else encoded, parts, *scored))
+    ordered = run.each(bucket, build, planned) if build.recipe.filled_layout.bucketed_by else planned
+    written = run.each(write, build, ordered)
+    release = run.here(publish, build, list(written))
+    return run.here(report, build, release)
+
+
+def _titled(title: str) -> Any:
+    """Prefect would replace a plain title with the parameter's name."""
+    return Field(json_schema_extra={"title": title})
+
+
+def prepare_dataset(
+    recipe: Annotated[Annotated[str, _titled("Path")] | Annotated[dict[str, Any], _titled("Keys")], _titled("Recipe")],
+    overrides: Annotated[list[str], _titled("Overrides")] = [],  # noqa: B006 - never changed, and the form shows it
+    refit: Annotated[bool, _titled("Refit")] = False,
+    device: Annotated[Literal["auto", "cpu", "gpu"], _titled("Device")] = "auto",
+    workers: Annotated[int | None, _titled("Workers")] = None,
+    store: Annotated[str | None, _titled("Store")] = None,
+    cluster: Annotated[str | None, _titled("Cluster")] = None,
+) -> Any:
+    """Turn a recipe's sources into token shards, redoing only what changed.
+
+    Args:
+        recipe: The path of the recipe file as the worker sees it, which every run reads afresh; or the keys themselves.
+        overrides: Changes to the recipe for this run, each as key.path=value, such as layout.length=2048.
+        refit: Train the tokenizers and number the labels again. This changes the ids under any model trained so far.
+        device: Where model steps run. auto takes a local GPU, else GPU workers, else the CPU. gpu never falls back.
+        workers: How many tasks run at once. By default, one for each core.
+        store: The cache's folder or URL. By default, .store in the output.
+        cluster: A Dask cluster to run the tasks on: tcp://HOST:PORT, or local.
+    """
+    build = retry_transient(
+        lambda: Build.of(read_recipe(recipe, overrides), Runtime.of(workers, cluster, store), refit)
+    )
+    with prefect_runner(build, device) as run:
+        summary = run.rebuild_damaged(lambda: pipeline(build, run))
+    return Completed(message=literal(Summary.model_validate(summary).title), data=summary)
+
+
+prepare = ServedFlow.of(prepare_dataset, "prepare", dataset_name_in)

@@ -1,0 +1,45 @@
+"""The flow `tokenizer`: only train and save a recipe's tokenizers. It shares its cache with `prepare`."""
+
+from typing import Any
+
+from tokenmill.engine.runner import Runner
+from tokenmill.faults import retry_transient
+from tokenmill.flows.prepare import processed_parts
+from tokenmill.recipe.reading import dataset_name_in, read_recipe
+from tokenmill.report.blocks import Section, Table
+from tokenmill.runtime import Runtime
+from tokenmill.service.artifacts import create_artifact
+from tokenmill.service.served_flow import ServedFlow
+from tokenmill.steps.build import Build
+from tokenmill.steps.trial import Trials, sized_specs, try_tokenizers
+from tokenmill.tasks.runner import prefect_runner
+
+
+def compare_sizes(build: Build, run: Runner, vocab_sizes: list[int]) -> Trials:
+    sized = sized_specs(build, vocab_sizes)
+    return try_tokenizers(build.using(run), sized, list(processed_parts(build, run)))
+
+
+def train_tokenizers(
+    recipe: str | dict[str, Any],
+    overrides: list[str],
+    vocab_sizes: list[int],
+    refit: bool,
+    workers: int | None = None,
+    store: str | None = None,
+    cluster: str | None = None,
+) -> dict[str, Any]:
+    """Train a recipe's tokenizers at the given sizes, or at the recipe's own, and compare them."""
+    build = retry_transient(
+        lambda: Build.of(read_recipe(recipe, overrides), Runtime.of(workers, cluster, store), refit)
+    )
+    uses_models = any(operation.operator.wants_gpu for operation in build.processing)
+    with prefect_runner(build, "auto" if uses_models else None) as run:
+        trials = run.rebuild_damaged(lambda: compare_sizes(build, run, vocab_sizes))
+        header, *rows = trials.table()
+        table = Table(list(map(str, header)), rows, name="tokenizers")
+        create_artifact(Section("trained", "Trained tokenizers", [table]), build.store.output)
+    return trials.model_dump(mode="json")
+
+
+train_tokenizer = ServedFlow.of(train_tokenizers, "tokenizer", dataset_name_in)

@@ -1,0 +1,119 @@
+"""What every kind of field answers, and the two families: text for a tokenizer, and values that are converted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+from tokenmill.columns import Column
+from tokenmill.errors import InputError
+from tokenmill.fields.content import Text, Value
+from tokenmill.fields.framing import Frame
+from tokenmill.fields.values import Names, Numbers
+from tokenmill.frozen import Frozen
+from tokenmill.settings import SourceColumn
+from tokenmill.storage.columns import RaggedColumn
+from tokenmill.tokenizers.base import Template, Tokenizer
+from tokenmill.tokenizers.settings import TokenizerSpec
+
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+
+
+def _switch(value: object) -> object:
+    """Most vocabularies have a token `no`, which `end_token: no` must not add."""
+    return _SWITCHES.get(value.lower(), value) if isinstance(value, str) else value
+
+
+Token = Annotated[bool | str, BeforeValidator(_switch)]
+"""Whether to add the tokenizer's own token, or the spelling of another."""
+
+
+class BaseField(Frozen, ABC):
+    """One entry of a recipe's `fields`. Its methods take the `name` that it has there."""
+
+    joinable: ClassVar[bool] = False
+    """Whether it can be one stretch of a document, in a layout that joins the fields."""
+
+    @abstractmethod
+    def source_columns(self, name: str) -> dict[str, SourceColumn]:
+        """The columns that it gives a part, each with the column of the source that it is read from."""
+
+    @property
+    def tagged_field(self) -> str | None:
+        """The text field whose words it labels."""
+        return None
+
+    def check(self, name: str, fields: Mapping[str, "BaseField"]) -> None:
+        """Raise a Conflict if it does not go with the other fields."""
+
+
+class TokenField(BaseField):
+    """A field that goes through a tokenizer. `max_length` counts the tokens added around the text."""
+
+    is_pair: ClassVar[bool] = False
+
+    max_length: int | None = Field(None, gt=0)
+    keep: Literal["start", "end"] = "start"
+    start_token: Token = False
+    end_token: Token | None = None
+    special_tokens: bool = False
+    tokenizer: TokenizerSpec | None = None
+
+    @property
+    def affixes(self) -> tuple[str, str]:
+        """The text that goes before and after each cell."""
+        return "", ""
+
+    @property
+    def is_learnt(self) -> bool:
+        """Whether its tokens count toward the loss."""
+        return True
+
+    def frame(self, tokenizer: Tokenizer, *, ends_document: bool) -> Frame:
+        """Its settings in ids. `ends_document` turns the end token on where the field does not say."""
+        template = tokenizer.template(self.is_pair) if self.special_tokens else Template()
+        start_id = tokenizer.eos_id if tokenizer.bos_id is None else tokenizer.bos_id
+        end_token = self.end_token
+        if end_token is None:
+            end_token = ends_document and template.tail[-1:] != (tokenizer.eos_id,)
+        frame = Frame(
+            head=_ids_of(self.start_token, start_id, tokenizer) + template.head,
+            middle=template.middle,
+            tail=template.tail + _ids_of(end_token, tokenizer.eos_id, tokenizer),
+            second_segment=template.second_segment,
+            max_length=self.max_length,
+            keep=self.keep,
+        )
+        if self.max_length is not None and self.max_length <= frame.added:
+            raise InputError(f"max_length leaves no room for text beside {frame.added} special tokens. Raise it.")
+        return frame
+
+    def row_columns(self, ids: Column) -> list[Column]:
+        """What it adds to a row of one record, given the column of its ids."""
+        return [ids]
+
+    def content(self, ids: Sequence[RaggedColumn], frame: Frame) -> Text:
+        return Text(sides=tuple(ids), frame=frame, loss=self.is_learnt)
+
+
+def _ids_of(choice: bool | str, default: int, tokenizer: Tokenizer) -> tuple[int, ...]:
+    if isinstance(choice, bool):
+        return (default,) if choice else ()
+    if (found := tokenizer.token_id(choice)) is None:
+        raise InputError(f"the tokenizer has no token {choice!r}. Name one that it has, or use true for its own.")
+    return (found,)
+
+
+class ValueField(BaseField):
+    """A field whose cells become numbers without a tokenizer."""
+
+    @abstractmethod
+    def converter(self, base: str) -> Names | Numbers:
+        """How its cells become numbers. A file that it names starts at the folder `base`."""
+
+    def row_column(self, name: str, converter: Names | Numbers) -> Column:
+        return Column(name=name, dtype=converter.dtype, shape="ragged" if converter.many else "scalar")
+
+    def content(self, numbers: RaggedColumn) -> Value:
+        return Value(numbers=numbers, of=self.tagged_field)

@@ -1,0 +1,54 @@
+"""Label maps: names in code-point order, to which later names are only ever appended."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from tokenmill.errors import InputError
+from tokenmill.manifest import LabelMap
+from tokenmill.storage.folder import Folder
+from tokenmill.storage.urls import redact
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,8}")
+_MOST_LISTED_INTEGERS = 1 << 16
+
+
+def is_integer(label: str) -> bool:
+    """`7` is, and keeps its value. `007` and `7.0` are names."""
+    return _INTEGER.fullmatch(label) is not None
+
+
+def read_names(url: str) -> tuple[str, ...]:
+    """A file of one name a line."""
+    folder, _, name = url.rpartition("/")
+    try:
+        text = str(Folder.at(folder or "/").read(name), "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {redact(url)}: {error.strerror}. Check the path, or give a list.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{redact(url)} is not UTF-8. Save it as UTF-8.") from None
+    return tuple(line.strip() for line in text.split("\n") if line.strip())
+
+
+def fit_labels(seen: Iterable[str], pinned: LabelMap | None) -> LabelMap:
+    labels = set(seen)
+    if pinned is not None and not pinned.integers:
+        return LabelMap(names=(*pinned.names, *sorted(labels.difference(pinned.names))))
+    words = sorted(label for label in labels if not is_integer(label))
+    if words and pinned is not None:
+        raise InputError(
+            f"the labels have been integers that keep their value, but now there is {words[0]!r}. "
+            "Fix that record, or number all labels anew with --refit."
+        )
+    if words:
+        return LabelMap(names=tuple(sorted(labels)))
+    count = max(max(map(int, labels), default=-1) + 1, len(pinned.names) if pinned else 0)
+    return LabelMap(names=tuple(map(str, range(count))) if count <= _MOST_LISTED_INTEGERS else (), integers=True)
+
+
+def lookalikes(names: Sequence[str]) -> list[list[str]]:
+    """The sets of names that differ only in case or outer spaces."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[name.strip().casefold()].append(name)
+    return [group for group in groups.values() if len(group) > 1]

@@ -1,0 +1,125 @@
+"""What every operator answers, and an operation: an operator at its position in a recipe.
+
+Most operators need only one method of `Measure` or `Rewrite`. One that compares parts implements `apply` itself.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import tee
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BeforeValidator, Field
+
+from tokenmill.columns import Column
+from tokenmill.engine.part import Part, whole_corpus
+from tokenmill.engine.performer import Performer
+from tokenmill.engine.selection import Phase
+from tokenmill.frozen import Frozen
+from tokenmill.ragged import Texts
+from tokenmill.report.blocks import Section
+from tokenmill.settings import UNLESS_GIVEN, Name, one_or_many
+from tokenmill.storage.columns import TextColumn
+from tokenmill.storage.store import Store
+
+Names = Annotated[tuple[str, ...], BeforeValidator(one_or_many), Field(min_length=1)]
+
+
+class Operator(Frozen, ABC):
+    """One entry of a recipe's `process`. A subclass adds `kind` and its own keys."""
+
+    version: ClassVar[int]
+    """Raised whenever the same keys and text would give another result."""
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """The distributions whose versions decide its result."""
+    stage: ClassVar[str] = "process"
+    """What its steps are counted as."""
+    thresholds: ClassVar[frozenset[str]] = frozenset()
+    """The keys that only choose among the records that it has measured, so that changing them repeats no step of it."""
+    by_part: ClassVar[bool] = True
+    """Whether it is applied to each part in a task. Otherwise it sees them all, and hands out its own steps."""
+    compares: ClassVar[bool] = False
+    """Whether its verdict on one part depends on the others."""
+    rewrites: ClassVar[bool] = False
+    wants_gpu: ClassVar[bool] = False
+
+    name: Annotated[Name | None, UNLESS_GIVEN] = None
+    sources: Annotated[Names | None, UNLESS_GIVEN] = None
+    fields: Annotated[Names | None, UNLESS_GIVEN] = None
+
+    @property
+    def kind_name(self) -> str:
+        return str(dict(self)["kind"])
+
+    @property
+    def text_fields(self) -> tuple[str, ...] | None:
+        """The fields that it reads, unless that is all of them."""
+        return self.fields
+
+    def resolve(self, base: str, seed: int) -> Self:
+        """The operator with what it needs beyond its keys, such as a model. Relative paths start at `base`."""
+        return self
+
+    def keyed(self) -> dict[str, Any]:
+        """All of it that decides the result of its steps."""
+        settings = self.model_dump(mode="json", exclude={"name", "sources", "fields", *self.thresholds})
+        return {"version": self.version, **settings}
+
+    def reasons(self, name: str) -> tuple[str, ...]:
+        """What the ledger calls the records that it drops."""
+        return (name,)
+
+    def row_column(self, name: str) -> Column | None:
+        """What it adds to a row of one record."""
+        return None
+
+    def refusal(self, *, rows_are_records: bool) -> str | None:
+        """Why it is of no use with the recipe's layout, if so."""
+        return None
+
+    @abstractmethod
+    def apply(self, use: "Operation", parts: Iterable[Part], steps: Performer) -> Iterator[Part]:
+        """The parts, in order, with its columns and masks."""
+
+    def section(self, use: "Operation", parts: Sequence[Part]) -> Section | None:
+        """What the report shows of it."""
+        return None
+
+
+@dataclass(frozen=True)
+class Operation:
+    """An operator as one build uses it.
+
+    `key` is where the recipe has it, such as `process.2`. `columns` are the parts' text columns that it reads.
+    `sources` are the numbers of the sources that it applies to. It `follows_comparison` if an operator that compares
+    parts comes before it.
+    """
+
+    operator: Operator
+    phase: Phase
+    key: str
+    name: str
+    section_key: str
+    columns: tuple[str, ...]
+    sources: frozenset[int]
+    follows_comparison: bool
+
+    def apply(self, parts: Iterable[Part], steps: Performer) -> Iterator[Part]:
+        """All the parts, in order. Those of its sources have been through the operator."""
+        every, ours = tee(whole_corpus(parts, self.key) if self.operator.compares else parts)
+        done = self.operator.apply(self, filter(self.covers, ours), steps)
+        passed = (next(done) if self.covers(part) else part for part in every)
+        return (replace(part, applied=part.applied | {self.key}) for part in passed)
+
+    def covers(self, part: Part) -> bool:
+        return part.source in self.sources
+
+    def texts(self, part: Part) -> tuple[TextColumn, ...]:
+        return tuple(part.column(name, TextColumn) for name in self.columns)
+
+
+def joined_texts(columns: Sequence[TextColumn], store: Store) -> Texts:
+    """What an operator measures: each record's text fields, joined by newlines."""
+    if len(columns) == 1:
+        return columns[0].read(store)
+    return Texts.of(map("\n".join, zip(*(column.read(store).strings() for column in columns), strict=True)))

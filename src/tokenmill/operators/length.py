@@ -1,0 +1,52 @@
+"""`length`: keeps records by their number of characters, which are code points."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, Self
+
+from pydantic import NonNegativeInt, model_validator
+
+from tokenmill.engine.facts import count_characters
+from tokenmill.engine.part import Part
+from tokenmill.engine.performer import Performer
+from tokenmill.engine.selection import Threshold
+from tokenmill.operators.base import Operation, Operator
+from tokenmill.operators.facts import with_facts
+from tokenmill.operators.measure import Measure
+from tokenmill.ragged import Array, Texts
+from tokenmill.settings import check_bounds
+
+
+class Length(Measure):
+    version = 1
+    thresholds = frozenset({"min", "max"})
+
+    kind: Literal["length"] = "length"
+    min: NonNegativeInt | None = None
+    max: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _keeps_something(self) -> Self:
+        check_bounds(self.min, self.max)
+        return self
+
+    @property
+    def bounds(self) -> tuple[int | None, int | None]:
+        return self.min, self.max
+
+    def measure(self, texts: Texts) -> Array:
+        return count_characters(texts)
+
+
+class SummedLength(Operator):
+    """The length rules of `clean`. They add up the fields' characters, which loading has counted already."""
+
+    version = 1
+    by_part = False
+
+    min: int | None = None
+    max: int | None = None
+
+    def apply(self, use: Operation, parts: Iterable[Part], steps: Performer) -> Iterator[Part]:
+        for part, facts in with_facts(use, parts, steps):
+            mask = Threshold(reason=use.name, phase=use.phase, column=facts.characters, min=self.min, max=self.max)
+            yield part.with_mask(mask)

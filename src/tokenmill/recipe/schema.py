@@ -1,0 +1,105 @@
+"""The recipe's fields as the columns that parts have, and as the columns that rows will have."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tokenmill.columns import Column
+from tokenmill.errors import InputError
+from tokenmill.fields.values import Names, Numbers
+from tokenmill.frozen import Frozen
+from tokenmill.manifest import SavedTokenizer
+from tokenmill.ragged import Texts, id_dtype
+from tokenmill.recipe.model import Recipe
+from tokenmill.recipe.reading import RecipeFile
+from tokenmill.sources import Wanted
+
+
+class Check(Frozen):
+    """What the cells of a field that is not text must pass.
+
+    `column` is its position among the columns that are read, and `words` that of the text whose words its tags label.
+    """
+
+    field: str
+    column: int
+    values: Names | Numbers
+    words: int | None = None
+
+    def problems(self, columns: Sequence[Texts]) -> Iterator[tuple[int, str]]:
+        cells = columns[self.column].strings()
+        verdicts = {cell: self.values.problem(cell) for cell in set(cells)}
+        texts = columns[self.words].strings() if self.words is not None else None
+        for row, cell in enumerate(cells):
+            problem = verdicts[cell]
+            if not problem and texts is not None and (tags := len(cell.split())) != (words := len(texts[row].split())):
+                problem = f"{tags} tags for {words} words. Give each word one tag"
+            if problem:
+                yield row, f"field {self.field}: {problem}"
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A recipe's fields, with the `converters` of those that are not text."""
+
+    recipe: Recipe
+    converters: Mapping[str, Names | Numbers]
+
+    @classmethod
+    def of(cls, origin: RecipeFile) -> "Schema":
+        converters = {}
+        for name, field in origin.recipe.value_fields.items():
+            try:
+                converters[name] = field.converter(origin.base)
+            except InputError as error:
+                raise origin.error(f"fields.{name}.names", str(error)) from None
+        return cls(origin.recipe, converters)
+
+    @cached_property
+    def wanted(self) -> dict[str, Wanted]:
+        """What is read from the sources, by the name of its column in a part."""
+        wanted = {}
+        for name, field in self.recipe.fields.items():
+            text = name not in self.converters
+            joiner = "\n" if text and name not in self.recipe.tagged_fields else " "
+            for column, at in field.source_columns(name).items():
+                wanted[column] = Wanted(column=at, joiner=joiner, text=text)
+        return wanted
+
+    def columns_of(self, *fields: str) -> tuple[str, ...]:
+        """The names that some fields' columns have in a part, in the recipe's order."""
+        every = self.recipe.fields.items()
+        return tuple(column for name, field in every if name in fields for column in field.source_columns(name))
+
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        position = {name: at for at, name in enumerate(self.wanted)}
+        return tuple(
+            Check(
+                field=name,
+                column=position[name],
+                values=self.converters[name],
+                words=position.get(field.tagged_field or ""),
+            )
+            for name, field in self.recipe.value_fields.items()
+        )
+
+    def row_columns(
+        self, tokenizers: Mapping[str, SavedTokenizer] | None = None, scores: Sequence[Column] = ()
+    ) -> tuple[Column, ...]:
+        """Without the tokenizers, only names and shapes are final."""
+        recipe, columns = self.recipe, []
+        for name in recipe.fields:
+            if name in self.converters:
+                columns.append(recipe.value_fields[name].row_column(name, self.converters[name]))
+            else:
+                saved = tokenizers[recipe.field_tokenizers[name]] if tokenizers else None
+                columns += recipe.token_fields[name].row_columns(self._ids(name, saved))
+        masked = not all(field.is_learnt for field in recipe.token_fields.values())
+        return recipe.layout.columns([*columns, *scores], masked=masked)
+
+    def _ids(self, name: str, saved: SavedTokenizer | None) -> Column:
+        choices = [self.recipe.layout.pad_id, *([saved.pad_id, saved.eos_id] if saved else [0])]
+        pad = next(choice for choice in choices if choice is not None)
+        dtype = id_dtype(max(saved.vocab_size if saved else 0, pad + 1)).name
+        return Column.model_validate({"name": name, "dtype": dtype, "shape": "ragged", "pad": pad})

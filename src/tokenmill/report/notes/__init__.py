@@ -1,0 +1,24 @@
+"""Notes: what a run's summary says about a build that may train badly. A sound build has none.
+
+Each note gives the count, the likely cause, and the key that changes it.
+"""
+
+from collections.abc import Callable, Iterator
+
+from tokenmill.report.notes.labels import label_notes
+from tokenmill.report.notes.pins import pin_notes
+from tokenmill.report.notes.records import record_notes
+from tokenmill.report.notes.tokenizers import tokenizer_notes
+from tokenmill.steps.build import Build
+from tokenmill.steps.publish import Release
+
+SUBJECTS: list[Callable[[Build, Release], Iterator[str]]] = [
+    record_notes,
+    pin_notes,
+    tokenizer_notes,
+    label_notes,
+]
+
+
+def notes(build: Build, release: Release) -> list[str]:
+    return [note for subject in SUBJECTS for note in subject(build, release)]

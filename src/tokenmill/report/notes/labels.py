@@ -1,0 +1,15 @@
+"""Notes on labels that are probably not what their author meant."""
+
+from collections.abc import Iterator
+
+from tokenmill.display import some
+from tokenmill.fields.label_maps import lookalikes
+from tokenmill.steps.build import Build
+from tokenmill.steps.publish import Release
+
+
+def label_notes(build: Build, release: Release) -> Iterator[str]:
+    for name, labels in release.manifest.labels.items():
+        if groups := lookalikes(labels.names):
+            spelt = some([" / ".join(map(repr, group)) for group in groups])
+            yield f"Some labels of {name} differ only in case or outer spaces, and count as different: {spelt}."

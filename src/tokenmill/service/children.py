@@ -1,0 +1,159 @@
+"""Model steps as child runs on the GPU pool.
+
+A child is given a reference to a list of steps, and leaves its results in the store, where the parent finds them one
+by one. So whatever a killed child had finished is kept, and its successor gets only the rest.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from typing import Any, Protocol, cast
+from uuid import UUID
+
+from prefect import get_client, runtime
+from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterParentFlowRunId
+from prefect.client.schemas.objects import FlowRun, State, WorkerStatus
+from prefect.deployments import run_deployment
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelled, Cancelling
+
+from tokenmill.engine.performer import Done, Pending
+from tokenmill.engine.step import R, Step
+from tokenmill.errors import DamagedError, TokenmillError
+from tokenmill.service.pools import CHILD_DEPLOYMENT, GPU_POOL
+from tokenmill.storage.store import Store, files_in
+
+START_A_WORKER = f"Start one on a machine with a GPU: tokenmill worker --pool {GPU_POOL}"
+
+_POLL_SECONDS = 1
+_SUCCESSORS = 3
+
+
+def online_workers() -> int:
+    """A killed worker still counts for half a minute, which is why children have a deadline too."""
+    with get_client(sync_client=True) as client:
+        try:
+            client.read_deployment_by_name(CHILD_DEPLOYMENT)
+            return sum(worker.status == WorkerStatus.ONLINE for worker in client.read_workers_for_work_pool(GPU_POOL))
+        except ObjectNotFound:
+            return 0
+
+
+class Route(Protocol):
+    """A way to have steps performed."""
+
+    def submit(self, steps: Sequence[Step[R]]) -> list[Pending[Done[R]]]: ...
+
+    def cancel(self) -> None:
+        """Withdraw whatever has been submitted and is not finished."""
+
+
+@dataclass
+class _Child:
+    """A child run's steps, and how many runs have crashed on them before it."""
+
+    steps: list[Step[Any]]
+    predecessors: int
+
+
+class Children:
+    """The route to the GPU pool.
+
+    `here` shows cached steps as tasks. If `fall_back`, it also takes over when no GPU worker comes in time.
+    """
+
+    def __init__(self, store: Store, here: Route, patience: float, fall_back: bool, say: Callable[[str], None]) -> None:
+        self.store, self.here, self.patience, self.fall_back, self.say = store, here, patience, fall_back, say
+        self._children: dict[UUID, _Child] = {}
+        self._made_by: dict[str, frozenset[str]] = {}
+        """For each step that a child was given, the task run that stands for that child in its parent."""
+        self._taken_over: dict[str, Pending[Done[Any]]] = {}
+        self._staffed = time.monotonic()
+        self.cancel()  # children that a killed attempt of this run left behind would repeat the new ones' work
+
+    def submit(self, steps: Sequence[Step[R]]) -> list[Pending[Done[R]]]:
+        missing = {step.key(): step for step in steps if step.recall(self.store) is None}
+        new = [step for key, step in missing.items() if key not in self._made_by]
+        count = min(len(new), online_workers() or 1)
+        for first in range(count):  # dealt like cards, so that results arrive in about the order they are needed
+            self._start(new[first::count], 0)
+        return [partial(self._wait, step) if step.key() in missing else self.here.submit([step])[0] for step in steps]
+
+    def _start(self, steps: Sequence[Step[Any]], predecessors: int) -> None:
+        order = self.store.keep_json([step.model_dump(mode="json") for step in steps])
+        parameters = {
+            "store": str(self.store.folder),
+            "output": str(self.store.output),
+            "steps": order.model_dump(),
+            "version": version("tokenmill"),
+        }
+        name = f"{len(steps)} model step{'s' * (len(steps) > 1)} for {runtime.flow_run.name}"
+        child = cast(FlowRun, run_deployment(CHILD_DEPLOYMENT, parameters=parameters, flow_run_name=name, timeout=0))
+        self._children[child.id] = _Child(list(steps), predecessors)
+        self._made_by |= {step.key(): frozenset([str(child.parent_task_run_id)]) for step in steps}
+        self._staffed = time.monotonic()
+
+    def _wait(self, step: Step[R]) -> Done[R]:
+        while step.key() not in self._taken_over:
+            if (result := step.recall(self.store)) is not None:
+                return Done(result, False, self._made_by.get(step.key(), step.after))
+            if not self._children:
+                raise DamagedError(f"The result of {step.label} has gone from the store.")
+            time.sleep(_POLL_SECONDS)
+            self._check_children()
+        return self._taken_over[step.key()]()
+
+    def _states(self) -> dict[UUID, State[Any]]:
+        """Those of every child that this flow run has had, but for deleted ones."""
+        ours = FlowRunFilter(parent_flow_run_id=FlowRunFilterParentFlowRunId(any_=[UUID(runtime.flow_run.id)]))
+        with get_client(sync_client=True) as client:
+            return {run.id: run.state for run in client.read_flow_runs(flow_run_filter=ours) if run.state}
+
+    def _left(self, child: _Child) -> list[Step[Any]]:
+        return [step for step in child.steps if step.recall(self.store) is None]
+
+    def _check_children(self) -> None:
+        states = self._states()
+        for run in list(self._children):
+            state = states.get(run) or Cancelled(message="It was deleted.")
+            if state.is_final():
+                self._replace_if_unfinished(self._children.pop(run), state)
+            elif state.is_running():
+                self._staffed = time.monotonic()
+        if self._children and time.monotonic() - self._staffed > self.patience:
+            late = f"No worker of the pool {GPU_POOL} took the model steps within {self.patience:g} seconds."
+            if not self.fall_back:
+                raise TokenmillError(f"{late} {START_A_WORKER}")
+            self.say(f"{late} They run on the CPU instead.")
+            left = [step for child in self._children.values() for step in self._left(child)]
+            self.cancel()
+            self._taken_over.update(zip((step.key() for step in left), self.here.submit(left), strict=True))
+
+    def _replace_if_unfinished(self, child: _Child, state: State[Any]) -> None:
+        """A child that has crashed gets a successor for the steps that it left. Any other end with steps left fails."""
+        if not (left := self._left(child)):
+            return
+        for file in files_in(left):
+            if not self.store.has(file):
+                raise DamagedError(f"{self.store.folder}/{file.path} is missing.")
+        if not state.is_crashed() or child.predecessors == _SUCCESSORS:
+            raise TokenmillError(f"A run on the pool {GPU_POOL} ended as {state.name}: {state.message}")
+        self.say(f"A GPU worker was lost. Its {len(left):,} unfinished steps go to another.")
+        self._start(left, child.predecessors + 1)
+
+    def finish(self) -> None:
+        """Let children whose results are all in record their end, so that none outlasts its parent."""
+        deadline = time.monotonic() + 10
+        while not all(state.is_final() for state in self._states().values()) and time.monotonic() < deadline:
+            time.sleep(0.2)
+
+    def cancel(self) -> None:
+        self._children.clear()
+        self._made_by.clear()
+        with get_client(sync_client=True) as client:
+            for run, state in self._states().items():
+                if not state.is_final() and not state.is_cancelling():
+                    ending = Cancelled if state.is_scheduled() else Cancelling
+                    client.set_flow_run_state(run, ending(message="Its parent no longer needs it."))

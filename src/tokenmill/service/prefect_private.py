@@ -1,0 +1,80 @@
+"""Every use of a name that Prefect does not document. pyproject.toml caps Prefect at the versions tested.
+
+Each function imports what it needs when it is called. Where a name only saves time, tokenmill goes on without it.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+_GONE = (ImportError, AttributeError)
+
+
+def create_server_app(*, embedded: bool) -> Any:
+    from prefect.server.api.server import create_app
+
+    return create_app(ephemeral=embedded)
+
+
+def migrate_database() -> None:
+    import asyncio
+
+    from prefect.server.database import provide_database_interface
+
+    async def migrate() -> None:
+        database = provide_database_interface()
+        await database.create_db()
+        await (await database.engine()).dispose()
+
+    asyncio.run(migrate())
+
+
+def shorten_wait_for_lost_events(seconds: float) -> None:
+    """Automations hold a run's event back until they have seen the one before it, which a restarted server never will.
+
+    Prefect has no setting for how long, and its 15 minutes would delay picking up a run that died with the server.
+    """
+    with suppress(*_GONE):
+        from prefect.server.events.ordering import memory
+
+        vars(memory)["PRECEDING_EVENT_LOOKBACK"] = timedelta(seconds=seconds)
+
+
+def send_queued(seconds: float) -> None:
+    """Send the events and log lines that this process has not sent yet."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    for worker in (EventsWorker, APILogWorker):
+        worker.drain_all(timeout=seconds)
+
+
+def run_task(task: Any, **options: Any) -> Any:
+    """Like calling the task, but it also takes the `dependencies` that a task runner does."""
+    from prefect.task_engine import run_task_sync
+
+    return run_task_sync(task, **options)
+
+
+@dataclass(frozen=True)
+class SharedContext:
+    """The means to send a flow run's context to a worker, and to enter it there once for many tasks."""
+
+    serialize: Callable[[], dict[str, Any]]
+    _hydrated_context: Callable[[dict[str, Any]], AbstractContextManager[Any]]
+    _client_context: Callable[[], AbstractContextManager[Any]]
+
+    def enter(self, context: dict[str, Any], stack: ExitStack) -> None:
+        stack.enter_context(self._hydrated_context(context))
+        stack.enter_context(self._client_context())
+
+
+def shared_context() -> SharedContext | None:
+    try:
+        from prefect.context import SyncClientContext, hydrated_context, serialize_context
+
+        return SharedContext(serialize_context, hydrated_context, SyncClientContext.get_or_create)
+    except _GONE:
+        return None

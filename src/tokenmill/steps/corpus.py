@@ -1,0 +1,59 @@
+"""The corpus: the files that a recipe's sources stand for, as a build finds them when it starts."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tokenmill.errors import InputError
+from tokenmill.manifest import SourceEntry
+from tokenmill.recipe.reading import RecipeFile
+from tokenmill.releases.inputs import ListedFile
+from tokenmill.releases.output import OWN_ENTRIES
+from tokenmill.sources import InputFile, find_files
+from tokenmill.sources.settings import Source
+from tokenmill.storage.store import Store
+from tokenmill.storage.urls import redact, resolve
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Every source's files, and its entry in the manifest."""
+
+    files: Sequence[Sequence[InputFile]]
+    sources: tuple[SourceEntry, ...]
+
+    @classmethod
+    def find(cls, origin: RecipeFile, store: Store, workers: int) -> "Corpus":
+        files, entries = [], list[SourceEntry]()
+        for index, source in enumerate(origin.recipe.sources):
+            try:
+                found = find_files(source, origin.base, exclude=_never_read(source, origin, store), workers=workers)
+            except InputError as error:
+                raise origin.error(f"sources.{index}", str(error)) from None
+            name = source.name or redact(source.path if isinstance(source.path, str) else summarize_files(found))
+            taken = source.name is None and any(entry.name == name for entry in entries)
+            files.append(found)
+            entries.append(SourceEntry(name=f"{name} ({index})" if taken else name, weight=source.weight))
+        return cls(files, tuple(entries))
+
+    @cached_property
+    def listing(self) -> tuple[ListedFile, ...]:
+        return tuple(
+            ListedFile(file.name, file.fingerprint, source) for source, files in enumerate(self.files) for file in files
+        )
+
+
+def summarize_files(files: Sequence[InputFile | ListedFile]) -> str:
+    return files[0].name + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
+
+
+def _never_read(source: Source, origin: RecipeFile, store: Store) -> list[str]:
+    """The output, the store and the recipe. A source that the user keeps inside the output folder is still a source."""
+    output = store.output
+    paths = [source.path] if isinstance(source.path, str) else source.path or (source.files or {}).values()
+    inside = any(f"{resolve(path, origin.base)}/".startswith(f"{output.url}/") for path in paths)
+    excluded = [output.locate(entry) for entry in OWN_ENTRIES] if inside else [output.url]
+    if os.path.isfile(origin.document.name):
+        excluded.append(os.path.abspath(origin.document.name))
+    return [*excluded, store.folder.url]
