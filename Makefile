@@ -9,7 +9,7 @@ CORPUS ?= build/corpus
 
 export DO_NOT_TRACK := 1
 
-.PHONY: install demo test lint test-services bench constraints FORCE
+.PHONY: install demo test test-quick lint test-services bench constraints FORCE
 
 install: $(VENV)/.installed
 
@@ -19,6 +19,9 @@ demo: $(VENV)/.installed
 
 test: lint
 	$(BIN)/pytest -m "not services" --numprocesses 2 --dist loadfile -q $(ARGS)
+
+test-quick: $(VENV)/.testing
+	$(BIN)/pytest --quick --numprocesses 2 --dist loadfile -q $(ARGS)
 
 lint: $(VENV)/.developing build/tree/tokenmill
 	$(BIN)/ruff check .
@@ -41,11 +44,15 @@ $(VENV)/.installed: pyproject.toml infra/constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 
+$(VENV)/.testing: pyproject.toml infra/constraints.txt | $(BIN)/python
+	$(INSTALL) --editable ".[test]"
+	@touch $@ $(VENV)/.installed
+
 # The tests use only megatron-core's dataset reader, which needs none of its GPU dependencies.
 $(VENV)/.developing: pyproject.toml infra/constraints.txt | $(BIN)/python
 	$(INSTALL) --editable ".[all,dev]"
 	$(INSTALL) --no-deps megatron-core
-	@touch $@ $(VENV)/.installed
+	@touch $@ $(VENV)/.testing $(VENV)/.installed
 
 # The peers get an environment of their own, so that their pins decide none of ours. litdata shares our torch,
 # and does without torchvision.

@@ -1,7 +1,9 @@
 """Fixtures that every test shares."""
 
 import os
+import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -29,14 +31,47 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+_FRAMEWORKS = ("torch", "tensorflow", "transformers", "sentence_transformers", "datasets", "megatron")
+_IMPORTS_A_FRAMEWORK = re.compile(rf"^\s*(import|from) (\S+\.)?({'|'.join(_FRAMEWORKS)})\b", re.MULTILINE)
+_SLOW_FOLDERS = ("services", "promises", "models", "benchmarks")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the tests that need no server, torch or TensorFlow")
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        sys.modules.update(dict.fromkeys(_FRAMEWORKS))  # as if they were not installed
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("quick"):
+        is_test = collection_path.match("test_*.py")
+        if collection_path.name in _SLOW_FOLDERS or (
+            is_test and _IMPORTS_A_FRAMEWORK.search(collection_path.read_text())
+        ):
+            return True
+    return None
+
+
 def pytest_unconfigure():
     shutil.rmtree(_HOME, ignore_errors=True)
 
 
-def pytest_collection_modifyitems(items):
+def _is_slow(item):
+    return "prefect_server" in item.fixturenames or any(
+        map(item.get_closest_marker, ("slow", "services", "public_data"))
+    )
+
+
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if "public" in item.fixturenames:
             item.add_marker(pytest.mark.public_data)
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
+        items[:] = [item for item in items if not _is_slow(item)]
 
 
 @pytest.fixture(scope="session")

@@ -35,7 +35,7 @@ def follow(page, folder):
     return variables
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/cli.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/cli.md", "docs/flows.md"])
 def test_the_commands_build_a_dataset(prefect_server, tmp_path, page):
     (tmp_path / "wiki.yaml").write_text(dict(blocks(ROOT / "README.md"))["yaml"])
     follow(page, tmp_path)

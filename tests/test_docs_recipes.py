@@ -12,6 +12,7 @@ import tokenmill
 from tests.support.building import build, write_jsonl
 from tests.support.projects import LAYOUTS, flip, project, sentences
 from tokenmill.manifest import Manifest
+from tokenmill.operators.kinds import MODEL_OPERATORS, OPERATORS
 from tokenmill.recipe.changes import INVALIDATES, stages_of
 from tokenmill.recipe.model import Recipe
 
@@ -30,7 +31,9 @@ def keys_of(annotation, leaving=()):
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         fields = annotation.model_fields
         inner = [field.annotation for name, field in fields.items() if name not in leaving]
-        return set(fields).union(*(keys_of(some, leaving) for some in inner))
+        return {field.alias or name for name, field in fields.items()}.union(
+            *(keys_of(some, leaving) for some in inner)
+        )
     return set().union(*(keys_of(argument, leaving) for argument in get_args(annotation)))
 
 
@@ -54,7 +57,7 @@ def test_every_recipe_builds(tmp_path, recipe):
 
 @pytest.mark.parametrize(
     ("name", "model", "elsewhere"),
-    [("recipe.md", Recipe, ("sources", "tokenizer", "annotate")), ("format.md", Manifest, ("layout",))],
+    [("recipe.md", Recipe, ("sources", "tokenizer", "annotate", "process")), ("format.md", Manifest, ("layout",))],
 )
 def test_every_key_is_on_its_page(name, model, elsewhere):
     assert [key for key in keys_of(model, elsewhere) if not re.search(rf'[`"]{key}[`"]', page(name))] == []
@@ -89,3 +92,9 @@ def test_the_reader_on_the_format_page_gives_our_rows_and_traces(tmp_path, layou
     flip(dataset.files("npy")[-1])
     with pytest.raises(ValueError, match="is damaged"):
         list(reader["read_rows"](tmp_path / "out"))
+
+
+@pytest.mark.parametrize("kind", OPERATORS)
+def test_every_operator_and_its_keys_are_documented(kind):
+    text = page("recipe.md") + page("models.md") * (kind in MODEL_OPERATORS)
+    assert [key for key in {kind, *keys_of(OPERATORS[kind])} if f"`{key}`" not in text] == []

@@ -107,7 +107,12 @@ def imports():
 
 def test_all_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = [wanted for name, extra in project["optional-dependencies"].items() if name != "dev" for wanted in extra]
+    extras = [
+        wanted
+        for name, extra in project["optional-dependencies"].items()
+        if name not in ("test", "dev")
+        for wanted in extra
+    ]
     declared = {canonicalize_name(Requirement(wanted).name) for wanted in project["dependencies"] + extras}
     providers = packages_distributions()
     imported = {name.partition(".")[0] for _, name in imports()} - sys.stdlib_module_names - {"tokenmill"}

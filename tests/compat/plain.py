@@ -10,7 +10,7 @@ import numpy as np
 
 from tokenmill.columns import Column
 from tokenmill.formats import FORMATS
-from tokenmill.formats.npy import npy_pieces
+from tokenmill.formats.npy import npy_buffers
 
 HAN = [(0x4E00, 0x9FFF), (0x3400, 0x4DBF), (0x20000, 0x2A6DF), (0x2A700, 0x2CEAF), (0xF900, 0xFAFF), (0x2F800, 0x2FA1F)]
 
@@ -35,7 +35,7 @@ def read_windows(path):
     data, offsets = Path(path).read_bytes(), [0]
     while offsets[-1] < len(data):
         offsets.append(offsets[-1] + 16 + struct.unpack_from("<Q", data, offsets[-1])[0])
-    files = {"tfrecord": data, "offsets.npy": b"".join(npy_pieces(np.array(offsets, np.int64)))}
+    files = {"tfrecord": data, "offsets.npy": b"".join(npy_buffers(np.array(offsets, np.int64)))}
     read = FORMATS["tfrecord"].open([Column(name="ids", dtype="int64", shape="ragged")], files)
     return [read(row)[0].tolist() for row in range(len(offsets) - 1)]
 

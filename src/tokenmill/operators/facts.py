@@ -32,7 +32,7 @@ def with_facts(use: Operation, parts: Iterable[Part], steps: Performer) -> Itera
         if (texts := use.texts(part)) == tuple(part.loaded_texts.values()):
             loaded = Facts(hashes=part.column(HASH, ArrayColumn), characters=part.column(CHARACTERS, ArrayColumn))
             return lambda: (part, loaded)
-        (wait,) = steps.start([FindFacts(**part.about("hashes"), texts=texts)])
+        (wait,) = steps.start([FindFacts(**part.about(use.name), texts=texts)])
         return lambda: (replace(part, made_by=wait().made_by), wait().result)
 
     return steps.ahead(parts, begin)

@@ -1,4 +1,4 @@
-"""Which records are kept, and in which split: filters, splits and dedup."""
+"""Which records are kept, and in which split: the rules of `clean`, and splits."""
 
 import pytest
 from hypothesis import given

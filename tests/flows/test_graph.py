@@ -1,0 +1,74 @@
+"""What the Prefect UI draws of a run: its name, its tasks, and the edges between them."""
+
+import re
+from collections import defaultdict
+
+import pytest
+
+from tests.support.corpora import small_parts
+from tokenmill.flows import prepare
+
+SPINE = ["load", "encode", "window", "write", "publish", "report"]
+
+
+def graph(api):
+    """The newest run's tasks by name, each with the names of those that it reads from, as the UI is sent them."""
+    run = api.flow_runs(limit=1)[0]["id"]
+    api.ended_task_runs(run)
+    nodes = dict(api.http.get(f"/flow_runs/{run}/graph-v2").raise_for_status().json()["nodes"])
+    names = {task["id"]: task["name"] for task in api.task_runs(run)}
+    assert len(set(names.values())) == len(nodes)
+    return {names[id]: {names[parent["id"]] for parent in node["parents"]} for id, node in nodes.items()}
+
+
+def stage(name):
+    return name.split()[0]
+
+
+def ancestors(edges, name):
+    return set(edges[name]).union(*(ancestors(edges, parent) for parent in edges[name]))
+
+
+@pytest.mark.parametrize("cluster", [None, pytest.param("local", marks=pytest.mark.services)])
+def test_every_task_leads_to_the_report_cached_or_not(prefect_server, tmp_path, cluster):
+    recipe = small_parts(tmp_path)
+    prepare(recipe, cluster=cluster, workers=2)
+    cold = graph(prefect_server)
+    prepare(recipe, cluster=cluster, workers=2)
+    for edges, tokenizer in ((cold, "tokenizer (char)"), (graph(prefect_server), "tokenizer (pinned)")):
+        assert ancestors(edges, "report") == set(edges) - {"report"}
+        assert edges["report"] == {"publish"}
+        assert edges["publish"] == {f"write wiki-raw/00{n}.jsonl" for n in range(3)}
+        for file in ("wiki-raw/000.jsonl", "wiki-raw/002.jsonl"):
+            assert edges[f"write {file}"] == {f"window {file}"}
+            assert edges[f"window {file}"] >= {f"encode {file}"}
+            assert edges[f"encode {file}"] == {f"load {file}", tokenizer}
+
+
+def test_cuts_operators_labels_and_buckets_are_in_the_graph(prefect_server, tmp_path):
+    recipe = small_parts(
+        tmp_path,
+        files=1,
+        part_size=2000,
+        process=[{"kind": "replace", "pattern": "mill", "with": "kiln"}, "dedup", {"kind": "length", "min": 5}],
+        fields={"text": {}, "class": {"kind": "label", "column": "text"}},
+        layout={"kind": "buckets"},
+    )
+    prepare(recipe)
+    edges = graph(prefect_server)
+    assert ancestors(edges, "report") == set(edges) - {"report"}
+    reads = defaultdict(set)
+    for name, parents in edges.items():
+        reads[stage(name)] |= set(map(stage, parents))
+    assert set(reads) == {"cut", "process", "dedup", "count", "tokenizer", "labels", "bucket", *SPINE}
+    assert (reads["load"], reads["bucket"], reads["write"]) == ({"cut"}, {"window"}, {"bucket"})
+    assert reads["process"] >= {"load", "dedup"}
+    assert reads["encode"] >= {"process", "tokenizer", "labels"}
+
+
+def test_a_run_is_named_after_its_dataset_and_links_to_its_summary(prefect_server, tmp_path):
+    prepare(small_parts(tmp_path, "recipes", files=1, output="data/中文语料"))
+    run = prefect_server.flow_runs(limit=1)[0]
+    assert run["name"] == "中文语料"
+    artifacts = {key.rpartition("-")[2]: found for key, found in prefect_server.artifacts(run["id"]).items()}
+    assert re.search(rf"\(\S*/artifacts/artifact/{artifacts['summary']['id']}\)", artifacts["link"]["data"])
