@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from tokenmill.compat.checking import checked
 from tokenmill.compat.window_file import write_windows
-from tokenmill.compat.window_script import FILE_NAME, Options, encode_documents, summary_of, window_build
+from tokenmill.compat.window_script import FILE_NAME, Options, encode_documents, model_proto, summary_of, window_build
 from tokenmill.display import dataset_name
 from tokenmill.faults import retry_transient
 from tokenmill.runtime import Runtime
@@ -51,6 +51,7 @@ def build_tfrecord(
     options = checked(
         Options, sizes | {"tail": tail, "keep_last_group": keep_last_group, "shuffle": shuffle, "seed": seed}
     )
+    model_proto(spm_model)  # refuses anything else, before a server is started
     result: dict[str, Any] = prepare_data(raw_data_path, save_tfrecord_path, spm_model, options)
     print(summary_of(result))
     return result

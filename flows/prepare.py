@@ -11,6 +11,7 @@ from tokenmill.engine.part import Part, join
 from tokenmill.engine.runner import Replay, Runner
 from tokenmill.faults import retry_transient
 from tokenmill.recipe.reading import dataset_name_in, read_recipe
+from tokenmill.releases.output import require_links
 from tokenmill.report.summary import Summary
 from tokenmill.runtime import Runtime
 from tokenmill.service.served_flow import ServedFlow
@@ -83,6 +84,7 @@ def prepare_dataset(
     build = retry_transient(
         lambda: Build.of(read_recipe(recipe, overrides), Runtime.of(workers, cluster, store), refit)
     )
+    require_links(build.store.output)
     with prefect_runner(build, device) as run:
         summary = run.rebuild_damaged(lambda: pipeline(build, run))
     return Completed(message=literal(Summary.model_validate(summary).title), data=summary)

@@ -8,7 +8,7 @@ from typing import Any
 from tokenmill.engine.part import Part
 from tokenmill.faults import retry_transient
 from tokenmill.recipe.reading import read_recipe
-from tokenmill.releases.output import running
+from tokenmill.releases.output import require_links, running
 from tokenmill.runtime import Runtime
 from tokenmill.steps.build import Build
 
@@ -30,5 +30,6 @@ def open_build(
     origin = read_recipe(recipe if isinstance(recipe, Mapping) else os.fspath(recipe), overrides)
     runtime = Runtime.of(store=None if store is None else os.fspath(store))
     build = retry_transient(lambda: Build.of(origin, runtime, refit))
+    require_links(build.store.output)
     with running(build.store.output):
         yield build

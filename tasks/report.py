@@ -5,7 +5,6 @@ from typing import Any
 from prefect.context import TaskRunContext
 
 from tokenmill.releases.output import REPORT
-from tokenmill.report.markdown import render_heading
 from tokenmill.report.report import Report
 from tokenmill.service.artifacts import create_artifact, link_to_summary
 from tokenmill.steps.build import Build
@@ -22,7 +21,7 @@ def report(build: Build, release: Release) -> dict[str, Any]:
     output.write(REPORT, [made.page().encode()])
     if TaskRunContext.get():
         first, *others = made.sections
-        summary = create_artifact(first, output, render_heading(made.name, made.summary) + "\n\n")
+        summary = create_artifact(first, output, made.heading() + "\n\n")
         for section in others:
             create_artifact(section, output)
         link_to_summary(summary, output)

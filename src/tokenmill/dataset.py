@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tokenmill.errors import InputError
+from tokenmill.faults import retry_transient
 from tokenmill.formats import FORMATS, FormatName
 from tokenmill.loaders.batches import Batches
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.shards import Shards
-from tokenmill.manifest import read_manifest
-from tokenmill.storage.folder import Folder
+from tokenmill.release_folders import locate
 
 if TYPE_CHECKING:
     from tokenmill.tokenizers.base import Tokenizer
@@ -24,8 +24,7 @@ class Dataset:
     """A sequence of rows. It stays on the release that it opened, whatever is published later, also when pickled."""
 
     def __init__(self, path: str, split: str = "train", *, release: str | None = None) -> None:
-        self.folder = Folder.at(path)
-        self.manifest = read_manifest(self.folder, release)
+        self.folder, self.manifest, _ = retry_transient(lambda: locate(path, release))
         if split not in self.manifest.splits:
             present = ", ".join(self.manifest.splits)
             raise InputError(f"{self.folder}: there is no split {split!r}. Choose one of: {present}.")
@@ -87,7 +86,7 @@ class Dataset:
         sort_by_length: bool | str = False,
         pad_to_multiple_of: int = 1,
     ) -> Batches:
-        """An iterator over one rank's batches, which can save its place. docs/reading.md describes the options."""
+        """An iterator over one rank's batches, which can save its position. docs/reading.md describes the options."""
         options = Options.checked(
             batch_size=batch_size,
             max_tokens=max_tokens,
@@ -115,10 +114,10 @@ class Dataset:
 
     def trace(self, row: int) -> list[dict[str, Any]]:
         """The record behind each stretch of a row: its `file` and `line`, and the stretch's `start` and `length`."""
-        number, place = self._shards.locate(self._row_number(row))
+        number, position = self._shards.locate(self._row_number(row))
         shard = self._shards.split.shards[number]
         plan, origins = self._shards.arrays(shard.plan), self._shards.arrays(shard.origins)
-        spans = slice(*plan["offsets"][place : place + 2].tolist())
+        spans = slice(*plan["offsets"][position : position + 2].tolist())
         stretches, start = [], 0
         for document, length in zip(plan["document"][spans].tolist(), plan["length"][spans].tolist(), strict=True):
             file, first_line = self._inputs["parts"][shard.part][origins["piece"][document]]

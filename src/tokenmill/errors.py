@@ -42,4 +42,4 @@ def require(extra: str, *modules: str, purpose: str) -> None:
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that a mistyped word most likely meant."""
-    return next(iter(get_close_matches(word, list(choices), n=1, cutoff=0.5)), None)
+    return next(iter(get_close_matches(word, list(choices), n=1, cutoff=0.6)), None)

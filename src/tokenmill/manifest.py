@@ -1,6 +1,7 @@
 """The manifest: all that a reader needs to know about one release. docs/format.md specifies it."""
 
 import json
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
@@ -12,9 +13,12 @@ from tokenmill.frozen import Frozen
 from tokenmill.layouts import AnyLayout
 from tokenmill.ledger import Ledger
 from tokenmill.storage.folder import File, Folder
+from tokenmill.storage.store import release_id
 
 VERSION = 1
 NAME = "manifest.json"
+RELEASES = "releases"
+_RELEASE_MANIFEST = re.compile(rf"{RELEASES}/([0-9a-f]{{16}})/{NAME}")
 
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 """A name that becomes part of a path, and so must not lead out of the dataset."""
@@ -109,11 +113,15 @@ class Manifest(Frozen):
         return [*files, self.inputs, *filter(None, [self.dropped])]
 
 
+class DamagedManifestError(InputError):
+    """A manifest that cannot be read, and that no newer tokenmill could read either."""
+
+
 def find_manifest(folder: Folder, release: str | None = None) -> Manifest | None:
     """The manifest of the current release, or of the one named; None if there is none."""
     if release is not None and not release.isalnum():
         return None
-    path = NAME if release is None else f"releases/{release}/{NAME}"
+    path = NAME if release is None else f"{RELEASES}/{release}/{NAME}"
     try:
         content = json.loads(bytes(folder.read(path)))
     except (FileNotFoundError, NotADirectoryError):
@@ -121,8 +129,9 @@ def find_manifest(folder: Folder, release: str | None = None) -> Manifest | None
     except (ValueError, RecursionError):
         content = None
     if not isinstance(content, dict) or content.get("format") != "tokenmill":
-        raise InputError(
-            f"{folder}/{path}: not a tokenmill manifest, or a damaged one. Move it, or use another folder."
+        raise DamagedManifestError(
+            f"{folder}/{path}: not a tokenmill manifest, or a damaged one. If it is a dataset's, put it back from a "
+            "backup. Otherwise use another folder."
         )
     if isinstance(version := content.get("version"), int) and version > VERSION:
         raise InputError(
@@ -133,13 +142,32 @@ def find_manifest(folder: Folder, release: str | None = None) -> Manifest | None
         return Manifest.model_validate(content)
     except ValidationError as error:
         first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise InputError(f"{folder}/{path}: damaged at {place}: {first['msg']}. Remove it and build again.") from None
+        key = ".".join(map(str, first["loc"]))
+        # A manifest that still gives its own release's name is as it was written.
+        if first["type"] == "extra_forbidden" or release_id(json.dumps(content)) == content.get("release"):
+            raise InputError(
+                f"{folder}/{path}: this tokenmill does not know what it has at {key}, so a newer one may have "
+                "written it. Upgrade tokenmill."
+            ) from None
+        raise DamagedManifestError(
+            f"{folder}/{path}: damaged at {key}: {first['msg']}. Put it back from a backup."
+        ) from None
+
+
+def stored_releases(folder: Folder) -> list[str]:
+    """The releases that have a manifest in an output, in no order."""
+    found = (_RELEASE_MANIFEST.fullmatch(entry.path) for entry in folder.walk(RELEASES))
+    return [match[1] for match in found if match]
 
 
 def read_manifest(folder: Folder, release: str | None = None) -> Manifest:
-    manifest = find_manifest(folder, release)
-    if manifest is None:
-        missing = "no dataset here" if release is None else f"no release {release!r} here"
-        raise InputError(f"{folder}: {missing}. Give the output folder of a finished `tokenmill run`.")
-    return manifest
+    if manifest := find_manifest(folder, release):
+        return manifest
+    if not (stored := ", ".join(sorted(stored_releases(folder))[:10])):
+        raise InputError(f"{folder}: no dataset here. Give the output folder of a finished `tokenmill run`.")
+    if release is not None:
+        raise InputError(f"{folder}: no release {release!r} here; `gc` may have removed it. Choose from {stored}.")
+    raise InputError(
+        f"{folder}: no release is current, as happens in a copy that leaves out links. Run the build again, which "
+        f"keeps the ids, or give the folder of one release in {RELEASES}/: {stored}."
+    )

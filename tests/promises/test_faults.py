@@ -32,19 +32,19 @@ def test_a_full_disk_at_any_write_leaves_the_last_release_whole(tmp_path, monkey
     for room in itertools.count():
         folder, writes = copy(start, tmp_path / str(room)), itertools.count()
 
-        def write_while_there_is_room(self, path, pieces, room=room, writes=writes):
+        def write_while_there_is_room(self, path, buffers, room=room, writes=writes):
             if next(writes) >= room:
-                raise OSError(errno.ENOSPC, "No space left on device")
-            write(self, path, pieces)
+                raise OSError(errno.ENOSPC, "No space left on device", path)
+            write(self, path, buffers)
 
         with monkeypatch.context() as patch:
             patch.setattr(LocalFolder, "write", write_while_there_is_room)
             try:
                 build(folder, recipe)
                 break
-            except OSError:
-                pass
-        assert whole_release(folder / "out") == before
+            except OSError as error:
+                is_published = error.filename == "report.html"
+        assert whole_release(folder / "out") == (expected if is_published else before)
         assert build(folder, recipe)["release"] == whole_release(folder / "out") == expected
     assert room > 30
 

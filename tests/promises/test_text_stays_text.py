@@ -26,7 +26,7 @@ ESCAPES = "\x1b[2J\x1b]0;title\x07\x9b31m\r\u202e"
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
 FILE = "<i>a\x1b[31m|`*b*`.jsonl"
 OUR_MARKDOWN = {"heading", "paragraph", "inline", "text", "code_inline", "strong", "blockquote", "bullet_list"}
-OUR_MARKDOWN |= {"list_item", "table", "thead", "tbody", "tr", "th", "td"}
+OUR_MARKDOWN |= {"list_item", "table", "thead", "tbody", "tr", "th", "td", "hardbreak"}
 
 
 @pytest.fixture
@@ -74,6 +74,12 @@ def test_a_terminal_gets_no_escape_code(tmp_path, hostile):
     assert MARKUP in shown[2]
 
 
+def test_text_that_the_terminals_encoding_lacks_is_escaped(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", ["水 é"])
+    build(tmp_path, project(tmp_path, files=0))
+    assert r"\u6c34 \xe9" in tokenmill("inspect", tmp_path / "out", env=environment(PYTHONIOENCODING="ascii")).stdout
+
+
 def test_the_markdown_of_a_report_has_only_our_own_markup(tmp_path, hostile):
     markdown = report(tmp_path, hostile).markdown
     assert foreign_markup(markdown) == set()
@@ -106,14 +112,15 @@ def test_the_page_in_chromium_and_the_artifacts(tmp_path, hostile, prefect_serve
         for section in ("rows", "labels", "sources", "tokenizer", "shards"):
             assert MARKUP in page.inner_text(f"#{section}")
         assert not UNSAFE.search(page.text_content("body"))
-        assert page.locator("#lengths svg").is_visible()
+        assert page.locator("#lengths svg:visible").count() == 1
         assert len(asked) == 1
     artifacts = prefect_server.artifacts(prefect_server.flow_runs(limit=1)[0]["id"]).values()
     markdown = [artifact["data"] for artifact in artifacts if artifact["type"] == "markdown"]
     markdown += [artifact["description"] or "" for artifact in artifacts]
     assert foreign_markup("\n\n".join(markdown)) == set()
     tables = [row for artifact in artifacts if artifact["type"] == "table" for row in json.loads(artifact["data"])]
-    assert any(MARKUP in row.get("text", "") for row in tables)
+    assert not any("<" in str(cell) for row in tables for cell in row.values()), "the older UI renders a table's cells"
+    assert any(MARKUP in token.content for token in parsed("\n\n".join(markdown)) if token.type == "code_inline")
 
 
 @pytest.mark.parametrize(

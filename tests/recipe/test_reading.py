@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tokenmill.errors import InputError
-from tokenmill.recipe.changes import INVALIDATES, changed_keys
+from tokenmill.recipe.changes import INVALIDATES, changes
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import read_recipe
 
@@ -59,6 +59,27 @@ def test_set_changes_one_key_and_leaves_its_aliases(read):
         ("b=c.txt", None),
     ]
     assert (recipe.layout.length, recipe.formats) == (8, ("npy", "tfrecord"))
+
+
+@pytest.mark.parametrize("remedy", ["clean.bad_records: skip", "`clean.bad_records: skip`", "clean.bad_records=skip"])
+def test_a_remedy_is_taken_as_a_message_gives_it(read, remedy):
+    recipe = read(HEAD, remedy, "format: csv")
+    assert (recipe.clean.bad_records, recipe.sources[0].format) == ("skip", "csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("fields: {s: {kind: number, min: 1}}", "fields.s.min: unknown key. It is a key of "),
+        ("clean: {min: 1}", "clean.min: unknown key. Did you mean min_chars?"),
+        ("length: 5", "length: unknown key. It is a key of layout of kind stream"),
+        ("layout: {zebra: 5}", "layout.zebra: unknown key. Choose from "),
+    ],
+)
+def test_a_hint_fits_the_cause(read, text, hint):
+    with pytest.raises(InputError) as error:
+        read(HEAD + text)
+    assert hint in str(error.value)
 
 
 def test_set_reaches_into_the_short_forms(read):
@@ -148,4 +169,8 @@ def test_any_value_gives_a_recipe_that_can_be_stored_or_one_line(tmp_path_factor
 
 def test_changed_keys_are_the_deepest_that_differ(read):
     after = read(HEAD, "layout.kind=pack", "layout.length=5", "clean.dedup=true", "sources.1=b.txt", "output=other")
-    assert list(changed_keys(read(HEAD).stored(), after.stored())) == ["sources.1", "clean.dedup", "layout.kind"]
+    assert [change.key for change in changes(read(HEAD).stored(), after.stored())] == [
+        "sources.1",
+        "clean.dedup",
+        "layout.kind",
+    ]

@@ -32,10 +32,12 @@ def test_every_layout_has_a_report_and_an_overview(tmp_path, layout, texts):
     heading, text = made.sections["rows"].blocks[0].texts[0]
     assert heading.startswith("train row 0, from raw/a.jsonl:")
     assert made.summary.release in made.page
-    assert made.summary.dropped_file == (None if all(texts) else f"{tmp_path}/out/current/dropped.jsonl")
+    own_list = f"{tmp_path}/out/releases/{made.summary.release}/dropped.jsonl"
+    assert made.summary.dropped_file == (None if all(texts) else own_list)
 
     shutil.rmtree(tmp_path / "out/.store")
-    assert f"  | {text}" in in_process("inspect", tmp_path / "out").stdout
+    field = "" if dataset.manifest.layout.row_length else "text: "
+    assert f"  | {field}{text}" in in_process("inspect", tmp_path / "out").stdout
     assert result(in_process("inspect", tmp_path / "out", "--json"))["splits"]["train"]["rows"] == len(dataset)
 
 
@@ -48,10 +50,18 @@ def test_the_summary_says_what_changed(tmp_path):
     assert second.status == f"replaces {first.release}"
     assert second.changes == (
         "1 file added: raw/new.jsonl",
-        "recipe keys: splits.dev, layout.length",
+        "recipe keys: splits.dev none → 1e-06, layout.length 32 → 8",
+        f"rows: train {first.rows['train']} → {second.rows['train']}, dev 0 → 0",
         "+1 records, +4 tokens",
     )
-    assert second.notes == ("The split dev is empty.",)
+    assert second.notes == (
+        "The split dev is empty: none of the 61 records kept went to it. To fill it, raise splits.dev.",
+    )
+
+    again = report(tmp_path, recipe, "layout.length=8", "splits.dev=0.000001")
+    assert (again.summary.status, again.summary.changes) == ("unchanged", ())
+    assert "layout.length 32 → 8" in again.page
+    assert "layout.length 32 → 8" in again.markdown
 
 
 def test_the_tokenizer_section_measures_each_source(tmp_path):
@@ -74,10 +84,19 @@ def test_the_report_says_how_often_a_mix_repeats_each_source(tmp_path):
     write_jsonl(tmp_path / "small.jsonl", sentences(10, 1))
     sources = [{"path": "large.jsonl", "weight": 3}, {"path": "small.jsonl", "weight": 1, "name": "small"}]
     rows = report(tmp_path, project(tmp_path, files=0, sources=sources, layout=LAYOUTS["records"])).table("sources")
-    shown = [(row["Source"], row["share of an epoch"], row["times each row is given"]) for row in rows]
+    shown = [(row["Source"], row["share of an epoch's rows"], row["times each row is given"]) for row in rows]
     assert shown == [("large.jsonl", "75.0%", "0.83"), ("small", "25.0%", "2.50")]
     drawn = np.concatenate([batch["index"] for batch in tokenmill.open(tmp_path / "out").batches(10)])
     assert (drawn >= 90).sum() / 10 == 2.5
+
+
+def test_weights_are_also_given_as_shares_of_tokens(tmp_path):
+    write_jsonl(tmp_path / "short.jsonl", [f"{n:02}" for n in range(10)])
+    write_jsonl(tmp_path / "long.jsonl", [f"{n:06}" for n in range(30)])
+    sources = [{"path": "short.jsonl", "weight": 1}, {"path": "long.jsonl", "weight": 1}]
+    made = report(tmp_path, project(tmp_path, files=0, sources=sources, layout=LAYOUTS["records"]))
+    assert [row["share of its tokens"] for row in made.table("sources")] == ["25.0%", "75.0%"]
+    assert made.sections["lengths"].blocks[0].caption == "The median document has 6 tokens, and the longest 6."
 
 
 def test_labels_are_counted_by_split_and_lookalikes_are_pointed_out(tmp_path):

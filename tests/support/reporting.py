@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tests.support.building import build_release
 from tokenmill.report import report as reports
 from tokenmill.report.blocks import Section
-from tokenmill.report.markdown import render_heading, render_section
+from tokenmill.report.markdown import render_section
 from tokenmill.report.summary import Summary
 
 
@@ -28,5 +28,5 @@ class Report:
 
 def report(folder, recipe, *overrides, **options):
     made = reports.Report.of(*build_release(folder, recipe, *overrides, **options))
-    markdown = "\n\n".join([render_heading(made.name, made.summary), *map(render_section, made.sections)])
+    markdown = "\n\n".join([made.heading(), *map(render_section, made.sections)])
     return Report(made.summary, {some.key: some for some in made.sections}, made.page(), markdown)

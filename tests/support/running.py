@@ -110,6 +110,17 @@ class Api:
         found = self.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [run_id]}})
         return {artifact["key"]: artifact for artifact in found}
 
+    def visit(self, page, path, version="v2"):
+        """Log in to one of the server's two UIs in a browser, and open a page of it."""
+        address = self.url.removesuffix("/api")
+        page.context.add_cookies([{"name": "prefect_ui_version", "value": version, "url": address}])
+        start = f"{address}/v2" if version == "v2" else address
+        page.goto(f"{start}/login")
+        page.locator("input[type=password]").fill(self.password)
+        page.keyboard.press("Enter")
+        page.wait_for_url(lambda url: "login" not in url)
+        page.goto(f"{start}/{path}")
+
     def deployment(self, name, flow="prepare"):
         return self.http.get(f"/deployments/name/{flow}/{name}").raise_for_status().json()
 

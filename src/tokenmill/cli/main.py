@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from typing import NoReturn
 
 from tokenmill.cli import compat
@@ -112,6 +113,8 @@ def run_command(argv: Sequence[str] | None = None) -> int:
 
 def main() -> NoReturn:
     os.environ.update(NO_TELEMETRY)
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for text that the terminal's encoding lacks
     status = run_command()
     if "prefect" in sys.modules:
         send_queued(seconds=1 if status == INTERRUPTED else 30)

@@ -15,10 +15,11 @@ def _show(arguments: Namespace, result: object, lines: Iterable[str]) -> None:
 
 
 def inspect(arguments: Namespace) -> None:
+    from tokenmill.release_folders import locate
     from tokenmill.report.overview import facts, overview
 
-    folder = Folder.at(arguments.folder)
-    _show(arguments, facts(folder), overview(folder, arguments.split, arguments.rows))
+    folder, manifest, _ = locate(arguments.folder)
+    _show(arguments, facts(manifest), overview(folder, manifest, arguments.split, arguments.rows))
 
 
 def trace(arguments: Namespace) -> None:
@@ -40,8 +41,7 @@ def verify(arguments: Namespace) -> int:
     found = verify(Folder.at(arguments.folder))
     verdict = f"Release {found.release} is whole: {plural(found.files, 'file')}, {size(found.size)}."
     if found.problems:
-        remedy = "The next run mends it." if found.marked else "Delete the damaged files, and the next run mends it."
-        verdict = f"Release {found.release} has {plural(len(found.problems), 'problem')}. {remedy}"
+        verdict = f"Release {found.release} has {plural(len(found.problems), 'problem')}. {found.remedy}"
     _show(arguments, asdict(found), map(literal, [*found.problems, verdict]))
     return 1 if found.problems else 0
 

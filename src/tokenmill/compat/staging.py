@@ -10,7 +10,7 @@ from typing import Any
 
 from tokenmill.errors import InputError
 from tokenmill.recipe.reading import read_recipe
-from tokenmill.releases.output import locked, running_since
+from tokenmill.releases.output import leases, locked
 from tokenmill.runtime import Runtime
 from tokenmill.sources.fetching import unreadable
 from tokenmill.steps.build import Build
@@ -63,8 +63,10 @@ def tidy(build: Build, keys: Sequence[str]) -> None:
     """Drop from the hidden folder what the steps with these keys do not need, unless another run is using it."""
     hidden = LocalFolder(build.store.output.url)
     with locked(hidden):
-        if running_since(hidden) is not None:
+        if any(lease.held for lease in leases(hidden)):
             return
+        for lease in leases(hidden):
+            hidden.delete(lease.path)
         files = [file for key in keys if (receipt := build.store.receipt(key)) for file in receipt.files]
         stored = [*map(receipt_path, keys), *(object_path(file.digest) for file in files)]
         needed = {file.path for file in files} | {f"{DEFAULT_STORE}/{path}" for path in stored}

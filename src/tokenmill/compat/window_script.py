@@ -47,12 +47,17 @@ class Options(Frozen):
     seed: int
 
 
+def model_proto(model: Any) -> bytes:
+    proto: bytes | None = model.serialized_model_proto() if hasattr(model, "serialized_model_proto") else None
+    if not proto:
+        raise InputError("spm_model is not a loaded SentencePieceProcessor. Give one on which Load has been called.")
+    return proto
+
+
 def window_build(raw_data_path: str, save_tfrecord_path: str, spm_model: Any, runtime: Runtime) -> Build:
     """`spm_model` is a SentencePiece model's path, or a loaded processor."""
     model = open_model(spm_model) if isinstance(spm_model, str) else spm_model
-    proto = model.serialized_model_proto() if hasattr(model, "serialized_model_proto") else None
-    if not proto:
-        raise InputError("spm_model is not a loaded SentencePieceProcessor. Give one on which Load has been called.")
+    proto = model_proto(model)
     target = os.path.join(save_tfrecord_path, FILE_NAME)
     build = build_for(raw_data_path, target, runtime, tokenizer={"kind": "sentencepiece"}, formats=["tfrecord"])
     # No end token is written. Naming the unknown piece as one suits every model, and leaves all its ids as they are.

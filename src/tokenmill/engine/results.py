@@ -90,11 +90,15 @@ class Ordered(Frozen):
 
 
 class Written(Frozen):
-    """A shard in one format. The counts are taken from the rows as written, so that the ledger checks the plan."""
+    """A shard in one format. The counts are taken from the rows as written, so that the ledger checks the plan.
+
+    `untrained` counts the rows whose labels are all ignored.
+    """
 
     files: dict[str, File]
     tokens: int = 0
     padding: int = 0
+    untrained: int = 0
     longest: dict[str, int] = {}
 
 
@@ -113,6 +117,7 @@ class DraftShard(Frozen):
     lengths: File
     tokens: TokenCounts = TokenCounts()
     histogram: tuple[int, ...] = ()
+    longest_document: int = 0
     labels: dict[str, dict[int, int]] = {}
     ordered: Ordered | None = None
     written: dict[FormatName, Written] = {}

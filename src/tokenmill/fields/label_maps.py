@@ -1,8 +1,10 @@
 """Label maps: names in code-point order, to which later names are only ever appended."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
 from tokenmill.errors import InputError
 from tokenmill.manifest import LabelMap
@@ -10,6 +12,9 @@ from tokenmill.storage.folder import Folder
 from tokenmill.storage.urls import redact
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,8}")
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)")
+_SEPARATOR = re.compile(r"(?<=[^\W_])[\s_-]+(?=[^\W_])")
+_TRUTH = {"false": Decimal(0), "true": Decimal(1)}
 _MOST_LISTED_INTEGERS = 1 << 16
 
 
@@ -47,8 +52,9 @@ def fit_labels(seen: Iterable[str], pinned: LabelMap | None) -> LabelMap:
 
 
 def lookalikes(names: Sequence[str]) -> list[list[str]]:
-    """The sets of names that differ only in case or outer spaces."""
+    """The sets of names that are probably one value, such as `Not spam` and `not_spam`, or `1`, `01` and `1.0`."""
     groups = defaultdict(list)
     for name in names:
-        groups[name.strip().casefold()].append(name)
+        plain = _SEPARATOR.sub(" ", unicodedata.normalize("NFKC", name).strip().casefold())
+        groups[Decimal(plain) if _NUMBER.fullmatch(plain) else _TRUTH.get(plain, plain)].append(name)
     return [group for group in groups.values() if len(group) > 1]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 from pydantic import Field
@@ -10,7 +10,7 @@ from pydantic import Field
 from tokenmill.columns import Column, Rows
 from tokenmill.frozen import Frozen
 from tokenmill.layouts.plan import Plan, gather
-from tokenmill.ragged import Array, Ragged
+from tokenmill.ragged import Array, Ragged, offsets_of
 
 
 class Documents(Protocol):
@@ -82,9 +82,16 @@ class Layout(Frozen, ABC):
     def count_tokens(self, rows: Rows, text_fields: Sequence[str]) -> tuple[int, int]:
         """The tokens and the padding in some rows."""
 
+    def count_untrained(self, rows: Rows, plan: Plan) -> int:
+        """How many rows have tokens, of which none is among a batch's labels."""
+        return 0
+
 
 class FixedLayout(Layout):
     """A layout whose every row holds `length` ids, padded at its end."""
+
+    separates_documents: ClassVar[bool] = False
+    """Whether a row's documents do not see each other, so that nothing predicts the first token of each."""
 
     length: int = Field(1024, gt=0, le=2**24)
 
@@ -114,3 +121,20 @@ class FixedLayout(Layout):
     def count_tokens(self, rows: Rows, text_fields: Sequence[str]) -> tuple[int, int]:
         lengths = np.asarray(rows["length"], np.int64)
         return int(lengths.sum()), int((self.length - lengths).sum())
+
+    def count_untrained(self, rows: Rows, plan: Plan) -> int:
+        lengths = plan.row_lengths
+        if "loss_mask" in rows:
+            mask = np.asarray(rows["loss_mask"])
+            if self.repeats_tokens:
+                mask = mask & (np.arange(self.length) >= plan.repeated[:, None])
+            # Nothing predicts a row's first token. Where documents are apart, it is taken off below.
+            trained = mask[:, 0 if self.separates_documents else 1 :].sum(axis=1, dtype=np.int64)
+        else:
+            mask, trained = None, lengths - plan.repeated
+        if self.separates_documents:
+            row = np.repeat(np.arange(len(plan)), np.diff(plan.offsets))
+            starts = offsets_of(plan.length)
+            is_trained = None if mask is None else mask[row, starts[:-1] - starts[plan.offsets[row]]]
+            trained = trained - np.bincount(row, is_trained, len(plan))
+        return int(((trained == 0) & (lengths > 0)).sum())

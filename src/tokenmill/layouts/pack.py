@@ -12,6 +12,8 @@ from tokenmill.ragged import Array, Ragged, offsets_of, positions_in
 
 
 class Pack(FixedLayout):
+    separates_documents = True
+
     kind: Literal["pack"] = "pack"
 
     def longest_record(self, text_fields: int) -> int | None:

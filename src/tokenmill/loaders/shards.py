@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.faults import retry_transient
 from tokenmill.formats import FORMATS
 from tokenmill.formats.base import Reader
-from tokenmill.manifest import Manifest, read_manifest
+from tokenmill.manifest import Manifest
 from tokenmill.ragged import Array
+from tokenmill.release_folders import locate
 from tokenmill.storage.arrays import unpack
 from tokenmill.storage.folder import File, Folder, map_file
 
@@ -106,5 +108,5 @@ class Shards:
 
 
 def _reopen(url: str, release: str, split: str) -> Shards:
-    folder = Folder.at(url)
-    return Shards(folder, read_manifest(folder, release), split)
+    folder, manifest, _ = retry_transient(lambda: locate(url, release))
+    return Shards(folder, manifest, split)

@@ -42,6 +42,8 @@ class Operator(Frozen, ABC):
     """Whether its verdict on one part depends on the others."""
     rewrites: ClassVar[bool] = False
     wants_gpu: ClassVar[bool] = False
+    drops_as_asked: ClassVar[bool] = False
+    """Whether its keys say how many records it drops, so that no number of them is a surprise."""
 
     name: Annotated[Name | None, UNLESS_GIVEN] = None
     sources: Annotated[Names | None, UNLESS_GIVEN] = None

@@ -17,6 +17,7 @@ from tokenmill.ragged import Array, Texts
 
 class Sample(Measure):
     version = 1
+    drops_as_asked = True
     thresholds = frozenset({"share"})
 
     kind: Literal["sample"] = "sample"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenmill.operators.base import Operator
 from tokenmill.operators.kinds import MODEL_OPERATORS, OPERATORS
@@ -71,17 +71,24 @@ def stages_of(key: str, *, processed: bool = False) -> set[str]:
     return {stage for stages in rows for stage in stages}
 
 
-def changed_keys(before: Any, after: Any, key: str = "") -> Iterator[str]:
-    """The dotted keys at which two stored recipes differ."""
+class Change(NamedTuple):
+    """A dotted key at which two stored recipes differ, and its values in them."""
+
+    key: str
+    before: Any
+    after: Any
+
+
+def changes(before: Any, after: Any, key: str = "") -> Iterator[Change]:
     if isinstance(before, list) and isinstance(after, list) and key in ("sources", "process"):
         before, after = dict(enumerate(before)), dict(enumerate(after))
     if not isinstance(before, dict) or not isinstance(after, dict):
         if before != after:
-            yield key
+            yield Change(key, before, after)
     elif before.get("kind") != after.get("kind") and key not in ("fields", "annotate", "splits"):
-        yield f"{key}.kind"
+        yield Change(f"{key}.kind", before.get("kind"), after.get("kind"))
     elif key == "fields" and list(before) != list(after) and set(before) == set(after):
-        yield key
+        yield Change(key, list(before), list(after))
     else:
         for name in before | after:
-            yield from changed_keys(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
+            yield from changes(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))

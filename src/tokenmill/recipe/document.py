@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ MAX_VALUES = 100_000
 MAX_DEPTH = 32
 
 Key = tuple[str, ...]
+
+_ASSIGNMENT = re.compile(r"(?P<tick>`?)(?P<key>[^=:`]*)(=|(?P<colon>:\s))(?P<value>.*)(?P=tick)", re.DOTALL)
 
 _BARE_WORDS = {"sources": "path", "process": "kind"}
 """The lists whose items may be one word, and the key that the word stands for."""
@@ -80,13 +82,20 @@ class Document:
         """Where a key was set, or else its nearest parent."""
         return next((self.origins[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.origins), self.name)
 
-    def override(self, assignment: str) -> None:
-        """Apply `key.path=value`. The value is YAML; a number in the path is a position in a list."""
-        origin = f"--set {redact(assignment)}"
-        path, equals, text = assignment.partition("=")
-        key = tuple(path.strip().split("."))
-        if not equals or not all(key):
+    def override(self, assignment: str, source_keys: Container[str] = ()) -> None:
+        """Apply `key.path=value`. The value is YAML; a number in the path is a position in a list.
+
+        It may be written as our messages write it: `key.path: value`, and one of the `source_keys` alone where there
+        is just one source.
+        """
+        parts = _ASSIGNMENT.fullmatch(assignment)
+        origin = f"{'override' if parts and parts['colon'] else '--set'} {redact(assignment)}"
+        key = tuple(parts["key"].strip().split(".")) if parts else ()
+        if not parts or not all(key):
             raise InputError(f"{origin}: not of the form key.path=value, such as layout.length=2048.")
+        text = parts["value"]
+        if key[0] in source_keys and len(_long_form(self.values.get("sources"), "path")) == 1:
+            key = ("sources", "0", *key)
         parent: Any = self.values
         if key[0] in _BARE_WORDS and len(key) > 1:
             self.values[key[0]] = _long_form(self.values.get(key[0]), _BARE_WORDS[key[0]])

@@ -2,18 +2,19 @@
 
 import os
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, Tag, ValidationError
 
-from tokenmill.display import dataset_name, shorten
+from tokenmill.display import dataset_name, shorten, some
 from tokenmill.errors import InputError, nearest
 from tokenmill.recipe.document import Document, Key
 from tokenmill.recipe.model import Recipe
 from tokenmill.settings import Conflict
+from tokenmill.sources.settings import Source
 from tokenmill.storage.urls import redact, resolve
 
 
@@ -50,7 +51,7 @@ def dataset_name_in(recipe: str | Mapping[str, Any], overrides: Sequence[str] = 
 
 def check_recipe(document: Document, base: str, overrides: Sequence[str] = ()) -> RecipeFile:
     for assignment in overrides:
-        document.override(assignment)
+        document.override(assignment, source_keys=Source.model_fields)
     try:
         return RecipeFile(Recipe.model_validate(document.values), base, document)
     except ValidationError as error:
@@ -68,7 +69,7 @@ def _explain(details: Mapping[str, Any]) -> tuple[Key, str]:
     context = details.get("ctx", {})
     match details["type"]:
         case "extra_forbidden":
-            return key, f"unknown key. {_suggest(key[-1], siblings)}"
+            return key, f"unknown key. {_suggest_key(key[-1], siblings)}"
         case "missing":
             return key, "this key is required. Add it"
         case "union_tag_invalid":
@@ -88,6 +89,29 @@ def _explain(details: Mapping[str, Any]) -> tuple[Key, str]:
 def _suggest(word: str, choices: Sequence[str]) -> str:
     guess = nearest(word, choices)
     return f"Did you mean {guess}?" if guess else f"Choose from {', '.join(choices)}"
+
+
+def _suggest_key(word: str, siblings: Sequence[str]) -> str:
+    """A key that is right somewhere else is no slip of the pen."""
+    homes = list(dict.fromkeys(home for home, key in _every_key(Recipe, "") if key == word))
+    if longer := [sibling for sibling in siblings if word in sibling.split("_")]:
+        return f"Did you mean {' or '.join(longer)}?"
+    if homes:
+        return f"It is a key of {some(homes)}. Here, choose from {', '.join(siblings)}"
+    return _suggest(word, siblings)
+
+
+def _every_key(annotation: Any, path: str) -> Iterator[tuple[str, str]]:
+    """Each key below a type, after where it stands, such as `fields.* of kind label`."""
+    for member in _members(annotation):
+        model = get_args(member)[0] if get_origin(member) is Annotated else member
+        if isinstance(model, type) and issubclass(model, BaseModel):
+            kind = model.model_fields["kind"].default if "kind" in model.model_fields else None
+            for name, field in model.model_fields.items():
+                yield (path or "the recipe itself") + (f" of kind {kind}" if kind else ""), field.alias or name
+                yield from _every_key(field.annotation, f"{path}.{name}".lstrip("."))
+        elif get_origin(model) in (dict, tuple):
+            yield from _every_key(get_args(model)[get_origin(model) is dict], f"{path}.*")
 
 
 def _members(annotation: Any) -> list[Any]:

@@ -3,6 +3,7 @@
 Only files with names of our own making are ever removed.
 """
 
+import math
 import os
 import re
 import time
@@ -11,16 +12,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from tokenmill.errors import InputError
-from tokenmill.manifest import NAME, Manifest, find_manifest, read_manifest
-from tokenmill.releases.output import RELEASES, TRAINED, locked, running_since
-from tokenmill.releases.publish import PUBLISHED, Published
+from tokenmill.manifest import NAME, RELEASES, Manifest, find_manifest, read_manifest
+from tokenmill.releases.listing import read_published
+from tokenmill.releases.output import TRAINED, leases, locked, refuse_release_folder
 from tokenmill.storage.folder import PARTIAL, Entry, Folder, LocalFolder
 from tokenmill.storage.store import DEFAULT_STORE, OBJECTS, RECEIPTS, SHARDS, Store, object_path, receipt_path
 
 _DAY = 24 * 3600
+_CLOCK_TICK = 0.02
+"""By so many seconds, a file's time can lag behind the clock."""
 _OURS = re.compile(rf"[0-9a-f]{{32}}(\..+)?|{re.escape(PARTIAL)}[0-9a-f]{{32}}")
 _RELEASE = re.compile(r"[0-9a-f]{16}")
 
@@ -36,21 +37,22 @@ class Collected:
 def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
     if keep < 1:
         raise InputError(f"--keep {keep}: the current release always stays. Give 1 or more.")
+    refuse_release_folder(output)
     read_manifest(output)  # before the lock, which would leave a file in a folder that is no dataset
     with locked(output):
         current = read_manifest(output)
-        since = running_since(output) if isinstance(output, LocalFolder) else time.time() - _DAY
+        running, since = _spared_since(output, read_published(output, current.release).time, dry_run)
         store = Store(Folder.at(output.locate(DEFAULT_STORE)), output)
         entries = _release_entries(output)
-        records = {release: _published(output, release) for release in entries}
-        order = sorted(records, key=lambda name: (name != current.release, -records[name].time))
+        published = {release: read_published(output, release) for release in entries}
+        order = sorted(published, key=lambda name: (name != current.release, -published[name].time))
         whole = [name for name in order if output.size(f"{RELEASES}/{name}/{NAME}") is not None]
         # With no lock on object storage, a release may be half-way to being published.
-        young = [name for name in order if since and not isinstance(output, LocalFolder) and records[name].time > since]
+        young = [name for name in order if not isinstance(output, LocalFolder) and published[name].time > since]
         kept = list(dict.fromkeys([current.release, *whole[:keep], *young]))
         manifests = [current, *filter(None, (find_manifest(output, name) for name in kept[1:]))]
-        keys = {key for name in kept if name in records for key in records[name].steps}
-        garbage = list(_unneeded(store, manifests, keys, since))
+        keys = {key for name in kept if name in published for key in published[name].steps}
+        garbage = list(_unneeded(store, manifests, keys, running, since))
         removed = [name for name in order if name not in kept]
         if not dry_run:
             # Manifests go first, so that a release is never listed with files missing.
@@ -72,10 +74,19 @@ def _release_entries(output: Folder) -> dict[str, list[Entry]]:
     return found
 
 
-def _published(output: Folder, release: str) -> Published:
-    with suppress(FileNotFoundError, ValidationError):
-        return Published.model_validate_json(bytes(output.read(f"{RELEASES}/{release}/{PUBLISHED}")))
-    return Published(time=0, steps=())
+def _spared_since(output: Folder, published: float, dry_run: bool) -> tuple[float, float]:
+    """When the oldest running build started, and the oldest that is running or has failed since the last publishing."""
+    if not isinstance(output, LocalFolder):
+        return (time.time() - _DAY,) * 2
+    running, unfinished = [math.inf], [math.inf]
+    for lease in list(leases(output)):
+        if lease.held:
+            running.append(lease.started)
+        elif lease.started + _CLOCK_TICK >= published:
+            unfinished.append(lease.started)
+        elif not dry_run:
+            output.delete(lease.path)
+    return min(running), min(running + unfinished)
 
 
 def _half_written(output: Folder) -> Iterator[Entry]:
@@ -88,11 +99,14 @@ def _half_written(output: Folder) -> Iterator[Entry]:
                 yield Entry(path.name, status.st_size, status.st_mtime)
 
 
-def _unneeded(store: Store, manifests: list[Manifest], keys: set[str], since: float | None) -> Iterator[Entry]:
-    """A running build needs what it has written since it started, and what the receipts it has touched name."""
+def _unneeded(store: Store, manifests: list[Manifest], keys: set[str], running: float, since: float) -> Iterator[Entry]:
+    """An unfinished build needs what it has written `since` it started, and what the receipts it has touched name.
+
+    Half-written files are of use only to one that is still `running`.
+    """
 
     def recent(entry: Entry) -> bool:
-        return since is not None and entry.modified >= since
+        return entry.modified >= (running if PARTIAL in entry.path else since)
 
     output = store.output
     receipts = list(output.walk(f"{DEFAULT_STORE}/{RECEIPTS}"))

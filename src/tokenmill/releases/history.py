@@ -1,6 +1,7 @@
 """What a build inherits from the release before it. Above all pins: new data must not change a trained model's ids."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 from tokenmill.errors import DamagedError
 from tokenmill.frozen import Frozen
 from tokenmill.manifest import LabelMap, Manifest, Pin, SavedTokenizer
-from tokenmill.recipe.changes import changed_keys
+from tokenmill.recipe.changes import Change, changes
 from tokenmill.releases.inputs import Inputs, ListedFile, changed_files
+from tokenmill.releases.splits import RANGES, Ranges, changed_ranges, first_ranges, ranges_in
 from tokenmill.storage.folder import Folder
 from tokenmill.storage.store import Store, digest_of_json
 
@@ -21,28 +23,54 @@ def settings_of(spec: Frozen) -> str:
 
 @dataclass(frozen=True)
 class History:
-    """The `previous` release of an output, if any, beside this build's files and stored recipe."""
+    """The `previous` release of an output, if any, beside this build's files and stored recipe.
+
+    That release `was_recovered` if it is not the one that the output's manifest names, since that is lost.
+    """
 
     output: Folder
     previous: Manifest | None
+    was_recovered: bool
     listing: Sequence[ListedFile]
     recipe: Mapping[str, Any]
     refit: bool
 
     @cached_property
-    def changed_files(self) -> dict[str, str]:
-        """What has happened to each input file since the previous release."""
-        if self.previous is None:
-            return {}
-        try:
-            return changed_files(Inputs.parse(self.output.read_checked(self.previous.inputs)).files, self.listing)
-        except DamagedError:
-            return {}
+    def previous_files(self) -> Sequence[ListedFile] | None:
+        """None if there is no previous release, or if its list is lost."""
+        if self.previous:
+            with suppress(DamagedError):
+                return Inputs.parse(self.output.read_checked(self.previous.inputs)).files
+        return None
 
     @cached_property
-    def changed_keys(self) -> list[str]:
+    def changed_files(self) -> dict[str, str]:
+        """What has happened to each input file since the previous release."""
+        return {} if self.previous_files is None else changed_files(self.previous_files, self.listing)
+
+    @cached_property
+    def changed_values(self) -> list[Change]:
         """The recipe's keys that differ from the previous release's."""
-        return list(changed_keys(self.previous.recipe, self.recipe)) if self.previous else []
+        if self.previous is None:
+            return []
+        return list(changes({key: value for key, value in self.previous.recipe.items() if key != RANGES}, self.recipe))
+
+    @property
+    def changed_keys(self) -> list[str]:
+        return [change.key for change in self.changed_values]
+
+    @cached_property
+    def split_ranges(self) -> Ranges:
+        """They are pinned until a refit, or a new seed."""
+        if self.previous is None or self.refit or "seed" in self.changed_keys:
+            return first_ranges(self.recipe["splits"])
+        return changed_ranges(ranges_in(self.previous.recipe), self.recipe["splits"])
+
+    def recipe_with_ranges(self) -> dict[str, Any]:
+        """What this build's manifest keeps."""
+        if self.split_ranges == first_ranges(self.recipe["splits"]):
+            return dict(self.recipe)
+        return {**self.recipe, RANGES: [one.model_dump() for one in self.split_ranges]}
 
     def tokenizer(self, name: str) -> SavedTokenizer | None:
         return self.previous.tokenizers.get(name) if self.previous else None
@@ -56,15 +84,24 @@ class History:
         return Pin(settings=settings, data=data, inputs=store.ship_one("inputs.json", listing))
 
     def standing_pin(self, pin: Pin | None, settings: str, store: Store, *, needs_files: bool = True) -> Pin | None:
-        """The pin, unless its settings changed, the user asks to refit, or no file that it was fitted on remains."""
+        """The pin, unless its settings changed, the user asks to refit, or the corpus is another one altogether.
+
+        It is the same corpus while it has a file, by name or by content, of the previous release or of the pin's own.
+        """
         if pin is None or self.refit or pin.settings != settings:
             return None
         try:
             store.restore(pin.inputs)
-            before = Inputs.parse(store.read(pin.inputs)).files
+            fitted_on = Inputs.parse(store.read(pin.inputs)).files
         except DamagedError:
-            # With the list lost, keeping the ids is the safe choice.
+            # With a list lost, keeping the ids is the safe choice.
             return self.new_pin(pin.settings, pin.data, store)
+        return pin if not needs_files or self.overlaps_previous or self._overlaps(fitted_on) else None
+
+    @cached_property
+    def overlaps_previous(self) -> bool:
+        return self.previous_files is None or self._overlaps(self.previous_files)
+
+    def _overlaps(self, files: Sequence[ListedFile]) -> bool:
         names, contents = {file.name for file in self.listing}, {file.fingerprint for file in self.listing}
-        remains = any(file.name in names or file.fingerprint in contents for file in before)
-        return pin if remains or not needs_files else None
+        return any(file.name in names or file.fingerprint in contents for file in files)

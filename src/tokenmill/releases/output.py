@@ -3,6 +3,7 @@
 Locks are the operating system's, so a kill releases them. Object storage has none, and gets none.
 """
 
+import errno
 import fcntl
 import json
 import os
@@ -10,15 +11,15 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from tokenmill import manifest
 from tokenmill.errors import InputError
-from tokenmill.manifest import Manifest
-from tokenmill.storage.folder import Folder, LocalFolder
+from tokenmill.manifest import RELEASES
+from tokenmill.release_folders import CURRENT, PUBLISHED, is_release_folder
+from tokenmill.storage.folder import PARTIAL, Folder, LocalFolder
 from tokenmill.storage.store import DEFAULT_STORE, SHARDS
 
-RELEASES = "releases"
-CURRENT = "current"
 REPORT = "report.html"
 TRAINED = "trained"
 REPORT_MARK = '<meta name="generator" content="tokenmill">'
@@ -27,15 +28,17 @@ OWN_ENTRIES = (manifest.NAME, REPORT, CURRENT, RELEASES, SHARDS, TRAINED, DEFAUL
 _LOCK = ".lock"
 _RUNNING = ".running"
 _MARKS = ".damaged.json"
+_UNSUPPORTED = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOLCK)
 
 
-def claim(output: Folder) -> Manifest | None:
-    """The current release's manifest, once it is sure that publishing would replace nobody else's file."""
+def claim(output: Folder) -> None:
+    """Refuse an output in which publishing would replace someone else's file."""
     output.check()
     if isinstance(output, LocalFolder):
         root = Path(output.url)
         if blocker := next((path for path in (root, *root.parents) if path.is_file()), None):
             raise InputError(f"{blocker}: this is a file, and the output must be a folder. Choose another.")
+        refuse_release_folder(output)
         for name in (RELEASES, SHARDS, TRAINED, DEFAULT_STORE):
             if (root / name).is_file():
                 raise _foreign(output, name)
@@ -44,16 +47,44 @@ def claim(output: Folder) -> Manifest | None:
         if (root / REPORT).is_dir() or (root / manifest.NAME).is_dir():
             raise _foreign(output, REPORT if (root / REPORT).is_dir() else manifest.NAME)
     with suppress(FileNotFoundError):
-        if REPORT_MARK.encode() not in bytes(output.read(REPORT)[:500]):
+        # After a power cut, a file that was not yet on the disk is empty, or all zeros.
+        if (start := bytes(output.read(REPORT)[:500]).strip(b"\0")) and REPORT_MARK.encode() not in start:
             raise _foreign(output, REPORT)
-    return manifest.find_manifest(output)
+
+
+def refuse_release_folder(output: Folder) -> None:
+    if is_release_folder(output):
+        raise InputError(f"{output}: this is the folder of one release, which never changes. Give an output folder.")
+
+
+def require_links(output: Folder) -> None:
+    """Refuse, before any work, a local output in which publishing would fail."""
+    if not isinstance(output, LocalFolder) or os.path.islink(output.locate(CURRENT)):
+        return
+    trial = Path(output.locate(f"{PARTIAL}{uuid.uuid4().hex}"))
+    with locked(output), _needing(output, "symbolic links"):
+        trial.symlink_to(_LOCK)
+        trial.unlink()
+
+
+@contextmanager
+def _needing(output: Folder, feature: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        raise InputError(
+            f"{output}: this file system has no {feature}, which an output needs. "
+            "Choose a folder on another disk, or a URL such as s3://bucket/name."
+        ) from None
 
 
 def _is_release(current: Path) -> bool:
     """`current` is our link, or the folder that a copy of the dataset has made of it."""
     if current.is_symlink():
         return os.readlink(current).startswith(f"{RELEASES}/")
-    return current.is_dir() and (current / "published.json").is_file() and (current / manifest.NAME).is_file()
+    return current.is_dir() and (current / PUBLISHED).is_file()
 
 
 def _foreign(output: Folder, name: str) -> InputError:
@@ -70,13 +101,14 @@ def locked(output: Folder) -> Iterator[None]:
         return
     os.makedirs(output.url, exist_ok=True)
     with open(output.locate(_LOCK), "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        with _needing(output, "file locks"):
+            fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
 @contextmanager
 def running(output: Folder) -> Iterator[None]:
-    """Held for a whole build, so that `gc` knows since when files may be in use."""
+    """Held for a whole build, so that `gc` knows since when files may be needed. A build that fails leaves it."""
     if not isinstance(output, LocalFolder):
         yield
         return
@@ -85,25 +117,29 @@ def running(output: Folder) -> Iterator[None]:
         path.parent.mkdir(exist_ok=True)
         lease = path.open("w")
         fcntl.flock(lease, fcntl.LOCK_EX)
-    try:
+    with lease:
         yield
-    finally:
         path.unlink(missing_ok=True)
-        lease.close()
 
 
-def running_since(output: LocalFolder) -> float | None:
-    """When the oldest running build started. Call it under the lock."""
-    starts = []
+class Lease(NamedTuple):
+    """The file that a build holds while it runs. One that is not `held` is that of a build that did not finish."""
+
+    path: str
+    started: float
+    held: bool
+
+
+def leases(output: LocalFolder) -> Iterator[Lease]:
+    """Call it under the lock."""
     for entry in output.walk(_RUNNING):
         with suppress(FileNotFoundError), open(output.locate(entry.path)) as lease:
             try:
                 fcntl.flock(lease, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                starts.append(entry.modified)
+                yield Lease(entry.path, entry.modified, held=True)
             else:
-                output.delete(entry.path)
-    return min(starts, default=None)
+                yield Lease(entry.path, entry.modified, held=False)
 
 
 def read_marks(output: Folder) -> frozenset[str]:

@@ -8,30 +8,22 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from tokenmill import formats
 from tokenmill.errors import DamagedError
-from tokenmill.frozen import Frozen
-from tokenmill.manifest import NAME, Manifest
-from tokenmill.releases.output import CURRENT, RELEASES, locked, read_marks, write_marks
-from tokenmill.storage.folder import PARTIAL, File, Folder, LocalFolder
+from tokenmill.manifest import NAME, RELEASES, DamagedManifestError, Manifest, find_manifest
+from tokenmill.release_folders import CURRENT, PUBLISHED, readable_names, tracing_names
+from tokenmill.releases.announcement import Announcement
+from tokenmill.releases.listing import Published
+from tokenmill.releases.output import locked, read_marks, write_marks
+from tokenmill.storage.folder import PARTIAL, Folder, LocalFolder
 from tokenmill.storage.store import Store
 
-PUBLISHED = "published.json"
-DROPPED = "dropped.jsonl"
 
-
-class Published(Frozen):
-    """When a release was last made current, and the keys of the steps that built it, which `gc` keeps."""
-
-    version: int = 1
-    time: float
-    steps: tuple[str, ...]
-
-
-def publish(manifest: Manifest, steps: Sequence[str], store: Store) -> None:
+def publish(manifest: Manifest, steps: Sequence[str], store: Store, announcement: Announcement) -> None:
+    """The announcement is kept only if this changes which release is current."""
     output, folder = store.output, f"{RELEASES}/{manifest.release}"
     content = [manifest.model_dump_json(indent=1).encode()]
     with locked(output):
@@ -42,11 +34,15 @@ def publish(manifest: Manifest, steps: Sequence[str], store: Store) -> None:
         output.write(
             f"{folder}/{PUBLISHED}", [Published(time=time.time(), steps=tuple(steps)).model_dump_json().encode()]
         )
+        durable = [*files, f"{folder}/{NAME}", f"{folder}/{PUBLISHED}"]
+        if (_current_release(output) or announcement.replaces) != manifest.release:
+            announcement.save(output)
+            durable.append(announcement.path)
         if isinstance(output, LocalFolder):
             _link_files(manifest, Path(output.url), Path(output.locate(folder)))
         output.write(f"{folder}/{NAME}", content)
         if isinstance(output, LocalFolder):
-            _flush([*map(output.locate, [*files, f"{folder}/{NAME}"])])
+            _flush(list(map(output.locate, durable)))
             _swap(Path(output.url), folder)
         else:
             output.write(NAME, content)
@@ -54,29 +50,19 @@ def publish(manifest: Manifest, steps: Sequence[str], store: Store) -> None:
             write_marks(output, [path for path in marks if path in files and not store.intact(files[path])])
 
 
-def readable_names(manifest: Manifest) -> Iterator[tuple[str, File]]:
-    """A release's files under the names that people and globs use."""
-    for name, split in manifest.splits.items():
-        for number, shard in enumerate(split.shards):
-            for format, files in shard.files.items():
-                for suffix, file in files.items():
-                    folder = name if formats.is_main(format, suffix) else f"index/{name}"
-                    yield f"{folder}/{number:0{max(5, len(str(len(split.shards))))}}.{suffix}", file
-    for name, tokenizer in manifest.tokenizers.items():
-        for suffix, file in tokenizer.files.items():
-            yield f"{name}/{suffix}", file
-    if manifest.dropped:
-        yield DROPPED, manifest.dropped
-
-
-def readable_path(output: Folder, name: str, file: File) -> str:
-    """Where to send a person for one of the current release's files."""
-    return f"{output}/{CURRENT}/{name}" if isinstance(output, LocalFolder) else f"{output}/{file.path}"
+def _current_release(output: Folder) -> str | None:
+    """Another run may have published since this one began."""
+    if isinstance(output, LocalFolder) and os.path.islink(link := output.locate(CURRENT)):
+        return os.path.basename(os.readlink(link))
+    with suppress(DamagedManifestError):
+        if current := find_manifest(output):
+            return current.release
+    return None
 
 
 def _link_files(manifest: Manifest, root: Path, folder: Path) -> None:
-    """Hard links, so that a copy of `current/` is a copy of the shards."""
-    for name, file in readable_names(manifest):
+    """Hard links, so that a copy of `current/` is a dataset."""
+    for name, file in (*readable_names(manifest), *tracing_names(manifest)):
         source, link = root / file.path, folder / name
         if link.exists() and link.samefile(source):
             continue

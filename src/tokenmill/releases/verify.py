@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from tokenmill.errors import DamagedError
 from tokenmill.layouts.plan import Plan
-from tokenmill.manifest import NAME, Manifest, read_manifest
-from tokenmill.releases.output import CURRENT, locked, read_marks, write_marks
-from tokenmill.releases.publish import readable_names
+from tokenmill.manifest import NAME, RELEASES, Manifest
+from tokenmill.release_folders import CURRENT, locate, readable_names, tracing_names
+from tokenmill.releases.output import locked, read_marks, write_marks
 from tokenmill.runtime import cores
 from tokenmill.storage import arrays
 from tokenmill.storage.folder import File, Folder, LocalFolder
@@ -18,27 +18,53 @@ from tokenmill.storage.store import release_id
 
 @dataclass(frozen=True)
 class Verified:
+    """What `verify` found. `marked` says whether the damaged files are marked, so that a run makes them again."""
+
     release: str
     files: int
     size: int
     problems: list[str]
     marked: bool
+    remedy: str
 
 
-def verify(output: Folder) -> Verified:
-    """Damaged files are marked, so that the next run makes them again."""
-    manifest = read_manifest(output)
+def verify(given: Folder) -> Verified:
+    """Of an output's current release, or of the release whose folder, or copy of that, is given."""
+    output, manifest, is_copy = locate(given.url)
     files = {file.path: file for file in manifest.every_file()}
     with ThreadPoolExecutor(cores()) as pool:
         faults = dict(zip(files, pool.map(lambda file: _fault(output, file), files.values()), strict=True))
     damaged = {path: fault for path, fault in faults.items() if fault}
-    names = list(readable_names(manifest))
-    known_as = {file.path: f"{CURRENT}/{name}: " for name, file in names} if isinstance(output, LocalFolder) else {}
+    is_current = given.url in (output.url, output.locate(CURRENT))
+    links = [] if is_copy else _links(output, manifest, CURRENT if is_current else f"{RELEASES}/{manifest.release}")
+    known_as = {file.path: f"{link}: " for link, file in links}
     problems = [known_as.get(path, "") + fault for path, fault in damaged.items()]
-    if isinstance(output, LocalFolder):
-        problems += filter(None, (_link_fault(output, name, file) for name, file in names if file.path not in damaged))
+    problems += filter(None, (_link_fault(output, link, file) for link, file in links if file.path not in damaged))
     problems += _miscounts(output, manifest, set(damaged))
-    return Verified(manifest.release, len(files), sum(f.size for f in files.values()), problems, _mark(output, damaged))
+    if release_id(bytes((output if is_current else given).read(NAME))) != manifest.release:
+        problems.append(
+            f"The manifest's content is not that of release {manifest.release}: it has been edited or damaged."
+        )
+    marked = not is_copy and _mark(output, damaged)
+    remedy = _remedy(is_copy, is_current, marked) if problems else ""
+    return Verified(manifest.release, len(files), sum(file.size for file in files.values()), problems, marked, remedy)
+
+
+def _remedy(is_copy: bool, is_current: bool, marked: bool) -> str:
+    if is_copy:
+        return "Copy it again."
+    if not is_current:
+        return "Put its files back from a backup, or build it again from the same inputs."
+    return (
+        "The next run mends it." if marked else "Verify it again with the right to write here, so that a run mends it."
+    )
+
+
+def _links(output: Folder, manifest: Manifest, folder: str) -> list[tuple[str, File]]:
+    if not isinstance(output, LocalFolder):
+        return []
+    optional = [(name, file) for name, file in tracing_names(manifest) if output.size(f"{folder}/{name}") is not None]
+    return [(f"{folder}/{name}", file) for name, file in (*readable_names(manifest), *optional)]
 
 
 def _fault(output: Folder, file: File) -> str | None:
@@ -49,9 +75,8 @@ def _fault(output: Folder, file: File) -> str | None:
     return None
 
 
-def _link_fault(output: LocalFolder, name: str, file: File) -> str | None:
+def _link_fault(output: Folder, link: str, file: File) -> str | None:
     """A readable name is normally the same file as the shard, and then needs no second reading."""
-    link = f"{CURRENT}/{name}"
     if os.path.exists(output.locate(link)) and os.path.samefile(output.locate(link), output.locate(file.path)):
         return None
     return _fault(output, file.model_copy(update={"path": link}))
@@ -74,8 +99,6 @@ def _miscounts(output: Folder, manifest: Manifest, damaged: set[str]) -> Iterato
         yield f"The ledger has {manifest.ledger.tokens.written:,} tokens written, but the shards hold {written:,}."
     if imbalance := manifest.ledger.imbalance():
         yield f"The ledger does not balance: {imbalance}."
-    if release_id(bytes(output.read(NAME))) != manifest.release:
-        yield f"The manifest's content is not that of release {manifest.release}: it has been edited or damaged."
 
 
 def _mark(output: Folder, damaged: dict[str, str]) -> bool:

@@ -16,7 +16,7 @@ Cell: TypeAlias = str | int
 
 @dataclass(frozen=True)
 class Table:
-    """A table with a `name` is an artifact of its own, rather than part of a markdown one."""
+    """A table. One with a `name` becomes a table artifact where it can, rather than part of a markdown one."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -37,7 +37,6 @@ class Samples:
 
     texts: Sequence[tuple[str, str]]
     caption: str = ""
-    name: str | None = None
 
 
 Block: TypeAlias = Table | Samples | Histogram

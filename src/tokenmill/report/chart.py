@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 
-_WIDTH, _HEIGHT = 760, 240
+WIDE, NARROW, _HEIGHT = 760, 320, 240
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 24, 26, 44
 _INK, _GRID, _BAR, _MARK = "#57606a", "#e4e7eb", "#3b7dd8", "#c2410c"
 
@@ -21,6 +21,7 @@ class Histogram:
     log: bool = False
     marks: Sequence[tuple[str, float]] = ()
     caption: str = ""
+    width: int = WIDE
 
     @property
     def _range(self) -> tuple[float, float]:
@@ -33,20 +34,25 @@ class Histogram:
 
     def _x(self, value: float) -> float:
         low, high, at = (math.log(number) if self.log else number for number in (*self._range, value))
-        return _LEFT + (_WIDTH - _LEFT - _RIGHT) * (at - low) / (high - low or 1)
+        return _LEFT + (self.width - _LEFT - _RIGHT) * (at - low) / (high - low or 1)
 
     def _x_ticks(self) -> list[float]:
         low, high = self._range
         if not self.log or high < 5 * low:
             return [tick for tick in _ticks(low, high) if low <= tick <= high]
-        factors = (1,) if high > 3000 * low else (1, 2, 5)
+        factors = (1,) if high > (3000 if self.width == WIDE else 30) * low else (1, 2, 5)
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         return [tick for power in powers for factor in factors if low <= (tick := factor * 10.0**power) <= high]
 
+    def narrow(self) -> "Histogram":
+        """The same for a phone, on which a picture that was only scaled down could not be read."""
+        return replace(self, width=NARROW)
+
     def svg(self) -> str:
         return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {_HEIGHT}" width="{_WIDTH}" role="img" '
-            f'aria-label="{escape(self.y_label)} by {escape(self.x_label)}" font-family="system-ui, sans-serif" '
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {self.width} {_HEIGHT}" width="{self.width}" '
+            f'role="img" aria-label="{escape(self.y_label)} by {escape(self.x_label)}" '
+            'font-family="system-ui, sans-serif" '
             f'font-size="12" fill="{_INK}"><rect width="100%" height="100%" rx="6" fill="#fff"/>'
             + "".join(self._shapes())
             + "</svg>"
@@ -57,7 +63,7 @@ class Histogram:
         scale = (floor - _TOP) / max(y_ticks[-1], *self.counts)
         for tick in y_ticks:
             y = floor - tick * scale
-            yield f'<path d="M{_LEFT} {y:.1f}H{_WIDTH - _RIGHT}" stroke="{_GRID}"/>'
+            yield f'<path d="M{_LEFT} {y:.1f}H{self.width - _RIGHT}" stroke="{_GRID}"/>'
             yield _text(_LEFT - 8, y + 4, _figure(tick), "end")
         for low, high, count in zip(self.edges, self.edges[1:], self.counts, strict=False):
             if count:
@@ -69,11 +75,11 @@ class Histogram:
         for tick in self._x_ticks():
             yield f'<path d="M{self._x(tick):.1f} {floor}v4" stroke="{_INK}"/>'
             yield _text(self._x(tick), floor + 17, _figure(tick))
-        for name, value in self._marks:
-            x = self._x(value)
+        for number, (name, value) in enumerate(self._marks):
+            x, y = self._x(value), _TOP - 10 + 14 * number
             yield f'<path d="M{x:.1f} {_TOP - 6}V{floor}" stroke="{_MARK}" stroke-dasharray="4 3" stroke-width="1.5"/>'
-            yield _text(x, _TOP - 10, f"{name} {_figure(value)}", "end" if x > _WIDTH / 2 else "start", _MARK)
-        yield _text((_LEFT + _WIDTH - _RIGHT) / 2, _HEIGHT - 8, self.x_label)
+            yield _text(x, y, f"{name} {_figure(value)}", "end" if x > self.width / 2 else "start", _MARK)
+        yield _text((_LEFT + self.width - _RIGHT) / 2, _HEIGHT - 8, self.x_label)
         yield f'<g transform="rotate(-90)">{_text(-(_TOP + floor) / 2, 16, self.y_label)}</g>'
 
 

@@ -1,10 +1,12 @@
 """The report as markdown. Prefect's UI escapes nothing in it, so whatever is not our own wording is in a code span."""
 
 import re
+import unicodedata
 from base64 import b64encode
 from collections.abc import Iterator
 
 from tokenmill.display import literal
+from tokenmill.releases.announcement import Announcement
 from tokenmill.report.blocks import Block, Cell, Quoted, Samples, Section, Table
 from tokenmill.report.summary import Summary
 
@@ -30,6 +32,13 @@ def _cell(cell: Cell) -> str:
     return (code(cell) if isinstance(cell, Quoted) else _words(cell)).replace("\\|", "\\ |").replace("|", "\\|")
 
 
+def _line(text: str) -> str:
+    """A line of a sample. Markdown cannot give a text its own direction, so where that matters Unicode's marks do."""
+    if any(unicodedata.bidirectional(character) in ("R", "AL") for character in text):
+        return f"\N{FIRST STRONG ISOLATE}{code(text)}\N{POP DIRECTIONAL ISOLATE}"
+    return code(text) if text else "&nbsp;"
+
+
 def _block(block: Block) -> Iterator[str]:
     if block.caption:
         yield _words(block.caption)
@@ -39,7 +48,7 @@ def _block(block: Block) -> Iterator[str]:
         yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
     elif isinstance(block, Samples):
         for heading, text in block.texts:
-            yield f"{code(heading)}\n\n> {code(text)}"
+            yield f"{code(heading)}\n\n> " + "\\\n> ".join(map(_line, text.split("\n")))
     else:
         yield f"![histogram](data:image/svg+xml;base64,{b64encode(block.svg().encode()).decode()})"
 
@@ -48,11 +57,12 @@ def render_section(section: Section) -> str:
     return "\n\n".join([f"## {_words(section.title)}", *(text for block in section.blocks for text in _block(block))])
 
 
-def render_heading(name: str, summary: Summary) -> str:
+def render_heading(name: str, summary: Summary, announcement: Announcement | None) -> str:
     paragraphs = [f"# {code(name)}", f"Release `{summary.release}` ({summary.status}) is in {code(summary.output)}."]
     paragraphs += [f"**Note:** {_words(note)}" for note in summary.notes]
-    if summary.changes:
-        paragraphs += ["## Since the last release", "\n".join(f"- {code(change)}" for change in summary.changes)]
+    if announcement and announcement.changes:
+        paragraphs.append(f"## Since the release before, {code(str(announcement.replaces))}")
+        paragraphs.append("\n".join(f"- {code(change)}" for change in announcement.changes))
     if summary.dropped_file:
         paragraphs.append(f"Dropped records are listed in {code(summary.dropped_file)}.")
     return "\n\n".join(paragraphs)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenmill.dataset import Dataset
 from tokenmill.display import aligned, literal, size, some
-from tokenmill.manifest import Manifest, read_manifest
+from tokenmill.manifest import Manifest
 from tokenmill.report.rows import decoded, origins
 from tokenmill.storage.folder import Folder
 
@@ -16,8 +16,7 @@ def describe_rows(manifest: Manifest) -> str:
     return f"{manifest.layout.kind}{f' ({listed})' if listed else ''}, as {', '.join(manifest.formats)}"
 
 
-def facts(folder: Folder) -> dict[str, Any]:
-    manifest = read_manifest(folder)
+def facts(manifest: Manifest) -> dict[str, Any]:
     splits = {
         name: {
             "rows": split.rows,
@@ -39,8 +38,8 @@ def facts(folder: Folder) -> dict[str, Any]:
     }
 
 
-def overview(folder: Folder, split: str | None, rows: int) -> Iterator[str]:
-    known, manifest = facts(folder), read_manifest(folder)
+def overview(folder: Folder, manifest: Manifest, split: str | None, rows: int) -> Iterator[str]:
+    known = facts(manifest)
     records, tokens = manifest.ledger.records, manifest.ledger.tokens
     dropped = "".join(f", {count:,} dropped as {reason}" for reason, count in records.dropped.items())
     yield from aligned(
@@ -60,7 +59,8 @@ def overview(folder: Folder, split: str | None, rows: int) -> Iterator[str]:
     yield ""
     splits = [(name, n["rows"], n["shards"], n["tokens"], size(n["bytes"])) for name, n in known["splits"].items()]
     yield from aligned([("split", "rows", "shards", "tokens", "size"), *splits])
-    dataset = Dataset(folder.url, split or next(name for name, some in manifest.splits.items() if some.rows))
+    split = split or next(name for name, some in manifest.splits.items() if some.rows)
+    dataset = Dataset(folder.url, split, release=manifest.release)
     for row in range(min(rows, len(dataset))):
         yield literal(f"\n{dataset.split} row {row}, from ", lines=True) + literal(origins(dataset, row))
         yield from (f"  | {line}" for line in literal(decoded(dataset, row), lines=True).split("\n"))

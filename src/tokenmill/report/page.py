@@ -8,13 +8,16 @@ from jinja2 import Environment, StrictUndefined
 
 from tokenmill.display import literal, share
 from tokenmill.manifest import Manifest
+from tokenmill.releases.announcement import Announcement
 from tokenmill.releases.output import REPORT_MARK
 from tokenmill.report.blocks import Quoted, Section
 from tokenmill.report.overview import describe_rows
 from tokenmill.report.summary import Summary
 
 
-def render_page(name: str, manifest: Manifest, summary: Summary, sections: Sequence[Section]) -> str:
+def render_page(
+    name: str, manifest: Manifest, summary: Summary, announcement: Announcement | None, sections: Sequence[Section]
+) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["plain"] = lambda value: f"{value:,}" if isinstance(value, int) else literal(value, lines=True)
     environment.filters["kind"] = lambda block: type(block).__name__
@@ -32,6 +35,7 @@ def render_page(name: str, manifest: Manifest, summary: Summary, sections: Seque
         name=name,
         shape=describe_rows(manifest),
         summary=summary,
+        announcement=announcement,
         figures=figures,
         sections=sections,
         recipe=yaml.safe_dump(manifest.recipe, sort_keys=False, allow_unicode=True),

@@ -19,9 +19,17 @@ def sample_rows(folder: Folder, manifest: Manifest) -> Samples:
     split = next(name for name, split in manifest.splits.items() if split.rows)
     dataset = Dataset(folder.url, split, release=manifest.release)
     rows = np.unique(np.linspace(0, len(dataset) - 1, _ROWS).astype(np.int64)).tolist()
-    return Samples(
-        [(f"{split} row {row:,}, from {origins(dataset, row)}", decoded(dataset, row)) for row in rows], name="rows"
-    )
+    return Samples([sample for row in rows for sample in _samples(dataset, row)])
+
+
+def _samples(dataset: Dataset, row: int) -> Iterator[tuple[str, str]]:
+    """A field's name is in the heading: before its text, it would set that text's direction."""
+    heading = f"{dataset.split} row {row:,}, from {origins(dataset, row)}"
+    if dataset.manifest.layout.row_length:
+        yield heading, decoded(dataset, row)
+        return
+    for number, (name, text) in enumerate(_fields(dataset, row)):
+        yield f"its {name}" if number else f"{heading}: its {name}", shorten(text, _MOST_CHARACTERS)
 
 
 def origins(dataset: Dataset, row: int) -> str:

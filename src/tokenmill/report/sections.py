@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from tokenmill.display import share, size
+from tokenmill.display import plural, share, size
 from tokenmill.engine.results import BINS_PER_OCTAVE, DraftShard
 from tokenmill.manifest import Manifest, Split
 from tokenmill.report.blocks import Block, Cell, Quoted, Section, Table
@@ -22,13 +22,14 @@ from tokenmill.steps.publish import Release
 
 _MOST_SHARDS = 500
 _MOST_LABELS = 200
+_MOST_PARTS = 64
 
 
 def sections(build: Build, release: Release, summary: Summary) -> list[Section]:
     manifest = release.manifest
     every = [
         Section("summary", "Ledger and steps", list(_ledger(summary))),
-        Section("lengths", "Document lengths", [_lengths(release)]),
+        Section("lengths", "Document lengths", [_lengths(build, release)]),
         Section("sources", "Sources and splits", [_sources(build, release), _splits(manifest)]),
         Section("tokenizer", "Tokenizer", [_tokenizer(tokenizer) for tokenizer in tokenizer_quality(build, release)]),
         *(use.operator.section(use, list(filter(use.covers, release.parts))) for use in build.operations),
@@ -62,39 +63,66 @@ def _ledger(summary: Summary) -> Iterator[Block]:
     yield Table(["Steps", "ran", "cached"], [(stage, n.ran, n.cached) for stage, n in summary.steps.items()])
 
 
-def _lengths(release: Release) -> Histogram:
+def _lengths(build: Build, release: Release) -> Histogram:
     counts = list(map(sum, zip_longest(*(draft.histogram for _, draft in _drafts(release)), fillvalue=0)))
     first = next(index for index, count in enumerate(counts) if count)
     # Short lengths leave some bins without a whole number. Rounding the edges up closes those gaps.
     edges = np.ceil(2 ** (np.arange(first, len(counts) + 1) / BINS_PER_OCTAVE))
     marks = [("row length", length)] if (length := release.manifest.layout.row_length) else []
-    return Histogram(edges.tolist(), counts[first:], "tokens in a document", "documents", log=True, marks=marks)
+    return Histogram(
+        edges.tolist(),
+        counts[first:],
+        "tokens in a document",
+        "documents",
+        True,
+        marks,
+        _median_and_longest(build, release),
+    )
+
+
+def _median_and_longest(build: Build, release: Release) -> str:
+    step = -(-len(release.parts) // _MOST_PARTS)
+    drafts = [draft for _, draft in _drafts(release)]
+    read = [draft for part in release.parts[::step] for draft in part.shards.values()] or drafts[:1]
+    stored = (build.store.read_arrays(draft.lengths) for draft in read)
+    lengths = [np.sum([one[f"of {name}"] for name in build.recipe.token_fields], axis=0) for one in stored]
+    median, longest = np.median(np.concatenate(lengths)), max(draft.longest_document for draft in drafts)
+    return (
+        f"The median document has {'about ' * (step > 1)}{plural(round(median), 'token')}, and the longest {longest:,}."
+    )
 
 
 def _sources(build: Build, release: Release) -> Table:
-    manifest = release.manifest
+    manifest, rows = release.manifest, list[list[Cell]]()
     train = manifest.splits.get(TRAIN, Split(rows=0, shards=()))
-    drawn = {index: sum(s.rows for s in train.shards if s.source == index) for index in range(len(manifest.sources))}
-    weights = sum(source.weight or 0 for index, source in enumerate(manifest.sources) if drawn[index])
-    rows = []
     for index, source in enumerate(manifest.sources):
         files = build.corpus.files[index]
         kept = sum(p.accounts.records.kept for p in release.parts if p.accounts and p.source == index)
         tokens = sum(s.tokens for split in manifest.splits.values() for s in split.shards if s.source == index)
-        row: list[Cell] = [
-            Quoted(source.name),
-            len(files),
-            size(sum(f.size for f in files)),
-            kept,
-            tokens,
-            drawn[index],
-        ]
-        if weights:
-            part = (source.weight or 0) / weights if drawn[index] else 0
-            row += [share(part, 1), f"{part * train.rows / max(drawn[index], 1):.2f}"]
-        rows.append(row)
+        train_rows = sum(shard.rows for shard in train.shards if shard.source == index)
+        rows.append([Quoted(source.name), len(files), size(sum(f.size for f in files)), kept, tokens, train_rows])
     header = ["Source", "files", "size", "records kept", "tokens", "train rows"]
-    return Table(header + (["share of an epoch", "times each row is given"] if weights else []), rows)
+    if not (mixing := _mixing(manifest, train)):
+        return Table(header, rows)
+    header += ["share of an epoch's rows", "share of its tokens", "times each row is given"]
+    return Table(header, [[*row, *shares] for row, shares in zip(rows, mixing, strict=True)])
+
+
+def _mixing(manifest: Manifest, train: Split) -> list[list[Cell]]:
+    """Weights choose rows, and one source's rows may hold many more tokens than another's."""
+    rows, tokens = np.zeros((2, len(manifest.sources)))
+    for shard in train.shards:
+        rows[shard.source] += shard.rows
+        tokens[shard.source] += shard.tokens
+    weights = np.array([source.weight or 0 for source in manifest.sources]) * (rows > 0)
+    if not weights.any():
+        return []
+    times = weights / weights.sum() * train.rows / np.maximum(rows, 1)
+    given = times * tokens
+    return [
+        [share(weights[at], weights.sum()), share(given[at], given.sum()), f"{times[at]:.2f}"]
+        for at in range(len(rows))
+    ]
 
 
 def _splits(manifest: Manifest) -> Table:

@@ -1,16 +1,12 @@
 """A run's summary: what `run --json` prints, and its short form for a terminal."""
 
-from collections.abc import Iterator
-
-from tokenmill.display import literal, plural, some
+from tokenmill.display import literal
 from tokenmill.engine.journal import StepCounts
 from tokenmill.frozen import Frozen
 from tokenmill.ledger import RecordCounts, TokenCounts
-from tokenmill.manifest import Manifest
 from tokenmill.recipe.changes import STAGES
-from tokenmill.releases.history import History
+from tokenmill.release_folders import DROPPED, readable_path
 from tokenmill.releases.output import REPORT
-from tokenmill.releases.publish import DROPPED, readable_path
 from tokenmill.report.notes import notes
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
@@ -67,27 +63,8 @@ def summarize(build: Build, release: Release) -> Summary:
         records=manifest.ledger.records,
         tokens=manifest.ledger.tokens,
         rows={name: split.rows for name, split in manifest.splits.items()},
-        changes=tuple(_changes(build.history, manifest)),
+        changes=release.changes,
         notes=(*build.performer.notes, *notes(build, release)),
-        dropped_file=readable_path(output, DROPPED, manifest.dropped) if manifest.dropped else None,
+        dropped_file=readable_path(output, manifest.release, DROPPED, manifest.dropped) if manifest.dropped else None,
         report=f"{output}/{REPORT}",
     )
-
-
-def _changes(history: History, manifest: Manifest) -> Iterator[str]:
-    before = history.previous
-    if before is None or before.release == manifest.release:
-        return
-    for kind in ("added", "edited", "renamed", "removed"):
-        if names := [name for name, change in history.changed_files.items() if change == kind]:
-            yield f"{plural(len(names), 'file')} {kind}: {some(names)}"
-    if history.changed_keys:
-        yield f"recipe keys: {some(history.changed_keys, 6)}"
-    for name, saved in manifest.tokenizers.items():
-        if name in before.tokenizers and saved.files != before.tokenizers[name].files:
-            yield f"the {name} is not the last release's"
-    for name, labels in manifest.labels.items():
-        if name in before.labels and labels.names != before.labels[name].names:
-            yield f"the labels of {name}: {len(before.labels[name].names):,} before, {len(labels.names):,} now"
-    records = manifest.ledger.records.kept - before.ledger.records.kept
-    yield f"{records:+,} records, {manifest.ledger.tokens.written - before.ledger.tokens.written:+,} tokens"

@@ -7,10 +7,12 @@ from uuid import UUID
 from prefect.artifacts import create_link_artifact, create_markdown_artifact, create_table_artifact
 from prefect.settings import get_current_settings
 
-from tokenmill.display import literal
-from tokenmill.report.blocks import Samples, Section, Table
-from tokenmill.report.markdown import render_section
+from tokenmill.display import dataset_name
+from tokenmill.report.blocks import Section, Table
+from tokenmill.report.markdown import code, render_section
 from tokenmill.storage.folder import Folder
+
+_MARKUP = re.compile(r"[^\w ,.:/%*()-]|\*.*\*|\b_|_\b|://|www\.")
 
 
 def dataset_key(output: Folder) -> str:
@@ -19,15 +21,23 @@ def dataset_key(output: Folder) -> str:
     return "-".join([*words[:6], hashlib.sha256(str(output).encode(errors="replace")).hexdigest()[:6]])
 
 
+def describe(title: str, output: Folder) -> str:
+    """An artifact's description. It names the dataset, which a key can do only in ASCII."""
+    return f"{title}, for {code(dataset_name(output))}."
+
+
 def create_artifact(section: Section, output: Folder, heading: str = "") -> UUID:
-    """Corpus text goes into table artifacts where it can, since their cells are literal."""
+    """Prefect's V1 UI reads a table artifact's cells as markdown, so a table is one only if they hold none."""
     key, (first, *others) = f"{dataset_key(output)}-{section.key}", section.blocks
-    if others or not isinstance(first, Table | Samples) or not first.name:
-        return _id(create_markdown_artifact(heading + render_section(section), key, f"{section.title}."))
-    header, rows = (first.header, first.rows) if isinstance(first, Table) else (("Row", "text"), first.texts)
-    cells = [[literal(cell, lines=True) if isinstance(cell, str) else cell for cell in row] for row in rows]
-    table = [dict(zip(header, row, strict=True)) for row in cells]
-    return _id(create_table_artifact(table, key, f"{section.title}. {first.caption}".strip()))
+    description = describe(section.title, output)
+    if not others and isinstance(first, Table) and first.name and not _has_markup(first):
+        table = [dict(zip(first.header, row, strict=True)) for row in first.rows]
+        return _id(create_table_artifact(table, key, f"{description} {first.caption}".strip()))
+    return _id(create_markdown_artifact(heading + render_section(section), key, description))
+
+
+def _has_markup(table: Table) -> bool:
+    return any(_MARKUP.search(cell) for row in table.rows for cell in row if isinstance(cell, str))
 
 
 def link_to_summary(artifact: UUID, output: Folder) -> None:
@@ -36,7 +46,7 @@ def link_to_summary(artifact: UUID, output: Folder) -> None:
         f"{_ui_path()}/artifacts/artifact/{artifact}",
         link_text="This run's summary",
         key=f"{dataset_key(output)}-link",
-        description="Where to start reading.",
+        description=describe("Where to start reading", output),
     )
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from itertools import accumulate, pairwise
 from typing import Self
 
 from tokenmill import formats
@@ -16,6 +15,7 @@ from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.recipe.schema import Schema
 from tokenmill.releases.history import History
+from tokenmill.releases.listing import previous_release
 from tokenmill.releases.output import claim, read_marks
 from tokenmill.runtime import Runtime
 from tokenmill.settings import TRAIN
@@ -84,7 +84,8 @@ class Build(Setup):
         recipe, output = origin.recipe, Folder.at(origin.output)
         store = Store(Folder.at(runtime.store or output.locate(DEFAULT_STORE)), output, read_marks(output))
         store.folder.check()
-        previous = claim(output)
+        claim(output)
+        previous, was_recovered = previous_release(output, refit=refit)
         schema = Schema.of(origin)
         for format in recipe.formats:
             if refusal := formats.refusal(format, recipe.layout, schema.row_columns()):
@@ -92,16 +93,10 @@ class Build(Setup):
         given = dict(_given_tokenizers(origin))
         operations = tuple(_operations(origin, schema))
         corpus = Corpus.find(origin, store, runtime.workers)
-        history = History(output, previous, corpus.listing, recipe.stored(), refit)
+        history = History(output, previous, was_recovered, corpus.listing, recipe.stored(), refit)
         return cls(
-            recipe, schema, operations, _ranges(recipe), Performer(store), origin, runtime, corpus, history, given
+            recipe, schema, operations, history.split_ranges, Performer(store), origin, runtime, corpus, history, given
         )
-
-
-def _ranges(recipe: Recipe) -> tuple[SplitRange, ...]:
-    shares = dict(sorted(item for item in recipe.splits.items() if item[0] != TRAIN))
-    bounds = pairwise([0, *accumulate(shares.values())])
-    return tuple(SplitRange(split=name, start=at[0], stop=at[1]) for name, at in zip(shares, bounds, strict=True))
 
 
 def _given_tokenizers(origin: RecipeFile) -> Iterator[tuple[str, Files]]:

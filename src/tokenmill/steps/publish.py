@@ -9,6 +9,8 @@ from tokenmill.engine.stage import Product
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.ledger import BAD_RECORD, Ledger, RecordCounts, TokenCounts
 from tokenmill.manifest import Manifest, Shard, Split
+from tokenmill.releases.announcement import Announcement
+from tokenmill.releases.differences import differences, newly_held_out
 from tokenmill.releases.inputs import Inputs
 from tokenmill.releases.publish import publish
 from tokenmill.steps.bucket import with_buckets
@@ -20,18 +22,29 @@ from tokenmill.storage.store import release_id
 
 @dataclass(frozen=True, eq=False)
 class Release(Product):
-    """A release that has been published, and the parts that it was made of."""
+    """A release that has been published, and the parts that it was made of.
+
+    `changes` and `newly_held_out` compare it with the release that was current when the build began.
+    """
 
     manifest: Manifest
     parts: Sequence[Part]
+    changes: tuple[str, ...]
+    newly_held_out: int
 
 
 def publish_parts(build: Build, parts: Iterable[Part]) -> Release:
     ordered = whole_corpus(parts, "Publishing")
     refuse_useless(build, ordered)
     manifest = _assemble(build, ordered, _vocabulary_of(ordered))
-    publish(manifest, build.performer.journal.keys(), build.store)
-    return Release(manifest, ordered)
+    history, held_out = build.history, newly_held_out(build.history, manifest)
+    announcement = Announcement(
+        release=manifest.release,
+        replaces=history.previous.release if history.previous else None,
+        changes=tuple(differences(history, manifest, held_out)),
+    )
+    publish(manifest, build.performer.journal.keys(), build.store, announcement)
+    return Release(manifest, ordered, announcement.changes, held_out)
 
 
 def _vocabulary_of(parts: Sequence[Part]) -> Vocabulary:
@@ -58,7 +71,7 @@ def _assemble(build: Build, parts: Sequence[Part], vocabulary: Vocabulary) -> Ma
     splits = {name: _split(parts, name) for name in recipe.split_names}
     manifest = Manifest(
         release="",
-        recipe=recipe.stored(),
+        recipe=build.history.recipe_with_ranges(),
         layout=recipe.filled_layout,
         formats=recipe.formats,
         columns=columns,

@@ -98,6 +98,7 @@ class Window(Step[Windowed]):
                 truncated=encoded + added - documents.sum(),
             ),
             histogram=np.bincount((np.log2(np.maximum(documents, 1)) * BINS_PER_OCTAVE).astype(np.int64)).tolist(),
+            longest_document=documents.max(),
             labels={name: _count(values[name].numbers.read(store).take(records).values) for name in self.labels},
         )
 

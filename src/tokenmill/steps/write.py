@@ -43,6 +43,7 @@ class Write(Step[Written]):
             files=store.ship(formats.write_shard(self.format, self.columns, rows)),
             tokens=tokens,
             padding=padding,
+            untrained=self.layout.count_untrained(rows, plan),
             longest={name: values.lengths.max() for name, values in rows.items() if isinstance(values, Ragged)},
         )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokenmill.display import some
+from tokenmill.display import plural, some
 from tokenmill.fields.label_maps import lookalikes
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
@@ -12,4 +12,8 @@ def label_notes(build: Build, release: Release) -> Iterator[str]:
     for name, labels in release.manifest.labels.items():
         if groups := lookalikes(labels.names):
             spelt = some([" / ".join(map(repr, group)) for group in groups])
-            yield f"Some labels of {name} differ only in case or outer spaces, and count as different: {spelt}."
+            yield (
+                f"{sum(map(len, groups)):,} labels of {name} look like {plural(len(groups), 'value')} in several "
+                f"spellings, and count as different: {spelt}. Correct the files. "
+                f"With fields.{name}.names, any other spelling is refused."
+            )

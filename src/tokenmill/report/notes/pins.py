@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+from tokenmill.display import plural, some
+from tokenmill.manifest import NAME, Pin
+from tokenmill.releases.differences import CAN_MOVE_RECORDS
 from tokenmill.steps.build import Build
 from tokenmill.steps.labels import digest_of_labels
 from tokenmill.steps.publish import Release
@@ -10,7 +13,20 @@ from tokenmill.tokenizers.settings import TrainedSpec
 
 
 def pin_notes(build: Build, release: Release) -> Iterator[str]:
-    manifest, parts = release.manifest, release.parts
+    manifest, parts, history = release.manifest, release.parts, build.history
+    if history.previous and history.was_recovered:
+        yield (
+            f"The output's {NAME} was missing or damaged. The tokenizers, labels and splits were taken from the newest "
+            f"whole release, {history.previous.release}."
+        )
+    if count := release.newly_held_out:
+        keys = [key for key in history.changed_keys if key.startswith(CAN_MOVE_RECORDS)]
+        yield (
+            f"{plural(count, 'former train record')} {'is' if count == 1 else 'are'} now held out, since "
+            f"{some(keys) + ' changed' if keys else 'of --refit'}. A model trained on an earlier release has seen "
+            "them, so measure only a new model on them."
+        )
+    yield from _unpinned(build, release)
     for name, saved in manifest.tokenizers.items():
         trained = isinstance(build.recipe.tokenizers[name], TrainedSpec)
         if trained and saved.pin and saved.pin.data != digest_of_text(build, name, parts):
@@ -18,3 +34,32 @@ def pin_notes(build: Build, release: Release) -> Iterator[str]:
     for name, labels in manifest.labels.items():
         if labels.pin and labels.pin.data != digest_of_labels(name, parts):
             yield f"The pinned labels of {name} were reused, though the data has changed. --refit numbers them anew."
+
+
+def _unpinned(build: Build, release: Release) -> Iterator[str]:
+    """Ids that have changed though nobody asked for it, because the corpus is another one."""
+    history, manifest = build.history, release.manifest
+    if history.previous is None or history.refit or history.overlaps_previous:
+        return
+    changed = []
+    for name, saved in manifest.tokenizers.items():
+        if (
+            (before := history.tokenizer(name))
+            and _same_settings(before.pin, saved.pin)
+            and before.files != saved.files
+        ):
+            changed.append(f"the {name}")
+    for name, labels in manifest.labels.items():
+        old = history.labels(name)
+        if old and _same_settings(old.pin, labels.pin) and labels.names[: len(old.names)] != old.names:
+            changed.append(f"the labels of {name}")
+    if changed:
+        yield (
+            f"The ids of {some(changed)} have changed, since the last release had none of this one's "
+            f"{plural(len(history.listing), 'file')}. To keep a trained model's ids, give those of release "
+            f"{history.previous.release} as tokenizer.path, or as the field's `names`."
+        )
+
+
+def _same_settings(before: Pin | None, now: Pin | None) -> bool:
+    return before is not None and now is not None and before.settings == now.settings

@@ -1,12 +1,113 @@
-"""Notes on a dataset that holds less than its author probably expects."""
+"""Notes on a dataset that holds less to learn from than its author probably expects."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
+from tokenmill.display import plural, share, some
+from tokenmill.engine.part import Part
+from tokenmill.ledger import BAD_RECORD, LONGER_THAN_ROW
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
 
+_MOST = 0.5
+"""To lose more than this share of anything is a surprise."""
+
+_ADVICE = {
+    BAD_RECORD: "they could not be read, and clean.bad_records is skip",
+    LONGER_THAN_ROW: "pack never splits a record of several fields. Raise layout.length, or set a field's max_length",
+    "empty": "they have no text. Check the fields' `column`; clean.min_chars: 0 keeps them",
+    "too_short": "they are shorter than clean.min_chars",
+    "too_long": "they are longer than clean.max_chars",
+    "duplicate": "clean.dedup removes copies. Check that no file is listed twice, and the fields' `column`",
+}
+
 
 def record_notes(build: Build, release: Release) -> Iterator[str]:
+    yield from _dropped(build, release)
+    yield from _truncated(build, release)
+    yield from _shrunk(build, release)
+    yield from _untrained(build, release)
     for name, split in release.manifest.splits.items():
         if not split.rows:
-            yield f"The split {name} is empty."
+            key = f"raise splits.{name}" if name in build.recipe.splits else "check `splits` and the sources' `split`"
+            kept = plural(release.manifest.ledger.records.kept, "record")
+            yield f"The split {name} is empty: none of the {kept} kept went to it. To fill it, {key}."
+
+
+def _dropped(build: Build, release: Release) -> Iterator[str]:
+    """Of the whole corpus, or else of each source: a small one can vanish without showing in the total."""
+    if whole := _most_dropped(build, release.parts, "Most records"):
+        yield whole
+        return
+    for number, source in enumerate(release.manifest.sources):
+        parts = [part for part in release.parts if part.source == number]
+        if note := _most_dropped(build, parts, f"Most records of the source {source.name}"):
+            yield note
+
+
+def _most_dropped(build: Build, parts: Sequence[Part], subject: str) -> str | None:
+    kept, dropped = 0, Counter[str]()
+    for part in parts:
+        assert part.accounts is not None
+        kept += part.accounts.records.kept
+        dropped += Counter({**part.accounts.records.dropped, BAD_RECORD: part.rejects.count})
+    read, keys = kept + dropped.total(), {}
+    for use in build.operations:
+        for reason in use.operator.reasons(use.name):
+            keys[reason] = use.key
+            if use.operator.drops_as_asked:
+                del dropped[reason]
+    if dropped.total() <= _MOST * (kept + dropped.total()):
+        return None
+    reason, count = dropped.most_common(1)[0]
+    cause = _ADVICE.get(reason) or (f"{keys[reason]} decides that" if reason in keys else "a task of the flow did that")
+    return f"{subject} were dropped: {read - kept:,} of {read:,}. {count:,} of them went as {reason}: {cause}."
+
+
+def _truncated(build: Build, release: Release) -> Iterator[str]:
+    tokens = release.manifest.ledger.tokens
+    if tokens.truncated > _MOST * (every := tokens.encoded + tokens.added):
+        keys = [f"fields.{name}.max_length" for name, field in build.recipe.token_fields.items() if field.max_length]
+        yield (
+            f"Most tokens were cut off: {tokens.truncated:,} of {every:,}. "
+            f"The texts are longer than {some(keys)} allows."
+        )
+
+
+def _shrunk(build: Build, release: Release) -> Iterator[str]:
+    history, now = build.history, release.manifest.ledger
+    if history.previous is None:
+        return
+    before = history.previous.ledger
+    counts = [("record", before.records.kept, now.records.kept)]
+    if history.previous.tokenizers == release.manifest.tokenizers:  # another one's tokens are not comparable
+        old, new = (one.tokens.written - one.tokens.repeated for one in (before, now))
+        counts.append(("token", old, new))
+    for noun, old, new in counts:
+        if new < (1 - _MOST) * old:
+            files = [f"{name} was {how}" for name, how in history.changed_files.items() if how in ("edited", "removed")]
+            causes = (
+                some(files + [f"{key} changed" for key in history.changed_keys]) or "what an operator keeps changed"
+            )
+            yield (
+                f"The dataset shrank sharply, from {plural(old, noun)} to {new:,}: {causes}. If that was not meant, "
+                f"check `sources` and run again; release {history.previous.release} stays until `gc`."
+            )
+            return
+
+
+def _untrained(build: Build, release: Release) -> Iterator[str]:
+    shards = (shard for part in release.parts for shard in part.shards.values())
+    if not (count := sum(next(iter(shard.written.values())).untrained for shard in shards if shard.written)):
+        return
+    rows = sum(split.rows for split in release.manifest.splits.values())
+    masked = [f"fields.{name}.loss" for name, field in build.recipe.token_fields.items() if not field.is_learnt]
+    cause = (
+        f"They hold only text for which {some(masked)} is false. Raise layout.length, or set that field's max_length"
+        if masked
+        else "They hold only the first token of a document, or its last. Another layout.length moves those"
+    )
+    yield (
+        f"{count:,} of {plural(rows, 'row')} ({share(count, rows)}) teach nothing: their labels are all -100, so a "
+        f"batch of such rows has a loss of NaN. {cause}."
+    )

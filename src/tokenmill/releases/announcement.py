@@ -1,0 +1,39 @@
+"""A release's `announcement.json`: what changed when it was made current, and whether its event has been sent.
+
+It is written before the release becomes current. So a run that dies just after that leaves the event to the next run,
+which sends it under the same id.
+"""
+
+from contextlib import suppress
+from uuid import UUID, uuid4
+
+from pydantic import Field, ValidationError
+
+from tokenmill.frozen import Frozen
+from tokenmill.manifest import RELEASES
+from tokenmill.storage.folder import Folder
+
+NAME = "announcement.json"
+
+
+class Announcement(Frozen):
+    version: int = 1
+    release: str
+    replaces: str | None
+    changes: tuple[str, ...]
+    event: UUID = Field(default_factory=uuid4)
+    sent: bool = False
+
+    @property
+    def path(self) -> str:
+        return f"{RELEASES}/{self.release}/{NAME}"
+
+    def save(self, output: Folder) -> None:
+        output.write(self.path, [self.model_dump_json(indent=1).encode()])
+
+
+def find_announcement(output: Folder, release: str) -> Announcement | None:
+    """None for a release that an older version published."""
+    with suppress(FileNotFoundError, ValidationError):
+        return Announcement.model_validate_json(bytes(output.read(f"{RELEASES}/{release}/{NAME}")))
+    return None

@@ -1,0 +1,54 @@
+"""How a new release differs from the one before it, in lines for people."""
+
+import json
+from collections.abc import Iterator
+
+from tokenmill.display import plural, shorten, some
+from tokenmill.errors import DamagedError
+from tokenmill.manifest import Manifest
+from tokenmill.releases.history import History
+from tokenmill.releases.splits import count_newly_held_out
+
+CAN_MOVE_RECORDS = ("seed", "splits", "sources", "fields", "clean.normalize")
+
+
+def newly_held_out(history: History, manifest: Manifest) -> int:
+    """How many records of the previous release's train split this one holds out."""
+    before = history.previous
+    could_move = history.refit or any(key.startswith(CAN_MOVE_RECORDS) for key in history.changed_keys)
+    if before is None or not could_move:
+        return 0
+    try:
+        return count_newly_held_out(history.output, before, manifest)
+    except DamagedError:  # the previous release is no longer whole
+        return 0
+
+
+def differences(history: History, manifest: Manifest, held_out: int) -> Iterator[str]:
+    before = history.previous
+    if before is None or before.release == manifest.release:
+        return
+    for kind in ("added", "edited", "renamed", "removed"):
+        if names := [name for name, change in history.changed_files.items() if change == kind]:
+            yield f"{plural(len(names), 'file')} {kind}: {some(names)}"
+    if keys := [f"{key} {_value(old)} → {_value(new)}" for key, old, new in history.changed_values]:
+        yield f"recipe keys: {some(keys, 6)}"
+    for name, saved in manifest.tokenizers.items():
+        if name in before.tokenizers and saved.files != before.tokenizers[name].files:
+            yield f"the {name} is not the last release's"
+    for name, labels in manifest.labels.items():
+        if name in before.labels and labels.names != before.labels[name].names:
+            yield f"the labels of {name}: {len(before.labels[name].names):,} before, {len(labels.names):,} now"
+    if held_out:
+        yield f"{plural(held_out, 'record')} went from train to another split"
+    old, new = ({name: split.rows for name, split in one.splits.items()} for one in (before, manifest))
+    if rows := [
+        f"{name} {old.get(name, 0):,} → {new.get(name, 0):,}" for name in new | old if old.get(name) != new.get(name)
+    ]:
+        yield f"rows: {some(rows, 6)}"
+    records = manifest.ledger.records.kept - before.ledger.records.kept
+    yield f"{records:+,} records, {manifest.ledger.tokens.written - before.ledger.tokens.written:+,} tokens"
+
+
+def _value(value: object) -> str:
+    return "none" if value is None else shorten(json.dumps(value, ensure_ascii=False), 60)

@@ -1,0 +1,112 @@
+"""The splits' ranges, which a release pins, and the records that a change has moved out of train.
+
+Each record draws a number from 0 to 1. A held-out split owns some ranges of those numbers, and train has the rest.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from tokenmill.engine.selection import SplitRange
+from tokenmill.manifest import Manifest, Shard
+from tokenmill.ragged import Array
+from tokenmill.releases.inputs import Inputs
+from tokenmill.settings import TRAIN
+from tokenmill.storage import arrays
+from tokenmill.storage.folder import Folder
+
+RANGES = "split_ranges"
+"""The key of a stored recipe that has the ranges, if they are not those of a first build."""
+
+_DIGITS = 12
+_LINE_BITS = 40
+
+Ranges = tuple[SplitRange, ...]
+
+
+def first_ranges(shares: Mapping[str, float]) -> Ranges:
+    """One range for each held-out split, from 0 up, in the order of their names."""
+    held_out = dict(sorted(item for item in shares.items() if item[0] != TRAIN))
+    bounds = pairwise([0, *accumulate(held_out.values())])
+    return tuple(SplitRange(split=name, start=at[0], stop=at[1]) for name, at in zip(held_out, bounds, strict=True))
+
+
+def ranges_in(stored_recipe: Mapping[str, Any]) -> Ranges:
+    if RANGES in stored_recipe:
+        return tuple(map(SplitRange.model_validate, stored_recipe[RANGES]))
+    return first_ranges(stored_recipe["splits"])
+
+
+def changed_ranges(pinned: Ranges, shares: Mapping[str, float]) -> Ranges:
+    """The pinned ranges, fitted to new shares. A split that shrinks gives train what it took last.
+
+    One that grows takes from train, and only when train has run out from what the others have just given up. With
+    dev at 0-0.05 and test at 0.05-0.1, a dev of 0.1 adds 0.1-0.15.
+    """
+    first = first_ranges(shares)
+    owned: dict[str, list[tuple[float, float]]] = {}
+    given_up = [(one.start, one.stop) for one in pinned if one.split not in shares]
+    for name in (one.split for one in first):
+        had = [(one.start, one.stop) for one in pinned if one.split == name]
+        owned[name] = _take(had, shares[name])
+        given_up += had
+    free = [*_gaps(pinned), *sorted(given_up)]
+    for name, ranges in owned.items():
+        for start, stop in _take(free, shares[name] - sum(stop - start for start, stop in ranges)):
+            joins_last = bool(ranges) and _same(ranges[-1][1], start)
+            ranges.append((ranges.pop()[0] if joins_last else start, stop))
+    changed = tuple(SplitRange(split=name, start=at[0], stop=at[1]) for name in owned for at in owned[name])
+    is_first = len(changed) == len(first) and all(
+        _same(one.start, other.start) and _same(one.stop, other.stop) for one, other in zip(changed, first, strict=True)
+    )
+    return first if is_first else changed
+
+
+def _same(one: float, other: float) -> bool:
+    return round(one - other, _DIGITS) == 0
+
+
+def _take(ranges: list[tuple[float, float]], width: float) -> list[tuple[float, float]]:
+    """Remove so much from the front of a list of ranges, and give it."""
+    taken = []
+    while ranges and round(width, _DIGITS) > 0:
+        start, stop = ranges.pop(0)
+        if round(stop - start - width, _DIGITS) > 0:
+            ranges.insert(0, (cut := round(start + width, _DIGITS), stop))
+            stop = cut
+        taken.append((start, stop))
+        width -= stop - start
+    return taken
+
+
+def _gaps(ranges: Ranges) -> Iterator[tuple[float, float]]:
+    edges = [0.0, *sorted(edge for one in ranges for edge in (one.start, one.stop)), 1.0]
+    return ((start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if not _same(start, stop))
+
+
+def count_newly_held_out(output: Folder, before: Manifest, now: Manifest) -> int:
+    """How many records were in train before, and are in another split now. Files that were edited are not counted."""
+    numbers: dict[str, int] = {}
+
+    def origins(manifest: Manifest, shards: Sequence[Shard]) -> Iterator[Array]:
+        """Each record as one number, made of its file's content and its line."""
+        inputs = Inputs.parse(output.read_checked(manifest.inputs))
+        files = np.array([numbers.setdefault(file.fingerprint, len(numbers)) for file in inputs.files])
+        for shard in shards:
+            stored = arrays.unpack(output.read_checked(shard.origins))
+            file, first_line = np.array(inputs.parts[shard.part])[stored["piece"]].T
+            yield (files[file] << _LINE_BITS) + first_line + stored["line"].astype(np.int64)
+
+    def held_out(manifest: Manifest) -> Array:
+        shards = [shard for name, split in manifest.splits.items() if name != TRAIN for shard in split.shards]
+        return np.unique(np.concatenate([np.zeros(0, np.int64), *origins(manifest, shards)]))
+
+    if TRAIN not in before.splits or not len(newly := np.setdiff1d(held_out(now), held_out(before))):
+        return 0
+    was_train = np.zeros(len(newly), bool)
+    for records in origins(before, before.splits[TRAIN].shards):
+        positions = np.minimum(np.searchsorted(newly, records), len(newly) - 1)
+        was_train[positions[newly[positions] == records]] = True
+    return int(was_train.sum())

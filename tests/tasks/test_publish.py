@@ -1,0 +1,68 @@
+"""The release event is sent at least once, with one id for one publishing."""
+
+import pytest
+
+from tests.support.building import write_recipe
+from tests.support.projects import project
+from tests.support.running import eventually
+from tokenmill.errors import DamagedError
+from tokenmill.flows import prepare
+from tokenmill.releases.announcement import Announcement
+from tokenmill.report.report import Report
+from tokenmill.service import events
+
+
+class Crash(Exception):
+    pass
+
+
+def failing_once(monkeypatch, owner, name, error, when=lambda *_: True):
+    real, errors = getattr(owner, name), [error]
+
+    def once(*arguments):
+        if errors and when(*arguments):
+            raise errors.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, name, once)
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    return write_recipe(tmp_path, project(tmp_path, files=1))
+
+
+@pytest.fixture
+def sent(prefect_server, tmp_path):
+    """The releases of the events that the server has, once the last to be sent has arrived."""
+
+    def stored():
+        found = prefect_server.post(
+            "/events/filter", filter={"event": {"name": [events.RELEASE_EVENT]}, "order": "ASC"}
+        )
+        return [one["payload"]["release"] for one in found["events"] if str(tmp_path) in one["payload"]["output"]]
+
+    return lambda last: eventually(lambda: (releases := stored()) and releases[-1] == last and releases)
+
+
+def test_a_run_that_dies_after_the_swap_leaves_its_event_to_the_next(recipe, sent, monkeypatch):
+    failing_once(monkeypatch, events, "_event", Crash())
+    with pytest.raises(Crash):
+        prepare(recipe)
+    second = prepare(recipe, ["layout.length=8"])
+    assert sent(second["release"]) == [second["previous"], second["release"]]
+
+
+def test_one_that_dies_after_sending_repeats_the_same_event(recipe, sent, monkeypatch):
+    failing_once(monkeypatch, Announcement, "save", Crash(), when=lambda announcement, _: announcement.sent)
+    with pytest.raises(Crash):
+        prepare(recipe)
+    first = prepare(recipe)["release"]
+    second = prepare(recipe, ["layout.length=8"])["release"]
+    assert sent(second) == [first, second]
+
+
+def test_damage_met_while_reporting_sends_no_second_event_and_going_back_sends_one(recipe, sent, monkeypatch):
+    failing_once(monkeypatch, Report, "page", DamagedError("a file is damaged."))
+    releases = [prepare(recipe, overrides)["release"] for overrides in ([], ["layout.length=8"], [])]
+    assert eventually(lambda: len(found := sent(releases[0])) > 2 and found) == releases
