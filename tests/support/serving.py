@@ -78,6 +78,32 @@ class Serve(Service):
         self.api = Api(f"{self.address}/api", password)
 
 
+def deploy_as_released(api, recipe, overrides=(), schedule=None, **variables):
+    """Store a deployment as `tokenmill deploy` of the first release did."""
+    fields = {
+        "recipe": {"title": "Recipe", "type": "string"},
+        "overrides": {"title": "Overrides", "type": "array", "items": {"type": "string"}, "default": []},
+        "refit": {"title": "Refit", "type": "boolean", "default": False},
+        "device": {"title": "Device", "type": "string", "enum": ["auto", "cpu", "gpu"], "default": "auto"},
+    }
+    return api.post(
+        "/deployments/",
+        flow_id=api.post("/flows/", name="prepare")["id"],
+        name=Path(recipe).stem,
+        entrypoint="tokenmill.flows.prepare",
+        description="Builds the recipe, redoing only what changed since the last run.",
+        work_pool_name="tokenmill-cpu",
+        tags=["tokenmill"],
+        job_variables={"env": {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30", **variables}},
+        parameters={"recipe": str(recipe), "overrides": list(overrides)},
+        parameter_openapi_schema={"title": "Parameters", "type": "object", "properties": fields, "required": ["recipe"]},
+        enforce_parameter_schema=True,
+        concurrency_limit=1,
+        schedules=[{"schedule": schedule}] if schedule else [],
+        pull_steps=[],
+    )
+
+
 def listening(port):
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
         return True

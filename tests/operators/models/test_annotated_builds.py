@@ -103,6 +103,45 @@ def test_only_new_text_or_a_new_model_runs_the_model(recipe, shelf, tmp_path, sc
     assert ran() == 2
 
 
+@pytest.mark.parametrize("kind", ["perplexity", "classifier", "embedding"])
+def test_a_model_in_process_is_given_only_the_records_kept_at_its_place(recipe, shelf, tmp_path, monkeypatch, kind):
+    given, annotate = [], models.annotate
+
+    def watched(spec, model, texts, device):
+        given.extend(texts.strings())
+        return annotate(spec, model, texts, device)
+
+    monkeypatch.setattr(models, "annotate", watched)
+    write_jsonl(tmp_path / "b.jsonl", TEXTS[10:] + TEXTS[:10])
+    step = {
+        "perplexity": {"model": shelf / "causal"},
+        "classifier": {"model": shelf / "classifier", "label": "good"},
+        "embedding": {"model": shelf / "embedder"},
+    }[kind] | {"kind": kind, "name": "value"}
+    before = [{"kind": "length", "min": 30}, "dedup", {"kind": "replace", "pattern": "flour", "with": "grain"}]
+    after = {"kind": "length", "name": "long", "max": 80}
+    build(tmp_path, recipe | {"annotate": {}, "process": [*before, step, after]})
+    reaching = [text.replace("flour", "grain") for text in TEXTS if len(text) >= 30]
+    assert sorted(given) == sorted(reaching)
+
+    ds = tokenmill.open(tmp_path / "out")
+    kept = [ds.tokenizer.decode(row["text"]) for row in ds]
+    assert kept == [text for text in reaching if len(text) <= 80] != reaching
+    expected = {
+        "perplexity": lambda: plain.perplexities(step["model"], kept),
+        "classifier": lambda: plain.probabilities(step["model"], kept, 2, tiny.CONTEXT),
+        "embedding": lambda: plain.embeddings(step["model"], kept),
+    }[kind]()
+    np.testing.assert_allclose([row["value"] for row in ds], expected, rtol=1e-3, atol=1e-5)
+
+
+def test_a_threshold_in_process_keeps_records_from_the_next_model(recipe, shelf, tmp_path, scores):
+    first = {"kind": "perplexity", "model": shelf / "causal", "max": between(scores, 12)}
+    second = {"kind": "classifier", "model": shelf / "classifier", "label": "good", "min": 0}
+    built = build(tmp_path, recipe | {"annotate": {}, "process": [first, second]})
+    assert built["records"] == {"read": 24, "kept": 12, "dropped": {"perplexity": 12}}
+
+
 def test_the_device_is_not_in_the_key(recipe, tmp_path):
     opened = build_of(tmp_path, recipe)
     (use,), (_, release) = opened.annotating, build_release(tmp_path, recipe)
