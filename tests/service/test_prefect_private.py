@@ -11,7 +11,8 @@ from tokenmill.service import prefect_private
 
 @pytest.mark.services
 def test_dask_gives_the_same_bytes_without_a_context_to_share(prefect_server, tmp_path, monkeypatch):
-    import prefect_dask  # noqa: F401 - has its own reference to the name
+    import prefect.flow_engine  # noqa: F401 - these have their own references to the name
+    import prefect_dask  # noqa: F401
 
     from tokenmill.flows import prepare
 

@@ -96,7 +96,12 @@ def deploy_as_released(api, recipe, overrides=(), schedule=None, **variables):
         tags=["tokenmill"],
         job_variables={"env": {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30", **variables}},
         parameters={"recipe": str(recipe), "overrides": list(overrides)},
-        parameter_openapi_schema={"title": "Parameters", "type": "object", "properties": fields, "required": ["recipe"]},
+        parameter_openapi_schema={
+            "title": "Parameters",
+            "type": "object",
+            "properties": fields,
+            "required": ["recipe"],
+        },
         enforce_parameter_schema=True,
         concurrency_limit=1,
         schedules=[{"schedule": schedule}] if schedule else [],

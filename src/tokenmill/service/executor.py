@@ -61,9 +61,16 @@ def call_here(task: Task[..., Any], parameters: Mapping[str, Any], after: Mappin
         return Done(state.result(), state.name == CACHED, frozenset([str(state.state_details.task_run_id)]))
 
 
+class _Quoted(quote):
+    """A `quote` that can be sent to another process. Prefect's own comes out of a pickle with its value in a tuple."""
+
+    def __getnewargs__(self) -> tuple[Any]:
+        return (self.unquote(),)
+
+
 def _quoted(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Unless they are quoted, Prefect searches every value for futures, several times."""
-    return {name: quote(value) for name, value in parameters.items()}
+    return {name: _Quoted(value) for name, value in parameters.items()}
 
 
 def _edges(after: Mapping[str, frozenset[str]]) -> dict[str, set[RunInput]]:
