@@ -1,5 +1,6 @@
 """An executor hands tasks to one of Prefect's task runners, and names the task runs that each one reads from."""
 
+import copyreg
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -18,6 +19,9 @@ from tokenmill.service.prefect_private import run_task
 
 CACHED = "Cached"
 """The name of the state of a task run that had nothing to do."""
+
+# Left to itself, a quote comes out of a pickle with its value inside one more tuple.
+copyreg.pickle(quote, lambda quoted: (quote, (quoted.unquote(),)))
 
 
 class Executor:
@@ -61,16 +65,9 @@ def call_here(task: Task[..., Any], parameters: Mapping[str, Any], after: Mappin
         return Done(state.result(), state.name == CACHED, frozenset([str(state.state_details.task_run_id)]))
 
 
-class _Quoted(quote):
-    """A `quote` that can be sent to another process. Prefect's own comes out of a pickle with its value in a tuple."""
-
-    def __getnewargs__(self) -> tuple[Any]:
-        return (self.unquote(),)
-
-
 def _quoted(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Unless they are quoted, Prefect searches every value for futures, several times."""
-    return {name: _Quoted(value) for name, value in parameters.items()}
+    return {name: quote(value) for name, value in parameters.items()}
 
 
 def _edges(after: Mapping[str, frozenset[str]]) -> dict[str, set[RunInput]]:
