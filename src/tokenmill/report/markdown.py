@@ -15,7 +15,10 @@ _PLAIN = re.compile(r"[\w ,.;:%()/=+−-]*")
 
 def code(text: str) -> str:
     """One line of text that no renderer reads as markup."""
-    text = literal(text)
+    return _span(literal(text))
+
+
+def _span(text: str) -> str:
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}"
 
@@ -35,7 +38,7 @@ def _cell(cell: Cell) -> str:
 def _line(text: str) -> str:
     """A line of a sample. Markdown cannot give a text its own direction, so where that matters Unicode's marks do."""
     if any(unicodedata.bidirectional(character) in ("R", "AL") for character in text):
-        return f"\N{FIRST STRONG ISOLATE}{code(text)}\N{POP DIRECTIONAL ISOLATE}"
+        return _span(f"\N{FIRST STRONG ISOLATE}{literal(text)}\N{POP DIRECTIONAL ISOLATE}")
     return code(text) if text else "&nbsp;"
 
 
