@@ -3,16 +3,17 @@
 The operations are unaligned loads and stores, prefetching, counting bits, a vector minimum and a checksum. They are
 plain LLVM, so they compile for any little-endian processor. None checks bounds.
 
-Three things here are private to numba: the helpers that write LLVM, the option `_nrt`, and a hook on a kernel's first
-call. The last two only save time, so kernels run without them.
+Four things here are private to numba: the helpers that write LLVM, the option `_nrt`, a hook on a kernel's first call,
+and the saving of its cache. Kernels run without the last three.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils, options
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 32
@@ -22,14 +23,31 @@ _intrinsic: Callable[[Callable[..., Any]], Callable[..., int]] = intrinsic
 _declare: Callable[..., Any] = cgutils.get_or_insert_function
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 # Without numba's runtime a function cannot allocate, and need not count references to its arrays.
-_NO_RUNTIME = {"_nrt": False} if hasattr(options.DefaultOptions, "_nrt") else {}
+_NO_RUNTIME: dict[str, bool] = {}
+with suppress(ImportError):
+    from numba.core.options import DefaultOptions
+
+    _NO_RUNTIME = {"_nrt": False} if hasattr(DefaultOptions, "_nrt") else {}
 
 
 def _cached(function: Function, **settings: Any) -> Function:
-    compiled = cast(Any, njit)(nogil=True, cache=True, **settings)(function)
+    compiled = cast(Any, njit)(nogil=True, **settings)(function)
+    # With nowhere to write its cache, or no room there, numba compiles in each process.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    with suppress(AttributeError):
+        compiled._cache.save_overload = _unless_disk_fails(compiled._cache.save_overload)
     # A first call would import every library that extends numba. No kernel uses one, and awkward takes half a second.
     compiled._compilation_chain_init_hook = lambda: None
     return cast(Function, compiled)
+
+
+def _unless_disk_fails(save: Callable[..., None]) -> Callable[..., None]:
+    def try_to_save(*arguments: Any) -> None:
+        with suppress(OSError):
+            save(*arguments)
+
+    return try_to_save
 
 
 def kernel(function: Function) -> Function:

@@ -58,12 +58,12 @@ def test_numbers(tmp_path, field, cells, values):
 @pytest.mark.parametrize(
     ("text", "tags"),
     [
-        ({}, [0, -100, 1, -100, 2, -100, -100]),
-        ({"max_length": 5, "start_token": True, "end_token": True}, [-100, 0, -100, 1, -100]),
-        ({"max_length": 4, "keep": "end"}, [-100, 2, -100, -100]),
+        ({}, [0, -100, -100, 1, -100, 2, -100]),
+        ({"max_length": 6, "start_token": True, "end_token": True}, [-100, 0, -100, -100, 1, -100]),
+        ({"max_length": 4, "keep": "end"}, [1, -100, 2, -100]),
     ],
 )
-def test_a_tag_goes_to_its_words_first_token(tmp_path, text, tags):
+def test_a_tag_goes_to_its_words_first_token_that_is_more_than_a_space(tmp_path, text, tags):
     recipe = table(tmp_path, [("ab c  de ", "B I\u3000O")], kind="tags", of="text")
     recipe["fields"]["text"] = text
     build(tmp_path, recipe)
@@ -122,7 +122,7 @@ def test_a_record_of_every_kind_in_each_format(tmp_path, format):
     (row,) = tokenmill.open(tmp_path / "out")
     assert {name: np.asarray(value).tolist() for name, value in row.items()} == {
         "words": list(b"a bc"),
-        "tags": [1, 0, -100, -100],
+        "tags": [1, -100, 0, -100],
         "pair": list(b"da\nbc"),
         "pair_segment_ids": [0, 1, 1, 1, 1],
         "label": 0,

@@ -75,8 +75,7 @@ def test_the_tokenizer_section_measures_each_source(tmp_path):
         ["strange.jsonl", "2.67", "33.3%", "50.0%", 2],
     ]
     assert "5 entries, of which 2 are unused in this data. Engine: tok" in made.sections["tokenizer"].blocks[0].caption
-    assert "lossy: 3 of 4" in made.notes
-    assert "unknown id for 16.7%" in made.notes
+    assert "unknown id for 33.3% of the tokens of strange.jsonl" in made.notes
 
 
 def test_the_report_says_how_often_a_mix_repeats_each_source(tmp_path):

@@ -48,8 +48,8 @@ def write(files, folder):
     return folder
 
 
-def pieces(text, split):
-    return [piece.encode() for piece in regex.findall(PATTERNS[split], text)]
+def pretokens(text, split):
+    return [pretoken.encode() for pretoken in regex.findall(PATTERNS[split], text)]
 
 
 def replace(ids, pair, token):
@@ -62,7 +62,7 @@ def replace(ids, pair, token):
 
 
 def train(documents, count, split):
-    runs = [list(piece) for document in documents for piece in pieces(document, split)]
+    runs = [list(pretoken) for document in documents for pretoken in pretokens(document, split)]
     merges = []
     while len(merges) < count and (counts := Counter(pair for run in runs for pair in pairwise(run))):
         pair = min(counts, key=lambda pair: (-counts[pair], pair))
@@ -73,7 +73,7 @@ def train(documents, count, split):
 
 def encode(text, merges, split):
     ids = []
-    for run in map(list, pieces(text, split)):
+    for run in map(list, pretokens(text, split)):
         for token, pair in enumerate(merges, 256):
             if pair[0] in run:
                 run = replace(run, pair, token)

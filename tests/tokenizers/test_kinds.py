@@ -8,6 +8,7 @@ import sys
 from functools import cache
 
 import numpy as np
+import psutil
 import pytest
 import sentencepiece
 
@@ -19,6 +20,7 @@ from tokenmill.storage.arrays import pack, unpack
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.bpe import tokenizer as bpe
 from tokenmill.tokenizers.bpe.merges import Merges
+from tokenmill.tokenizers.saved import VERSION
 from tokenmill.tokenizers.settings import BpeSpec, CharSpec, FileSpec, SentencePieceSpec, WordPieceSpec, WordSpec
 
 CORPUS = plain.prose(200) + plain.awkward(300)
@@ -92,7 +94,7 @@ def test_the_ecosystem_loads_the_folder_with_the_same_ids(name, tmp_path):
     else:
         theirs = AutoTokenizer.from_pretrained(folder)
         ids = list(map(ours.encode, UNSEEN))
-        assert theirs(UNSEEN, add_special_tokens=False)["input_ids"] == ids
+        assert theirs(UNSEEN, add_special_tokens=False, split_special_tokens=True)["input_ids"] == ids
         assert (theirs.eos_token_id, len(theirs)) == (ours.eos_id, ours.vocab_size)
         assert theirs.decode(ids[-1]) == ours.decode(ids[-1])
 
@@ -185,6 +187,20 @@ def test_a_bpe_with_two_ids_for_one_spelling_keeps_our_own_form(pairs, eos):
 
 def test_a_newer_saved_form_is_refused():
     files = files_of("char")
-    header = json.dumps({**json.loads(files["tokenmill.json"]), "version": 2}).encode()
+    header = json.dumps({**json.loads(files["tokenmill.json"]), "version": VERSION + 1}).encode()
     with pytest.raises(InputError, match="newer tokenmill"):
         kinds.load_tokenizer({**files, "tokenmill.json": header})
+
+
+@every_kind
+def test_training_holds_no_descriptor_for_each_part(name, tmp_path):
+    (tmp_path / "tally").write_bytes(b"".join(pack(kinds.tally(SPECS[name], Texts.of(CORPUS[::9])))))
+    held = []
+
+    def tallies():
+        for _ in range(20):
+            held.append(psutil.Process().num_fds())
+            yield unpack(np.memmap(tmp_path / "tally", mode="r").data)
+
+    kinds.fit(SPECS[name].model_copy(update={"vocab_size": None}), tallies())
+    assert max(held) - held[0] <= 2

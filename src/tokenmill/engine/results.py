@@ -57,13 +57,20 @@ class Vocabulary(Product):
 
 
 class Quality(Frozen):
-    """How a tokenizer did on a column. `exact` of the `sampled` texts decoded back; `used` has a bit for each id."""
+    """How a tokenizer did on a column.
 
+    `exact` of the `sampled` texts decoded back, and `flattened` records lost their newlines. `spelt` counts each
+    special token that the cells spell, and `used` has a bit for each id.
+    """
+
+    records: int
     size: int
     tokens: int
     unknown: int
     sampled: int
     exact: int
+    flattened: int
+    spelt: dict[str, int]
     engine: str
     used: File
 

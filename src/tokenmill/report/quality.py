@@ -1,5 +1,6 @@
 """How each tokenizer did on each source, from what the encode steps measured."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +13,15 @@ from tokenmill.steps.tokenizer import open_tokenizer
 
 @dataclass(frozen=True)
 class Totals:
+    """The sums of some parts' counts."""
+
+    records: int
     size: int
     tokens: int
     unknown: int
     sampled: int
     exact: int
+    flattened: int
 
     @classmethod
     def of(cls, measured: list[Quality]) -> "Totals":
@@ -32,6 +37,7 @@ class TokenizerQuality:
     """How one tokenizer did, over every record that was encoded, kept or not."""
 
     name: str
+    kind: str
     vocab_size: int
     unused: int
     engine: str
@@ -40,24 +46,31 @@ class TokenizerQuality:
     sources: dict[str, Totals]
 
 
+def qualities(build: Build, release: Release, *fields: str) -> dict[str, list[Quality]]:
+    """What was measured on some text fields, by source."""
+    columns, by_source = build.schema.columns_of(*fields), defaultdict(list)
+    for part in release.parts:
+        measured = [quality for column in columns if (quality := part.encoded(column).quality)]
+        by_source[build.corpus.sources[part.source].name].extend(measured)
+    return dict(by_source)
+
+
 def tokenizer_quality(build: Build, release: Release) -> list[TokenizerQuality]:
     found = []
     for name, saved in release.manifest.tokenizers.items():
-        columns = build.schema.columns_of(*build.recipe.fields_of(name))
-        by_source: dict[str, list[Quality]] = {}
-        for part in release.parts:
-            measured = [quality for column in columns if (quality := part.encoded(column).quality)]
-            by_source.setdefault(build.corpus.sources[part.source].name, []).extend(measured)
+        tokenizer = open_tokenizer(saved.files, build.store)
+        by_source = qualities(build, release, *build.recipe.fields_of(name))
         every = [quality for measured in by_source.values() for quality in measured]
         used = np.zeros(-(-saved.vocab_size // 8), np.uint8)
         for file in {quality.used for quality in every}:
             used |= build.store.read_arrays(file)["bits"]
         overall = TokenizerQuality(
             name=name,
+            kind=tokenizer.kind,
             vocab_size=saved.vocab_size,
             unused=saved.vocab_size - int(np.unpackbits(used).sum()),
             engine=", ".join(sorted({quality.engine for quality in every})),
-            note=open_tokenizer(saved.files, build.store).note,
+            note=tokenizer.note,
             total=Totals.of(every),
             sources={source: Totals.of(measured) for source, measured in by_source.items()},
         )

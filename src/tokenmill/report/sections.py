@@ -145,8 +145,9 @@ def _tokenizer(tokenizer: TokenizerQuality) -> Table:
         for name, totals in tokenizer.sources.items()
     ]
     caption = (
-        f"{tokenizer.name}: {tokenizer.vocab_size:,} entries, of which {tokenizer.unused:,} are unused in this data. "
-        f"Engine: {tokenizer.engine}. {tokenizer.note or ''}"
+        f"{tokenizer.name}: {tokenizer.kind}, with {tokenizer.vocab_size:,} entries, of which {tokenizer.unused:,} are "
+        f"unused in this data. Engine: {tokenizer.engine}. {tokenizer.total.sampled:,} of {tokenizer.total.records:,} "
+        f"texts were decoded again; of a long one, a passage. {tokenizer.note or ''}"
     )
     return Table(["Source", "bytes per token", "unknown", "decode back exactly", "documents sampled"], rows, caption)
 

@@ -13,58 +13,66 @@ from tokenmill.errors import RecordError
 from tokenmill.fields.values import Names, Numbers
 from tokenmill.fields.words import encode_by_word
 from tokenmill.ragged import Array, Ragged, Texts
+from tokenmill.steps.affixes import AffixedText, affixed_texts, preceding
 from tokenmill.steps.build import Setup
 from tokenmill.steps.quality import measure_quality
-from tokenmill.steps.sample import AffixedText, affixed_texts
 from tokenmill.steps.tokenizer import open_tokenizer
 from tokenmill.storage.columns import RaggedColumn, TextColumn
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
 from tokenmill.tokenizers import kinds
+from tokenmill.tokenizers.stretches import encode_stretches
 
 
 class Encode(Step[Encoded]):
-    """The records outside the `subset` get no ids. Nor do those that the tokenizer cannot take, which are listed."""
+    """The ids of a column of text, which in a row may `follow` others with no token between.
+
+    The records outside the `subset` get no ids. Nor do those that the tokenizer cannot take, which are listed.
+    """
 
     stage = "encode"
-    version = 2
+    version = 3
     result = Encoded
 
     text: AffixedText
     tokenizer: dict[str, File]
     subset: Subset = Subset()
-    by_word: bool = False
+    follows: tuple[AffixedText, ...] = ()
 
     def run(self, store: Store) -> Encoded:
-        tokenizer, every = open_tokenizer(self.tokenizer, store), self.text.read(store)
+        tokenizer, text, every = open_tokenizer(self.tokenizer, store), self.text, self.text.column.read(store)
 
-        def encode(texts: Texts) -> tuple[Ragged, Array | None]:
-            return encode_by_word(tokenizer, texts) if self.by_word else (tokenizer.encode_texts(texts), None)
+        def encode(cells: Texts, records: Array) -> tuple[Ragged, Array | None]:
+            if text.by_word:
+                return encode_by_word(tokenizer, cells)
+            texts, before = (
+                text.around(cells),
+                preceding(self.follows, tokenizer, records, store) if self.follows else None,
+            )
+            return encode_stretches(tokenizer, texts, text.trusted(tokenizer, texts), before), None
 
-        texts, records, faults = self.subset.take(every, store), self.subset.numbers(len(every), store), None
+        cells, records, faults = self.subset.take(every, store), self.subset.numbers(len(every), store), None
         try:
-            ids, word_starts = encode(texts)
+            ids, word_starts = encode(cells, records)
         except RecordError:
-            causes = dict(_find_faults(texts, encode))
+            causes = dict(_find_faults(cells, records, encode))
             faults = store.keep_json([(int(records[row]), cause) for row, cause in causes.items()])
             records = np.delete(records, list(causes))
-            ids, word_starts = encode(texts := every.take(records))
-        return Encoded(
-            numbers=RaggedColumn.keep(ids.spread(records, len(every)), store, word_starts),
-            quality=measure_quality(tokenizer, texts, ids, store, by_word=self.by_word),
-            faults=faults,
-        )
+            ids, word_starts = encode(cells := every.take(records), records)
+        quality = measure_quality(tokenizer, cells, ids, store, affixes=text.prefix + text.suffix, by_word=text.by_word)
+        numbers = RaggedColumn.keep(ids.spread(records, len(every)), store, word_starts)
+        return Encoded(numbers=numbers, quality=quality, faults=faults)
 
     def guess(self, store: Store) -> Encoded:
         return Encoded(numbers=RaggedColumn(values=self.unknown_file("values"), offsets=self.unknown_file("offsets")))
 
 
-def _find_faults(texts: Texts, encode: Callable[[Texts], object]) -> Iterator[tuple[int, str]]:
+def _find_faults(texts: Texts, records: Array, encode: Callable[[Texts, Array], object]) -> Iterator[tuple[int, str]]:
     """Each text that fails, with the cause. They are tried in runs that double until one fails, so it is linear."""
     start, count = 0, 1
     while start < len(texts):
         try:
-            encode(texts.slice(start, min(start + count, len(texts))))
+            encode(texts.slice(start, min(start + count, len(texts))), records[start : start + count])
             start, count = start + count, 2 * count
         except RecordError as error:
             if count == 1:
@@ -74,6 +82,8 @@ def _find_faults(texts: Texts, encode: Callable[[Texts], object]) -> Iterator[tu
 
 
 class Convert(Step[Encoded]):
+    """The numbers of a column that is not text."""
+
     stage = "convert"
     version = 2
     result = Encoded
@@ -118,6 +128,19 @@ def encode_steps(
                 text=text,
                 tokenizer=vocabulary.tokenizers[tokenizer].files,
                 subset=subset,
-                by_word=name in recipe.tagged_fields,
+                follows=tuple(affixed_texts(setup, part, _fields_before(setup, vocabulary, name)).values()),
             )
             yield column, step
+
+
+def _fields_before(setup: Setup, vocabulary: Vocabulary, name: str) -> list[str]:
+    """The fields whose text runs on into this one's in a row, if that makes a difference to its tokenizer."""
+    names, frames = list(setup.recipe.token_fields), vocabulary.frames
+    start = stop = names.index(name)
+    while setup.recipe.layout.row_length and start and not (frames[names[start]].head or frames[names[start - 1]].tail):
+        start -= 1
+    files = vocabulary.tokenizers[setup.recipe.field_tokenizers[name]].files
+    guessed = any(file.size < 0 for file in files.values())
+    return (
+        names[start:stop] if start < stop and not guessed and open_tokenizer(files, setup.store).changes_edges else []
+    )

@@ -1,6 +1,11 @@
-"""Count: what each part gives to a tokenizer's sample, reduced to what its trainer needs."""
+"""The sample that trains a tokenizer. Survey finds out which records fill it, and Count reduces each part's to a tally.
 
-from collections.abc import Iterable, Sequence
+Each record of the train split draws a number from its hash. The sample is the records whose draws are below one
+threshold, whole, and the threshold is the highest at which they fit. A record that alone would fill the sample draws
+nothing: it gives an excerpt in proportion to its size, so that neither one nor none of them is all the sample.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,76 +15,97 @@ from tokenmill.engine.part import Part
 from tokenmill.engine.selection import Selection
 from tokenmill.engine.step import Step
 from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array, Texts
+from tokenmill.ragged import Array, Texts, positions_in
 from tokenmill.settings import TRAIN
+from tokenmill.steps.affixes import AffixedText, affixed_texts
 from tokenmill.steps.build import Setup
-from tokenmill.storage.columns import TextColumn
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.settings import TokenizerSpec, TrainedSpec
 
-
-class AffixedText(Frozen):
-    """A column of text, as the tokenizer will see it."""
-
-    column: TextColumn
-    prefix: str = ""
-    suffix: str = ""
-
-    def read(self, store: Store) -> Texts:
-        texts = self.column.read(store)
-        if not (self.prefix or self.suffix):
-            return texts
-        return Texts.of(self.prefix + text + self.suffix for text in texts.strings())
-
-
-def affixed_texts(setup: Setup, part: Part, fields: Iterable[str]) -> dict[str, AffixedText]:
-    """Some text fields' columns, by name."""
-    texts = {}
-    for name in fields:
-        prefix, suffix = setup.recipe.token_fields[name].affixes
-        for column in setup.schema.columns_of(name):
-            texts[column] = AffixedText(column=part.column(column, TextColumn), prefix=prefix, suffix=suffix)
-    return texts
+_MARGIN = 1.5  # a survey lists this many times the records that are expected to fill the sample
+_SPARE_RECORDS = 64
+_WIDER = 8
 
 
 class Sample(Frozen):
-    """About `share` of the bytes of a part's train split: its records in an order given by their hashes."""
+    """A part's train records whose draws are below `threshold`, and a `share` of each of at least `huge` bytes."""
 
     selection: Selection
-    share: float
     seed: int
+    threshold: float = 1.0
+    huge: int | None = None
+    share: float = 1.0
 
-    def draw(self, columns: Sequence[Texts], store: Store) -> list[Texts]:
+    def candidates(self, columns: Sequence[Texts], store: Store) -> tuple[Array, Array, Array]:
+        """The numbers, draws and sizes of the train records."""
         verdicts = self.selection.verdicts(store)
         rows = verdicts.kept_in(TRAIN)
-        if self.share >= 1:
+        hashes = verdicts.hashes[rows]
+        # Copies of one text draw apart, or they would all be in the sample or all be out.
+        order = np.argsort(hashes[:, 1], kind="stable")
+        hashes[order, 1] += positions_in(np.unique(hashes[:, 1], return_counts=True)[1]).astype(np.uint64)
+        return rows, draw(hashes, self.seed, purpose=1), np.sum([column.lengths[rows] for column in columns], axis=0)
+
+    def take(self, columns: Sequence[Texts], store: Store) -> list[Texts]:
+        if self.huge is None:
+            rows = self.selection.verdicts(store).kept_in(TRAIN)
             return [column if len(rows) == len(column) else column.take(rows) for column in columns]
-        rows = rows[np.argsort(draw(verdicts.hashes[rows], self.seed, purpose=1), kind="stable")]
-        return [first_bytes(column, rows, int(np.ceil(self.share * column.lengths[rows].sum()))) for column in columns]
+        rows, draws, sizes = self.candidates(columns, store)
+        huge = sizes >= self.huge
+        places = list(zip(rows[huge].tolist(), draws[huge].tolist(), strict=True))
+        whole = [column.take(rows[~huge & (draws < self.threshold)]) for column in columns]
+        excerpts = (self._excerpt(column[row], place) for column in columns for row, place in places)
+        return [*whole, Texts.of(excerpts)]
+
+    def _excerpt(self, text: Array, place: float) -> str:
+        size = int(np.ceil(self.share * len(text)))
+        start = int(place * (len(text) - size))
+        return str(text[start : start + size].data, "utf-8", "ignore")
 
 
-def first_bytes(texts: Texts, rows: Array, budget: int) -> Texts:
-    """The given rows as far as the budget reaches. The last is cut between characters, so one huge text fits too."""
-    whole = int(np.searchsorted(np.cumsum(texts.lengths[rows]), budget, "right"))
-    taken = texts.take(rows[:whole])
-    if whole == len(rows):
-        return taken
-    rest = bytes(texts[rows[whole]][: budget - len(taken.values)]).decode(errors="ignore")
-    return Texts.join([taken, Texts.of([rest])]) if rest else taken
+class Surveyed(Frozen):
+    """The `draws` and `sizes` of a part's candidates, in a file. Then the bytes of all its records, and of the huge."""
+
+    candidates: File
+    size: int
+    huge_size: int
+
+
+class Survey(Step[Surveyed]):
+    """A list of the records of a part that a sample could hold whole."""
+
+    stage = "count"
+    version = 1
+    result = Surveyed
+
+    texts: tuple[AffixedText, ...]
+    sample: Sample
+
+    def run(self, store: Store) -> Surveyed:
+        _, draws, sizes = self.sample.candidates([text.read(store) for text in self.texts], store)
+        huge = sizes >= self.sample.huge
+        listed = ~huge & (draws < self.sample.threshold)
+        candidates = store.keep_arrays(draws=draws[listed], sizes=sizes[listed])
+        return Surveyed(candidates=candidates, size=sizes.sum(), huge_size=sizes[huge].sum())
+
+    def guess(self, store: Store) -> Surveyed:
+        return Surveyed(candidates=self.unknown_file(), size=0, huge_size=0)
 
 
 class Tallied(Frozen):
+    """What a trainer needs to know about `size` bytes of text."""
+
     tally: File
     size: int
 
 
 class Count(Step[Tallied]):
-    """With no `sample`, every record of every split is counted."""
+    """A part's tally. With no `sample`, every record of every split is counted."""
 
     stage = "count"
-    version = 1
+    version = 2
     result = Tallied
 
     spec: TokenizerSpec
@@ -97,7 +123,7 @@ class Count(Step[Tallied]):
     def run(self, store: Store) -> Tallied:
         columns = [text.read(store) for text in self.texts]
         if self.sample:
-            columns = self.sample.draw(columns, store)
+            columns = self.sample.take(columns, store)
         texts = columns[0] if len(columns) == 1 else Texts.join(columns)
         return Tallied(tally=store.keep_arrays(**kinds.tally(self.trained, texts)), size=len(texts.values))
 
@@ -106,22 +132,58 @@ class Count(Step[Tallied]):
 
 
 def count_steps(setup: Setup, spec: TokenizerSpec, fields: Sequence[str], parts: Sequence[Part]) -> list[Count]:
-    """The thresholds of `annotate` do not apply yet, so that a new one trains no tokenizer."""
     cap: int | None = dict(spec).get("sample_size")
-    texts = [
-        (part, tuple(affixed_texts(setup, part, fields).values()))
+    texts = {
+        part: tuple(affixed_texts(setup, part, fields).values())
         for part in parts
         if cap is None or part.splitting.rest == TRAIN
-    ]
-    total = sum(text.column.size * part.splitting.rest_share for part, some in texts for text in some)
-    share, seed = 1.0 if cap is None or cap >= total else cap / total, setup.recipe.seed
+    }
+    bounds = _bounds(setup, texts, cap) if cap else {}
     return [
         Count(
             **part.about(),
             libraries=kinds.libraries(spec),
             spec=spec,
             texts=some,
-            sample=Sample(selection=part.selection(without="annotate"), share=share, seed=seed) if cap else None,
+            sample=_sample(setup, part, **bounds) if cap else None,
         )
-        for part, some in texts
+        for part, some in texts.items()
     ]
+
+
+def _sample(setup: Setup, part: Part, **bounds: Any) -> Sample:
+    """The thresholds of `annotate` do not apply yet, so that a new one trains no tokenizer."""
+    return Sample(selection=part.selection(without="annotate"), seed=setup.recipe.seed, **bounds)
+
+
+def _bounds(setup: Setup, texts: dict[Part, tuple[AffixedText, ...]], cap: int) -> dict[str, float]:
+    """The keys of a Sample that hold it to `cap` bytes. There are none if the whole train split fits."""
+    expected = sum(text.column.size * part.splitting.rest_share for part, some in texts.items() for text in some)
+    if expected <= cap:
+        return {}
+    limit = _MARGIN * cap / expected + _SPARE_RECORDS / max(sum(part.records for part in texts), 1)
+    while True:
+        steps = (
+            Survey(**part.about(), texts=some, sample=_sample(setup, part, threshold=min(limit, 1), huge=cap))
+            for part, some in texts.items()
+        )
+        surveys = [done.result for done in setup.performer.all(steps)]
+        if any(survey.candidates.size < 0 for survey in surveys):
+            return {"threshold": 0, "huge": cap}  # `plan` has only guessed them
+        if (total := sum(survey.size for survey in surveys)) <= cap:
+            return {}
+        room = cap * (1 - sum(survey.huge_size for survey in surveys) / total)
+        threshold = _threshold([survey.candidates for survey in surveys], room, setup.store)
+        if threshold is not None or limit >= 1:
+            return {"threshold": 1 if threshold is None else threshold, "huge": cap, "share": cap / total}
+        limit *= _WIDER  # many records were dropped, or a few hold most of the text
+
+
+def _threshold(candidates: Sequence[File], room: float, store: Store) -> float | None:
+    """The draw of the first record that does not fit, though one is always taken. None if they all fit."""
+    listed = [np.stack([arrays["draws"], arrays["sizes"]]) for arrays in map(store.read_arrays, candidates)]
+    draws, sizes = np.concatenate(listed, axis=1)
+    order = np.argsort(draws)
+    if (fitting := int(np.searchsorted(np.cumsum(sizes[order]), room, "right"))) == len(order):
+        return None
+    return float(max(draws[order[fitting]], np.nextafter(draws[sizes > 0].min(), 1)))

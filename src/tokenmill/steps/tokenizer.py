@@ -10,8 +10,9 @@ from tokenmill.engine.step import Step
 from tokenmill.errors import DamagedError, InputError
 from tokenmill.manifest import SavedTokenizer
 from tokenmill.releases.history import settings_of
+from tokenmill.steps.affixes import affixed_texts
 from tokenmill.steps.build import Build, Setup
-from tokenmill.steps.sample import affixed_texts, count_steps
+from tokenmill.steps.sample import count_steps
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store, digest_of_json, name_in_output
 from tokenmill.tokenizers import kinds
@@ -77,7 +78,7 @@ class TokenizerStep(Step[SavedTokenizer]):
 
 
 class Train(TokenizerStep):
-    version = 1
+    version = 2
 
     spec: TokenizerSpec
     tallies: tuple[File, ...]
@@ -90,7 +91,7 @@ class Train(TokenizerStep):
 
 
 class Download(TokenizerStep):
-    version = 1
+    version = 2
 
     spec: PretrainedSpec
 

@@ -16,13 +16,13 @@ from tokenmill.engine.step import Step
 from tokenmill.errors import InputError
 from tokenmill.frozen import Frozen
 from tokenmill.manifest import SavedTokenizer
-from tokenmill.ragged import Texts
+from tokenmill.ragged import Array, Texts
 from tokenmill.recipe.changes import STAGES
 from tokenmill.releases.output import TRAINED
 from tokenmill.settings import TRAIN
+from tokenmill.steps.affixes import AffixedText, affixed_texts
 from tokenmill.steps.build import Build
 from tokenmill.steps.quality import measure_quality
-from tokenmill.steps.sample import AffixedText, affixed_texts, first_bytes
 from tokenmill.steps.tokenizer import fit_tokenizer, open_tokenizer, train
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
@@ -37,7 +37,7 @@ class MeasureTokenizer(Step[Quality]):
     """A tokenizer's quality on the records outside the train split, or with `on_train` on those in it."""
 
     stage = "measure"
-    version = 1
+    version = 2
     result = Quality
 
     tokenizer: dict[str, File]
@@ -50,13 +50,25 @@ class MeasureTokenizer(Step[Quality]):
             verdicts = selection.verdicts(store)
             rows = np.setdiff1d(np.flatnonzero(verdicts.reason == KEPT), verdicts.kept_in(TRAIN))
             samples.append(
-                first_bytes(text.read(store), verdicts.kept_in(TRAIN) if self.on_train else rows, _MEASURED_BYTES)
+                _first_bytes(text.read(store), verdicts.kept_in(TRAIN) if self.on_train else rows, _MEASURED_BYTES)
             )
         tokenizer, texts = open_tokenizer(self.tokenizer, store), Texts.join(samples)
         return measure_quality(tokenizer, texts, tokenizer.encode_texts(texts), store)
 
 
+def _first_bytes(texts: Texts, rows: Array, budget: int) -> Texts:
+    """The given rows as far as the budget reaches. The last is cut between characters, so one huge text fits too."""
+    whole = int(np.searchsorted(np.cumsum(texts.lengths[rows]), budget, "right"))
+    taken = texts.take(rows[:whole])
+    if whole == len(rows):
+        return taken
+    rest = bytes(texts[rows[whole]][: budget - len(taken.values)]).decode(errors="ignore")
+    return Texts.join([taken, Texts.of([rest])]) if rest else taken
+
+
 class Trial(Frozen):
+    """One trained tokenizer's measurements. `unknown` and `exact` are shares."""
+
     tokenizer: str
     vocab_size: int
     path: str
@@ -67,6 +79,8 @@ class Trial(Frozen):
 
 
 class Trials(Frozen):
+    """What `tokenmill tokenizer` reports."""
+
     steps: dict[str, StepCounts]
     tokenizers: tuple[Trial, ...]
 

@@ -1,8 +1,10 @@
 """The one protocol behind every tokenizer of a dataset. It is private: a new kind is a module in this package."""
 
 import operator
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -16,6 +18,29 @@ Files: TypeAlias = dict[str, bytes]
 
 Tally: TypeAlias = dict[str, Array]
 """What training needs to know about one part, in integer arrays."""
+
+Encode: TypeAlias = Callable[[Texts], Ragged]
+
+# Places at which a long text may be cut. No whitespace ends with a byte from B0 on, or starts with E4 to ED, and the
+# characters that start with E5 to E9 are all Chinese letters.
+_AFTER_LETTER = rb"(?:(?<=[A-Za-z])|(?<=[\xe5-\xe9][\x80-\xbf]{2}))"
+_WIDE_STOP = "|".join("。，、").encode()
+BEFORE_SPACE = re.compile(rb"(?<=[!-~\xb0-\xbf])[ \t\r\n]|(?<=[\xe4-\xed][\x80-\xbf]{2})[ \t\r\n]")
+AFTER_WORD = re.compile(BEFORE_SPACE.pattern + b"|" + _AFTER_LETTER + rb'(?:[.,;:+/"]|' + _WIDE_STOP + b")")
+ANYWHERE = re.compile(rb"[^\x80-\xbf]")
+
+
+@dataclass(frozen=True)
+class AddedToken:
+    """A token that is found in text by its spelling, before the rest is encoded. The flags are `tokenizers`' own."""
+
+    content: str
+    id: int
+    special: bool = True
+    lstrip: bool = False
+    rstrip: bool = False
+    single_word: bool = False
+    normalized: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,8 +57,10 @@ class Template:
 
 
 class Tokenizer(ABC):
-    """Safe to share between threads. Encoding adds no special id, and reads special tokens' spellings as text."""
+    """A dataset's tokenizer, which threads may share. It adds no special id, and reads special tokens as text."""
 
+    kind: str
+    """What sort of tokenizer it is, for the report."""
     vocab_size: int
     eos_id: int
     bos_id: int | None = None
@@ -43,6 +70,38 @@ class Tokenizer(ABC):
     """What does the encoding, for the report."""
     note: str | None = None
     """Anything that the report should say, such as why there is no form that other libraries load."""
+    cuts: re.Pattern[bytes] | None = AFTER_WORD
+    """Where a long text might be cut. None if any cut could change ids that are far from it."""
+
+    @property
+    @abstractmethod
+    def specials(self) -> Sequence[AddedToken]:
+        """The special tokens, which a recipe's own text may spell."""
+
+    @property
+    def changes_edges(self) -> bool:
+        """Whether it may put a space before a text or trim one off, so that a text's ids depend on what it follows."""
+        return False
+
+    @property
+    def space_after_special(self) -> bool:
+        """Whether it puts that space after a special token too."""
+        return True
+
+    @property
+    def space_ids(self) -> Sequence[int]:
+        """The tokens that are only the space before a word."""
+        return [] if (found := self.token_id(" ")) is None else [found]
+
+    @property
+    def keeps_newlines(self) -> bool:
+        with suppress(InputError):  # one that refuses a character loses none
+            return "\n" in self.decode(self.encode("a\na"))
+        return True
+
+    def encode_bare(self, texts: Texts) -> Ragged:
+        """Like `encode_texts`, but with no space put before a text."""
+        return self.encode_texts(texts)
 
     @abstractmethod
     def encode_texts(self, texts: Texts) -> Ragged:

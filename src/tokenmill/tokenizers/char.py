@@ -8,7 +8,19 @@ import numpy as np
 
 from tokenmill.errors import InputError, RecordError
 from tokenmill.ragged import Array, Ragged, Texts, id_dtype, offsets_of
-from tokenmill.tokenizers.base import Files, Tally, Template, Tokenizer, checked_ids, code_points, slices, spaced
+from tokenmill.tokenizers.base import (
+    ANYWHERE,
+    AddedToken,
+    Files,
+    Tally,
+    Template,
+    Tokenizer,
+    checked_ids,
+    code_points,
+    slices,
+    spaced,
+)
+from tokenmill.tokenizers.cuts import cut_at
 from tokenmill.tokenizers.export import exported, split_step
 from tokenmill.tokenizers.public import unknown_character
 from tokenmill.tokenizers.saved import END_TOKENS, Header, json_bytes, read_header
@@ -21,15 +33,19 @@ _SLICE = 1 << 21
 
 
 class Characters(Tokenizer):
-    engine = "tokenmill"
+    kind, engine, cuts = "char", "tokenmill", ANYWHERE
 
     def __init__(self, header: Header, tokens: list[str]) -> None:
         self.vocab_size, self.eos_id = len(tokens), header.eos_id
         self._tokens = tokens
         self._ids = {token: number for number, token in enumerate(tokens)}
 
+    @property
+    def specials(self) -> Sequence[AddedToken]:
+        return [AddedToken(self._tokens[self.eos_id], self.eos_id)]
+
     def encode_texts(self, texts: Texts) -> Ragged:
-        done, pieces = 0, []
+        done, encoded = 0, []
         for some in slices(texts, _SLICE):
             codes = code_points(some)
             ids = self._table[codes]
@@ -38,9 +54,9 @@ class Characters(Tokenizer):
                 at = int(ids.argmin())
                 row = done + int(np.searchsorted(offsets, at, "right")) - 1
                 raise RecordError(row, unknown_character(chr(codes[at])))
-            pieces.append(Ragged(ids.astype(id_dtype(self.vocab_size)), offsets))
+            encoded.append(Ragged(ids.astype(id_dtype(self.vocab_size)), offsets))
             done += len(some)
-        return Ragged.join(pieces)
+        return Ragged.join(encoded)
 
     def encode_words(self, words: Texts, first: Array) -> Ragged:
         return self.encode_texts(spaced(words, first) if " " in self._ids else words)
@@ -75,7 +91,7 @@ def load(header: Header, files: Files) -> Tokenizer:
 
 def tally(spec: CharSpec, texts: Texts) -> Tally:
     seen = np.zeros(_CODE_POINTS, bool)
-    for some in slices(texts, _SLICE):
+    for some in slices(cut_at(texts, ANYWHERE), _SLICE):
         seen[code_points(some)] = True
     return {"characters": np.flatnonzero(seen)}
 

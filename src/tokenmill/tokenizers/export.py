@@ -1,13 +1,16 @@
 """The two files from which `transformers.AutoTokenizer.from_pretrained` opens a folder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tokenmill.tokenizers.base import Files
+from tokenmill.tokenizers.base import AddedToken, Files
 from tokenmill.tokenizers.saved import json_bytes
 
 DEFINITION = "tokenizer.json"
 CONFIG = "tokenizer_config.json"
+CHAT_TEMPLATE = "chat_template.jinja"
+SPLIT_SPECIAL = "split_special_tokens"
+"""The key with which earlier releases told transformers to read special tokens as text, even in a chat template."""
 
 
 def config_file(roles: Mapping[str, str | None], **more: object) -> bytes:
@@ -15,17 +18,21 @@ def config_file(roles: Mapping[str, str | None], **more: object) -> bytes:
     return json_bytes(
         {
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "split_special_tokens": True,
             "clean_up_tokenization_spaces": False,
-            **{f"{role}_token": token for role, token in sorted(roles.items()) if token is not None},
             **more,
+            **{f"{role}_token": token for role, token in sorted(roles.items()) if token is not None},
         }
     )
 
 
-def added_token(token: str, token_id: int) -> dict[str, Any]:
-    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-    return {"id": token_id, "content": token, **flags, "special": True}
+def added_entry(token: AddedToken) -> dict[str, Any]:
+    """A token as a tokenizer.json lists it."""
+    keys = "id", "content", "single_word", "lstrip", "rstrip", "normalized", "special"
+    return {key: getattr(token, key) for key in keys}
+
+
+def special_entries(tokens: Iterable[str], vocab: Mapping[str, int]) -> list[dict[str, Any]]:
+    return [added_entry(AddedToken(token, vocab[token])) for token in sorted(tokens, key=vocab.__getitem__)]
 
 
 def split_step(pattern: str, behavior: str = "Isolated") -> dict[str, Any]:
@@ -37,7 +44,7 @@ def exported(tokens: Sequence[str], roles: Mapping[str, str], model: dict[str, A
     vocab = {token: token_id for token_id, token in enumerate(tokens)}
     definition = {
         "version": "1.0",
-        "added_tokens": [added_token(token, vocab[token]) for token in sorted(roles.values(), key=vocab.__getitem__)],
+        "added_tokens": special_entries(roles.values(), vocab),
         **dict.fromkeys(["truncation", "padding", "normalizer", "pre_tokenizer", "post_processor", "decoder"]),
         **steps,
         "model": {**model, "vocab": vocab},

@@ -13,7 +13,7 @@ from tokenmill.errors import InputError
 from tokenmill.ragged import Array, Texts, id_dtype
 from tokenmill.tokenizers.base import checked_ids, utf8
 from tokenmill.tokenizers.bpe.merges import Merges
-from tokenmill.tokenizers.bpe.splits import pieces
+from tokenmill.tokenizers.bpe.splits import pretokens
 
 _BATCH = 1 << 23
 
@@ -50,10 +50,10 @@ class ByteBPE(_Saved):
         """Learn merges: the commonest pair first, the smallest ids on a tie, and fewer if no pair is left."""
         if not isinstance(num_merges, int | np.integer) or num_merges < 0:
             raise InputError(f"num_merges is {num_merges!r}. It must be an integer, 0 or more.")
-        from tokenmill.tokenizers.bpe.kernels.count import PieceCounter
+        from tokenmill.tokenizers.bpe.kernels.count import PretokenCounter
         from tokenmill.tokenizers.bpe.kernels.train import learn_merges
 
-        counter = PieceCounter()
+        counter = PretokenCounter()
         for texts in _batches(documents):
             counter.add_texts(texts, "whitespace")
         counted = counter.result()
@@ -72,7 +72,7 @@ class ByteBPE(_Saved):
     def pieces(text: str) -> list[bytes]:
         """The runs inside which merges apply, in UTF-8."""
         utf8(text)
-        return [piece.encode() for piece in pieces(text, "whitespace")]
+        return [pretoken.encode() for pretoken in pretokens(text, "whitespace")]
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self._integers.take(self._merges.encoder.encode(utf8(text), self._dtype)).tolist()

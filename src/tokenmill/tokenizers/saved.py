@@ -12,12 +12,15 @@ from tokenmill.frozen import Frozen
 from tokenmill.tokenizers.base import Files
 
 HEADER = "tokenmill.json"
-VERSION = 1
+VERSION = 2
+"""Version 2 is a SentencePiece model with a config. All else is saved as version 1, which every release reads."""
 END_TOKENS = ("<|endoftext|>", "</s>", "[SEP]")
 
 
 class Header(Frozen):
-    version: int = VERSION
+    """The content of `tokenmill.json`."""
+
+    version: int = 1
     kind: Literal["bpe", "char", "huggingface", "sentencepiece", "word"]
     eos: str
     eos_id: int

@@ -1,12 +1,14 @@
 """Ways to cut text into words."""
 
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from tokenmill.errors import require
+from tokenmill.tokenizers.base import ANYWHERE, BEFORE_SPACE
 from tokenmill.tokenizers.bpe.splits import SPACES
 
 
@@ -31,14 +33,18 @@ def _jieba() -> Any:
 
 @dataclass(frozen=True)
 class Segmenter:
+    """A way to cut text into words, and to join them again."""
+
     cut: Callable[[str], list[str]]
     joiner: str
     word: str | None
     """A pattern that matches each word, for a `tokenizer.json`."""
+    between_words: re.Pattern[bytes]
+    """A pattern that matches only where a word ends."""
 
 
 SEGMENTERS = {
-    "whitespace": Segmenter(str.split, " ", f"[^{SPACES}]+"),
-    "characters": Segmenter(list, "", r"[\s\S]"),
-    "jieba": Segmenter(jieba_words, "", None),
+    "whitespace": Segmenter(str.split, " ", f"[^{SPACES}]+", BEFORE_SPACE),
+    "characters": Segmenter(list, "", r"[\s\S]", ANYWHERE),
+    "jieba": Segmenter(jieba_words, "", None, BEFORE_SPACE),
 }

@@ -8,7 +8,7 @@ from tokenmill.errors import InputError
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """For a repeated token the last id wins, though both ids map back to it. Ids may have gaps."""
+    """A vocabulary file's entries. Ids may have gaps. A repeated token has its last id, though both map back to it."""
 
     token_to_id: dict[str, int]
     id_to_token: dict[int, str]

@@ -2,15 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, repeat
 
 import numpy as np
 
 from tokenmill.errors import InputError
 from tokenmill.ragged import Array, Ragged, Texts, id_dtype
-from tokenmill.tokenizers.base import Files, Tally, Template, Tokenizer, checked_ids, slices
+from tokenmill.tokenizers.base import AddedToken, Files, Tally, Template, Tokenizer, checked_ids, slices
 from tokenmill.tokenizers.bpe.splits import SPACES
+from tokenmill.tokenizers.cuts import cut_at
 from tokenmill.tokenizers.export import exported, literal, split_step
 from tokenmill.tokenizers.saved import Header, json_bytes
 from tokenmill.tokenizers.segmenters import SEGMENTERS
@@ -44,13 +45,18 @@ def number_words(
 
 
 class Words(Tokenizer):
-    engine = "tokenmill"
+    kind, engine = "word", "tokenmill"
     pad_id, unk_id, bos_id, eos_id = PAD, UNK, START, END
 
     def __init__(self, header: Header, words: list[str]) -> None:
         self.vocab_size, self.note = len(words), header.note
         self._words, self._segmenter = words, SEGMENTERS[header.segmenter or "whitespace"]
         self._ids = {word: number for number, word in enumerate(words) if number > END}
+        self.cuts = self._segmenter.between_words
+
+    @property
+    def specials(self) -> Sequence[AddedToken]:
+        return [AddedToken(word, number) for number, word in enumerate(self._words[: END + 1])]
 
     def encode_texts(self, texts: Texts) -> Ragged:
         dtype = id_dtype(self.vocab_size)
@@ -79,8 +85,9 @@ def load(header: Header, files: Files) -> Tokenizer:
 
 def tally(spec: WordSpec, texts: Texts) -> Tally:
     counts: Counter[str] = Counter()
-    for some in slices(texts, _SLICE):
-        counts.update(chain.from_iterable(map(SEGMENTERS[spec.segmenter].cut, some.strings())))
+    segmenter = SEGMENTERS[spec.segmenter]
+    for some in slices(cut_at(texts, segmenter.between_words), _SLICE):
+        counts.update(chain.from_iterable(map(segmenter.cut, some.strings())))
     words = Texts.of(counts)
     return {"words": words.values, "offsets": words.offsets, "counts": np.fromiter(counts.values(), np.int64)}
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from tokenizers import normalizers, pre_tokenizers
 
 from tokenmill.errors import InputError
 from tokenmill.ragged import Texts
-from tokenmill.tokenizers.base import Files, Tally, code_points, size_error, slices
-from tokenmill.tokenizers.export import added_token
+from tokenmill.tokenizers.base import AFTER_WORD, Files, Tally, code_points, size_error, slices
+from tokenmill.tokenizers.cuts import cut_at
+from tokenmill.tokenizers.export import CONFIG, special_entries
 from tokenmill.tokenizers.pretrained import adopting
+from tokenmill.tokenizers.pretrained.config import Config
 from tokenmill.tokenizers.settings import WordPieceSpec
 
 DEFAULT_SIZE = 32_000
@@ -21,13 +24,21 @@ _SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _LONGEST_WORD = 100
 _SLICE = 1 << 21
 
+# The classes that are BERT's under another name. Others cut words in their own way, or frame a text with other tokens.
+_MODELS = "Bert ConvBert DistilBert Electra LayoutLM Lxmert MobileBert SqueezeBert"
+_ENCODERS = "DPRContextEncoder DPRQuestionEncoder DPRReader"
+_CLASSES = [f"{model}Tokenizer" for model in f"{_MODELS} {_ENCODERS}".split()]
+_REMEDY = f"Give the model's tokenizer.json. For plain WordPiece, put the file in a folder with no {CONFIG}."
+
 
 def tally(spec: WordPieceSpec, texts: Texts) -> Tally:
     return {"text": texts.values, "offsets": texts.offsets}
 
 
 def fit(spec: WordPieceSpec, tallies: Iterable[Tally]) -> Files:
-    sample = [some for part in tallies for some in slices(Texts(part["text"], part["offsets"]), _SLICE)]
+    # A tally is a view of its file, and would keep that open.
+    parts = (Texts(part["text"].copy(), part["offsets"].copy()) for part in tallies)
+    sample = [some for texts in parts for some in slices(cut_at(texts, AFTER_WORD), _SLICE)]
     learner = tokenizers.Tokenizer(tokenizers.models.WordPiece())
     learner.normalizer = normalizers.BertNormalizer(lowercase=spec.lowercase)
     # Longer words are unknown whatever is learnt, and would take quadratic time.
@@ -44,17 +55,24 @@ def fit(spec: WordPieceSpec, tallies: Iterable[Tally]) -> Files:
     vocab = learner.get_vocab(with_added_tokens=False)
     if spec.vocab_size not in (None, len(vocab)):
         raise size_error(spec.vocab_size or 0, len(vocab))
-    return adopting.adopt(_definition(vocab, specials, spec.lowercase), {}, spec.eos)
+    return adopting.adopt(_definition(vocab, specials, spec.lowercase, Config()), Config(), spec.eos)
 
 
-def adopt(vocab: Mapping[str, int], lowercase: bool | None, eos: str | None) -> Files:
+def adopt(vocab: Mapping[str, int], config: Config, lowercase: bool | None, eos: str | None) -> Files:
     """The saved form of a vocabulary file. Unless told, it lower-cases if only bracketed entries have capitals."""
-    if "[UNK]" not in vocab:
-        raise InputError("this vocabulary has no [UNK], which WordPiece needs. Add it, or give another file.")
+    config.refuse(("auto_map", "never_split"), _CLASSES, _REMEDY)
+    if config.switch("do_basic_tokenize") is False:
+        raise config.refusal("do_basic_tokenize", _REMEDY)
+    if (unknown := config.token("unk") or "[UNK]") not in vocab:
+        raise InputError(f"this vocabulary has no {unknown}, which WordPiece needs. Add it, or give another file.")
     if lowercase is None:
-        lowercase = all(token == token.lower() for token in vocab if not re.fullmatch(r"\[.+\]|<.+>", token))
+        lowercase = config.switch("do_lower_case")
+    if lowercase is None:
+        words = (token for token in vocab if not re.fullmatch(r"\[.+\]|<.+>", token))
+        lowercase = config.class_name in _CLASSES or all(word == word.lower() for word in words)
     specials = [token for token in (*_SPECIALS, "<|endoftext|>", "</s>") if token in vocab]
-    return adopting.adopt(_definition(vocab, specials, lowercase), {}, eos)
+    config = replace(config, keys={**config.keys, "do_lower_case": lowercase})
+    return adopting.adopt(_definition(vocab, specials, lowercase, config), config, eos)
 
 
 def _continuations(learner: tokenizers.Tokenizer, sample: list[Texts]) -> list[str]:
@@ -67,11 +85,12 @@ def _continuations(learner: tokenizers.Tokenizer, sample: list[Texts]) -> list[s
     return sorted({f"##{character}" for word, _ in words for character in word[1:]})
 
 
-def _definition(vocab: Mapping[str, int], specials: list[str], lowercase: bool) -> dict[str, Any]:
-    frame = {role: [token, vocab[token]] for role, token in (("cls", "[CLS]"), ("sep", "[SEP]")) if token in vocab}
+def _definition(vocab: Mapping[str, int], specials: list[str], lowercase: bool, config: Config) -> dict[str, Any]:
+    tokens = {role: config.token(role) or f"[{role.upper()}]" for role in ("cls", "sep", "unk")}
+    frame = {role: [tokens[role], vocab[tokens[role]]] for role in ("cls", "sep") if tokens[role] in vocab}
     return {
         "version": "1.0",
-        "added_tokens": [added_token(token, vocab[token]) for token in sorted(specials, key=vocab.__getitem__)],
+        "added_tokens": special_entries(specials, vocab),
         "normalizer": {
             "type": "BertNormalizer",
             "clean_text": True,
@@ -84,7 +103,7 @@ def _definition(vocab: Mapping[str, int], specials: list[str], lowercase: bool) 
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
         "model": {
             "type": "WordPiece",
-            "unk_token": "[UNK]",
+            "unk_token": tokens["unk"],
             "continuing_subword_prefix": "##",
             "max_input_chars_per_word": _LONGEST_WORD,
             "vocab": dict(sorted(vocab.items(), key=lambda entry: entry[1])),

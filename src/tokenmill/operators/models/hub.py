@@ -1,23 +1,19 @@
 """A model on the Hugging Face hub, through its client and that client's cache."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, model_info
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
-from tokenmill.errors import InputError, TransientError
+from tokenmill.errors import TokenmillError
 from tokenmill.frozen import Frozen
 from tokenmill.operators.models.copies import Copy
 from tokenmill.storage.folder import home
+from tokenmill.storage.hub import TIMEOUT, Refused, asking
 from tokenmill.storage.store import digest_of_json
-from tokenmill.storage.urls import redact
 
-_PASSING = (408, 425, 429)
-_TIMEOUT = 30
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
@@ -34,7 +30,7 @@ class HubCopy(Copy):
     hashes: dict[str, str | None]
 
     def path(self, name: str) -> Path:
-        with _asking(self.location, self.commit):
+        with asking(self.location, self.commit):
             return Path(hf_hub_download(self.location, name, revision=self.commit))
 
     def sha256(self, name: str) -> str:
@@ -45,7 +41,9 @@ def current(name: str, revision: str | None) -> HubCopy:
     """What a name stands for now, or when the hub last answered. Its digest needs no download of the weights."""
     try:
         listing = _list(name, revision)
-    except TransientError:
+    except Refused:
+        raise
+    except TokenmillError:
         if (remembered := _recall(name, revision)) is None:
             raise
         listing = remembered
@@ -58,33 +56,13 @@ def pinned(name: str, commit: str) -> HubCopy:
     return HubCopy(name, frozenset(listing.files), commit, {})
 
 
-@contextmanager
-def _asking(name: str, revision: str | None) -> Iterator[None]:
-    try:
-        yield
-    except HFValidationError:
-        raise InputError(f"{name} is neither a folder nor a model's name. Write owner/model, or a path.") from None
-    except Exception as error:  # the client passes on the errors of whichever HTTP library it uses
-        status = error.response.status_code if isinstance(error, HfHubHTTPError) else 500
-        if status < 500 and status not in _PASSING:
-            at = f" at the revision {revision}" if revision else ""
-            raise InputError(
-                f"{name} is not a folder, and the Hugging Face hub shows no such model{at}. "
-                "Check the name. For a private or gated model, set HF_TOKEN."
-            ) from None
-        reason = redact(str(error).partition("\n")[0].rstrip("."))
-        raise TransientError(
-            f"{name}: cannot get it from the Hugging Face hub ({reason}). Check the network, or use a copy in a folder."
-        ) from None
-
-
 def _list(name: str, revision: str | None) -> Listing:
-    with _asking(name, revision):
-        info = model_info(name, revision=revision, files_metadata=True, timeout=_TIMEOUT)
+    with asking(name, revision):
+        info = model_info(name, revision=revision, files_metadata=True, timeout=TIMEOUT)
         files = {file.rfilename: file.lfs.sha256 if file.lfs else None for file in info.siblings or ()}
         for file in [file for file, known in files.items() if file.endswith(".safetensors") and not known]:
             # Some mirrors list no hashes, but give them as ETags.
-            tag = get_hf_file_metadata(hf_hub_url(name, file, revision=info.sha), timeout=_TIMEOUT).etag
+            tag = get_hf_file_metadata(hf_hub_url(name, file, revision=info.sha), timeout=TIMEOUT).etag
             files[file] = tag if tag and _SHA256.fullmatch(tag) else None
         listing = Listing.model_validate({"commit": info.sha, "files": files})
     for known_as in {revision, listing.commit}:

@@ -1,19 +1,93 @@
 """Notes on tokenizers that do not suit the text."""
 
+import json
+from collections import Counter
 from collections.abc import Iterator
 
-from tokenmill.display import share
-from tokenmill.report.quality import tokenizer_quality
+from tokenmill.display import plural, share, some
+from tokenmill.report.quality import Totals, qualities
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
+from tokenmill.tokenizers.export import CONFIG, SPLIT_SPECIAL
+from tokenmill.tokenizers.settings import PretrainedSpec, TrainedSpec, WordSpec
 
 _MOST_UNKNOWN = 0.01
+_MOST_UNKNOWN_WORDS = 0.05  # a vocabulary of words is meant to leave the rare ones out
+_MOST_FLATTENED = 0.1
+_MOST_SPELT = 0.01  # for each record
+_FEWEST_SPELT = 3
 
 
 def tokenizer_notes(build: Build, release: Release) -> Iterator[str]:
-    for tokenizer in tokenizer_quality(build, release):
-        name, total = tokenizer.name, tokenizer.total
-        if total.exact < total.sampled:
-            yield f"The {name} is lossy: {total.exact:,} of {total.sampled:,} sampled documents decode back exactly."
-        if total.unknown > _MOST_UNKNOWN * total.tokens:
-            yield f"The {name} gives the unknown id for {share(total.unknown, total.tokens)} of the tokens."
+    for name in release.manifest.tokenizers:
+        yield from _unknown_tokens(build, release, name)
+        for field in build.recipe.fields_of(name):
+            yield from _spelt_specials(build, release, field)
+            yield from _lost_newlines(build, release, name, field)
+        yield from _stale_config(build, release, name)
+
+
+def _key(build: Build, name: str) -> str:
+    field = build.recipe.fields_of(name)[0]
+    return f"fields.{field}.tokenizer" if build.recipe.token_fields[field].tokenizer else "tokenizer"
+
+
+def _unknown_tokens(build: Build, release: Release, name: str) -> Iterator[str]:
+    spec, key = build.recipe.tokenizers[name], _key(build, name)
+    most = _MOST_UNKNOWN_WORDS if isinstance(spec, WordSpec) else _MOST_UNKNOWN
+    by_source = {
+        source: Totals.of(one) for source, one in qualities(build, release, *build.recipe.fields_of(name)).items()
+    }
+    if not (sources := [source for source, total in by_source.items() if total.unknown > most * total.tokens]):
+        return
+    unknown, tokens = (sum(getattr(by_source[source], count) for source in sources) for count in ("unknown", "tokens"))
+    if isinstance(spec, WordSpec):
+        advice = (
+            f"Rare words are left out, or it was trained on other text. See {key}.min_count, {key}.max_features and "
+            f"{key}.segmenter, or --refit."
+        )
+    elif isinstance(spec, TrainedSpec):
+        advice = f"It was trained on other text, or words are very long. Try --refit, or {key}.kind: bpe."
+    else:
+        advice = f"It was probably made for another language or script. Set {key} to one that was made for this text."
+    yield (
+        f"The {name} gives the unknown id for {share(unknown, tokens)} of the tokens of {some(sources)}: "
+        f"{unknown:,} of {tokens:,}. {advice}"
+    )
+
+
+def _spelt_specials(build: Build, release: Release, field: str) -> Iterator[str]:
+    for_sources = qualities(build, release, field).values()
+    spelt, records = Counter[str](), 0
+    for measured in for_sources:
+        counts = sum((Counter(quality.spelt) for quality in measured), Counter[str]())
+        if counts.total() >= max(_FEWEST_SPELT, _MOST_SPELT * (among := Totals.of(measured).records)):
+            spelt, records = spelt + counts, records + among
+    if spelt:
+        yield (
+            f"The text of {field} spells special tokens {spelt.total():,} times in {plural(records, 'record')}: "
+            f"{some([token for token, _ in spelt.most_common()])}. They are encoded as ordinary text, without their "
+            "ids. The corpus was probably formatted for a model already. Take them out with a `replace` in process, "
+            f"and write those that you want in fields.{field}.prefix or fields.{field}.suffix."
+        )
+
+
+def _lost_newlines(build: Build, release: Release, name: str, field: str) -> Iterator[str]:
+    """A model that learns labels or numbers never has to write a newline."""
+    total = Totals.of([quality for measured in qualities(build, release, field).values() for quality in measured])
+    if not build.recipe.value_fields and total.flattened > _MOST_FLATTENED * total.records:
+        yield (
+            f"The {name} loses newlines, which {total.flattened:,} of {plural(total.records, 'record')} have in "
+            f"{field}. It reads them as spaces, or does not know them, so a model cannot learn to write them. "
+            f"{_key(build, name)}.kind: bpe or sentencepiece keeps them."
+        )
+
+
+def _stale_config(build: Build, release: Release, name: str) -> Iterator[str]:
+    if isinstance(build.recipe.tokenizers[name], PretrainedSpec):
+        config = json.loads(bytes(build.store.read(release.manifest.tokenizers[name].files[CONFIG])))
+        if config.get(SPLIT_SPECIAL) and "chat_template" in config:
+            yield (
+                f"The pinned {name} was saved by an earlier tokenmill, so in transformers its chat template gives "
+                "no special ids. --refit downloads it again."
+            )

@@ -1,1 +1,1 @@
-"""Byte BPE of our own: its training, its encoding, and the rules that cut text into pre-tokens."""
+"""Byte BPE of our own: its training, its encoding, and the rules that cut text into pretokens."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tokenmill.errors import InputError
-from tokenmill.tokenizers.bpe.splits import SplitName, pieces
+from tokenmill.tokenizers.bpe.splits import SplitName, pretokens
 
 if TYPE_CHECKING:
     from tokenmill.tokenizers.bpe.kernels.encode import Encoder
@@ -20,7 +20,7 @@ _MOST_BYTES = 1 << 30  # forty merges that each double a token would fill any me
 
 
 class Merges:
-    """Ids 0 to 255 are the bytes, and merge k makes id 256 + k."""
+    """The merges of a byte BPE. Ids 0 to 255 are the bytes, and merge k makes id 256 + k."""
 
     def __init__(self, pairs: Iterable[Sequence[int]], split: SplitName) -> None:
         self.split = split
@@ -58,23 +58,23 @@ class Merges:
 
     def encode_plainly(self, text: str) -> list[int]:
         """The ids that the encoder gives, without numba."""
-        cut = pieces(text, self.split)
-        ids = {piece: self._merge(piece.encode()) for piece in set(cut)}
+        cut = pretokens(text, self.split)
+        ids = {pretoken: self._merge(pretoken.encode()) for pretoken in set(cut)}
         return list(chain.from_iterable(map(ids.__getitem__, cut)))
 
-    def _merge(self, piece: bytes) -> list[int]:
-        """Tokens are a linked list over the piece's bytes; -1 stands at both ends and where a token is gone."""
-        made, tokens = self._made, [-1, *piece, -1]
+    def _merge(self, pretoken: bytes) -> list[int]:
+        """Tokens are a linked list over the pretoken's bytes; -1 stands at both ends and where a token is gone."""
+        made, tokens = self._made, [-1, *pretoken, -1]
         before, after = list(range(-1, len(tokens))), list(range(1, len(tokens) + 1))
-        heap = sorted((made[pair], place) for place, pair in enumerate(pairwise(tokens)) if pair in made)
+        heap = sorted((made[pair], position) for position, pair in enumerate(pairwise(tokens)) if pair in made)
         while heap:
-            token, place = heapq.heappop(heap)
-            gone = after[place]
-            if made.get((tokens[place], tokens[gone])) != token:
+            token, position = heapq.heappop(heap)
+            gone = after[position]
+            if made.get((tokens[position], tokens[gone])) != token:
                 continue
-            tokens[place], tokens[gone] = token, -1
-            after[place], before[after[gone]] = after[gone], place
-            for left in (before[place], place):
+            tokens[position], tokens[gone] = token, -1
+            after[position], before[after[gone]] = after[gone], position
+            for left in (before[position], position):
                 if new := made.get((tokens[left], tokens[after[left]])):
                     heapq.heappush(heap, (new, left))
         return [token for token in tokens if token >= 0]

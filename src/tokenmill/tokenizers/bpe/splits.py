@@ -1,4 +1,4 @@
-"""The two rules that cut text into the pieces inside which BPE merges, as patterns and as tables for the kernel.
+"""The two rules that cut text into the pretokens inside which BPE merges, as patterns and as tables for the kernel.
 
 What counts as a letter or a number comes from the `tokenizers` library's own Unicode tables, so that a saved
 `tokenizer.json` cuts every character as we do.
@@ -37,14 +37,14 @@ class Rule(NamedTuple):
     classes: Array
     """Each code point's class."""
     opens: Array
-    """By the classes of three characters in a row: 1 if a piece starts at the middle one."""
+    """By the classes of three characters in a row: 1 if a pretoken starts at the middle one."""
     contractions: bool
 
 
-def pieces(text: str, split: SplitName) -> list[str]:
+def pretokens(text: str, split: SplitName) -> list[str]:
     if split == "whitespace":
         return re.findall(r"\s+|\S+", text)
-    return [piece for piece, _ in _gpt2_splitter().pre_tokenize_str(text)]
+    return [pretoken for pretoken, _ in _gpt2_splitter().pre_tokenize_str(text)]
 
 
 @cache

@@ -1,16 +1,29 @@
 """Our byte BPE as a dataset's tokenizer: the merges, and an end token after their last id."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from tokenmill.errors import InputError
 from tokenmill.ragged import Array, Ragged, Texts, id_dtype, offsets_of
-from tokenmill.tokenizers.base import Files, Tally, Template, Tokenizer, checked_ids, size_error, spaced, utf8
+from tokenmill.tokenizers.base import (
+    AFTER_WORD,
+    BEFORE_SPACE,
+    AddedToken,
+    Files,
+    Tally,
+    Template,
+    Tokenizer,
+    checked_ids,
+    size_error,
+    spaced,
+    utf8,
+)
 from tokenmill.tokenizers.bpe.merges import Merges
 from tokenmill.tokenizers.bpe.splits import PATTERNS
+from tokenmill.tokenizers.cuts import cut_at
 from tokenmill.tokenizers.export import exported, split_step
 from tokenmill.tokenizers.saved import END_TOKENS, Header, json_bytes
 from tokenmill.tokenizers.settings import BpeSpec
@@ -19,6 +32,7 @@ MERGES = "bpe.json"
 DEFAULT_SIZE = 32_000
 
 _UNMERGED = 257  # the bytes and the end token
+_BETWEEN_PRETOKENS = {"gpt2": AFTER_WORD, "whitespace": BEFORE_SPACE}
 _KERNEL_FROM = 20_000  # bytes; less is encoded before numba has loaded
 
 # A tokenizer.json spells each byte as a visible character: itself if it is one, else the next from U+0100 on.
@@ -27,11 +41,16 @@ _VISIBLE = {byte: 0x100 + number for number, byte in enumerate(_INVISIBLE)}
 
 
 class Bpe(Tokenizer):
-    engine = "tokenmill"
+    kind, engine = "byte BPE", "tokenmill"
 
     def __init__(self, header: Header, merges: Merges) -> None:
         self.vocab_size, self.eos_id, self.note = header.vocab_size, header.eos_id, header.note
         self._merges, self._eos = merges, header.eos
+        self.cuts = _BETWEEN_PRETOKENS[merges.split]
+
+    @property
+    def specials(self) -> Sequence[AddedToken]:
+        return [AddedToken(self._eos, self.eos_id)]
 
     def encode_texts(self, texts: Texts) -> Ragged:
         dtype = id_dtype(self.vocab_size)
@@ -73,12 +92,12 @@ def load(header: Header, files: Files) -> Tokenizer:
 
 
 def tally(spec: BpeSpec, texts: Texts) -> Tally:
-    from tokenmill.tokenizers.bpe.kernels.count import PieceCounter
+    from tokenmill.tokenizers.bpe.kernels.count import PretokenCounter
 
-    counter = PieceCounter()
-    counter.add_texts(texts, spec.split)
-    pieces, counts = counter.result()
-    return {"pieces": pieces.values.copy(), "lengths": _narrow(pieces.lengths), "counts": _narrow(counts)}
+    counter = PretokenCounter()
+    counter.add_texts(cut_at(texts, _BETWEEN_PRETOKENS[spec.split]), spec.split)
+    pretokens, counts = counter.result()
+    return {"pretokens": pretokens.values.copy(), "lengths": _narrow(pretokens.lengths), "counts": _narrow(counts)}
 
 
 def fit(spec: BpeSpec, tallies: Iterable[Tally]) -> Files:
@@ -93,7 +112,7 @@ def fit(spec: BpeSpec, tallies: Iterable[Tally]) -> Files:
 def save(merges: Merges, eos: str | None) -> Files:
     eos = eos or END_TOKENS[0]
     tokens = [*(spelling.decode("latin-1").translate(_VISIBLE) for spelling in merges.spellings), eos]
-    # The split is part of the kind, so that `ByteBPE.load` refuses merges that it would apply to other pieces.
+    # The split is part of the kind, so that `ByteBPE.load` refuses merges that it would apply to other pretokens.
     kind = "bpe" if merges.split == "whitespace" else f"bpe-{merges.split}"
     files, note = {MERGES: json_bytes({"kind": kind, "merges": merges.pairs})}, None
     if len(set(tokens)) == len(tokens):
@@ -115,11 +134,11 @@ def save(merges: Merges, eos: str | None) -> Files:
 
 
 def _total(tallies: Iterable[Tally]) -> tuple[Texts, Array]:
-    from tokenmill.tokenizers.bpe.kernels.count import PieceCounter
+    from tokenmill.tokenizers.bpe.kernels.count import PretokenCounter
 
-    counter = PieceCounter()
+    counter = PretokenCounter()
     for part in tallies:
-        counter.add_pieces(Texts(part["pieces"], offsets_of(part["lengths"])), part["counts"])
+        counter.add_pretokens(Texts(part["pretokens"], offsets_of(part["lengths"])), part["counts"])
     return counter.result()
 
 

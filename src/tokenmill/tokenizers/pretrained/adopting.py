@@ -1,14 +1,17 @@
 """Turning anyone's `tokenizer.json` into a dataset's tokenizer: whole texts, fixed ids, and a known end token."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import tokenizers
 
 from tokenmill.errors import InputError
 from tokenmill.tokenizers.base import Files
-from tokenmill.tokenizers.export import CONFIG, DEFINITION, config_file, literal, split_step
+from tokenmill.tokenizers.export import CONFIG, DEFINITION, added_entry, config_file, literal, split_step
+from tokenmill.tokenizers.pretrained.config import GENERAL_CLASSES, Config, added_token_of
 from tokenmill.tokenizers.pretrained.engines import fast_engine_for
+from tokenmill.tokenizers.pretrained.steps import prepending, prepends, sequence, steps_of, without_added_space
 from tokenmill.tokenizers.saved import Header, json_bytes, unknown_end_token, usual_end_token
 
 _USUAL = {
@@ -19,6 +22,19 @@ _USUAL = {
     "sep": ("[SEP]",),
     "mask": ("<mask>", "[MASK]"),
 }
+_BERT_KEYS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+_OWN_WORD_SPLITTERS = ("BertJapaneseTokenizer", "RoFormerTokenizer")
+_REMEDY = f"To follow the {DEFINITION} alone, put it in a folder with no {CONFIG}."
+# The keys that decide no id, but change what transformers does with a tokenizer.
+_KEPT = (
+    *("clean_up_tokenization_spaces", "model_input_names", "model_max_length", "padding_side", "truncation_side"),
+    *("response_schema", "response_template"),
+)
+_PADDED_AT_START = ("LlamaTokenizer", "CodeLlamaTokenizer", "GemmaTokenizer", "CohereTokenizer", "XLNetTokenizer")
 
 
 def open_definition(data: bytes) -> tokenizers.Tokenizer:
@@ -33,33 +49,43 @@ def open_definition(data: bytes) -> tokenizers.Tokenizer:
     return tokenizer
 
 
-def adopt(definition: dict[str, Any], config: Mapping[str, Any], eos: str | None) -> Files:
-    """The saved form of a parsed `tokenizer.json` and `tokenizer_config.json`. It never has more ids than they do."""
+def adopt(definition: dict[str, Any], config: Config, eos: str | None) -> Files:
+    """The saved form of a parsed `tokenizer.json` and its config. It never has more ids than they do."""
+    config.refuse(["fix_mistral_regex"], None, _REMEDY)
+    if config.class_name in _OWN_WORD_SPLITTERS:
+        raise config.refusal("tokenizer_class", _REMEDY)
     definition = {**definition, "truncation": None, "padding": None}
     if isinstance(model := definition.get("model"), dict) and model.get("dropout"):
         definition["model"] = {**model, "dropout": None}
     tokenizer = open_definition(json_bytes(definition))
+    known = {entry["content"]: added_token_of(entry) for entry in definition.get("added_tokens", [])}
     vocab: dict[str, int] = tokenizer.get_vocab()
-    added = definition.get("added_tokens", [])
-    specials = {token["content"] for token in added if token["special"]}
+    added = config.added_tokens(vocab, known)
+    vocab = {content: token.id for content, token in added.items()} | vocab
+    specials = {content for content, token in added.items() if token.special}
 
-    eos = eos or _named(config, "eos", vocab) or usual_end_token(specials)
+    eos = eos or config.token("eos") or usual_end_token(specials)
     if eos not in vocab:
         raise unknown_end_token(eos)
     roles: dict[str, str | None] = {"eos": eos}
     for role, usual in _USUAL.items():
-        roles[role] = _named(config, role, vocab) or next((token for token in usual if token in specials), None)
+        roles[role] = config.token(role) or next((token for token in usual if token in specials), None)
     unk_id = _unknown_id(definition["model"], vocab)
 
-    if any(token["content"] == eos and not token["special"] for token in added):
-        definition["added_tokens"] = [
-            {**token, "special": token["special"] or token["content"] == eos} for token in added
-        ]
+    if eos in added:
+        added[eos] = replace(added[eos], special=True)
         specials.add(eos)
+    changes = _configured_steps(definition, config)
+    if added != known:
+        changes["added_tokens"] = [added_entry(token) for token in sorted(added.values(), key=lambda token: token.id)]
+    if any(definition.get(key) != value for key, value in changes.items()):
+        definition |= changes
         tokenizer = open_definition(json_bytes(definition))
+        if moved := [content for content in added if tokenizer.token_to_id(content) != vocab[content]]:
+            raise InputError(f"its ids have gaps, so its config cannot add {moved[0]!r}. Put that in the vocabulary.")
     spelt = [token for token in sorted(specials) if vocab.get(token) != unk_id and _text_gives(tokenizer, token)]
     if spelt:
-        definition["pre_tokenizer"] = _breaking(definition.get("pre_tokenizer"), spelt)
+        definition["pre_tokenizer"] = _breaking(definition, spelt)
 
     ordinary = f"The end token {eos!r} is an ordinary token, so text can hold it too."
     header = Header(
@@ -73,14 +99,47 @@ def adopt(definition: dict[str, Any], config: Mapping[str, Any], eos: str | None
         fast_engine=fast_engine_for(definition),
         note=None if eos in specials else ordinary,
     )
-    kept = {key: config[key] for key in ("chat_template",) if key in config}
-    return header.beside({DEFINITION: json_bytes(definition), CONFIG: config_file(roles, **kept)})
+    template_keys, template_files = config.chat_templates()
+    kept = _kept_keys(definition, config) | config.special_token_keys() | template_keys
+    return header.beside({DEFINITION: json_bytes(definition), CONFIG: config_file(roles, **kept), **template_files})
 
 
-def _named(config: Mapping[str, Any], role: str, vocab: Mapping[str, int]) -> str | None:
-    token = config.get(f"{role}_token")
-    token = token.get("content") if isinstance(token, dict) else token
-    return token if isinstance(token, str) and token in vocab else None
+def _configured_steps(definition: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    """The stages in which transformers lets a config overrule the file. Its general class lets it overrule none."""
+    if config.class_name in GENERAL_CLASSES:
+        return {}
+    normalizer, splitter = (definition.get(stage) or {} for stage in ("normalizer", "pre_tokenizer"))
+    add_space, legacy = config.switch("add_prefix_space"), config.switch("legacy")
+    if normalizer.get("type") == "BertNormalizer":
+        switches = {setting: config.switch(key) for key, setting in _BERT_KEYS.items()}
+        return {"normalizer": normalizer | {key: value for key, value in switches.items() if value is not None}}
+    if splitter.get("type") == "ByteLevel" and add_space is not None:
+        return {"pre_tokenizer": prepending(splitter, "always" if add_space else "never")}
+    if config.class_name != "LlamaTokenizer":
+        return {}
+    older = not splitter and any(step["type"] == "Prepend" for step in steps_of(definition, "normalizer"))
+    if older and add_space is False:
+        return {"normalizer": without_added_space(definition)["normalizer"]}
+    if older and legacy is False:
+        metaspace = {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": "first", "split": False}
+        return {"normalizer": None, "pre_tokenizer": metaspace}
+    if splitter.get("type") != "Metaspace":
+        return {}
+    if add_space is False or (add_space is None and prepends(splitter) == "never"):
+        return {"pre_tokenizer": prepending(splitter, "never")}
+    stays = legacy is None and prepends(splitter) != "never"
+    return {} if stays else {"pre_tokenizer": prepending(splitter, "always" if legacy else "first")}
+
+
+def _kept_keys(definition: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    """What the original's config says, and what its class would have said, since a release names the general one."""
+    implied: dict[str, Any] = {}
+    has_segments = (definition.get("normalizer") or {}).get("type") == "BertNormalizer"
+    if has_segments and config.class_name not in (*GENERAL_CLASSES, "DistilBertTokenizer", "MPNetTokenizer"):
+        implied["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
+    if config.class_name in _PADDED_AT_START:
+        implied["padding_side"] = "left"
+    return implied | {key: config.keys[key] for key in _KEPT if key in config.keys}
 
 
 def _unknown_id(model: Mapping[str, Any], vocab: Mapping[str, int]) -> int | None:
@@ -97,11 +156,10 @@ def _text_gives(tokenizer: tokenizers.Tokenizer, token: str) -> bool:
     return len(token) > 1 and tokenizer.token_to_id(token) in ids
 
 
-def _breaking(pre_tokenizer: dict[str, Any] | None, tokens: list[str]) -> dict[str, Any]:
+def _breaking(definition: Mapping[str, Any], tokens: list[str]) -> dict[str, Any]:
     """The pre-tokenizer, then a cut after the first character of each of these spellings.
 
     A Unigram model lists its special tokens among its pieces, so text would give their ids. Other text keeps its ids.
     """
     cut = split_step("|".join(f"{literal(token[0])}(?={literal(token[1:])})" for token in tokens), "MergedWithPrevious")
-    steps = [] if pre_tokenizer is None else pre_tokenizer.get("pretokenizers", [pre_tokenizer])
-    return {"type": "Sequence", "pretokenizers": [*steps, cut]}
+    return sequence("pre_tokenizer", [*steps_of(definition, "pre_tokenizer"), cut])

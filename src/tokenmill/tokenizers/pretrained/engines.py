@@ -12,7 +12,7 @@ import numpy as np
 from tokenmill.ragged import Ragged, Texts, offsets_of
 
 Engine: TypeAlias = Callable[[Texts], Ragged]
-"""Encodes on the calling thread, in any integer type. Safe to share between threads."""
+"""Encodes on the calling thread, in any integer type. Thread-safe."""
 
 _TOKIE_CHUNK = re.compile(r".{1,4000}(?=[ \n]|\Z)|.[^ \n]*", re.DOTALL)
 

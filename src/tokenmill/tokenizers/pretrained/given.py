@@ -2,63 +2,106 @@
 
 import json
 import posixpath
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tokenmill.errors import InputError, TransientError
+import msgspec
+
+from tokenmill.errors import InputError, TokenmillError, TransientError
+from tokenmill.faults import as_user_error
 from tokenmill.storage.folder import filesystem
 from tokenmill.storage.urls import is_url, redact, resolve
 from tokenmill.tokenizers import char, word, wordpiece
 from tokenmill.tokenizers.base import Files
 from tokenmill.tokenizers.bpe import tokenizer as bpe
 from tokenmill.tokenizers.bpe.merges import Merges
-from tokenmill.tokenizers.export import CONFIG, DEFINITION
+from tokenmill.tokenizers.export import CHAT_TEMPLATE, CONFIG, DEFINITION, SPLIT_SPECIAL
 from tokenmill.tokenizers.kinds import load_tokenizer
 from tokenmill.tokenizers.pretrained import adopting
+from tokenmill.tokenizers.pretrained.config import ADDED_TOKENS, MORE_TEMPLATES, SPECIAL_TOKENS, Config
 from tokenmill.tokenizers.public import CharacterTokenizer
-from tokenmill.tokenizers.saved import HEADER, read_header
+from tokenmill.tokenizers.saved import HEADER, json_bytes, read_header
 from tokenmill.tokenizers.sentencepiece import tokenizer as spm
+from tokenmill.tokenizers.sentencepiece.settings import SETTINGS
 from tokenmill.tokenizers.settings import FileSpec, PretrainedSpec
 from tokenmill.tokenizers.vocabulary import parse_vocabulary
 
-Read: TypeAlias = Callable[[str], bytes | None]
-"""The content of a file in one folder or model, or None if there is none."""
+Contents: TypeAlias = tuple[tuple[str, bytes], ...]
+"""Some files, each with its name. What is made of them is remembered by their content, so an edit is never missed."""
 
 _VOCABULARY = "vocab.txt"
-_SAVED = (DEFINITION, CONFIG, spm.MODEL, bpe.MERGES, char.TOKENS, word.WORDS)
+_IN_A_FOLDER = (DEFINITION, spm.MODEL, "spiece.model", _VOCABULARY)
+_USUAL_NAMES = (*_IN_A_FOLDER, "spm.model", "sentencepiece.model", "sentencepiece.bpe.model")
+_CONFIGS = (CONFIG, SPECIAL_TOKENS, ADDED_TOKENS)
+_SAVED = (DEFINITION, CONFIG, CHAT_TEMPLATE, spm.MODEL, SETTINGS, bpe.MERGES, char.TOKENS, word.WORDS)
+_RANK_FILE = re.compile(rb"(?:[A-Za-z0-9+/]{2}== \d+\r?\n){16}")
+_REMEMBERED = 4
+
+
+@dataclass(frozen=True)
+class _Place:
+    """A folder, or a model on the hub. `read` gives None for a file that it lacks, and `paths` lists a subfolder."""
+
+    read: Callable[[str], bytes | None]
+    paths: Callable[[str], list[str]]
+
+    def contents(self, names: Iterable[str]) -> Contents:
+        return tuple((name, data) for name in names if (data := self.read(name)) is not None)
+
+    def beside(self, name: str) -> Contents:
+        """The files that say more about this one. They count only beside a file that has its usual name."""
+        if name not in _USUAL_NAMES:
+            return ()
+        found = self.contents([*_CONFIGS, CHAT_TEMPLATE])
+        more = self.paths(MORE_TEMPLATES) if CHAT_TEMPLATE in dict(found) else []
+        return found + self.contents(sorted(path for path in more if path.endswith(".jinja")))
 
 
 def obtain(spec: FileSpec | PretrainedSpec, base: str) -> Files:
-    if isinstance(spec, PretrainedSpec):
-        return _pretrained(spec)
-    path = resolve(spec.path, base)
+    return dict(_pretrained(spec) if isinstance(spec, PretrainedSpec) else _at_path(spec, resolve(spec.path, base)))
+
+
+def _at_path(spec: FileSpec, path: str) -> Files:
     if (data := _read(path)) is not None:
         folder, name = posixpath.split(redact(path) if "?" in path and is_url(path) else path)
         if name != HEADER:
-            return _from_file(redact(path), data, partial(_read_in, folder), spec.eos, spec.lowercase)
+            return _from_file(redact(path), data, _folder(folder).beside(name), spec.eos, spec.lowercase)
         path = folder
-    read = partial(_read_in, path)
-    if (header := read(HEADER)) is not None:
-        return _release(redact(path), header, read, spec.eos)
-    for name in (DEFINITION, spm.MODEL, "spiece.model", _VOCABULARY):
-        if (data := read(name)) is not None:
-            return _from_file(f"{redact(path)}/{name}", data, read, spec.eos, spec.lowercase)
+    place = _folder(path)
+    if header := place.contents([HEADER]):
+        return _release(redact(path), header + place.contents(sorted(_SAVED)), spec.eos)
+    for name in _IN_A_FOLDER:
+        if (data := place.read(name)) is not None:
+            return _from_file(f"{redact(path)}/{name}", data, place.beside(name), spec.eos, spec.lowercase)
     raise InputError(
         f"{redact(path)}: no tokenizer here. Set tokenizer.path to a .model, .json or vocabulary file, "
         f"or to a folder with a {DEFINITION}."
     )
 
 
-def _pretrained(spec: PretrainedSpec) -> Files:
-    from tokenmill.tokenizers.pretrained.hub import download
+def _folder(path: str) -> _Place:
+    def paths(subfolder: str) -> list[str]:
+        fs, key = filesystem(posixpath.join(path, subfolder))
+        with as_user_error(), suppress(FileNotFoundError, NotADirectoryError):
+            return [f"{subfolder}/{posixpath.basename(entry)}" for entry in fs.ls(key, detail=False)]
+        return []
 
-    read = partial(download, spec.pretrained, spec.revision)
+    return _Place(lambda name: _read(posixpath.join(path, name)), paths)
+
+
+def _pretrained(spec: PretrainedSpec) -> Files:
+    from tokenmill.storage import hub
+
+    model = spec.pretrained, spec.revision
+    place = _Place(partial(hub.read_file, *model), partial(hub.list_folder, *model))
     for name in (DEFINITION, _VOCABULARY):
-        if (data := read(name)) is not None:
-            return _from_file(f"{spec.pretrained}/{name}", data, read, spec.eos, None)
+        if (data := place.read(name)) is not None:
+            return _from_file(f"{spec.pretrained}/{name}", data, place.beside(name), spec.eos, None)
     revision = f" at revision {spec.revision}" if spec.revision else ""
     raise InputError(
         f"{spec.pretrained}: the Hugging Face hub has no such model with a {DEFINITION}{revision}. "
@@ -66,24 +109,36 @@ def _pretrained(spec: PretrainedSpec) -> Files:
     )
 
 
-def _from_file(where: str, data: bytes, read: Read, eos: str | None, lowercase: bool | None) -> Files:
-    """`read` gives the files beside this one. A config counts only beside a file that has its usual name."""
-    name = posixpath.basename(where)
-    config: dict[str, Any] = {}
-    if name in (DEFINITION, _VOCABULARY) and (text := read(CONFIG)) is not None:
-        with _naming(where.removesuffix(name) + CONFIG):
-            config = _parse(text)
+@lru_cache(_REMEMBERED)
+def _from_file(where: str, data: bytes, beside: Contents, eos: str | None, lowercase: bool | None) -> Files:
+    folder, name = posixpath.split(where)
+    config = _config(folder, beside)
+    if _RANK_FILE.match(data):
+        raise InputError(f"{where}: a tiktoken rank file, which does not say how to split text. Give a {DEFINITION}.")
     if not name.lower().endswith((".json", ".model")):
         vocab = parse_vocabulary(data, where).token_to_id
         with _naming(where):
-            return wordpiece.adopt(vocab, config.get("do_lower_case") if lowercase is None else lowercase, eos)
+            return wordpiece.adopt(vocab, config, lowercase, eos)
     with _naming(where):
         if lowercase is not None:
             raise InputError("tokenizer.lowercase is only for vocabulary files. Remove it.")
-        return spm.adopt(data, eos) if name.lower().endswith(".model") else _from_json(_parse(data), config, eos)
+        if name.lower().endswith(".model"):
+            return spm.adopt(data, eos, config)
+        return _from_json(_parse(data), config, eos)
 
 
-def _from_json(content: dict[str, Any], config: dict[str, Any], eos: str | None) -> Files:
+def _config(folder: str, files: Contents) -> Config:
+    parsed, templates = {}, {}
+    for name, data in files:
+        with _naming(f"{folder}/{name}"):
+            if name in _CONFIGS:
+                parsed[name] = _parse(data)
+            else:
+                templates["default" if name == CHAT_TEMPLATE else Path(name).stem] = data.decode()
+    return Config.of(parsed, templates)
+
+
+def _from_json(content: dict[str, Any], config: Config, eos: str | None) -> Files:
     match content:
         case {"kind": "bpe" | "bpe-gpt2" as kind, "merges": list(pairs)}:
             return bpe.save(Merges(pairs, "whitespace" if kind == "bpe" else "gpt2"), eos)
@@ -94,15 +149,18 @@ def _from_json(content: dict[str, Any], config: dict[str, Any], eos: str | None)
     raise InputError(f"neither a {DEFINITION} nor a saved bpe or char tokenizer. Give one, or a release's folder.")
 
 
-def _release(where: str, header: bytes, read: Read, eos: str | None) -> Files:
-    files = {HEADER: header} | {name: data for name in sorted(_SAVED) if (data := read(name)) is not None}
+@lru_cache(_REMEMBERED)
+def _release(where: str, contents: Contents, eos: str | None) -> Files:
+    files = dict(contents)
     with _naming(where):
+        if SPLIT_SPECIAL in (config := _parse(files.get(CONFIG, b"{}"))):
+            files[CONFIG] = json_bytes({key: value for key, value in config.items() if key != SPLIT_SPECIAL})
         saved = read_header(files)
         if eos not in (None, saved.eos):
             raise InputError(f"this saved tokenizer's end token is {saved.eos!r}. Remove tokenizer.eos.")
         try:
             load_tokenizer(files).decode([saved.eos_id])
-        except (LookupError, TypeError, ValueError) as error:
+        except (LookupError, TypeError, ValueError, msgspec.MsgspecError) as error:
             raise InputError(f"a file of this tokenizer is missing or damaged ({error}). Use an intact copy.") from None
     return files
 
@@ -125,21 +183,18 @@ def _naming(where: str) -> Iterator[None]:
         raise InputError(f"{where}: {error}") from None
     except UnicodeEncodeError:
         raise InputError(f"{where}: holds a lone surrogate. Use an intact copy.") from None
-
-
-def _read_in(folder: str, name: str) -> bytes | None:
-    return _read(posixpath.join(folder, name))
+    except UnicodeDecodeError:
+        raise InputError(f"{where}: not valid UTF-8. Use an intact copy.") from None
 
 
 def _read(path: str) -> bytes | None:
     try:
-        if not is_url(path):
-            return Path(path).read_bytes()
-        fs, key = filesystem(path)
-        return bytes(fs.cat_file(key))
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-        return None
-    except OSError as error:
-        passing = is_url(path) and not isinstance(error, PermissionError)
-        message = redact(f"{path}: cannot be read ({error.strerror or error}). Check the path and your access to it.")
-        raise (TransientError if passing else InputError)(message) from None
+        with as_user_error(), suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            if not is_url(path):
+                return Path(path).read_bytes()
+            fs, key = filesystem(path)
+            return bytes(fs.cat_file(key))
+    except TokenmillError as error:
+        kind = TransientError if isinstance(error, TransientError) and is_url(path) else InputError
+        raise kind(f"{redact(path)}: cannot be read. {error}") from None
+    return None

@@ -34,10 +34,12 @@ _WIDE_COST = 64  # text in other scripts repeats far less, so each such characte
 
 
 class WrongIds(Exception):
-    """The engine is not exact for this tokenizer."""
+    """The sign that an engine is not exact for a tokenizer."""
 
 
 class Guarded:
+    """An engine that gives the reference's ids, or raises WrongIds."""
+
     def __init__(self, start: Callable[[], Engine], reference: Engine) -> None:
         self._start, self._reference = start, reference
         self._engine, self._load = start(), 0
@@ -51,8 +53,8 @@ class Guarded:
         self._renew(len(texts.values) + _WIDE_COST * len(codes))
         ids = self._engine(texts)
         if (failing := self._verdicts(codes) == _UNSAFE).any():
-            places = np.flatnonzero(texts.values >= 0xC0)[failing]
-            unsafe = np.unique(np.searchsorted(texts.offsets, places, "right") - 1)
+            positions = np.flatnonzero(texts.values >= 0xC0)[failing]
+            unsafe = np.unique(np.searchsorted(texts.offsets, positions, "right") - 1)
             rows = np.arange(len(texts))
             rows[unsafe] = len(texts) + np.arange(len(unsafe))
             ids = Ragged.join([ids, self._reference(texts.take(unsafe))]).take(rows)

@@ -2,7 +2,9 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,13 +12,30 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from tokenmill.errors import InputError
 from tokenmill.ragged import Array, Ragged, Texts, id_dtype, offsets_of
-from tokenmill.tokenizers.base import Files, Tally, Template, Tokenizer, checked_ids, size_error, slices, utf8
-from tokenmill.tokenizers.saved import END_TOKENS, Header, unknown_end_token, usual_end_token
+from tokenmill.tokenizers.base import (
+    AFTER_WORD,
+    AddedToken,
+    Files,
+    Tally,
+    Template,
+    Tokenizer,
+    checked_ids,
+    size_error,
+    slices,
+    utf8,
+)
+from tokenmill.tokenizers.export import CONFIG, SPLIT_SPECIAL
+from tokenmill.tokenizers.pretrained.config import Config
+from tokenmill.tokenizers.runs import TokenFinder, encode_around, encode_each_way, whole
+from tokenmill.tokenizers.saved import END_TOKENS, VERSION, Header, json_bytes, unknown_end_token, usual_end_token
+from tokenmill.tokenizers.sentencepiece import proto
+from tokenmill.tokenizers.sentencepiece.settings import SETTINGS, Settings, added_tokens, settings_of
 from tokenmill.tokenizers.settings import SentencePieceSpec
 
 MODEL = "tokenizer.model"
 DEFAULT_SIZE = 8000
 
+_SPACE = "\u2581"
 _THREADS = 8  # unigram ids depend on the number of threads, so it is the same on every machine
 _RESERVED = 3 + 256  # <unk>, <s>, </s> and the bytes
 _SENTENCE = 1000  # characters; the trainer skips sentences of more than 4,192 bytes
@@ -24,25 +43,76 @@ _SLICE = 1 << 21
 
 
 class SentencePiece(Tokenizer):
+    """A SentencePiece model, with any tokens that its config adds."""
+
     engine = "sentencepiece"
 
-    def __init__(self, header: Header, model: bytes) -> None:
+    def __init__(self, header: Header, model: bytes, settings: Settings) -> None:
         self.vocab_size, self.eos_id = header.vocab_size, header.eos_id
         self.bos_id, self.pad_id, self.unk_id = header.bos_id, header.pad_id, header.unk_id
-        self._model = _open(_as_control(model, header.eos))
+        self._settings, self._added = settings, {token.id: token for token in settings.added}
+        self._ordinary = [token for token in settings.added if not token.special]
+        self._proto = proto.as_controls(model, {header.eos, *(one.content for one in settings.added if one.special)})
+        if settings.no_first_space:
+            self._proto = proto.without_dummy_prefix(self._proto)
+        self._model = _open(self._proto)
+        is_bpe = proto.is_bpe(model)
+        self.kind = f"SentencePiece {'BPE' if is_bpe else 'unigram'}"
+        # Unigram breaks ties by a float32 sum that runs through the whole text.
+        self.cuts = AFTER_WORD if is_bpe else None
+
+    @cached_property
+    def specials(self) -> Sequence[AddedToken]:
+        model = self._model
+        own = [
+            number for number in range(model.get_piece_size()) if model.is_control(number) or model.is_unknown(number)
+        ]
+        tokens = {number: AddedToken(model.id_to_piece(number), number) for number in own} | self._added
+        return [token for token in tokens.values() if token.special]
+
+    @property
+    def changes_edges(self) -> bool:
+        return True
+
+    @property
+    def space_after_special(self) -> bool:
+        return self._settings.space_after_added
+
+    @property
+    def space_ids(self) -> Sequence[int]:
+        return [] if (found := self.token_id(_SPACE)) is None else [found]
 
     def encode_texts(self, texts: Texts) -> Ragged:
-        return Ragged.join([self._encode_slice(some) for some in slices(texts, _SLICE)])
+        return self._encode_from(self._model, texts)
 
-    def _encode_slice(self, texts: Texts) -> Ragged:
+    def encode_bare(self, texts: Texts) -> Ragged:
+        return self._encode_from(self._bare_model, texts)
+
+    def _encode_from(self, first: SentencePieceProcessor, texts: Texts) -> Ragged:
+        """`first` encodes a text as far as its first added token."""
+        if not self._ordinary:
+            return self._encode_with(first, texts)
+        later = self._model if self.space_after_special else self._bare_model
+
+        def encode_runs(runs: Texts, firsts: Array) -> Ragged:
+            ways = np.ones(len(runs), np.int8)
+            ways[firsts] = 0
+            return encode_each_way(runs, ways, [partial(self._encode_with, model) for model in (first, later)])
+
+        return encode_around(texts, self._finder.gaps(texts, whole(texts)), encode_runs)
+
+    def _encode_with(self, model: SentencePieceProcessor, texts: Texts) -> Ragged:
+        return Ragged.join([self._encode_slice(model, some) for some in slices(texts, _SLICE)])
+
+    def _encode_slice(self, model: SentencePieceProcessor, texts: Texts) -> Ragged:
         data = texts.values.tobytes()
         batch = [data[start:stop] for start, stop in pairwise(texts.offsets.tolist())]
-        rows = self._model.encode(batch, return_type="numpy", num_threads=1)
+        rows = model.encode(batch, return_type="numpy", num_threads=1)
         values = np.concatenate([np.empty(0, np.int32), *rows], dtype=id_dtype(self.vocab_size), casting="unsafe")
         return Ragged(values, offsets_of(np.fromiter(map(len, rows), np.int64, len(rows))))
 
     def encode_words(self, words: Texts, first: Array) -> Ragged:
-        if self._model.normalize("a").startswith("\u2581"):
+        if self._model.normalize("a").startswith(_SPACE):
             return self.encode_texts(words)
         # This model adds no space and may trim a leading one, so a word is encoded after one that is then cut off.
         anchored = [word if alone else f"a {word}" for word, alone in zip(words.strings(), first.tolist(), strict=True)]
@@ -50,49 +120,85 @@ class SentencePiece(Tokenizer):
         return Ragged.from_spans(ids.values, ids.offsets[:-1] + skip, np.maximum(ids.lengths - skip, 0))
 
     def encode(self, text: str) -> list[int]:
-        ids: list[int] = self._model.encode(utf8(text))
+        data = utf8(text)
+        ids: list[int] = (
+            self.encode_texts(Texts.from_bytes([data])).values.tolist() if self._ordinary else self._model.encode(data)
+        )
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
         listed = checked_ids(ids, self.vocab_size)
-        controls = {token for token in set(listed) if self._model.is_control(token)}
-        parts, start = [], 0
-        for at in np.flatnonzero(np.isin(listed, list(controls))).tolist():
-            parts += [self._model.decode(listed[start:at]), self._model.id_to_piece(listed[at])]
+        spelt = {token for token in set(listed) if token in self._added or self._model.is_control(token)}
+        model, text, start = self._model, [], 0
+        for at in np.flatnonzero(np.isin(listed, list(spelt - {self.unk_id}))).tolist():
+            token = self._added.get(listed[at])
+            text += [model.decode(listed[start:at]), token.content if token else model.id_to_piece(listed[at])]
+            # A space after a special token is taken for the one before every text, and one after another token is not.
+            model = self._model if token is None or token.special or self.space_after_special else self._bare_model
             start = at + 1
-        return "".join(part for part in [*parts, self._model.decode(listed[start:])] if part)
+        return "".join(filter(None, [*text, model.decode(listed[start:])]))
 
     def token_id(self, token: str) -> int | None:
-        return _find(self._model, token)
+        return next((one.id for one in self._settings.added if one.content == token), _find(self._model, token))
 
     def template(self, pair: bool) -> Template:
+        if configured := self._settings.pair if pair else self._settings.single:
+            return configured
         head = () if self.bos_id is None else (self.bos_id,)
         return Template(head, (self.eos_id,) if pair else (), (self.eos_id,))
 
+    @cached_property
+    def _bare_model(self) -> SentencePieceProcessor:
+        return _open(proto.without_dummy_prefix(self._proto))
+
+    @cached_property
+    def _finder(self) -> TokenFinder:
+        return TokenFinder(self._ordinary)
+
 
 def load(header: Header, files: Files) -> Tokenizer:
-    return SentencePiece(header, files[MODEL])
+    settings = Settings.model_validate_json(files[SETTINGS]) if header.version > 1 else Settings()
+    return SentencePiece(header, files[MODEL], settings)
 
 
-def adopt(model: bytes, eos: str | None) -> Files:
-    """The saved form of a `.model`."""
-    processor = _open(model)
-    if eos is None and processor.eos_id() >= 0:
-        eos = processor.id_to_piece(processor.eos_id())
-    eos = eos or usual_end_token([token for token in END_TOKENS if _find(processor, token) is not None])
-    eos_id = _find(processor, eos)
-    if eos_id is None:
+def adopt(model: bytes, eos: str | None, config: Config | None = None) -> Files:
+    """The saved form of a `.model`, and of the config beside it."""
+    processor, config = _open(model), config or Config()
+    vocab = {processor.id_to_piece(number): number for number in range(processor.get_piece_size())}
+    added = added_tokens(config, vocab)
+    vocab |= {content: token.id for content, token in added.items()}
+    own = {"bos": processor.bos_id(), "eos": processor.eos_id(), "pad": processor.pad_id()}
+    roles = {role: config.token(role) or (processor.id_to_piece(at) if at >= 0 else None) for role, at in own.items()}
+    eos = eos or roles["eos"] or usual_end_token([token for token in END_TOKENS if token in vocab])
+    if eos not in vocab:
         raise unknown_end_token(eos)
-    bos_id, pad_id = (None if token < 0 else token for token in (processor.bos_id(), processor.pad_id()))
+    if eos in added:
+        added[eos] = replace(added[eos], special=True)
+    bos_id, pad_id = (vocab[token] if token else None for token in (roles["bos"], roles["pad"]))
+    files, settings = {MODEL: model}, settings_of(config, added, bos_id, vocab[eos])
+    if settings != Settings():
+        files[SETTINGS] = json_bytes(settings.model_dump(mode="json"))
+    if config != Config():
+        template_keys, template_files = config.chat_templates()
+        listed = {
+            str(token.id): {key: value for key, value in asdict(token).items() if key != "id"}
+            for token in added.values()
+        }
+        keys = {**config.keys, **template_keys, "added_tokens_decoder": listed, "eos_token": eos}
+        files |= {
+            CONFIG: json_bytes({key: value for key, value in keys.items() if key != SPLIT_SPECIAL}),
+            **template_files,
+        }
     return Header(
+        version=VERSION if SETTINGS in files else 1,
         kind="sentencepiece",
         eos=eos,
-        eos_id=eos_id,
-        vocab_size=processor.get_piece_size(),
+        eos_id=vocab[eos],
+        vocab_size=max(vocab.values()) + 1,
         bos_id=bos_id,
         pad_id=pad_id,
         unk_id=processor.unk_id(),
-    ).beside({MODEL: model})
+    ).beside(files)
 
 
 def tally(spec: SentencePieceSpec, texts: Texts) -> Tally:
@@ -157,15 +263,3 @@ def _open(model: bytes) -> SentencePieceProcessor:
 def _find(processor: SentencePieceProcessor, token: str) -> int | None:
     found: int = processor.piece_to_id(token)
     return found if processor.id_to_piece(found) == token else None
-
-
-def _as_control(model: bytes, token: str) -> bytes:
-    """The model with `token` as a control piece if it was a user-defined one, which text can spell.
-
-    A piece is the protobuf fields 1 (spelling), 2 (score) and 3 (type: 3 is control, 4 user-defined).
-    """
-    spelling = token.encode()
-    if len(spelling) > 127:
-        return model
-    piece = re.escape(bytes([0x0A, len(spelling)]) + spelling)
-    return re.sub(b"(" + piece + b"(?:\x15.{4})?\x18)\x04", b"\\1\x03", model, count=1, flags=re.DOTALL)

@@ -1,7 +1,7 @@
-"""Counting distinct pieces.
+"""Counting distinct pretokens.
 
-The table has open addressing and four words a slot: the two of the key, the count, and the piece's number. Pieces are
-numbered as they first appear, and piece i is `text[ends[i]:ends[i + 1]]`.
+The table has open addressing and four words a slot: the two of the key, the count, and the pretoken's number. Pretokens
+are numbered as they first appear, and pretoken i is `text[ends[i]:ends[i + 1]]`.
 """
 
 import numpy as np
@@ -14,11 +14,11 @@ from tokenmill.tokenizers.bpe.kernels.seams import NO_SEAMS
 from tokenmill.tokenizers.bpe.splits import SplitName, rule
 
 _LOW, _HIGH, _COUNT, _NUMBER, _SLOT = range(5)
-_BATCH = 64  # pieces whose slots are fetched together
+_BATCH = 64  # pretokens whose slots are fetched together
 _SLICE = 1 << 21
 
 
-class PieceCounter:
+class PretokenCounter:
     def __init__(self) -> None:
         self._table = np.zeros(_SLOT << 12, np.int64)
         self._ends = np.zeros((1 << 11) + 1, np.int64)
@@ -30,34 +30,38 @@ class PieceCounter:
         for some in slices(texts, _SLICE):
             if len(starts) < len(some.values) + 2:
                 starts = np.empty(len(some.values) + _SLICE, np.int64)
-            data = frozen(some.values, np.uint8)
-            count = _cut_all(data, frozen(some.offsets, np.int64), *rule(split), NO_SEAMS, starts)
-            self.add_pieces(Texts(data, starts[: count + 1]), np.empty(0, np.int64))
+            data = read_only(some.values, np.uint8)
+            count = _cut_all(data, read_only(some.offsets, np.int64), *rule(split), NO_SEAMS, starts)
+            self.add_pretokens(Texts(data, starts[: count + 1]), np.empty(0, np.int64))
 
-    def add_pieces(self, pieces: Texts, weights: Array) -> None:
-        """Count each piece as often as its weight says; without weights, once."""
+    def add_pretokens(self, pretokens: Texts, weights: Array) -> None:
+        """Count each pretoken as often as its weight says; without weights, once."""
         used = self._ends[self._distinct]
-        if len(self._text) < (needed := used + len(pieces.values)):
+        if len(self._text) < (needed := used + len(pretokens.values)):
             self._text = _grown(self._text[:used], 2 * needed)
-        given = frozen(pieces.values, np.uint8), frozen(pieces.offsets, np.int64), frozen(weights, np.int64)
+        given = (
+            read_only(pretokens.values, np.uint8),
+            read_only(pretokens.offsets, np.int64),
+            read_only(weights, np.int64),
+        )
         done, keys = 0, np.empty(3 * _BATCH, np.int64)
         while True:
             done, self._distinct = _add(*given, done, self._table, self._text, self._ends, self._distinct, keys)
-            if done == len(pieces):
+            if done == len(pretokens):
                 return
             larger = np.zeros(len(self._table) * (4 if self._distinct < 1 << 18 else 2), np.int64)
             _rehash(self._table, larger)
             self._table, self._ends = larger, _grown(self._ends, len(larger) // _SLOT * 5 // 8)
 
     def result(self) -> tuple[Texts, Array]:
-        """The distinct pieces in order of first appearance, and their counts."""
+        """The distinct pretokens in order of first appearance, and their counts."""
         counts = np.empty(self._distinct, np.int64)
         _read_counts(self._table, counts)
         ends = self._ends[: self._distinct + 1]
         return Texts(self._text[: ends[-1]], ends), counts
 
 
-def frozen(array: Array, dtype: type) -> Array:
+def read_only(array: Array, dtype: type) -> Array:
     """A read-only view. numba would compile a kernel again for each mix of writable and read-only arguments."""
     view: Array = np.require(array, dtype, ["C", "A"]).view()
     view.flags.writeable = False
@@ -92,7 +96,7 @@ def _add(
     distinct: int,
     keys: Array,
 ) -> tuple[int, int]:
-    """Count the pieces from number `done` on, until they end or the table is full. Returns `done` and `distinct`."""
+    """Count the pretokens from number `done` on, until they end or the table is full. Returns `done` and `distinct`."""
     mask = len(table) - 1
     while done < len(starts) - 1 and distinct + _BATCH < len(ends):
         batch = min(_BATCH, len(starts) - 1 - done)
@@ -113,8 +117,8 @@ def _add(
             ):
                 if get(table, slot + _HIGH) == 0:
                     size, end = get(starts, done + item + 1) - start, get(ends, distinct)
-                    for place in range(size):
-                        put(text, end + place, get(data, start + place))
+                    for position in range(size):
+                        put(text, end + position, get(data, start + position))
                     put(table, slot + _LOW, low)
                     put(table, slot + _HIGH, high)
                     put(table, slot + _NUMBER, distinct)

@@ -1,8 +1,8 @@
-"""BPE encoding with a cache of pieces, of fixed size.
+"""BPE encoding with a cache of pretokens, of fixed size.
 
-A cache line holds two entries, the one used last in front. An entry is four words: the piece's key, then 15 bytes of
-ids and their size in a byte. Where the piece or its ids are too long for that, the last two words are an offset into
-the *spill* and the negated size of the ids; the spill holds the ids, then the piece. A full spill empties the cache.
+A cache line holds two entries, the one used last in front. An entry is four words: the pretoken's key, then 15 bytes of
+ids and their size in a byte. Where the pretoken or its ids are too long for that, the last two words are an offset into
+the *spill* and the negated size of the ids; the spill holds the ids, then the pretoken. A full spill empties the cache.
 """
 
 from typing import Any
@@ -11,8 +11,8 @@ import numpy as np
 
 from tokenmill.kernels import get, inlined, kernel, load64, prefetch, put, store64
 from tokenmill.ragged import Array, Ragged, Texts
-from tokenmill.tokenizers.bpe.kernels.count import frozen
-from tokenmill.tokenizers.bpe.kernels.merge import merge_piece, merge_tables, work_arrays
+from tokenmill.tokenizers.bpe.kernels.count import read_only
+from tokenmill.tokenizers.bpe.kernels.merge import merge_pretoken, merge_tables, work_arrays
 from tokenmill.tokenizers.bpe.kernels.pretokens import SHORT, cut, hash_of, key_of, same_bytes
 from tokenmill.tokenizers.bpe.kernels.seams import seam_table
 from tokenmill.tokenizers.bpe.splits import SplitName, rule
@@ -22,20 +22,20 @@ _LINE = 2 * _ENTRY
 _LINES = 1 << 19  # 32 MiB
 _SPILL = 1 << 24
 _LONGEST_CACHED = 256
-_BATCH = 64  # pieces whose lines are fetched together
+_BATCH = 64  # pretokens whose lines are fetched together
 _SLACK = 16  # whole words are copied, so this many bytes after any ids may be overwritten
 _USUAL_TEXT = 1 << 16
 
 
 class Encoder:
-    """Safe to share: each running call borrows a cache, so there are as many as there have been calls at once."""
+    """An encoder that threads may share. Each running call borrows a cache, and a new one is made if none is idle."""
 
     def __init__(self, merges: Array, spellings: list[bytes], split: SplitName) -> None:
         self._tables = (*rule(split), seam_table(merges, spellings), *merge_tables(merges))
         self._idle: list[tuple[Array, ...]] = []
 
     def encode_texts(self, texts: Texts, dtype: np.dtype[Any]) -> Ragged:
-        given = frozen(texts.values, np.uint8), frozen(texts.offsets, np.int64)
+        given = read_only(texts.values, np.uint8), read_only(texts.offsets, np.int64)
         return Ragged(*self._run(*given, int(texts.lengths.max(initial=0)), dtype))
 
     def encode(self, data: bytes, dtype: np.dtype[Any]) -> Array:
@@ -67,10 +67,10 @@ def _scratch(longest: int) -> tuple[Array, ...]:
 
 
 @inlined
-def _copy(source: Array, start: int, target: Array, place: int, size: int) -> None:
+def _copy(source: Array, start: int, target: Array, position: int, size: int) -> None:
     at = 0
     while at < size:
-        store64(target, place + at, load64(source, start + at))
+        store64(target, position + at, load64(source, start + at))
         at += 8
 
 
@@ -141,7 +141,7 @@ def _encode(
                     _swap(cache, line)
                     if not _holds(cache, line, spill, low, high, data, start):
                         size, first = get(starts, done + item + 1) - start, end
-                        end = merge_piece(data, start, size, byte_pairs, table, links, keys, tree, out, end, width)
+                        end = merge_pretoken(data, start, size, byte_pairs, table, links, keys, tree, out, end, width)
                         if size <= _LONGEST_CACHED:
                             _remember(cache, line, spill, data, start, size, out, first, end)
                             put(cache, line + _LOW, low)

@@ -1,8 +1,8 @@
-"""Applying BPE merges to one piece: always the earliest merge present, at its leftmost place.
+"""Applying BPE merges to one pretoken: always the earliest merge present, at its leftmost position.
 
 Merge k makes id 256 + k, so the earliest merge is the one with the smallest id. Tokens are a linked list over the
-piece's bytes, and each place has the key `id << bits | place` of the merge that starts there. A short piece finds its
-least key with vector instructions; a long one keeps a tournament tree, so that no piece takes quadratic time.
+pretoken's bytes, and each position has the key `id << bits | position` of the merge that starts there. A short pretoken
+finds its least key with vector instructions; a long one keeps a tournament tree, so that none takes quadratic time.
 """
 
 import numpy as np
@@ -12,8 +12,8 @@ from tokenmill.ragged import Array
 
 ID_BITS = 21
 _NONE = (1 << ID_BITS) - 1
-_PLACE_BITS = 32 - ID_BITS
-_SCANNED = 1 << _PLACE_BITS
+_POSITION_BITS = 32 - ID_BITS
+_SCANNED = 1 << _POSITION_BITS
 _NO_KEY = (1 << 32) - 1
 _MIX_A, _MIX_B = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
 _TOKEN, _BEFORE, _AFTER, _LINK = 0, 1, 2, 4
@@ -33,7 +33,7 @@ def merge_tables(merges: Array) -> tuple[Array, Array]:
 
 
 def work_arrays(longest: int) -> tuple[Array, Array, Array]:
-    """The links, keys and tree for pieces of up to `longest` bytes. Only what a piece touches takes memory."""
+    """The links, keys and tree for pretokens of up to `longest` bytes. Only what a pretoken touches takes memory."""
     links = np.empty(_LINK * (longest + 2), np.int32)
     return links, np.empty(_SCANNED + LANES, np.uint32), np.empty(2 * longest + 4, np.int64)
 
@@ -70,23 +70,23 @@ def _merged(table: Array, left: int, right: int) -> int:
 
 @inlined
 def _link(data: Array, start: int, size: int, links: Array) -> None:
-    """Places count from 1. Before the first and after the last stands a token that merges with nothing."""
+    """Positions count from 1. Before the first and after the last stands a token that merges with nothing."""
     put(links, _TOKEN, _NONE - 1)
-    for place in range(1, size + 1):
-        put(links, _LINK * place + _TOKEN, get(data, start + place - 1))
-        put(links, _LINK * place + _BEFORE, place - 1)
-        put(links, _LINK * place + _AFTER, place + 1)
+    for position in range(1, size + 1):
+        put(links, _LINK * position + _TOKEN, get(data, start + position - 1))
+        put(links, _LINK * position + _BEFORE, position - 1)
+        put(links, _LINK * position + _AFTER, position + 1)
     put(links, _LINK * (size + 1) + _TOKEN, _NONE - 1)
 
 
 @inlined
-def _join(table: Array, links: Array, place: int, token: int) -> tuple[int, int, int, int]:
-    """Merge at a place. Returns the places gone and before, and the ids that can now be made before and here."""
-    gone, before = get(links, _LINK * place + _AFTER), get(links, _LINK * place + _BEFORE)
+def _join(table: Array, links: Array, position: int, token: int) -> tuple[int, int, int, int]:
+    """Merge at a position. Returns the positions gone and before, and the ids that can now be made before and here."""
+    gone, before = get(links, _LINK * position + _AFTER), get(links, _LINK * position + _BEFORE)
     after = get(links, _LINK * gone + _AFTER)
-    put(links, _LINK * place + _TOKEN, token)
-    put(links, _LINK * place + _AFTER, after)
-    put(links, _LINK * after + _BEFORE, place)
+    put(links, _LINK * position + _TOKEN, token)
+    put(links, _LINK * position + _AFTER, after)
+    put(links, _LINK * after + _BEFORE, position)
     made_before = _merged(table, get(links, _LINK * before + _TOKEN), token)
     return gone, before, made_before, _merged(table, token, get(links, _LINK * after + _TOKEN))
 
@@ -107,28 +107,28 @@ def _merge_short(
     for block in range(0, size + 1, LANES):
         for lane in range(LANES):
             put(keys, block + lane, _NO_KEY)
-    for place in range(1, size):
-        made = get(byte_pairs, get(data, start + place - 1) << 8 | get(data, start + place))
-        put(keys, place, made << _PLACE_BITS | place)
+    for position in range(1, size):
+        made = get(byte_pairs, get(data, start + position - 1) << 8 | get(data, start + position))
+        put(keys, position, made << _POSITION_BITS | position)
     best = _least_key(keys, size)
-    while best >> _PLACE_BITS != _NONE:
-        place = best & _SCANNED - 1
-        gone, before, made_before, made_here = _join(table, links, place, best >> _PLACE_BITS)
+    while best >> _POSITION_BITS != _NONE:
+        position = best & _SCANNED - 1
+        gone, before, made_before, made_here = _join(table, links, position, best >> _POSITION_BITS)
         # The two new keys are left out of the scan, so that it need not wait for their look-ups.
         put(keys, gone, _NO_KEY)
         put(keys, before, _NO_KEY)
-        put(keys, place, _NO_KEY)
+        put(keys, position, _NO_KEY)
         best = _least_key(keys, size)
-        key_before, key_here = made_before << _PLACE_BITS | before, made_here << _PLACE_BITS | place
+        key_before, key_here = made_before << _POSITION_BITS | before, made_here << _POSITION_BITS | position
         put(keys, before, key_before)
-        put(keys, place, key_here)
+        put(keys, position, key_here)
         best = min(best, min(key_before, key_here))
 
 
 @inlined
-def _set_leaf(tree: Array, leaves: int, place: int, made: int) -> None:
-    node = leaves + place
-    put(tree, node, made << 32 | place)
+def _set_leaf(tree: Array, leaves: int, position: int, made: int) -> None:
+    node = leaves + position
+    put(tree, node, made << 32 | position)
     while node > 1:
         smaller = min(get(tree, node), get(tree, node ^ 1))
         node >>= 1
@@ -140,34 +140,34 @@ def _set_leaf(tree: Array, leaves: int, place: int, made: int) -> None:
 @kernel
 def _merge_long(data: Array, start: int, size: int, byte_pairs: Array, table: Array, links: Array, tree: Array) -> None:
     leaves = size + 1
-    for place in range(leaves):
+    for position in range(leaves):
         made = _NONE
-        if 0 < place < size:
-            made = get(byte_pairs, get(data, start + place - 1) << 8 | get(data, start + place))
-        put(tree, leaves + place, made << 32 | place)
+        if 0 < position < size:
+            made = get(byte_pairs, get(data, start + position - 1) << 8 | get(data, start + position))
+        put(tree, leaves + position, made << 32 | position)
     for node in range(leaves - 1, 0, -1):
         put(tree, node, min(get(tree, 2 * node), get(tree, 2 * node + 1)))
     while get(tree, 1) >> 32 != _NONE:
-        token, place = get(tree, 1) >> 32, get(tree, 1) & _NO_KEY
-        gone, before, made_before, made_here = _join(table, links, place, token)
+        token, position = get(tree, 1) >> 32, get(tree, 1) & _NO_KEY
+        gone, before, made_before, made_here = _join(table, links, position, token)
         _set_leaf(tree, leaves, gone, _NONE)
         _set_leaf(tree, leaves, before, made_before)
-        _set_leaf(tree, leaves, place, made_here)
+        _set_leaf(tree, leaves, position, made_here)
 
 
 @kernel
-def merge_piece(
+def merge_pretoken(
     data: Array, start: int, size: int, byte_pairs: Array, table: Array, links: Array, keys: Array, tree: Array,
     out: Array, end: int, width: int,
 ) -> int:  # fmt: skip
-    """Write a piece's ids, `width` bytes each, at `out[end:]`. Returns their end; a few more bytes are overwritten."""
+    """Write a pretoken's ids, `width` bytes each, at `out[end:]`. Returns their end, and overwrites a few more."""
     _link(data, start, size, links)
     if size < _SCANNED:
         _merge_short(data, start, size, byte_pairs, table, links, keys)
     else:
         _merge_long(data, start, size, byte_pairs, table, links, tree)
-    place = 1
-    while place <= size:
-        store64(out, end, get(links, _LINK * place + _TOKEN))
-        place, end = get(links, _LINK * place + _AFTER), end + width
+    position = 1
+    while position <= size:
+        store64(out, end, get(links, _LINK * position + _TOKEN))
+        position, end = get(links, _LINK * position + _AFTER), end + width
     return end

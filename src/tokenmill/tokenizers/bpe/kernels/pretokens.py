@@ -1,6 +1,6 @@
-"""Kernels that cut UTF-8 into pieces, and give each piece a key of two words.
+"""Kernels that cut UTF-8 into pretokens, and give each pretoken a key of two words.
 
-A piece of up to SHORT bytes is its own key: the bytes, then the length in the top byte. A longer piece's key is a
+A pretoken of up to SHORT bytes is its own key: the bytes, then the length in the top byte. A longer pretoken's key is a
 hash and its negated length, so a table that finds such a key must still compare the bytes.
 """
 
@@ -50,10 +50,10 @@ def cut(
     data: Array, at: int, stop: int, classes: Array, opens: Array, contractions: bool, seams: Array, starts: Array,
     count: int,
 ) -> int:  # fmt: skip
-    """Append the starts of the pieces of one text to `starts[:count]`, then `stop`. Returns the new count of pieces.
+    """Append the starts of the pretokens of one text to `starts[:count]`, then `stop`. Returns the new count.
 
-    Every character's place is written, and kept only if a piece opens there: a branch would be mispredicted once a
-    word. Unless `seams` is empty, pieces are also cut before a wide character where no merge can cross.
+    Every character's position is written, and kept only if a pretoken opens there: a branch would be mispredicted once
+    a word. Unless `seams` is empty, pretokens are also cut before a wide character where no merge can cross.
     """
     apostrophe = _APOSTROPHE if contractions else -1
     window, previous, apart = EDGE, at, 0
@@ -89,10 +89,10 @@ def _rare_key(data: Array, start: int, size: int) -> tuple[int, int]:
             mixed = (mixed ^ mixed >> 29) + load64(data, at)
         return mixed, -size
     low, high = 0, size << 56
-    for place in range(min(size, 8)):
-        low |= get(data, start + place) << 8 * place
-    for place in range(size - 8):
-        high |= get(data, start + 8 + place) << 8 * place
+    for position in range(min(size, 8)):
+        low |= get(data, start + position) << 8 * position
+    for position in range(size - 8):
+        high |= get(data, start + 8 + position) << 8 * position
     return low, high
 
 

@@ -1,8 +1,8 @@
-"""Finding the places inside a piece that no merge can cross.
+"""Finding the positions inside a pretoken that no merge can cross.
 
-A script without spaces gives long pieces that never repeat. Cut at such places they give the same ids, and short
-pieces that the cache holds. A merge's *seam* is the last two bytes of its left token and the first three of its right,
-or as many as they have. The table is a set of hashed seams; a false hit only forgoes a cut.
+A script without spaces gives long pretokens that never repeat. Cut at such positions they give the same ids, and short
+pretokens that the cache holds. A merge's *seam* is the last two bytes of its left token and the first three of its
+right, or as many as they have. The table is a set of hashed seams; a false hit only forgoes a cut.
 """
 
 import numpy as np

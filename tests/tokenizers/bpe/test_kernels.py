@@ -15,7 +15,7 @@ from tests.tokenizers import plain
 from tokenmill.ragged import Texts
 from tokenmill.tokenizers.bpe import splits
 from tokenmill.tokenizers.bpe.kernels import encode as kernel_encode
-from tokenmill.tokenizers.bpe.kernels.count import PieceCounter
+from tokenmill.tokenizers.bpe.kernels.count import PretokenCounter
 from tokenmill.tokenizers.bpe.kernels.train import learn_merges
 from tokenmill.tokenizers.bpe.merges import Merges
 
@@ -23,7 +23,7 @@ both_splits = pytest.mark.parametrize("split", ["gpt2", "whitespace"])
 
 
 def counted(documents, split):
-    counter = PieceCounter()
+    counter = PretokenCounter()
     counter.add_texts(Texts.of(documents), split)
     return counter.result()
 
@@ -46,18 +46,18 @@ def by_tiktoken(merges, documents):
 
 @both_splits
 @given(plain.corpora)
-def test_pieces_are_counted_in_order_of_first_appearance(split, documents):
-    pieces, counts = counted(documents, split)
-    expected = Counter(piece.decode() for document in documents for piece in plain.pieces(document, split))
-    assert list(zip(pieces.strings(), counts.tolist(), strict=True)) == list(expected.items())
+def test_pretokens_are_counted_in_order_of_first_appearance(split, documents):
+    pretokens, counts = counted(documents, split)
+    expected = Counter(pretoken.decode() for document in documents for pretoken in plain.pretokens(document, split))
+    assert list(zip(pretokens.strings(), counts.tolist(), strict=True)) == list(expected.items())
 
 
 @both_splits
 def test_every_character_is_cut_as_the_saved_pattern_cuts_it(split):
     codes = [*range(0x3100), *range(0x3100, 0xD800, 23), *range(0xE000, 0x34000, 23), *range(0x34000, 0x110000, 997)]
     text = "".join(f"a{chr(code)}1{chr(code)}." for code in codes)
-    pieces, counts = counted([text], split)
-    assert dict(zip(pieces.strings(), counts.tolist(), strict=True)) == Counter(splits.pieces(text, split))
+    pretokens, counts = counted([text], split)
+    assert dict(zip(pretokens.strings(), counts.tolist(), strict=True)) == Counter(splits.pretokens(text, split))
 
 
 @both_splits
@@ -109,16 +109,16 @@ def test_merges_equal_rustbpe_and_ids_equal_tiktoken(split):
 
 
 @pytest.mark.parametrize("size", [14, 15, 16, 17, 31, 32, 33, 255, 256, 257, 2047, 2048, 2049, 70_000])
-def test_pieces_on_either_side_of_each_limit(size):
+def test_pretokens_on_either_side_of_each_limit(size):
     rng = random.Random(size)
     merges = Merges(learn(["".join(rng.choices("abc", k=3000))], 100, "whitespace"), "whitespace")
-    piece = "".join(rng.choices("abc", k=size))
-    text = f"{piece} {piece[:-1]}d {piece} {'a' * size} {piece}"
+    pretoken = "".join(rng.choices("abc", k=size))
+    text = f"{pretoken} {pretoken[:-1]}d {pretoken} {'a' * size} {pretoken}"
     assert encode(merges, [text]) == [merges.encode_plainly(text)]
 
 
 @pytest.mark.parametrize("alphabet", ["base64", "a", "中文字符的一是"])
-def test_a_piece_of_a_million_characters_trains_and_encodes(alphabet):
+def test_a_pretoken_of_a_million_characters_trains_and_encodes(alphabet):
     rng = random.Random(0)
     text = base64.b64encode(rng.randbytes(750_000)).decode()
     text = text if alphabet == "base64" else "".join(rng.choices(alphabet, k=1_000_000))

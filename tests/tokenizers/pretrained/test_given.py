@@ -209,7 +209,7 @@ def test_an_unreachable_hub_is_a_passing_fault(tmp_path):
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path)}
         environment = {**os.environ, **hub, "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
         done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert "TransientError: openai-community/gpt2: cannot download" in done.stderr
+    assert "TransientError: openai-community/gpt2: cannot get it from the Hugging Face hub" in done.stderr
     assert "Retrying" not in done.stderr
 
 
@@ -244,7 +244,7 @@ def test_published_tokenizers(name, engine, eos_id, pair, tmp_path):
     )
     shutil.copy(path, tmp_path / "copy.json")
     tokenizer, documents = kinds.load_tokenizer(files), plain.awkward(3000)
-    assert obtain(tmp_path / "copy.json") == files
+    assert obtain(tmp_path / "copy.json")["tokenizer.json"] == files["tokenizer.json"]
     ids = tokenizer.encode_texts(Texts.of(documents)).tolist()
     assert (tokenizer.engine, tokenizer.eos_id, tokenizer.template(True)) == (engine, eos_id, pair)
 
@@ -257,7 +257,8 @@ def test_published_tokenizers(name, engine, eos_id, pair, tmp_path):
         assert ours == theirs or not specials.isdisjoint(theirs)
 
     auto = AutoTokenizer.from_pretrained(plain.write(files, tmp_path / "saved"))
-    assert (auto(documents, add_special_tokens=False)["input_ids"], auto.eos_token_id) == (ids, eos_id)
+    assert auto(documents, add_special_tokens=False, split_special_tokens=True)["input_ids"] == ids
+    assert auto.eos_token_id == eos_id
     words = ["Unbelievable", "words", "here"]
     ids = tokenizer.encode_words(Texts.of(words), np.array([True, False, False]))
     assert ids.values.tolist() == tokenizer.encode(" ".join(words))

@@ -1,0 +1,38 @@
+"""Kernels run on machines as they are."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+KERNEL = """
+import numpy
+from tokenmill.kernels import get, kernel
+
+@kernel
+def second(array):
+    return get(array, 1)
+
+print(second(numpy.array([3, 4])))
+"""
+FAULTS = {
+    "nowhere to write the cache": (
+        "import tempfile\ndef refuse(**_): raise PermissionError\ntempfile.TemporaryFile = refuse"
+    ),
+    "no room for the cache": (
+        "from numba.core.caching import IndexDataCacheFile\n"
+        "def refuse(*_): raise OSError(28, 'No space left on device')\nIndexDataCacheFile.save = refuse"
+    ),
+    "a private option is gone": "from numba.core.options import DefaultOptions\ndel DefaultOptions._nrt",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_kernel_runs(fault, tmp_path):
+    (tmp_path / "script.py").write_text(FAULTS[fault] + KERNEL)
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], env=environment, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("4\n", "")
+    assert bool(list(tmp_path.rglob("*.nbi"))) == (fault == "a private option is gone")
