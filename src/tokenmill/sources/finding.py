@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tokenmill.errors import InputError, require
 from tokenmill.sources.compression import SUFFIXES
+from tokenmill.sources.digests import measure_once
 from tokenmill.sources.fetching import is_on_web, measure, unreadable
 from tokenmill.sources.inputs import Compression, InputFile
 from tokenmill.sources.listing import Match, matches_of
@@ -104,6 +105,6 @@ def _measured(match: Match) -> tuple[int, str]:
     if match.tag:
         return match.size, match.tag
     try:
-        return measure(match.path)
+        return measure(match.path) if is_url(match.path) else measure_once(match.path)
     except (FileNotFoundError, PermissionError) as error:
         raise unreadable(match.name, error) from None
