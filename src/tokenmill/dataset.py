@@ -15,6 +15,7 @@ from tokenmill.loaders.batches import Batches
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.shards import Shards
 from tokenmill.release_folders import locate
+from tokenmill.storage.folder import File
 
 if TYPE_CHECKING:
     from tokenmill.tokenizers.base import Tokenizer
@@ -128,7 +129,10 @@ class Dataset:
 
     @cached_property
     def _inputs(self) -> Any:
-        return json.loads(bytes(self.folder.read_checked(self.manifest.inputs)))
+        return json.loads(self._read(self.manifest.inputs))
+
+    def _read(self, file: File) -> bytes:
+        return bytes(retry_transient(lambda: self.folder.read_checked(file)))
 
     def _row_number(self, row: int) -> int:
         row = operator.index(row)
@@ -142,6 +146,6 @@ class Dataset:
         key = self.manifest.field_tokenizers[field]
         if key not in self._loaded:
             files = self.manifest.tokenizers[key].files
-            content = {name: bytes(self.folder.read_checked(file)) for name, file in files.items()}
+            content = {name: self._read(file) for name, file in files.items()}
             self._loaded[key] = load_tokenizer(content)
         return self._loaded[key]

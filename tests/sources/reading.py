@@ -1,8 +1,9 @@
 """Reads a source as a run does, and gives the outcome as plain values."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
-from tokenmill.sources import Reading, Wanted, cut_file, find_files, group_pieces, needs_cutting, read_parts
+from tokenmill.sources import Reading, Wanted, cut_file, find_files, group_pieces, needs_cutting, origins_of, read_parts
 from tokenmill.sources.settings import Clean, Source
 
 
@@ -11,8 +12,9 @@ class Outcome:
     """A record of one column is its text, and of several a tuple."""
 
     parts: list = field(default_factory=list)
-    places: list = field(default_factory=list)
+    origins: list = field(default_factory=list)
     rejects: list = field(default_factory=list)
+    notes: Counter = field(default_factory=Counter)
 
     @property
     def records(self):
@@ -20,7 +22,7 @@ class Outcome:
 
     @property
     def lines(self):
-        return [line for _, line in self.places]
+        return [line for _, line in self.origins]
 
     @property
     def bad_lines(self):
@@ -36,7 +38,7 @@ def prepare(base, path=None, columns=("text",), part_size=32_000_000, exclude=()
     source = Source(path=path, **keys)
     wanted = tuple(c if isinstance(c, Wanted) else Wanted(column=c, joiner="\n") for c in columns)
     reading = Reading.of(source, clean, wanted, part_size)
-    files = find_files(source, str(base), exclude=[str(path) for path in exclude], workers=2)
+    files = find_files(source, str(base), exclude=[str(path) for path in exclude], workers=2).files
     cuts = {file.path: cut_file(file, reading) for file in files if needs_cutting(file, reading)}
     return group_pieces(files, cuts, part_size), reading
 
@@ -48,10 +50,13 @@ def run(tasks, reading):
             columns = [column.strings() for column in part.columns]
             outcome.parts.append(columns[0] if len(columns) == 1 else list(zip(*columns, strict=True)))
             assert len(columns[0]) == len(part)
+            origins = origins_of(pieces, part.members)
+            for (kind, _), count in part.notes.items():
+                outcome.notes[kind] += count
             for at, line in zip(part.piece.tolist(), part.line.tolist(), strict=True):
-                outcome.places.append((pieces[at].file.name, pieces[at].first_line + line))
+                outcome.origins.append((origins[at][0], origins[at][1] + line))
             for at, line, message in part.rejects:
-                outcome.rejects.append((pieces[at].file.name, pieces[at].first_line + line, message))
+                outcome.rejects.append((origins[at][0], origins[at][1] + line, message))
     return outcome
 
 

@@ -122,5 +122,5 @@ def test_a_group_is_one_part_that_knows_each_records_file(tmp_path):
         (tmp_path / name).write_bytes(gzip.compress(content, mtime=0) if number % 2 else content)
     outcome = read_source(tmp_path, ".")
     assert outcome.records == [f"file {number}" for number in range(60)]
-    assert outcome.places[-2:] == [("58.txt", 2), ("59.txt.gz", 2)]
+    assert outcome.origins[-2:] == [("58.txt", 2), ("59.txt.gz", 2)]
     assert len(outcome.parts) == 17

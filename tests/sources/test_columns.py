@@ -81,7 +81,7 @@ def parallel(folder, first, second, **keys):
 def test_blank_lines_keep_parallel_files_in_step(tmp_path, chunks):
     outcome = parallel(tmp_path, b"1\r\n\r\n\r\n4\r\n\r\n\r\n", b"one\ntwo\n\nfour")
     assert outcome.records == [("one", "1"), ("two", ""), ("four", "4")]
-    assert outcome.places == [("in", 1), ("in", 2), ("in", 4)]
+    assert outcome.origins == [("in", 1), ("in", 2), ("in", 4)]
 
 
 def test_parallel_files_of_unequal_length(tmp_path):

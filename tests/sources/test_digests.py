@@ -12,7 +12,7 @@ from tokenmill.storage.folder import digest_of
 
 
 def fingerprint(path):
-    (file,) = find_files(Source(path=path.name), str(path.parent), exclude=[], workers=1)
+    (file,) = find_files(Source(path=path.name), str(path.parent), exclude=[], workers=1).files
     return file.fingerprint
 
 

@@ -44,7 +44,7 @@ def base(tmp_path):
 
 
 def find(base, path, **keys):
-    return find_files(Source(path=path, **keys), str(base), exclude=[f"{base}/raw/out"], workers=2)
+    return find_files(Source(path=path, **keys), str(base), exclude=[f"{base}/raw/out"], workers=2).files
 
 
 @pytest.mark.parametrize(("path", "names"), FOUND)
@@ -117,7 +117,7 @@ def test_urls_match_as_paths_do(bucket, path, names):
     urls = tuple(f"{bucket}/{each}" for each in ([path] if isinstance(path, str) else path))
     outcome = read_source("/", urls, exclude=[f"{bucket}/raw/out"])
     assert outcome.records == names
-    assert outcome.places == [(f"{bucket}/{name}", 1) for name in names]
+    assert outcome.origins == [(f"{bucket}/{name}", 1) for name in names]
 
 
 def test_credentials_reach_no_name_or_message():
@@ -127,7 +127,7 @@ def test_credentials_reach_no_name_or_message():
     fsspec.filesystem("memory").pipe_file(url, gzip.compress(b"one"))
     outcome = read_source("/", url)
     assert outcome.records == ["one"]
-    assert "secret" not in f"{error.value} {outcome.places}"
+    assert "secret" not in f"{error.value} {outcome.origins}"
 
 
 @pytest.mark.parametrize("part_size", [30, 1000])

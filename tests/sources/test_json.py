@@ -57,8 +57,8 @@ def test_joined_files_may_each_start_with_a_byte_order_mark(tmp_path):
 BAD_RECORDS = [
     (b'{"text": nope}', "not valid JSON"),
     (b'{"text": "a"} {"text": "b"}', "not valid JSON: trailing characters"),
-    (b'{"text": "a", "score": NaN}', "NaN is no JSON value"),
-    (b'{"text": "a", "score": -Infinity}', "Infinity is no JSON value"),
+    (b'{"text": NaN}', "column 'text' holds NaN or Infinity"),
+    (b'{"text": "a", "score": NaNa}', "not valid JSON"),
     (b'{"text": "caf\xe9"}', "not valid UTF-8. Set encoding:"),
     (b'{"text": "a", "other": "caf\xe9"}', "not valid UTF-8"),
     (b'{"text": "a \\ud83d b"}', "lone surrogate"),

@@ -134,7 +134,10 @@ def postgresql():
 
 
 class S3:
-    """SeaweedFS, whose S3 gateway can be stopped and started again. `variables` are for its clients."""
+    """SeaweedFS, whose S3 gateway can be stopped and started again. `variables` are for its clients.
+
+    The access key `limited`, with the same secret, reaches only what is below `s3://data/team/`.
+    """
 
     def __init__(self, folder):
         self.folder, self.port, self.secret = Path(folder), free_port(), secrets.token_hex(12)
@@ -146,7 +149,9 @@ class S3:
         }
         identity = {"name": "tests", "credentials": [{"accessKey": "tests", "secretKey": self.secret}]}
         actions = ["Admin", "Read", "List", "Write"]
-        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity | {"actions": actions}]}))
+        limited = {"name": "limited", "credentials": [{"accessKey": "limited", "secretKey": self.secret}]}
+        identities = [identity | {"actions": actions}, limited | {"actions": [f"{a}:data/team/*" for a in actions[1:]]}]
+        (self.folder / "s3.json").write_text(json.dumps({"identities": identities}))
 
     def __enter__(self):
         roles = ("master", "volume", "filer")

@@ -9,7 +9,7 @@ import numpy as np
 from tokenmill.engine.part import Part
 from tokenmill.engine.runner import Runner
 from tokenmill.ragged import Texts
-from tokenmill.sources import Piece, Records, Reject
+from tokenmill.sources import Piece, RawPart, Reject
 from tokenmill.sources.content import content_of
 from tokenmill.sources.inputs import FileFault
 from tokenmill.sources.readers.framing import every_line
@@ -41,13 +41,13 @@ class LoadLines(Load):
     def run(self, store: Store) -> Loaded:
         (piece,) = self.pieces
         try:
-            return Loaded(parts=tuple(self._keep(records, store) for records in self._read(piece)))
+            return Loaded(parts=tuple(self._keep(raw, store) for raw in self._read(piece)))
         except FileFault as fault:
             # Here there is no recipe, in which the usual remedies could be set.
             message = _NOT_UTF8 if "encoding:" in fault.message else fault.message
             raise FileFault(message, fault.line).within(piece.file.name, piece.first_line) from None
 
-    def _read(self, piece: Piece) -> Iterator[Records]:
+    def _read(self, piece: Piece) -> Iterator[RawPart]:
         """One part, or several from a compressed file, which cannot be cut beforehand."""
         limit, size = self.reading.max_record_size, 0
         rows: dict[int, tuple[bytes, ...]] = {}
@@ -65,13 +65,13 @@ class LoadLines(Load):
                     raise FileFault(str(error) if isinstance(error, BadLine) else _NOT_UTF8, number) from None
             size += sum(map(len, lines)) + len(lines)
             if piece.file.compression and size >= self.reading.part_size:
-                yield self._records(rows, skipped)
+                yield self._part(rows, skipped)
                 rows, skipped, size = {}, [], 0
-        yield self._records(rows, skipped)
+        yield self._part(rows, skipped)
 
-    def _records(self, rows: dict[int, tuple[bytes, ...]], skipped: list[Reject]) -> Records:
+    def _part(self, rows: dict[int, tuple[bytes, ...]], skipped: list[Reject]) -> RawPart:
         columns = tuple(Texts.from_bytes([cells[at] for cells in rows.values()]) for at in range(self.columns))
-        return Records(columns, np.zeros(len(rows), np.int32), np.fromiter(rows, np.int64, len(rows)), skipped)
+        return RawPart(columns, np.zeros(len(rows), np.int32), np.fromiter(rows, np.int64, len(rows)), skipped)
 
 
 def load_lines(build: Build, kind: type[LoadLines], run: Runner) -> Iterator[Part]:

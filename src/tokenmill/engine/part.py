@@ -19,6 +19,7 @@ from tokenmill.engine.selection import Listed, Mask, Phase, Selection, Splitting
 from tokenmill.engine.stage import Product
 from tokenmill.errors import InputError
 from tokenmill.ragged import Texts
+from tokenmill.sources import FileNote
 from tokenmill.storage.columns import ArrayColumn, TextColumn
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
@@ -58,6 +59,8 @@ class Part(Product):
     """The columns of the text fields, as they were before any rewriting."""
     label_names: Mapping[str, File]
     """The distinct names in each label or tags field that is given none."""
+    notes: tuple[FileNote, ...] = ()
+    """What its readers found doubtful."""
     masks: tuple[Mask, ...] = ()
     applied: frozenset[str] = frozenset()
     """The keys of the operators that it has been through."""

@@ -19,7 +19,7 @@ BINS_PER_OCTAVE = 4
 class Origins(Frozen):
     """Where a part's records come from. `file` has each one's `piece`, and its `line` within that piece.
 
-    `pieces` has each piece's name and first line.
+    `pieces` has each piece's name and first line. An archive is followed by its members, which count as pieces here.
     """
 
     pieces: tuple[tuple[str, int], ...]

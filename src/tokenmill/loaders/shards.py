@@ -17,14 +17,14 @@ from tokenmill.formats.base import Reader
 from tokenmill.manifest import Manifest
 from tokenmill.ragged import Array
 from tokenmill.release_folders import locate
-from tokenmill.storage.arrays import unpack
+from tokenmill.storage.arrays import Buffer, unpack
 from tokenmill.storage.folder import File, Folder, map_file
 
 _MOST_MAPS = 16_384
 
 
 class _Maps:
-    """A memory map holds a file descriptor. All the datasets of a process share a quarter of its allowance.
+    """The open memory maps of a process. Each holds a file descriptor, so they are kept to a quarter of the limit.
 
     The oldest maps are let go first: under a shuffle no rule does better, and this one costs a hit nothing.
     """
@@ -54,6 +54,8 @@ _MAPS = _Maps()
 
 
 class Shards:
+    """The shards of one split of one release. A fault of storage that can pass is retried, as in a build."""
+
     def __init__(self, folder: Folder, manifest: Manifest, split: str) -> None:
         self.folder, self.manifest, self.name = folder, manifest, split
         self.lanes = manifest.layout.lane_count
@@ -67,7 +69,7 @@ class Shards:
         return _reopen, (self.folder.url, self.manifest.release, self.name)
 
     def locate(self, row: int) -> tuple[int, int]:
-        """A row's shard, and its place there."""
+        """A row's shard, and its position there."""
         number = bisect_right(self.starts, row) - 1
         return number, row - self.starts[number]
 
@@ -96,13 +98,16 @@ class Shards:
         arrays: dict[str, Array] | None = self.mapped.get(file.path)
         if arrays is None:
             _MAPS.admit(self, file.path, 1)
-            arrays = self.mapped[file.path] = unpack(map_file(self.folder.fetch(file)))
+            arrays = self.mapped[file.path] = unpack(self._map(file))
         return arrays
+
+    def _map(self, file: File) -> Buffer:
+        return retry_transient(lambda: map_file(self.folder.fetch(file)))
 
     def _open(self, number: int) -> Reader:
         files = self.split.shards[number].files[self._format]
         _MAPS.admit(self, number, len(files))
-        content = {suffix: map_file(self.folder.fetch(file)) for suffix, file in files.items()}
+        content = {suffix: self._map(file) for suffix, file in files.items()}
         reader = self.mapped[number] = FORMATS[self._format].open(self.manifest.columns, content)
         return reader
 

@@ -63,7 +63,7 @@ class Schema:
             text = name not in self.converters
             joiner = "\n" if text and name not in self.recipe.tagged_fields else " "
             for column, at in field.source_columns(name).items():
-                wanted[column] = Wanted(column=at, joiner=joiner, text=text)
+                wanted[column] = Wanted(column=at, joiner=joiner, text=text, many=text or self.converters[name].many)
         return wanted
 
     def columns_of(self, *fields: str) -> tuple[str, ...]:

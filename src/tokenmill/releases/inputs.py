@@ -1,8 +1,9 @@
 """The list of a release's input files. It is apart from the manifest, which stays small with any number of files."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from tokenmill.storage.arrays import Buffer
@@ -18,19 +19,39 @@ class ListedFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    """For each piece of each part, `parts` has the number of its file and its first line there."""
+    """For each piece of each part, `parts` has the number of its file and its first line there.
+
+    The `members` of archives are numbered and stored after the files, so that any reader finds their names.
+    """
 
     files: Sequence[ListedFile]
     parts: Sequence[Sequence[tuple[int, int]]]
+    members: Sequence[ListedFile] = ()
+
+    @classmethod
+    def of(cls, files: Sequence[ListedFile], parts: Iterable[tuple[int, Sequence[tuple[str, int]]]]) -> "Inputs":
+        """Each part is its source, and its pieces' names and first lines. An archive is followed by its members."""
+        listed, numbered = list(files), []
+        numbers = {(file.source, file.name): number for number, file in enumerate(files)}
+        for source, pieces in parts:
+            for (before, _), (name, _) in pairwise(pieces):
+                if numbers.setdefault((source, name), len(listed)) == len(listed):
+                    listed.append(listed[numbers[source, before]]._replace(name=name))
+            numbered.append([(numbers[source, name], line) for name, line in pieces])
+        return cls(files, numbered, listed[len(files) :])
 
     def dump(self) -> bytes:
-        files = [file._asdict() for file in self.files]
-        return json.dumps({"version": VERSION, "files": files, "parts": self.parts}, separators=(",", ":")).encode()
+        files = [file._asdict() for file in (*self.files, *self.members)]
+        content = {"version": VERSION, "files": files, "parts": self.parts}
+        members = {"members": len(self.members)} if self.members else {}
+        return json.dumps(content | members, separators=(",", ":")).encode()
 
     @classmethod
     def parse(cls, data: Buffer) -> "Inputs":
         content = json.loads(bytes(data))
-        return cls([ListedFile(**file) for file in content["files"]], content["parts"])
+        listed = [ListedFile(**file) for file in content["files"]]
+        files = len(listed) - content.get("members", 0)
+        return cls(listed[:files], content["parts"], listed[files:])
 
 
 def changed_files(before: Sequence[ListedFile], after: Sequence[ListedFile]) -> dict[str, str]:

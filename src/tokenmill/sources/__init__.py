@@ -1,23 +1,29 @@
 """The input side: find a source's files, cut and group them into parts, and read their records."""
 
 from tokenmill.sources.cutting import cut_file, needs_cutting
-from tokenmill.sources.finding import find_files
+from tokenmill.sources.finding import Found, find_files
 from tokenmill.sources.grouping import group_pieces
-from tokenmill.sources.inputs import ChangedError, Cut, InputFile, Piece, Reading, Wanted
-from tokenmill.sources.parts import Records, Reject, read_parts
+from tokenmill.sources.inputs import SPACE_IN_WORD, ChangedError, Cut, InputFile, Piece, Reading, Wanted
+from tokenmill.sources.notes import FileNote, Note
+from tokenmill.sources.parts import RawPart, Reject, origins_of, read_parts
 
 __all__ = [
+    "SPACE_IN_WORD",
     "ChangedError",
     "Cut",
+    "FileNote",
+    "Found",
     "InputFile",
+    "Note",
     "Piece",
+    "RawPart",
     "Reading",
-    "Records",
     "Reject",
     "Wanted",
     "cut_file",
     "find_files",
     "group_pieces",
     "needs_cutting",
+    "origins_of",
     "read_parts",
 ]

@@ -23,6 +23,8 @@ def marks_of(records: Sequence[bytes]) -> tuple[Array, Array]:
 
 
 class Cutter:
+    """The rule as a machine, which takes records as they are read."""
+
     def __init__(self, limit: int) -> None:
         # The last line's ending may be missing, and a file of `limit` bytes must still be one part.
         self._limit = limit + 1

@@ -20,7 +20,7 @@ _OUTPUT = 1 << 20
 
 @dataclass(frozen=True)
 class _Codec:
-    """Input is fed in `step` bytes, few enough to expand to 32 MiB at most, unless the decoder can cap its output."""
+    """A decoder. It is fed `step` bytes, few enough to expand to 32 MiB at most, unless it can cap its output."""
 
     decoder: Callable[[], Any]
     step: int
@@ -35,6 +35,7 @@ _CODECS: dict[Compression, _Codec] = {
 }
 
 SUFFIXES: dict[str, Compression] = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
+TAR_SUFFIXES: dict[str, Compression] = {".tgz": "gzip", ".tzst": "zstd", ".tbz": "bz2", ".tbz2": "bz2", ".txz": "xz"}
 
 
 def decompressed(chunks: Iterable[bytes], compression: Compression) -> Iterator[bytes]:

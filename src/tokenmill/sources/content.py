@@ -1,14 +1,16 @@
-"""A piece's content as every reader gets it: decompressed, in UTF-8, with LF for CRLF and no byte-order mark.
+"""A file's content as every reader gets it: decompressed, in UTF-8, with LF for CRLF and no byte-order mark.
 
 Bytes that are wrong in the source's encoding come out as bytes that are wrong in UTF-8, so they spoil one record.
 """
 
 import codecs
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from tokenmill.sources import signatures
 from tokenmill.sources.compression import decompressed
 from tokenmill.sources.fetching import stored_chunks
-from tokenmill.sources.inputs import FileFault, Piece, Reading
+from tokenmill.sources.inputs import FileFault, InputFile, Member, Piece, Readable, Reading
+from tokenmill.sources.streams import peek
 
 _MARK = "tokenmill.mark"
 codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
@@ -17,14 +19,42 @@ codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
 _SEARCH_FOR_END = 256 << 20
 
 
-def content_of(piece: Piece, reading: Reading, *, needs_lf: bool = True) -> Iterator[bytes]:
-    """With `needs_lf`, a file whose only line endings are lone CRs is refused, since it would pass for one line."""
-    chunks = stored_chunks(piece.file, piece.cut)
-    if piece.file.compression:
-        chunks = decompressed(chunks, piece.file.compression)
+def file_of(readable: Readable) -> InputFile | Member:
+    return readable.file if isinstance(readable, Piece) else readable
+
+
+def refuse(complaint: str | None) -> None:
+    if complaint:
+        raise FileFault(complaint)
+
+
+def bytes_of(readable: Readable) -> Iterator[bytes]:
+    """The bytes, decompressed."""
+    chunks = stored_chunks(readable.file, readable.cut) if isinstance(readable, Piece) else readable.chunks
+    if compression := file_of(readable).compression:
+        head, chunks = peek(chunks, signatures.HEAD)
+        refuse(signatures.mismatch(head, compression))
+        return decompressed(chunks, compression)
+    return chunks
+
+
+def content_of(
+    readable: Readable, reading: Reading, *, needs_lf: bool = True, complain: Callable[[str], None] = refuse
+) -> Iterator[bytes]:
+    """With `needs_lf`, a file whose only line endings are lone CRs is refused, since it would pass for one line.
+
+    `complain` is told what the content is, if it is plainly not text in its format.
+    """
+    format, at_start = file_of(readable).format, isinstance(readable, Member) or readable.at_start
+    chunks, held = bytes_of(readable), b""
+    if at_start:
+        head, chunks = peek(chunks, signatures.HEAD)
+        if complaint := signatures.not_text(head, format, reading):
+            complain(complaint)
     if reading.encoding != "utf-8":
         chunks = _transcoded(chunks, reading.encoding)
-    at_start, held = piece.at_start, b""
+    if format not in ("json", "jsonl"):  # where a NUL is broken JSON, and so never becomes text
+        chunks = _without_holes(chunks, complain)
     has_lf, has_cr = not (needs_lf and at_start), False
     for chunk in chunks:
         chunk, held = held + chunk, b""
@@ -45,6 +75,15 @@ def content_of(piece: Piece, reading: Reading, *, needs_lf: bool = True) -> Iter
         yield b"\n"
 
 
+def _without_holes(chunks: Iterable[bytes], complain: Callable[[str], None]) -> Iterator[bytes]:
+    hole, tail = signatures.HOLE, b""
+    for chunk in chunks:
+        if b"\0" in chunk and hole in tail + chunk:
+            complain(signatures.HAS_HOLE)
+        tail = (tail + chunk[-len(hole) :])[-len(hole) :]
+        yield chunk
+
+
 def _transcoded(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
     decoder = codecs.getincrementaldecoder(encoding)(_MARK)
     try:
@@ -56,7 +95,7 @@ def _transcoded(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
 
 
 class Overflow:
-    """Holds the start of a record whose end is in a later chunk, and never more of it than the limit allows."""
+    """The start of a record whose end is in a later chunk, and never more of it than the limit allows."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

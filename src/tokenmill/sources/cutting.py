@@ -9,15 +9,16 @@ from blake3 import blake3
 from tokenmill.ragged import Array
 from tokenmill.sources.boundaries import Cutter, marks_of
 from tokenmill.sources.content import content_of
-from tokenmill.sources.fetching import is_on_web, stored_chunks
+from tokenmill.sources.fetching import stored_chunks
 from tokenmill.sources.inputs import Cut, FileFault, InputFile, Piece, Reading
 from tokenmill.sources.readers import READERS
+from tokenmill.storage.urls import is_on_web
 
 
 def is_enterable(file: InputFile, reading: Reading) -> bool:
-    """Whether reading can start at any record."""
+    """Whether reading can start at any record. A web server need not serve byte ranges."""
     is_plain = file.compression is None and reading.encoding == "utf-8" and not is_on_web(file.path)
-    return is_plain and READERS[file.format].midway is not None
+    return is_plain and not file.is_archive and READERS[file.format].midway is not None
 
 
 def needs_cutting(file: InputFile, reading: Reading) -> bool:

@@ -3,7 +3,6 @@
 Files are read, never mapped: a mapped file that someone truncates kills the process.
 """
 
-import errno
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,19 +11,16 @@ from typing import Any, BinaryIO
 from blake3 import blake3
 
 from tokenmill.errors import InputError
+from tokenmill.faults import diagnose
+from tokenmill.sources.compression import SUFFIXES, TAR_SUFFIXES
 from tokenmill.sources.inputs import Cut, InputFile
-from tokenmill.storage.folder import filesystem
-from tokenmill.storage.urls import is_url
+from tokenmill.storage.filesystems import filesystem
+from tokenmill.storage.urls import is_on_web, is_url, redact
 
 CHUNK = 1 << 20
 _HASHED_AT_ONCE = 1 << 17
 _REMOTE_BLOCK = 8 << 20
 _TAG = "etag-"
-
-
-def is_on_web(path: str) -> bool:
-    """A web server need not serve byte ranges, so its files are read from their start."""
-    return path.startswith(("http://", "https://"))
 
 
 def tag_of(url: str, info: Mapping[str, Any]) -> str | None:
@@ -37,7 +33,11 @@ def open_path(path: str) -> BinaryIO:
     if not is_url(path):
         return open(path, "rb", buffering=0)
     fs, key = filesystem(path)
-    stream: BinaryIO = fs.open(key, "rb", block_size=0 if is_on_web(path) else _REMOTE_BLOCK)
+    options: dict[str, Any] = {"block_size": 0 if is_on_web(path) else _REMOTE_BLOCK}
+    if is_on_web(path) and redact(path).lower().endswith((*SUFFIXES, *TAR_SUFFIXES)):
+        # Many servers call such a file's own compression its Content-Encoding, which the client would then undo.
+        options |= {"auto_decompress": False, "headers": {"Accept-Encoding": "identity"}}
+    stream: BinaryIO = fs.open(key, "rb", **options)
     return stream
 
 
@@ -56,20 +56,30 @@ def unreadable(name: str, error: OSError) -> InputError:
 
 
 @contextmanager
-def opened(file: InputFile) -> Iterator[BinaryIO]:
+def refusing_unreadable(name: str) -> Iterator[None]:
+    """Turn a fault of storage that cannot pass into bad input. One that can pass goes on, to be retried."""
     try:
-        with open_path(file.path) as stream:
-            if not is_url(file.path) and os.fstat(stream.fileno()).st_size != file.size:
-                raise file.changed()
-            yield stream
-    except (FileNotFoundError, IsADirectoryError):
-        raise file.changed() from None
-    except PermissionError as error:
-        raise unreadable(file.name, error) from None
-    except OSError as error:
-        if error.errno == errno.EBUSY and is_url(file.path):  # how s3fs says that an open object was replaced
+        yield
+    except Exception as error:
+        if (fault := diagnose(error)) is None or fault.can_pass:
+            raise
+        raise InputError(f"{name}: cannot be read ({fault.cause}). {fault.remedy}") from None
+
+
+@contextmanager
+def opened(file: InputFile) -> Iterator[BinaryIO]:
+    with refusing_unreadable(file.name):
+        try:
+            with open_path(file.path) as stream:
+                if not is_url(file.path) and os.fstat(stream.fileno()).st_size != file.size:
+                    raise file.changed()
+                yield stream
+        except (FileNotFoundError, IsADirectoryError):
             raise file.changed() from None
-        raise
+        except OSError as error:
+            if type(error).__name__ == "FileExpired":  # how s3fs says that an open object was replaced
+                raise file.changed() from None
+            raise
 
 
 def check_unchanged(file: InputFile) -> None:

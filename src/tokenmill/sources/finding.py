@@ -3,32 +3,67 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
 
-from tokenmill.errors import InputError, require
-from tokenmill.sources.compression import SUFFIXES
+from tokenmill.errors import InputError
 from tokenmill.sources.digests import measure_once
-from tokenmill.sources.fetching import is_on_web, measure, unreadable
-from tokenmill.sources.inputs import Compression, InputFile
+from tokenmill.sources.fetching import measure, open_path, refusing_unreadable
+from tokenmill.sources.inputs import Compression, FileFault, FileFormat, InputFile
 from tokenmill.sources.listing import Match, matches_of
-from tokenmill.sources.readers import READERS
+from tokenmill.sources.naming import is_document, is_side_file, kind_of, needs_seeking, require_reader
+from tokenmill.sources.notes import FileNote, Note
 from tokenmill.sources.settings import Source, SourceFormat
+from tokenmill.sources.signatures import HEAD
 from tokenmill.storage.folder import digest_of
-from tokenmill.storage.urls import is_url, redact
+from tokenmill.storage.urls import is_on_web, is_url, redact
 
-_BY_EXTENSION = {extension: name for name, reader in READERS.items() for extension in reader.extensions}
 # Threads that hash smaller files than this only queue for the interpreter's lock.
 _WORTH_A_THREAD = 1 << 17
 
 
-def find_files(source: Source, base: str, *, exclude: Sequence[str], workers: int) -> list[InputFile]:
-    """Sorted by name. Relative paths start at `base`. Nothing at or below a path or URL in `exclude` is read."""
+class Found(NamedTuple):
+    """A source's files, sorted by name, and notes on those that were passed over or may not be data."""
+
+    files: list[InputFile]
+    notes: list[FileNote]
+
+
+def find_files(source: Source, base: str, *, exclude: Sequence[str], workers: int) -> Found:
+    """Relative paths start at `base`. Nothing at or below a path or URL in `exclude` is read."""
     if source.files:
-        return [_parallel(source.files, base, exclude, workers)]
-    patterns = (source.path,) if isinstance(source.path, str) else source.path or ()
+        return Found([_parallel(source.files, base, exclude, workers)], [])
+    data: list[Match] = []
+    beside: list[Match] = []
+    for pattern in (source.path,) if isinstance(source.path, str) else source.path or ():
+        before = len(data)
+        for match in matches_of(pattern, base, exclude):
+            (beside if _is_passed_over(match, pattern, source.format) else data).append(match)
+        if len(data) == before:
+            raise InputError(
+                f"{redact(pattern)}: only side files match, such as {beside[-1].name}. "
+                "Check the source's path. To read such a file, give its own path."
+            )
     unique: dict[str, Match] = {}
-    for match in sorted(match for pattern in patterns for match in matches_of(pattern, base, exclude)):
+    for match in sorted(data):
         unique.setdefault(match.real, match)
-    return _described(list(unique.values()), source.format, workers)
+    side_files = sorted({match.name for match in beside if match.real not in unique})
+    files = _described(list(unique.values()), source.format, workers)
+    notes = [FileNote(Note.SIDE_FILES, name, 1) for name in side_files]
+    if source.format is None and len(files) > 1:
+        notes += [FileNote(Note.DOCUMENTS, file.name, 1) for file in files if is_document(file.name)]
+    return Found(files, notes)
+
+
+def _is_passed_over(match: Match, pattern: str, given: SourceFormat | None) -> bool:
+    """A file that the pattern names is read, whatever it is."""
+    is_named = os.path.basename(match.path) == os.path.basename(pattern)
+    return not is_named and is_side_file(match.name, match.size, given, partial(_head, match))
+
+
+def _head(match: Match) -> bytes:
+    with refusing_unreadable(match.name), open_path(match.path) as stream:
+        return stream.read(HEAD)
 
 
 def _parallel(patterns: dict[str, str], base: str, exclude: Sequence[str], workers: int) -> InputFile:
@@ -39,6 +74,8 @@ def _parallel(patterns: dict[str, str], base: str, exclude: Sequence[str], worke
             raise InputError(f"{redact(pattern)}: matches {len(others) + 1} files. Give one for the column {column!r}.")
         matches.append(first)
     files = _described(matches, "lines", workers)
+    if archive := next((file for file in files if file.is_archive), None):
+        raise InputError(f"{archive.name}: an archive cannot be one of the parallel files. Unpack it.")
     columns = tuple(zip(patterns, files, strict=True))
     contents = [f"{column}\0{file.compression}\0{file.fingerprint}\0".encode() for column, file in columns]
     return InputFile(
@@ -54,8 +91,7 @@ def _parallel(patterns: dict[str, str], base: str, exclude: Sequence[str], worke
 def _described(matches: list[Match], given: SourceFormat | None, workers: int) -> list[InputFile]:
     kinds = [_kind_of(match, given) for match in matches]
     for format in {format for format, _ in kinds}:
-        if extra := READERS[format].extra:
-            require(*extra, purpose=f"The source format {format}")
+        require_reader(format)
     pool = ThreadPoolExecutor(workers)
     try:
         slow = {
@@ -81,22 +117,16 @@ def _described(matches: list[Match], given: SourceFormat | None, workers: int) -
         pool.shutdown(cancel_futures=True)
 
 
-def _kind_of(match: Match, given: SourceFormat | None) -> tuple[SourceFormat, Compression | None]:
+def _kind_of(match: Match, given: SourceFormat | None) -> tuple[FileFormat, Compression | None]:
     try:
         match.path.encode()
     except UnicodeEncodeError:
         raise InputError(f"{match.name!a}: this file's name is not valid UTF-8. Rename it.") from None
-    stem, extension = os.path.splitext(match.name.lower())
-    if compression := SUFFIXES.get(extension):
-        extension = os.path.splitext(stem)[1]
-    format = given or _BY_EXTENSION.get(extension)
-    if format is None:
-        cause = f"the extension {extension} is unknown" if extension else "its name has no extension to give the format"
-        formats = ", ".join(name for name in READERS if name != "parallel")
-        raise InputError(f"{match.name}: {cause}. Set format: for this source ({formats}), or leave the file out.")
-    if compression and READERS[format].compressed:
-        raise InputError(f"{match.name}: {format} cannot be read through {compression}. Decompress the file.")
-    if READERS[format].compressed and is_on_web(match.path):
+    try:
+        format, compression = kind_of(match.name, given)
+    except FileFault as fault:
+        raise fault.within(match.name) from None
+    if needs_seeking(format) and is_on_web(match.path):
         raise InputError(f"{match.name}: {format} cannot be streamed from a web server. Download the file.")
     return format, compression
 
@@ -104,7 +134,5 @@ def _kind_of(match: Match, given: SourceFormat | None) -> tuple[SourceFormat, Co
 def _measured(match: Match) -> tuple[int, str]:
     if match.tag:
         return match.size, match.tag
-    try:
+    with refusing_unreadable(match.name):
         return measure(match.path) if is_url(match.path) else measure_once(match.path)
-    except (FileNotFoundError, PermissionError) as error:
-        raise unreadable(match.name, error) from None

@@ -1,4 +1,4 @@
-"""Sharing a source's files out among load tasks.
+"""Dividing a source's files among load tasks.
 
 Whether a small file ends its group depends on its own content, so adding one changes its own group, or splits it.
 """
@@ -14,7 +14,7 @@ from tokenmill.sources.readers import READERS
 
 # A source of a few files gains more from redoing only the one that changed than from having fewer tasks.
 _NEVER_GROUPED = 16
-# A tiny file weighs as much as this share of a part, since opening it is the cost.
+# A tiny file weighs as if this many filled a part, since opening it is the cost.
 _FILES_IN_PART = 4096
 _USUAL_COMPRESSION = 4
 # In parts. Groups average half a part; chance makes one in fifty larger than this, and so do copies of one file.
@@ -22,7 +22,7 @@ LARGEST_GROUP = 2
 
 
 def is_compressed(file: InputFile) -> bool:
-    return file.compression is not None or READERS[file.format].compressed
+    return file.compression is not None or file.is_archive or READERS[file.format].compressed
 
 
 def group_pieces(

@@ -2,17 +2,24 @@
 
 import codecs
 import unicodedata
-from typing import Literal, Self
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import IO, Literal, Self
 
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.frozen import Frozen
 from tokenmill.sources.settings import Clean, Source, SourceFormat
 
 Compression = Literal["gzip", "zstd", "bz2", "xz"]
+FileFormat = SourceFormat | Literal["tar", "zip"]
+
+SPACE_IN_WORD = "\ufdd0"
+"""Stands for white space inside one word of a tagged text, so that `str.split` keeps it whole. It is a noncharacter."""
 
 
 class ChangedError(TokenmillError):
-    """An input file no longer has the content that it had when the run found it."""
+    """The error for an input file that no longer has the content that it had when the run found it."""
 
 
 class FileFault(Exception):
@@ -23,12 +30,12 @@ class FileFault(Exception):
         self.message, self.line = message, line
 
     def within(self, name: str, first_line: int = 1) -> InputError:
-        place = name if self.line is None else f"{name}:{first_line + self.line}"
-        return InputError(f"{place}: {self.message}")
+        origin = name if self.line is None else f"{name}:{first_line + self.line}"
+        return InputError(f"{origin}: {self.message}")
 
 
 class InputFile(Frozen):
-    """`name` is shown and stored; `path` is opened, and can hold credentials.
+    """A file of a source. `name` is shown and stored; `path` is opened, and can hold credentials.
 
     A `parallel` source is one InputFile, named after the first of its `columns`.
     """
@@ -37,20 +44,33 @@ class InputFile(Frozen):
     path: str
     size: int
     fingerprint: str
-    format: SourceFormat
+    format: FileFormat
     compression: Compression | None = None
     columns: tuple[tuple[str, "InputFile"], ...] = ()
+
+    @property
+    def is_archive(self) -> bool:
+        return self.format in ("tar", "zip")
 
     def changed(self) -> ChangedError:
         return ChangedError(f"{self.name} changed while it was being read. Run again once nothing is writing to it.")
 
 
 class Wanted(Frozen):
-    """A column to read. `joiner` joins a cell that is a list. Only a `text` column refuses numbers and booleans."""
+    """A column to read. Only a `text` column refuses numbers and booleans.
+
+    A list in a cell is joined by `joiner`. Unless the column holds `many` values, the list must be of one.
+    """
 
     column: str | int
     joiner: str
     text: bool = True
+    many: bool = True
+
+    @property
+    def is_split(self) -> bool:
+        """Whether the cell will be split at white space again: into tags, numbers, or the words that have tags."""
+        return self.many and self.joiner == " "
 
 
 class Reading(Frozen):
@@ -115,3 +135,21 @@ class Piece(Frozen):
         if self.cut is None:
             return f"{self.file.format}:{self.file.compression or 'whole'}:{self.file.fingerprint}"
         return f"{self.file.format}:{'first' if self.at_start else 'later'}:{self.cut.digest}"
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file inside an archive. Its `chunks` can be read once, and only until the next member is asked for.
+
+    `open` gives the same bytes as a file that can seek. It is None in an archive that is streamed.
+    """
+
+    name: str
+    format: FileFormat
+    compression: Compression | None
+    size: int
+    chunks: Iterator[bytes]
+    open: Callable[[], AbstractContextManager[IO[bytes]]] | None
+
+
+Readable = Piece | Member

@@ -2,18 +2,20 @@
 
 import glob
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from tokenmill.errors import InputError, require
-from tokenmill.sources.fetching import tag_of, unreadable
-from tokenmill.storage.folder import filesystem
-from tokenmill.storage.urls import is_url, redact, resolve
+from tokenmill.errors import InputError
+from tokenmill.sources.fetching import refusing_unreadable, tag_of
+from tokenmill.storage.filesystems import filesystem, require_bucket
+from tokenmill.storage.urls import is_on_web, is_url, redact, resolve, without_file_scheme
 
 
 class Match(NamedTuple):
-    """`real` is the same for every way to reach one file. `tag` is the fingerprint that object storage gave."""
+    """A file that was found. `real` is the same for every way to reach it. `tag` is object storage's fingerprint."""
 
     name: str
     path: str
@@ -24,14 +26,9 @@ class Match(NamedTuple):
 
 def matches_of(pattern: str, base: str, exclude: Sequence[str]) -> list[Match]:
     """At least one file; none that is excluded, and none that is hidden unless the pattern spells out its dot."""
-    pattern = pattern.removeprefix("file://")
-    if is_url(pattern):
-        found = list(_remote(pattern, exclude))
-    else:
-        try:
-            found = list(_Walk(base, pattern, exclude).matches())
-        except OSError as error:
-            raise unreadable(error.filename or pattern, error) from None
+    pattern = without_file_scheme(pattern)
+    with refusing_unreadable(redact(pattern)):
+        found = list(_remote(pattern, exclude) if is_url(pattern) else _Walk(base, pattern, exclude).matches())
     if not found:
         start = "" if is_url(pattern) or os.path.isabs(os.path.expanduser(pattern)) else f", which starts at {base}"
         raise InputError(
@@ -42,6 +39,8 @@ def matches_of(pattern: str, base: str, exclude: Sequence[str]) -> list[Match]:
 
 
 class _Walk:
+    """A search of the local disk for one pattern."""
+
     def __init__(self, base: str, pattern: str, exclude: Sequence[str]) -> None:
         self._base = os.path.abspath(base)
         self._path = resolve(pattern, self._base)
@@ -68,7 +67,8 @@ class _Walk:
         if (real + os.sep).startswith(self._excluded) or real in self._visited:
             return
         self._visited.add(real)
-        status = os.stat(path)
+        with refusing_unreadable(name):
+            status = os.stat(path)
         if stat.S_ISREG(status.st_mode):
             yield Match(name, path, real, status.st_size)
         elif not stat.S_ISDIR(status.st_mode):
@@ -83,20 +83,13 @@ class _Walk:
 
 
 def _remote(url: str, exclude: Sequence[str]) -> Iterator[Match]:
-    if url.startswith("s3://"):
-        require("s3", "s3fs", purpose=redact(url))
-    try:
-        fs, key = filesystem(url)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"{redact(url)}: cannot be opened ({redact(str(error))}). Check the URL.") from None
+    fs, key = filesystem(url)
     try:
         found = list(_listed(fs, key, url))
     except FileNotFoundError:
         found = []
-    except PermissionError as error:
-        raise unreadable(redact(url), error) from None
-    if not found and url.startswith("s3://") and not fs.exists(bucket := key.partition("/")[0]):
-        raise InputError(f"{redact(url)}: there is no bucket {bucket!r}. Check its name, and the storage's address.")
+    if not found:
+        require_bucket(url)
     excluded = tuple(redact(path).rstrip("/") + "/" for path in exclude)
     for path, info in found:
         name = redact(path)
@@ -106,20 +99,42 @@ def _remote(url: str, exclude: Sequence[str]) -> Iterator[Match]:
 
 def _listed(fs: Any, key: str, url: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each file's URL, spelled as the source's is, and its details."""
-    if fs.isfile(key):
-        yield url, fs.info(key)
-        return
+    try:
+        if (info := fs.info(key))["type"] == "file":
+            yield url, info
+            return
+    except (FileNotFoundError, PermissionError):
+        # Keys that are limited to `raw/` are denied the name `raw`, and can still list what is below it.
+        if is_on_web(url) and not glob.has_magic(url.partition("?")[0]):
+            raise
     root = key = key.rstrip("/")
     while glob.has_magic(root) and not fs.isdir(root):
         root = root.rpartition("/")[0]
     prefix = url.rstrip("/").removesuffix(key[len(root) :])
-    if root == key:
-        listing = fs.find(root, detail=True)
-    else:
-        listing = fs.glob(glob.escape(root) + key[len(root) :], detail=True)
-        for name in [name for name, info in listing.items() if info["type"] == "directory"]:
-            listing |= fs.find(name, detail=True)
-    for name, info in listing.items():
+    for name, info in _matching(fs, root, key[len(root) :].split("/")[1:]):
         below = name[len(root) :]
         if info["type"] == "file" and "/." not in below and not name.endswith("/"):
             yield prefix + below, info
+
+
+def _matching(fs: Any, folder: str, patterns: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """What a glob matches below a folder, given a pattern for each level.
+
+    fsspec's own glob takes a folder that it fails to list for an empty one, so a busy server would lose files.
+    """
+    from fsspec.utils import glob_translate
+
+    if not patterns:
+        yield from fs.find(folder, detail=True).items()
+    elif patterns[0] == "**":
+        rest = "/".join(patterns)
+        wanted = re.compile(f"{glob_translate(rest)}|{glob_translate(f'{rest}/**')}")
+        yield from (item for item in _matching(fs, folder, []) if wanted.match(item[0][len(folder) + 1 :]))
+    else:
+        for info in fs.ls(folder, detail=True):
+            name = info["name"].rstrip("/")
+            if name != folder and fnmatchcase(name[len(folder) + 1 :], patterns[0]):
+                if info["type"] == "directory":
+                    yield from _matching(fs, name, patterns[1:])
+                elif len(patterns) == 1:
+                    yield info["name"], info

@@ -1,24 +1,28 @@
-"""Reading pieces into parts: row-aligned columns, with each record's place and a list of the bad ones."""
+"""Reading pieces into parts: row-aligned columns, with each record's origin and a list of the bad ones."""
 
 import unicodedata
-from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from tokenmill.ragged import Array, Texts, offsets_of
+from tokenmill.sources.archives.members import members_of, name_in
 from tokenmill.sources.boundaries import Cutter, marks_of
+from tokenmill.sources.content import file_of
 from tokenmill.sources.cutting import is_enterable
 from tokenmill.sources.grouping import LARGEST_GROUP, is_compressed
-from tokenmill.sources.inputs import FileFault, Piece, Reading
+from tokenmill.sources.inputs import FileFault, Member, Piece, Reading
+from tokenmill.sources.notes import Note, Noted
 from tokenmill.sources.readers import READERS
 from tokenmill.sources.readers.batch import Batch, PackedBatch
 
 
 class Reject(NamedTuple):
-    """A bad record that was skipped. The message gives cause and remedy, without the place."""
+    """A bad record that was skipped. The message gives cause and remedy, without the origin."""
 
     piece: int
     line: int
@@ -26,31 +30,77 @@ class Reject(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Records:
-    """One part. Record i comes from `pieces[piece[i]]`, at that piece's `first_line + line[i]`."""
+class RawPart:
+    """One part as it was read. Record i is at `line[i]`, counted from 0, in item `piece[i]` of `origins_of`.
+
+    Each of `members` is the number of an archive's piece, and a name in that archive. `notes` has counts by kind and
+    piece. A note comes with one of the parts that its piece is read into, not always with the one that has the records.
+    """
 
     columns: tuple[Texts, ...]
     piece: Array
     line: Array
     rejects: list[Reject]
+    members: tuple[tuple[int, str], ...] = ()
+    notes: Mapping[tuple[Note, int], int] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.line)
 
 
-def read_parts(pieces: tuple[Piece, ...], reading: Reading) -> Iterator[Records]:
+def origins_of(pieces: Sequence[Piece], members: Sequence[tuple[int, str]]) -> tuple[tuple[str, int], ...]:
+    """The name and first line of each piece. An archive is followed by those of its members that are in the part."""
+    return tuple(
+        (pieces[at].file.name, pieces[at].first_line) if member is None else (name_in(pieces[at].file, member), 1)
+        for at, member in _in_order(len(pieces), members)
+    )
+
+
+def _in_order(pieces: int, members: Iterable[tuple[int, str]]) -> list[tuple[int, str | None]]:
+    return sorted([*((at, None) for at in range(pieces)), *members], key=itemgetter(0))
+
+
+def read_parts(pieces: tuple[Piece, ...], reading: Reading) -> Iterator[RawPart]:
     """At least one part, which can be empty. A change to a file is raised at the end: keep nothing before then."""
     cutter = _cutter_for(pieces, reading)
     waiting: deque[_Run] = deque()
+    notes: Counter[tuple[Note, int]] = Counter()
+
+    def part(count: int) -> RawPart:
+        raw = replace(_part(_take(waiting, count), len(pieces), reading), notes=dict(notes))
+        notes.clear()
+        return raw
+
     for index, piece in enumerate(pieces):
-        try:
-            for batch in READERS[piece.file.format].read(piece, reading):
-                waiting.append(_Run.of(batch, index, reading))
-                for count in cutter.add(*marks_of(batch.records)) if cutter else ():
-                    yield _part(_take(waiting, count), reading)
-        except FileFault as fault:
-            raise fault.within(piece.file.name, piece.first_line) from None
-    yield _part(_take(waiting, sum(len(run.lines) for run in waiting)), reading)
+        for member, found in _read(piece, reading):
+            if isinstance(found, Noted):
+                notes[found.kind, index] += found.amount
+                continue
+            waiting.append(_Run.of(found, index, member, reading))
+            yield from map(part, cutter.add(*marks_of(found.records)) if cutter else ())
+    yield part(sum(len(run.lines) for run in waiting))
+
+
+def _read(piece: Piece, reading: Reading) -> Iterator[tuple[str | None, Batch | PackedBatch | Noted]]:
+    """What the readers find in a piece, each with the name of its member. Here a fault gets its origin."""
+    try:
+        for readable in members_of(piece.file, reading) if piece.file.is_archive else [piece]:
+            if isinstance(readable, Noted):
+                yield None, readable
+                continue
+            member = readable.name if isinstance(readable, Member) else None
+            try:
+                for found in READERS[file_of(readable).format].read(readable, reading):
+                    if isinstance(found, Batch) and found.faults and reading.bad_records == "fail":
+                        row = min(found.faults)
+                        raise FileFault(found.faults[row], int(found.lines[row]))
+                    yield member, found
+            except FileFault as fault:
+                if member is None:
+                    raise
+                raise fault.within(name_in(piece.file, member)) from None
+    except FileFault as fault:
+        raise fault.within(piece.file.name, piece.first_line) from None
 
 
 def _cutter_for(pieces: tuple[Piece, ...], reading: Reading) -> Cutter | None:
@@ -63,20 +113,18 @@ def _cutter_for(pieces: tuple[Piece, ...], reading: Reading) -> Cutter | None:
 
 @dataclass(frozen=True)
 class _Run:
-    """Consecutive records of one piece, packed so that none costs a Python object. Bad ones have empty cells."""
+    """Consecutive records of one file, packed so that none costs a Python object. Bad ones have empty cells."""
 
     piece: int
+    member: str | None
     columns: list[Texts]
     lines: Array
     faults: dict[int, str]
 
     @classmethod
-    def of(cls, batch: Batch | PackedBatch, piece: int, reading: Reading) -> "_Run":
+    def of(cls, batch: Batch | PackedBatch, piece: int, member: str | None, reading: Reading) -> "_Run":
         if isinstance(batch, PackedBatch):
-            return cls(piece, batch.columns, batch.lines, {})
-        if batch.faults and reading.bad_records == "fail":
-            row = min(batch.faults)
-            raise FileFault(batch.faults[row], int(batch.lines[row]))
+            return cls(piece, member, batch.columns, batch.lines, {})
         columns = []
         for cells, want in zip(batch.cells, reading.wanted, strict=True):
             if batch.faults:
@@ -84,11 +132,12 @@ class _Run:
             if (form := reading.normalize) and want.text:
                 cells = [c if c.isascii() else unicodedata.normalize(form, c.decode()).encode() for c in cells]
             columns.append(Texts.from_bytes(cells))
-        return cls(piece, columns, batch.lines, batch.faults)
+        return cls(piece, member, columns, batch.lines, batch.faults)
 
     def slice(self, start: int, stop: int) -> "_Run":
         faults = {row - start: message for row, message in self.faults.items() if start <= row < stop}
-        return _Run(self.piece, [column.slice(start, stop) for column in self.columns], self.lines[start:stop], faults)
+        columns = [column.slice(start, stop) for column in self.columns]
+        return replace(self, columns=columns, lines=self.lines[start:stop], faults=faults)
 
 
 def _take(waiting: deque[_Run], count: int) -> list[_Run]:
@@ -107,18 +156,21 @@ def _joined(arrays: Sequence[Array], dtype: type[np.generic]) -> Array:
     return np.concatenate([np.empty(0, dtype), *arrays])
 
 
-def _part(runs: list[_Run], reading: Reading) -> Records:
+def _part(runs: list[_Run], pieces: int, reading: Reading) -> RawPart:
+    members = tuple(dict.fromkeys((run.piece, run.member) for run in runs if run.member is not None))
+    number_of = {origin: number for number, origin in enumerate(_in_order(pieces, members))}
+    numbers = [number_of[run.piece, run.member] for run in runs]
     counts = [len(run.lines) for run in runs]
-    piece = np.repeat(np.array([run.piece for run in runs], np.int32), counts)
+    piece = np.repeat(np.array(numbers, np.int32), counts)
     line = _joined([run.lines for run in runs], np.int64)
     good, rejects = np.ones(len(line), np.bool_), []
-    for run, first in zip(runs, offsets_of(np.array(counts, np.int64)).tolist(), strict=False):
+    for run, number, first in zip(runs, numbers, offsets_of(np.array(counts, np.int64)).tolist(), strict=False):
         for row in sorted(run.faults):
             good[first + row] = False
-            rejects.append(Reject(run.piece, int(run.lines[row]), run.faults[row]))
+            rejects.append(Reject(number, int(run.lines[row]), run.faults[row]))
     keep = good if rejects else slice(None)
     columns = []
     for at in range(len(reading.wanted)):
         values = _joined([run.columns[at].values for run in runs], np.uint8)
         columns.append(Texts(values, offsets_of(_joined([run.columns[at].lengths for run in runs], np.int64)[keep])))
-    return Records(tuple(columns), piece[keep], line[keep], rejects)
+    return RawPart(tuple(columns), piece[keep], line[keep], rejects, members)

@@ -7,10 +7,14 @@ from pydantic import Field, field_validator, model_validator
 from tokenmill.frozen import Frozen
 from tokenmill.settings import Name, Size
 
-SourceFormat = Literal["jsonl", "json", "csv", "tsv", "parquet", "conll", "lines", "paragraphs", "file", "parallel"]
+SourceFormat = Literal[
+    "jsonl", "json", "csv", "tsv", "parquet", "arrow", "conll", "lines", "paragraphs", "file", "parallel"
+]
 
 
 class Source(Frozen):
+    """One entry of a recipe's `sources`: some files, and how to read them."""
+
     path: str | tuple[str, ...] | None = None
     files: dict[str, str] | None = None
     format: SourceFormat | None = None
@@ -69,6 +73,8 @@ class Source(Frozen):
 
 
 class Clean(Frozen):
+    """A recipe's `clean`: which records are kept, and what a bad one does."""
+
     min_chars: int = Field(1, ge=0)
     max_chars: int | None = Field(None, ge=1)
     dedup: bool = False

@@ -10,7 +10,7 @@ from tokenmill.manifest import SourceEntry
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.releases.inputs import ListedFile
 from tokenmill.releases.output import OWN_ENTRIES
-from tokenmill.sources import InputFile, find_files
+from tokenmill.sources import FileNote, InputFile, find_files
 from tokenmill.sources.settings import Source
 from tokenmill.storage.store import Store
 from tokenmill.storage.urls import redact, resolve
@@ -18,24 +18,27 @@ from tokenmill.storage.urls import redact, resolve
 
 @dataclass(frozen=True)
 class Corpus:
-    """Every source's files, and its entry in the manifest."""
+    """Every source's files and its entry in the manifest, with the notes that finding them gave."""
 
     files: Sequence[Sequence[InputFile]]
     sources: tuple[SourceEntry, ...]
+    notes: tuple[FileNote, ...] = ()
 
     @classmethod
     def find(cls, origin: RecipeFile, store: Store, workers: int) -> "Corpus":
-        files, entries = [], list[SourceEntry]()
+        files, entries, notes = [], list[SourceEntry](), list[FileNote]()
         for index, source in enumerate(origin.recipe.sources):
+            exclude = _never_read(source, origin, store)
             try:
-                found = find_files(source, origin.base, exclude=_never_read(source, origin, store), workers=workers)
+                found, noted = find_files(source, origin.base, exclude=exclude, workers=workers)
             except InputError as error:
                 raise origin.error(f"sources.{index}", str(error)) from None
             name = source.name or redact(source.path if isinstance(source.path, str) else summarize_files(found))
             taken = source.name is None and any(entry.name == name for entry in entries)
             files.append(found)
+            notes += noted
             entries.append(SourceEntry(name=f"{name} ({index})" if taken else name, weight=source.weight))
-        return cls(files, tuple(entries))
+        return cls(files, tuple(entries), tuple(dict.fromkeys(notes)))
 
     @cached_property
     def listing(self) -> tuple[ListedFile, ...]:

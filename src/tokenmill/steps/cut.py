@@ -16,7 +16,7 @@ from tokenmill.storage.store import Store
 
 @dataclass(frozen=True, eq=False)
 class Input(Product):
-    """Some pieces of one source's files, and how to read them. It is input `number` of `count`."""
+    """What one task loads: some pieces of one source's files, and how to read them. It is `number` of `count`."""
 
     source: int
     pieces: tuple[Piece, ...]
@@ -31,10 +31,14 @@ class Input(Product):
 
 
 class Cuts(Frozen):
+    """The byte ranges that cover a large file."""
+
     cuts: tuple[Cut, ...]
 
 
 class CutFile(Step[Cuts]):
+    """The step that finds where the parts of a large file start."""
+
     stage = "cut"
     version = 1
     result = Cuts

@@ -17,7 +17,7 @@ from tokenmill.fields.values import Names
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Texts
 from tokenmill.recipe.schema import Check
-from tokenmill.sources import Piece, Reading, Records
+from tokenmill.sources import FileNote, Note, Piece, RawPart, Reading
 from tokenmill.steps.build import Build, Setup
 from tokenmill.steps.corpus import summarize_files
 from tokenmill.steps.cut import Input
@@ -29,7 +29,10 @@ SKIP_HINT = "Or set clean.bad_records: skip."
 
 
 class StoredPart(Frozen):
-    """A part as it was loaded. It holds no file's name, so a renamed file is not loaded again."""
+    """A part as it was loaded. It holds no file's name, so a renamed file is not loaded again.
+
+    `members` and `notes` give each archive or file by the number of its piece.
+    """
 
     records: int
     columns: tuple[TextColumn, ...]
@@ -37,15 +40,21 @@ class StoredPart(Frozen):
     origins: File
     label_names: dict[str, File]
     rejects: Rejects
+    members: tuple[tuple[int, str], ...]
+    notes: tuple[tuple[Note, int, int], ...]
 
 
 class Loaded(Frozen):
+    """The parts that one input gave."""
+
     parts: tuple[StoredPart, ...]
 
 
 class Load(Step[Loaded]):
+    """The step that reads one input into parts, and checks the cells that are not text."""
+
     stage = "load"
-    version = 2
+    version = 3
     result = Loaded
     cheap = True
 
@@ -64,14 +73,14 @@ class Load(Step[Loaded]):
     def run(self, store: Store) -> Loaded:
         return Loaded(parts=tuple(self._keep(part, store) for part in sources.read_parts(self.pieces, self.reading)))
 
-    def _keep(self, records: Records, store: Store) -> StoredPart:
-        columns, piece, line = records.columns, records.piece, records.line
-        rejects = [(reject.piece, reject.line, reject.message) for reject in records.rejects]
+    def _keep(self, raw: RawPart, store: Store) -> StoredPart:
+        columns, piece, line = raw.columns, raw.piece, raw.line
+        rejects = [(reject.piece, reject.line, reject.message) for reject in raw.rejects]
         if problems := dict(chain.from_iterable(check.problems(columns) for check in reversed(self.checks))):
             if self.reading.bad_records == "fail":
                 row = min(problems)
-                at = self.pieces[piece[row]]
-                raise InputError(f"{at.file.name}:{at.first_line + line[row]}: {problems[row]}. {SKIP_HINT}")
+                name, first_line = sources.origins_of(self.pieces, raw.members)[piece[row]]
+                raise InputError(f"{name}:{first_line + line[row]}: {problems[row]}. {SKIP_HINT}")
             rejects += [(int(piece[row]), int(line[row]), problem) for row, problem in problems.items()]
             good = np.delete(np.arange(len(line)), list(problems))
             columns, piece, line = tuple(column.take(good) for column in columns), piece[good], line[good]
@@ -87,6 +96,8 @@ class Load(Step[Loaded]):
                 if isinstance(check.values, Names) and check.values.names is None
             },
             rejects=Rejects(count=len(rejects), file=store.keep_json(sorted(rejects)) if rejects else None),
+            members=raw.members,
+            notes=tuple((kind, at, count) for (kind, at), count in raw.notes.items()),
         )
 
 
@@ -100,7 +111,6 @@ def load_input(setup: Setup, input: Input) -> Iterator[Part]:
 
 def parts_of(setup: Setup, input: Input, loaded: Loaded) -> Iterator[Part]:
     """An input gives one part, or several if it is a large file that cannot be cut."""
-    pieces = tuple((piece.file.name, piece.first_line) for piece in input.pieces)
     count, wanted = len(loaded.parts), setup.schema.wanted
     for number, stored in enumerate(loaded.parts):
         columns = dict(zip(wanted, stored.columns, strict=True))
@@ -110,12 +120,13 @@ def parts_of(setup: Setup, input: Input, loaded: Loaded) -> Iterator[Part]:
             store=setup.store,
             position=Position(input.number, number, count, input.count),
             source=input.source,
-            origins=Origins(pieces=pieces, file=stored.origins),
+            origins=Origins(pieces=sources.origins_of(input.pieces, stored.members), file=stored.origins),
             rejects=stored.rejects,
             splitting=setup.splitting(input.source),
             columns={**columns, HASH: stored.facts.hashes, CHARACTERS: stored.facts.characters},
             loaded_texts={name: column for name, column in columns.items() if wanted[name].text},
             label_names=stored.label_names,
+            notes=tuple(FileNote(kind, input.pieces[at].file.name, amount) for kind, at, amount in stored.notes),
         )
 
 

@@ -135,8 +135,4 @@ def _split(parts: Sequence[Part], name: str) -> Split:
 
 
 def _inputs(build: Build, parts: Sequence[Part]) -> Inputs:
-    listing = build.corpus.listing
-    number = {(file.source, file.name): index for index, file in enumerate(listing)}
-    return Inputs(
-        listing, [[(number[part.source, name], line) for name, line in part.origins.pieces] for part in parts]
-    )
+    return Inputs.of(build.corpus.listing, ((part.source, part.origins.pieces) for part in parts))

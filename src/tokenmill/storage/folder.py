@@ -14,19 +14,24 @@ from typing import Annotated, Any
 from blake3 import blake3
 from pydantic import AfterValidator, Field
 
-from tokenmill.errors import DamagedError, InputError, require
+from tokenmill.errors import DamagedError
 from tokenmill.frozen import Frozen
 from tokenmill.storage.arrays import Buffer
-from tokenmill.storage.urls import is_url, redact
+from tokenmill.storage.filesystems import filesystem as filesystem
+from tokenmill.storage.filesystems import require_bucket
+from tokenmill.storage.urls import is_url, redact, without_file_scheme
 
 PARTIAL = ".partial-"
 
+# The copies of remote files whose digests this process has checked, each with its time of modification then.
+_CHECKED: dict[Path, int] = {}
 
-def digest_of(*pieces: Buffer) -> str:
-    """The first 128 bits of the BLAKE3 hash of the pieces joined, in hex."""
+
+def digest_of(*buffers: Buffer) -> str:
+    """The first 128 bits of the BLAKE3 hash of the buffers joined, in hex."""
     hasher = blake3()
-    for piece in pieces:
-        hasher.update(piece)
+    for buffer in buffers:
+        hasher.update(buffer)
     return hasher.hexdigest(16)
 
 
@@ -51,19 +56,22 @@ class File(Frozen):
 
 @dataclass(frozen=True)
 class Entry:
+    """A file in a listing."""
+
     path: str
     size: int
     modified: float
 
 
 class Folder:
-    """Paths are relative, with slashes. A missing file raises FileNotFoundError."""
+    """A tree of files. Paths are relative, with slashes. A missing file raises FileNotFoundError."""
 
     def __init__(self, url: str) -> None:
         self.url = url
 
     @staticmethod
     def at(url: str) -> "Folder":
+        url = without_file_scheme(url)
         return RemoteFolder(url.rstrip("/")) if is_url(url) else LocalFolder(os.path.abspath(url))
 
     def __str__(self) -> str:
@@ -78,7 +86,7 @@ class Folder:
     def read(self, path: str) -> Buffer:
         raise NotImplementedError
 
-    def write(self, path: str, pieces: Sequence[Buffer]) -> None:
+    def write(self, path: str, buffers: Sequence[Buffer]) -> None:
         raise NotImplementedError
 
     def start_flushing(self, path: str) -> None:
@@ -121,17 +129,22 @@ def map_file(path: str | Path) -> Buffer:
 
 
 class LocalFolder(Folder):
+    """A folder on a disk of this machine."""
+
     def read(self, path: str) -> Buffer:
         return map_file(self.locate(path))
 
-    def write(self, path: str, pieces: Sequence[Buffer]) -> None:
+    def write(self, path: str, buffers: Sequence[Buffer]) -> None:
         target = Path(self.locate(path))
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f"{PARTIAL}{uuid.uuid4().hex}")
         try:
             with partial.open("wb") as file:
-                file.writelines(pieces)
+                file.writelines(buffers)
             partial.replace(target)
+        except OSError as error:
+            error.filename = error.filename or str(target)  # a failed write does not say which file it was
+            raise
         finally:
             partial.unlink(missing_ok=True)
 
@@ -162,33 +175,23 @@ class LocalFolder(Folder):
         return Path(self.locate(file.path))
 
 
-def filesystem(url: str) -> tuple[Any, str]:
-    """The fsspec file system of a URL, and the path within it. Listings are never cached: other machines write too."""
-    from fsspec.core import url_to_fs
-
-    if url.startswith("s3://"):
-        require("s3", "s3fs", purpose=redact(url))
-    fs, path = url_to_fs(url, use_listings_cache=False)
-    return fs, path
-
-
 class RemoteFolder(Folder):
+    """A folder at a URL. `fetch` keeps copies of its files on this machine."""
+
     def _at(self, path: str) -> tuple[Any, str]:
         return filesystem(self.locate(path))
 
     def check(self) -> None:
-        fs, key = filesystem(self.url)
-        if self.url.startswith("s3://") and not fs.exists(bucket := key.partition("/")[0]):
-            raise InputError(f"{self}: there is no bucket {bucket!r}. Make it, or check the storage's address.")
+        require_bucket(self.url)
 
     def read(self, path: str) -> Buffer:
         fs, key = self._at(path)
         data: bytes = fs.cat_file(key)
         return data
 
-    def write(self, path: str, pieces: Sequence[Buffer]) -> None:
+    def write(self, path: str, buffers: Sequence[Buffer]) -> None:
         fs, key = self._at(path)
-        fs.pipe_file(key, b"".join(pieces))
+        fs.pipe_file(key, b"".join(buffers))
 
     def size(self, path: str) -> int | None:
         fs, key = self._at(path)
@@ -210,7 +213,12 @@ class RemoteFolder(Folder):
 
     def fetch(self, file: File) -> Path:
         cache = LocalFolder(str(home() / "cache" / file.digest))
-        name = file.path.rpartition("/")[2]
-        if cache.size(name) != file.size:
-            cache.write(name, [self.read_checked(file)])
-        return Path(cache.locate(name))
+        copy = file.model_copy(update={"path": file.path.rpartition("/")[2]})
+        path = Path(cache.locate(copy.path))
+        if cache.size(copy.path) != file.size or _CHECKED.get(path) != path.stat().st_mtime_ns:
+            try:
+                cache.read_checked(copy)
+            except DamagedError:
+                cache.write(copy.path, [self.read_checked(file)])
+            _CHECKED[path] = path.stat().st_mtime_ns
+        return path

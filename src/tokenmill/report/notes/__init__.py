@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator
 from tokenmill.report.notes.labels import label_notes
 from tokenmill.report.notes.pins import pin_notes
 from tokenmill.report.notes.records import record_notes
+from tokenmill.report.notes.sources import source_notes
 from tokenmill.report.notes.tokenizers import tokenizer_notes
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
 
 SUBJECTS: list[Callable[[Build, Release], Iterator[str]]] = [
+    source_notes,
     record_notes,
     pin_notes,
     tokenizer_notes,

@@ -1,4 +1,4 @@
-"""What every format's reader gives: about a megabyte of records, the bad ones still in their places."""
+"""What every format's reader gives: about a megabyte of records, the bad ones still among them."""
 
 from collections import deque
 from collections.abc import Iterable, Sized
@@ -10,7 +10,7 @@ import numpy as np
 
 from tokenmill.errors import nearest
 from tokenmill.ragged import Array, Texts
-from tokenmill.sources.inputs import Reading, Wanted
+from tokenmill.sources.inputs import Reading
 from tokenmill.sources.readers.framing import Frames
 
 SKIP = "or set clean.bad_records: skip."
@@ -18,12 +18,15 @@ _NAMES_SHOWN = 30
 
 
 class BadRecord(Exception):
-    """Cause and remedy, without the place."""
+    """A fault of one record: cause and remedy, without the origin."""
 
 
 @dataclass
 class Batch:
-    """`records` decides the cuts. `cells` has a list for each wanted column. `faults` maps bad rows to messages."""
+    """Consecutive records of one file.
+
+    `records` decides the cuts. `cells` has a list for each wanted column. `faults` maps bad rows to messages.
+    """
 
     records: list[bytes]
     lines: Array
@@ -105,21 +108,3 @@ def positions_of(column: str | int, names: list[str]) -> list[int]:
         return [column] if column < len(names) else []
     exact = [at for at, name in enumerate(names) if name == column]
     return exact or [at for at, name in enumerate(names) if name.strip().casefold() == column.strip().casefold()]
-
-
-def cell_of(value: object, column: str | int, want: Wanted) -> bytes:
-    """A typed value, from JSON or Parquet, as text."""
-    if isinstance(value, list):
-        return want.joiner.join([_scalar(item, column, want, "a list that holds ") for item in value]).encode()
-    return _scalar(value, column, want, "").encode()
-
-
-def _scalar(value: object, column: str | int, want: Wanted, within: str) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, int | float) and not want.text:
-        return str(value).lower()
-    kinds = {type(None): "null", bool: "a boolean", int: "a number", float: "a number", dict: "an object"}
-    kind = kinds.get(type(value), f"a {type(value).__name__}")
-    due = "text" if want.text else "text or a number"
-    raise BadRecord(f"column {column!r} is {within}{kind}, not {due}. Correct the record, {SKIP}")

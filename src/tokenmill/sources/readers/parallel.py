@@ -7,12 +7,13 @@ import numpy as np
 
 from tokenmill.sources.content import content_of
 from tokenmill.sources.fetching import CHUNK
-from tokenmill.sources.inputs import FileFault, InputFile, Piece, Reading
+from tokenmill.sources.inputs import FileFault, InputFile, Piece, Readable, Reading
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import Batch, missing_column, positions_of
 
 
-def read(piece: Piece, reading: Reading) -> Iterator[Batch]:
+def read(piece: Readable, reading: Reading) -> Iterator[Batch]:
+    assert isinstance(piece, Piece)
     names = [name for name, _ in piece.file.columns]
     files = [file for _, file in piece.file.columns]
     positions = []
@@ -24,7 +25,7 @@ def read(piece: Piece, reading: Reading) -> Iterator[Batch]:
     rows: list[tuple[bytes | None, ...]] = []
     numbers, size = [], 0
     for number, row in enumerate(zip_longest(*(chain.from_iterable(_lines(file, reading)) for file in files))):
-        # A blank line keeps its place, or every later pair would be wrong. Only a row of them is no record.
+        # A blank line still counts, or every later pair would be wrong. Only a row of them is no record.
         if any(cell and not cell.isspace() for cell in row):
             rows.append(row)
             numbers.append(number)

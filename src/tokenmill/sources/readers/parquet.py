@@ -1,76 +1,45 @@
-"""Parquet: only the wanted columns are read, and a record's line is its row number."""
+"""Parquet. Only the wanted columns are read."""
 
 from collections.abc import Iterator
-from decimal import Decimal
-from typing import Any
+from typing import IO, Any
 
-import numpy as np
-
+from tokenmill.sources import signatures
+from tokenmill.sources.content import refuse
 from tokenmill.sources.fetching import CHUNK, check_unchanged, opened
-from tokenmill.sources.inputs import FileFault, Piece, Reading, Wanted
-from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, cell_of, missing_column, positions_of
-from tokenmill.sources.readers.framing import Frames
-
-# The sizes in a file's footer are of encoded values, which a dictionary can make far smaller than the text.
-_MOST_ROWS = 1024
-_NOT_TEXT = f"a cell is not valid UTF-8. Correct the record, {SKIP}"
+from tokenmill.sources.inputs import FileFault, Member, Readable, Reading
+from tokenmill.sources.readers import columnar
+from tokenmill.sources.readers.batch import Batch
 
 
-def read(piece: Piece, reading: Reading) -> Iterator[Batch]:
-    import pyarrow as pa
-
-    with opened(piece.file) as stream:
+def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
+    if isinstance(readable, Member):
+        assert readable.open is not None
+        with readable.open() as stream:
+            # In a zip, a seek backwards starts again. With no buffer, each row group is read in one pass forwards.
+            yield from _batches(stream, reading, buffer_size=0)
+        return
+    with opened(readable.file) as stream:
         try:
-            yield from _batches(stream, reading)
-        except (pa.ArrowException, OSError) as error:
-            if (type(error) is not OSError and isinstance(error, OSError)) or getattr(error, "errno", None):
-                raise  # the storage failed; Arrow's own complaints about content have no errno
-            check_unchanged(piece.file)
-            cause = " ".join(str(error).split()).rstrip(".")
-            raise FileFault(f"not valid Parquet ({cause}). Copy the file again, or correct its format.") from None
-        check_unchanged(piece.file)
+            yield from _batches(stream, reading, buffer_size=CHUNK)
+        except FileFault:
+            check_unchanged(readable.file)
+            raise
+        check_unchanged(readable.file)
 
 
-def _batches(stream: Any, reading: Reading) -> Iterator[Batch]:
+def _batches(stream: IO[bytes], reading: Reading, buffer_size: int) -> Iterator[Batch]:
     from pyarrow.parquet import ParquetFile
 
-    file = ParquetFile(stream, buffer_size=CHUNK, pre_buffer=False, page_checksum_verification=True)
-    present, names = file.schema_arrow.names, []
-    for column in reading.columns:
-        if not (found := positions_of(column, present)):
-            raise FileFault(missing_column(column, present))
-        if len(found) > 1:
-            raise FileFault(f"{len(found)} columns are named {column!r}. Rename all but one.")
-        names.append(present[found[0]])
-    first = 0
+    refuse(signatures.mismatch(stream.read(signatures.HEAD), "parquet"))
+    with columnar.refusing_invalid("Parquet"):
+        file = ParquetFile(stream, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True)
+        names = columnar.names_in(file.schema_arrow.names, reading)
+        in_order = [name for name in file.schema_arrow.names if name in names]
+        yield from columnar.batches_of(_tables(file, in_order), names, reading)
+
+
+def _tables(file: Any, names: list[str]) -> Iterator[Any]:
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
-        rows = min(max(CHUNK * group.num_rows // max(group.total_byte_size, 1), 1), _MOST_ROWS)
-        for table in file.iter_batches(rows, [index], list(dict.fromkeys(names)), use_threads=False):
-            if not table.num_rows:
-                continue
-            faults: dict[int, str] = {}
-            cells = [_cells(table[name], name, want, faults) for name, want in zip(names, reading.wanted, strict=True)]
-            records = list(map(b"\t".join, zip(*cells, strict=True)))
-            batch = Batch.screened(Frames(records, np.arange(first, first + table.num_rows)), reading)
-            batch.cells, batch.faults = cells, batch.faults | faults
-            batch.lines = np.arange(first, first + table.num_rows)
-            yield batch
-            first += table.num_rows
-
-
-def _cells(array: Any, name: str, want: Wanted, faults: dict[int, str]) -> list[bytes]:
-    import pyarrow as pa
-
-    if array.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()) and not array.null_count:
-        return list(array.cast(pa.large_binary()).to_pylist())
-    cells = []
-    for row, scalar in enumerate(array):
-        try:
-            value = scalar.as_py()
-            value = float(value) if isinstance(value, Decimal) else value
-            cells.append(value if isinstance(value, bytes) else cell_of(value, name, want))
-        except (BadRecord, UnicodeDecodeError) as error:
-            faults.setdefault(row, str(error) if isinstance(error, BadRecord) else _NOT_TEXT)
-            cells.append(b"")
-    return cells
+        rows = columnar.rows_at_once(group.num_rows, group.total_byte_size)
+        yield from file.iter_batches(rows, [index], names, use_threads=False)

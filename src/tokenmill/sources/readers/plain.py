@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from tokenmill.sources.content import content_of
-from tokenmill.sources.inputs import FileFault, Piece, Reading
+from tokenmill.sources.inputs import FileFault, Readable, Reading
+from tokenmill.sources.notes import Noted
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import Batch, missing_column
+from tokenmill.sources.readers.prose import LineSample
 
 
 def beyond_text(reading: Reading) -> str | None:
@@ -14,8 +16,30 @@ def beyond_text(reading: Reading) -> str | None:
     return missing_column(others[0], ["text"]) if others and len(set(reading.columns)) > 1 else None
 
 
-def read(framer: framing.Framer, piece: Piece, reading: Reading) -> Iterator[Batch]:
-    content = content_of(piece, reading, needs_lf=framer is not framing.whole)
+def read_lines(readable: Readable, reading: Reading) -> Iterator[Batch | Noted]:
+    sample = LineSample()
+    for batch in _batches(framing.lines, content_of(readable, reading), reading):
+        sample.add(batch)
+        yield batch
+    if reading.format is None:
+        yield from sample.notes()
+
+
+def read_paragraphs(readable: Readable, reading: Reading) -> Iterator[Batch]:
+    return _batches(framing.paragraphs, content_of(readable, reading), reading)
+
+
+def read_file(readable: Readable, reading: Reading) -> Iterator[Batch]:
+    """The file is the record, so one that is not text is a bad record, as an image among source code is."""
+    complaints: list[str] = []
+    content = content_of(readable, reading, needs_lf=False, complain=complaints.append)
+    for batch in _batches(framing.whole, content, reading):
+        if complaints:
+            batch.faults[0], batch.lines[0] = f"{complaints[0]} Or set clean.bad_records: skip.", 0
+        yield batch
+
+
+def _batches(framer: framing.Framer, content: Iterator[bytes], reading: Reading) -> Iterator[Batch]:
     for frames in framer(content, reading.max_record_size):
         if complaint := beyond_text(reading):
             raise FileFault(complaint, int(frames.lines[0]))

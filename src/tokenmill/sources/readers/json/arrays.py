@@ -19,24 +19,26 @@ _REPAIR = "Repair the file, or set format: jsonl if each line is a record."
 
 
 class _Scanner:
+    """The depth of brackets and the state of quotes, carried from chunk to chunk."""
+
     def __init__(self) -> None:
         self.depth = 0
         self.in_string = self._escaped = False
 
     def scan(self, chunk: bytes) -> tuple[Array, Array, Array, Array]:
-        """For each quote, bracket, comma and newline: its place, byte, depth after it, and whether it is quoted."""
+        """For each quote, bracket, comma and newline: its position, byte, depth after it, and whether it is quoted."""
         if self._escaped and chunk[:1] in (b"\\", b'"'):
             chunk = b"_" + chunk[1:]
         if b"\\" in chunk:
             chunk = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         self._escaped = chunk.endswith(b"\\")
-        places = np.flatnonzero(np.frombuffer(chunk.translate(_MARKS), np.bool_))
-        marks = np.frombuffer(chunk, np.uint8)[places]
+        positions = np.flatnonzero(np.frombuffer(chunk.translate(_MARKS), np.bool_))
+        marks = np.frombuffer(chunk, np.uint8)[positions]
         quoted = np.logical_xor.accumulate(marks == _QUOTE) ^ self.in_string
         depths = self.depth + np.cumsum(_STEP[marks] * ~quoted, dtype=np.int64)
-        if len(places):
+        if len(positions):
             self.depth, self.in_string = int(depths[-1]), bool(quoted[-1])
-        return places, marks, depths, quoted
+        return positions, marks, depths, quoted
 
 
 def nests_deeper(record: bytes, limit: int) -> bool:
@@ -60,6 +62,8 @@ def items(chunks: Iterable[bytes], limit: int) -> Iterator[Frames]:
 
 
 class _Splitter:
+    """The search for the ends of one file's items."""
+
     def __init__(self, limit: int, line: int, is_array: bool) -> None:
         self._is_array = is_array
         self._scanner, self._overflow = _Scanner(), Overflow(limit)
@@ -80,13 +84,13 @@ class _Splitter:
 
     def _items_in(self, chunk: bytes) -> Generator[Frames, None, bytes]:
         """Yields the items that end in a chunk, and returns whatever follows the array's end."""
-        places, marks, depths, quoted = self._scanner.scan(chunk)
-        newlines = places[marks == _NEWLINE]
+        positions, marks, depths, quoted = self._scanner.scan(chunk)
+        newlines = positions[marks == _NEWLINE]
         stops = np.flatnonzero((depths < 0) | (quoted & (marks == _NEWLINE)))
-        stop = int(stops[0]) if len(stops) else len(places)
-        self._closed = self._is_array and stop < len(places) and marks[stop] == _END
+        stop = int(stops[0]) if len(stops) else len(positions)
+        self._closed = self._is_array and stop < len(positions) and marks[stop] == _END
         separates = (marks == (_COMMA if self._is_array else _NEWLINE)) & (depths == 0) & ~quoted
-        ends = places[:stop][separates[:stop]].tolist() + ([int(places[stop])] if self._closed else [])
+        ends = positions[:stop][separates[:stop]].tolist() + ([int(positions[stop])] if self._closed else [])
 
         records, starts, start = [], [], 0
         for end in ends:
@@ -103,8 +107,8 @@ class _Splitter:
         if records:
             yield Frames(records, self._line + np.searchsorted(newlines, starts))
 
-        if stop < len(places):
-            self._line += int(np.searchsorted(newlines, places[stop]))
+        if stop < len(positions):
+            self._line += int(np.searchsorted(newlines, positions[stop]))
             if self._closed:
                 return chunk[start:]
             cause = "a string is not closed on its line" if quoted[stop] else "a bracket closes that was not opened"

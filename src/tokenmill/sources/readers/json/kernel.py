@@ -43,8 +43,8 @@ def _skip_blanks(data: Array, at: int) -> int:
 def _hex4(data: Array, at: int) -> int:
     """Negative unless all four are hex digits."""
     code = 0
-    for place in range(at, at + 4):
-        code = code << 4 | get(_HEX, get(data, place))
+    for position in range(at, at + 4):
+        code = code << 4 | get(_HEX, get(data, position))
     return code
 
 
@@ -60,8 +60,8 @@ def _unicode_escape(data: Array, at: int, out: Array, end: int) -> tuple[int, in
         code, at = 0x10000 + ((code & 0x3FF) << 10 | low & 0x3FF), at + 6
     more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
     put(out, end, (0xFF80 >> more | code >> 6 * more) if more else code)
-    for place in range(1, more + 1):
-        put(out, end + place, 0x80 | code >> 6 * (more - place) & 0x3F)
+    for byte in range(1, more + 1):
+        put(out, end + byte, 0x80 | code >> 6 * (more - byte) & 0x3F)
     return at, end + 1 + more
 
 
@@ -79,7 +79,7 @@ def _character_size(word: int) -> int:
 
 @kernel
 def _string(data: Array, at: int, out: Array, end: int) -> tuple[int, int]:
-    """Append the string that opens at `at` to `out[:end]`. Gives the place after it, and the new end."""
+    """Append the string that opens at `at` to `out[:end]`. Gives the position after it, and the new end."""
     at += 1
     while at != GIVE_UP:
         word = load64(data, at)
@@ -123,7 +123,7 @@ def _digits(data: Array, at: int) -> int:
 
 @inlined
 def _scalar(data: Array, at: int) -> int:
-    """The place after a literal, or after a number that cannot be out of any parser's range."""
+    """The position after a literal, or after a number that cannot be out of any parser's range."""
     word = load64(data, at)
     if (word & 0xFFFFFFFF == _TRUE) | (word & 0xFFFFFFFF == _NULL):
         return at + 4
@@ -144,22 +144,22 @@ def _scalar(data: Array, at: int) -> int:
 
 @inlined
 def _key(data: Array, at: int, key: Array, out: Array, end: int) -> tuple[int, bool]:
-    """The place of a member's value, and whether its key is the one wanted. `out[end:]` is scratch space."""
+    """The position of a member's value, and whether its key is the one wanted. `out[end:]` is scratch space."""
     if get(data, at) != _QUOTE:
         return GIVE_UP, False
     after, stop = _string(data, at, out, end)
     if after == GIVE_UP or stop - end != after - at - 2:  # a key with an escape is left to the general reader
         return GIVE_UP, False
     same = stop - end == len(key)
-    for place in range(len(key) if same else 0):
-        same &= get(out, end + place) == get(key, place)
+    for byte in range(len(key) if same else 0):
+        same &= get(out, end + byte) == get(key, byte)
     after = _skip_blanks(data, after)
     return (_skip_blanks(data, after + 1) if get(data, after) == _COLON else GIVE_UP), same
 
 
 @inlined
 def _record(data: Array, at: int, key: Array, out: Array, end: int) -> tuple[int, int]:
-    """Append the wanted string of the object at `at`. Gives the place after the object, and the new end."""
+    """Append the wanted string of the object at `at`. Gives the position after the object, and the new end."""
     depth, brackets, found = 0, 0, 0
     while at != GIVE_UP and depth <= _DEEPEST:
         wanted = False

@@ -6,8 +6,8 @@ from itertools import chain
 import numpy as np
 
 from tokenmill.ragged import Texts
-from tokenmill.sources.content import content_of
-from tokenmill.sources.inputs import FileFault, InputFile, Piece, Reading
+from tokenmill.sources.content import content_of, file_of
+from tokenmill.sources.inputs import FileFault, InputFile, Member, Readable, Reading
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import Batch, PackedBatch
 from tokenmill.sources.readers.json import records as json_records
@@ -18,7 +18,7 @@ _LONGEST_BLOCK = 8 << 20
 _SHORTEST_LINE = len(b'{"":""}\n')
 
 
-def wants_kernel(file: InputFile) -> bool:
+def wants_kernel(file: InputFile | Member) -> bool:
     return file.format == "jsonl" and file.size >= KERNEL_FROM
 
 
@@ -26,11 +26,11 @@ def warm() -> None:
     unpack([b'{"a":""}\n'], [b"a"])
 
 
-def read(piece: Piece, reading: Reading) -> Iterator[Batch | PackedBatch]:
-    chunks = content_of(piece, reading, needs_lf=False)
+def read(readable: Readable, reading: Reading) -> Iterator[Batch | PackedBatch]:
+    chunks = content_of(readable, reading, needs_lf=False)
     keys = [column.encode() for column in reading.columns if isinstance(column, str)]
     line, rest = 0, b""
-    if wants_kernel(piece.file) and len(keys) == len(reading.columns) and not reading.normalize:
+    if wants_kernel(file_of(readable)) and len(keys) == len(reading.columns) and not reading.normalize:
         for chunk in chunks:
             if not (end := chunk.rfind(b"\n") + 1):
                 if len(rest := rest + chunk) > _LONGEST_BLOCK:

@@ -13,21 +13,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tokenmill.sources.content import content_of
-from tokenmill.sources.inputs import Piece, Reading
-from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, cell_of, missing_column
-from tokenmill.sources.readers.framing import Framer, Frames
+from tokenmill.sources.inputs import Reading
+from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, missing_column
+from tokenmill.sources.readers.cells import cell_of
+from tokenmill.sources.readers.framing import Frames
 from tokenmill.sources.readers.json.arrays import nests_deeper
 from tokenmill.sources.readers.plain import beyond_text
 
 MAX_DEPTH = 256
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep. Flatten the record, {SKIP}"
 _SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
-
-
-def read(framer: Framer, piece: Piece, reading: Reading) -> Iterator[Batch]:
-    # A lone CR is white space in JSON: harmless in an array, and broken JSON between two records.
-    return decode(framer(content_of(piece, reading, needs_lf=False), reading.max_record_size), reading)
+_STRING_OR_NON_FINITE = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|(NaN|-?Infinity)')
 
 
 def decode(framed: Iterable[Frames], reading: Reading) -> Iterator[Batch]:
@@ -75,18 +71,39 @@ def _decode_apart(batch: Batch, reading: Reading) -> None:
         # Files that were joined with `cat` keep their byte-order marks.
         record = record.removeprefix(codecs.BOM_UTF8)
         try:
-            values = _values_of(record, reading)
-            for cells, value, column, want in zip(batch.cells, values, reading.columns, reading.wanted, strict=True):
-                cells[row] = cell_of(value, column, want)
+            for cells, cell in zip(batch.cells, _cells_of(record, reading), strict=True):
+                cells[row] = cell
         except BadRecord as error:
             batch.faults[row] = str(error)
         except RecursionError:
             batch.faults[row] = _TOO_DEEP
         except msgspec.DecodeError as error:
+            record = without_non_finite(record)
             batch.faults[row] = _broken(record, error)
-            batch.lines[row] += record.count(b"\n", 0, _place_of(error))
+            batch.lines[row] += record.count(b"\n", 0, _position_of(error))
         if row in batch.faults and reading.bad_records == "fail":
             return
+
+
+def without_non_finite(record: bytes, stand_in: bytes = b"null") -> bytes:
+    """Python's json module writes NaN and Infinity, which JSON lacks."""
+    if b"NaN" not in record and b"Infinity" not in record:
+        return record
+    return _STRING_OR_NON_FINITE.sub(lambda found: stand_in if found[1] else found[0], record)
+
+
+def _cells_of(record: bytes, reading: Reading) -> list[bytes]:
+    finite = without_non_finite(record)
+    values, cells = _values_of(finite, reading), []
+    for at, (column, want) in enumerate(zip(reading.columns, reading.wanted, strict=True)):
+        try:
+            cells.append(cell_of(values[at], column, want))
+        except BadRecord:
+            # A value that changes with the stand-in is one that had it.
+            if finite != record and values[at] != _values_of(without_non_finite(record, b"0"), reading)[at]:
+                raise BadRecord(f"column {column!r} holds NaN or Infinity. Fill it in, {SKIP}") from None
+            raise
+    return cells
 
 
 def _values_of(record: bytes, reading: Reading) -> list[object]:
@@ -112,7 +129,7 @@ def _values_of(record: bytes, reading: Reading) -> list[object]:
     return [value[column] for column in reading.columns]  # type: ignore[index]
 
 
-def _place_of(error: msgspec.DecodeError) -> int:
+def _position_of(error: msgspec.DecodeError) -> int:
     found = re.search(r"\(byte (\d+)\)", str(error))
     return int(found[1]) if found else 0
 
@@ -121,11 +138,11 @@ def _broken(record: bytes, error: msgspec.DecodeError) -> str:
     if lone := next((match[1] for match in _SURROGATE.finditer(record) if match[1]), None):
         return f"{lone.decode(errors='replace')} is a lone surrogate, which is not text. Correct the record, {SKIP}"
     if not record:
-        return f"not valid JSON: a comma has no item beside it. Remove it, {SKIP}"
+        return f"not valid JSON: a comma has no item beside it. Remove the comma, {SKIP}"
     if record.strip() in (b"[", b"{") or record.rstrip().endswith(b"},"):
         return "this line is not a whole JSON value. Set format: json if the file is one array, or correct the line."
-    if number := re.match(rb"-?(NaN|Infinity)", record[_place_of(error) :]):
-        return f"not valid JSON: {number[1].decode()} is no JSON value. Write null instead, {SKIP}"
+    if re.match(rb"\s*[{\[]+\s*'", record):
+        return "not valid JSON: it has single quotes, as Python prints a dict. Write the records with json.dumps."
     cause = str(error).removeprefix("JSON is malformed: ")
     return f"not valid JSON: {cause[0].lower()}{cause[1:]}. Correct the record, {SKIP}"
 

@@ -13,7 +13,10 @@ _MOST_TITLE_ROWS = 20
 
 @dataclass(frozen=True)
 class Shape:
-    """Records are the rows after `header`. A row has one of `widths` cells, and none filled beyond `widths[0]`."""
+    """A table's delimiter, header and widths. Records are the rows after `header`.
+
+    A row has one of `widths` cells, and none filled beyond `widths[0]`.
+    """
 
     delimiter: str
     header: Row | None

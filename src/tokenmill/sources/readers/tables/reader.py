@@ -10,21 +10,24 @@ import numpy as np
 
 from tokenmill.sources.content import content_of
 from tokenmill.sources.fetching import CHUNK
-from tokenmill.sources.inputs import FileFault, Piece, Reading
+from tokenmill.sources.inputs import FileFault, Readable, Reading
+from tokenmill.sources.notes import Note, Noted
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import SKIP, Batch, columns_in, too_large, wrong_bytes
+from tokenmill.sources.readers.tables.doubts import count_quoted, has_open_quote, looks_like_record
 from tokenmill.sources.readers.tables.header import Shape, shape_of
 from tokenmill.sources.readers.tables.rows import Row, quoted_rows, unquoted_rows
 
 _SAMPLE_LINES = 200
 _SAMPLE_SIZE = 4 << 20
 _NO_CONTENT = ',;\t" '
+_QUOTED_HINT = "A cell looks quoted, and format: csv reads such cells: set that for this source, or correct the row."
 _EXCEL_DELIMITER = re.compile(r'"?sep=(.)"?')
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """`spaced` is for tables typed as `a, b, c`, where the space is part of the delimiter."""
+    """A way to write rows. `spaced` is for tables typed as `a, b, c`, where the space is part of the delimiter."""
 
     delimiters: str
     quoted: bool
@@ -40,9 +43,9 @@ CSV = Dialect(",;\t", quoted=True)
 TSV = Dialect("\t", quoted=False)
 
 
-def read(dialect: Dialect, piece: Piece, reading: Reading) -> Iterator[Batch]:
+def read(dialect: Dialect, readable: Readable, reading: Reading) -> Iterator[Batch | Noted]:
     limit = reading.max_record_size
-    runs = framing.every_line(content_of(piece, reading, needs_lf=False), limit)
+    runs = framing.every_line(content_of(readable, reading, needs_lf=False), limit)
     lines = chain.from_iterable(b"\n".join(run).decode(errors="surrogateescape").split("\n") for _, run in runs)
     head = _head(lines)
     if len(head) == 1:
@@ -54,20 +57,40 @@ def read(dialect: Dialect, piece: Piece, reading: Reading) -> Iterator[Batch]:
             raise FileFault("the table starts with megabytes of empty rows. Remove them.", 0)
         return
     dialect, shape = _examine(head, dialect, reading)
+    if shape.header and all(isinstance(column, int) for column in reading.columns):
+        sample = list(_records(dialect.rows(head, shape.delimiter, limit), shape.header))
+        if looks_like_record(shape.header, sample):
+            yield Noted(Note.DATA_AS_HEADER, 1)
+    for rows in _in_chunks(_records(dialect.rows(chain(head, lines), shape.delimiter, limit), shape.header)):
+        batch = _batch(rows, shape, dialect, reading)
+        if not dialect.quoted and (quoted := _quoted_cells(rows, batch, shape)):
+            yield Noted(Note.QUOTED_CELLS, quoted)
+        yield batch
 
+
+def _records(rows: Iterator[Row], header: Row | None) -> Iterator[Row]:
+    if header is None:
+        return rows
+    # Tables that were joined with `cat` repeat their header.
+    return (row for row in rows if row.line > header.line and (row.cells != header.cells or len(row.cells) == 1))
+
+
+def _in_chunks(records: Iterator[Row]) -> Iterator[list[Row]]:
     rows, size = [], 0
-    header = shape.header
-    for row in dialect.rows(chain(head, lines), shape.delimiter, limit):
-        # Tables that were joined with `cat` repeat their header.
-        if header and (row.line <= header.line or (row.cells == header.cells and len(row.cells) > 1)):
-            continue
+    for row in records:
         rows.append(row)
         size += sum(map(len, row.cells)) + 32 * len(row.cells)
         if size >= CHUNK:
-            yield _batch(rows, shape, reading)
+            yield rows
             rows, size = [], 0
     if rows:
-        yield _batch(rows, shape, reading)
+        yield rows
+
+
+def _quoted_cells(rows: list[Row], batch: Batch, shape: Shape) -> int:
+    good = [row for at, row in enumerate(rows) if at not in batch.faults]
+    whole = sum(count_quoted([row.cells[position] for row in good]) for position in set(shape.positions))
+    return whole + sum(_QUOTED_HINT in message for message in batch.faults.values())
 
 
 def _examine(head: list[str], dialect: Dialect, reading: Reading) -> tuple[Dialect, Shape]:
@@ -117,7 +140,7 @@ def _bytes(lines: list[str], joiner: str = "\n") -> bytes:
     return joiner.join(lines).encode(errors="surrogateescape")
 
 
-def _batch(rows: list[Row], shape: Shape, reading: Reading) -> Batch:
+def _batch(rows: list[Row], shape: Shape, dialect: Dialect, reading: Reading) -> Batch:
     frames = framing.Frames([_bytes(row.cells, "\t") for row in rows], np.array([row.line for row in rows], np.int64))
     batch = Batch.screened(frames, reading)
     width = shape.widths[0]
@@ -126,6 +149,8 @@ def _batch(rows: list[Row], shape: Shape, reading: Reading) -> Batch:
             batch.faults.setdefault(at, row.fault)
         elif len(row.cells) != width and (len(row.cells) not in shape.widths or "".join(row.cells[width:]).strip()):
             remedy = f"Correct the row, check the delimiter ({shape.delimiter!r}), {SKIP}"
+            if not dialect.quoted and any(map(has_open_quote, rows[max(at - 1, 0) : at + 1])):
+                remedy = _QUOTED_HINT
             batch.faults.setdefault(at, f"this row has {columns_in(row.cells)}, not {width}. {remedy}")
     batch.cells = [
         [b"" if at in batch.faults else row.cells[position].encode() for at, row in enumerate(rows)]

@@ -9,6 +9,8 @@ from tokenmill.sources.readers.batch import SKIP
 
 
 class Row(NamedTuple):
+    """One row of a table, and the line where it starts."""
+
     line: int
     cells: list[str]
     fault: str | None = None
@@ -51,7 +53,7 @@ def _complaint(error: csv.Error, too_large: bool, limit: int) -> str:
 
 
 class _Feed:
-    """Gives csv.reader the lines of one row, and can take back all but the first."""
+    """The lines of one row, for csv.reader. All but the first can be taken back."""
 
     def __init__(self, lines: Iterator[str], limit: int) -> None:
         self._lines, self._limit = lines, limit

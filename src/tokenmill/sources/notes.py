@@ -1,0 +1,33 @@
+"""What only finding and reading can see of a build that may train badly. The report puts it into words."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Note(StrEnum):
+    """A kind of note. Its value is stored with a part, so a new kind needs a new version of the load step."""
+
+    SIDE_FILES = "side_files"
+    SIDE_MEMBERS = "side_members"
+    DOCUMENTS = "documents"
+    LINKED_MEMBERS = "linked_members"
+    REPEATED_MEMBERS = "repeated_members"
+    QUOTED_CELLS = "quoted_cells"
+    DATA_AS_HEADER = "data_as_header"
+    PROSE_AS_LINES = "prose_as_lines"
+    JSON_AS_LINES = "json_as_lines"
+
+
+class Noted(NamedTuple):
+    """A count that a reader adds to a note, where the file's name is unknown."""
+
+    kind: Note
+    amount: int
+
+
+class FileNote(NamedTuple):
+    """A count that one file adds to a note."""
+
+    kind: Note
+    file: str
+    amount: int

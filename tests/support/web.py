@@ -1,0 +1,82 @@
+"""A web server on loopback that misbehaves when told to, and a relay: a proxy, or a front for another server."""
+
+import http.client
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        server = self.server
+        server.requests.append((self.command, self.path))
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if status := server.refuse(self):
+            self.reply(status, {}, server.refusal)
+        else:
+            server.answer(self)
+
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
+
+    def reply(self, status, headers, body):
+        self.send_response_only(status)
+        for name, value in ({"Content-Length": len(body), "Connection": "close"} | headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.close_connection = True
+        if self.command != "HEAD":
+            self.server.send(self.wfile, body)
+
+
+class _Server(ThreadingHTTPServer):
+    """`refuse` gives a status for a request that is to fail, and `send` writes a body."""
+
+    refusal = b""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url, self.requests = f"http://127.0.0.1:{self.server_port}", []
+        self.refuse = lambda request: None
+        self.send = lambda stream, body: stream.write(body)
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01]).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, address):
+        """Clients hang up once they have the headers."""
+
+
+class WebServer(_Server):
+    """`files` has the content at each path, and `headers` go with each."""
+
+    def __init__(self):
+        super().__init__()
+        self.files, self.headers = {}, {}
+
+    def answer(self, request):
+        content = self.files.get(urlsplit(request.path).path)
+        request.reply(*((404, {}, b"") if content is None else (200, self.headers, content)))
+
+
+class Relay(_Server):
+    """Passes every request on to one port of loopback, whatever host it names."""
+
+    def __init__(self, port):
+        super().__init__()
+        self.port = port
+
+    def answer(self, request):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port)
+        path = request.path if request.path.startswith("/") else urlsplit(request.path).path
+        connection.request(request.command, path, request.body or None, dict(request.headers))
+        response = connection.getresponse()
+        headers = {name: value for name, value in response.getheaders() if name != "Transfer-Encoding"}
+        request.reply(response.status, headers, response.read())
+        connection.close()
