@@ -29,7 +29,9 @@ def test_a_folder_that_hf_datasets_saved(tmp_path):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("compression", [None, "zstd", "lz4"])
-@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.utf8())])
+@pytest.mark.parametrize(
+    "kind", [pa.string(), pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.utf8())]
+)
 def test_either_form_gives_its_rows(tmp_path, chunks, form, compression, kind):
     content = arrow_of(form, compression, other=[{"a": 1}] * 30, text=pa.array(TEXTS, kind))
     for name, stored in {"a.arrow": content, "a.arrow.gz": gzip.compress(content)}.items():
