@@ -126,7 +126,7 @@ def find_manifest(folder: Folder, release: str | None = None) -> Manifest | None
         content = json.loads(bytes(folder.read(path)))
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, RecursionError):
+    except (json.JSONDecodeError, UnicodeError, RecursionError):
         content = None
     if not isinstance(content, dict) or content.get("format") != "tokenmill":
         raise DamagedManifestError(

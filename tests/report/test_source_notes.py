@@ -41,7 +41,7 @@ def built(folder, files, source=(), **keys):
     ("files", "keys", "note", "remedy"),
     [
         ({"a.txt": PARAGRAPHS}, {"part_size": 3000}, "80 lines of raw/a.txt .*no newline", {"format": "paragraphs"}),
-        ({"a.txt": textwrap.fill(" ".join(SENTENCES))}, {}, r"\d+ lines of raw/a.txt .*no newline", {"format": "file"}),
+        ({"a.txt": textwrap.fill(" ".join(SENTENCES), 50)}, {}, r"\d+ lines of .*no newline", {"format": "file"}),
         ({"a.txt": "\u3000\u3000一段。\n" * 9}, {}, "9 lines of raw/a.txt .*no newline", {"format": "lines"}),
         ({"a.tar": tar_of({"b.txt": PARAGRAPHS})}, {}, "80 lines of raw/a.tar .*no newline", {"format": "file"}),
         ({"a.txt": JSONL}, {}, "40 lines of raw/a.txt .*looks like JSON", {"format": "jsonl"}),

@@ -39,7 +39,7 @@ def test_every_row_is_traced_to_its_member(tmp_path, part_size):
         archive(tmp_path, f"{number:02}.tgz", "z.jsonl", "in/a.jsonl")
         (tmp_path / f"raw/{number + 1:02}.jsonl").write_text(lines_of(f"raw/{number + 1:02}.jsonl"))
         archive(tmp_path, f"{number + 2:02}.zip", "b.jsonl")
-    build(tmp_path, RECIPE | {"part_size": part_size, "fields": {"text": {"eos": False}}})
+    build(tmp_path, RECIPE | {"part_size": part_size})
     found = traces(tmp_path)
     assert len(found) == 8 * 4 * 8
     assert [text for text, _ in found] == [origin for _, origin in found]
