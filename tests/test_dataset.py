@@ -4,12 +4,14 @@ import subprocess
 import sys
 from collections import defaultdict
 
+import fsspec
 import numpy as np
 import pytest
 
 import tokenmill
 from tests.loaders.samples import RECIPES, SOURCES, build_sample, plain, record_at, sample
 from tests.support.building import build, write_jsonl
+from tests.support.projects import snapshot
 from tokenmill.errors import DamagedError, InputError
 
 EVERY_RECORD = [*SOURCES["web"], *SOURCES["books"]]
@@ -98,10 +100,13 @@ def test_a_dataset_stays_on_its_release_and_pickles_small(tmp_path):
 def test_a_dataset_at_a_url_is_read_through_local_copies(tmp_path, monkeypatch):
     monkeypatch.setenv("TOKENMILL_HOME", str(tmp_path))
     local = sample("buckets")
-    remote = tokenmill.open(f"file://{local.folder.url}")
+    assert tokenmill.open(f"file://{local.folder.url}").files("npy") == local.files("npy")
+    for name, content in snapshot(local.folder.url).items():
+        fsspec.filesystem("memory").pipe_file(f"{local.folder.url}/{name}", content)
+    remote = tokenmill.open(f"memory://{local.folder.url}")
     assert plain(remote.batches(5)) == plain(local.batches(5))
     assert remote.trace(3) == local.trace(3)
-    assert remote.files("npy") == [f"file://{path}" for path in local.files("npy")]
+    assert remote.files("npy") == [f"memory://{path}" for path in local.files("npy")]
     assert list(tmp_path.glob("cache/*/*.npy"))
 
 
