@@ -29,7 +29,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "part_size": _EVERYTHING,
     "splits": _SELECTION,
     **{f"sources.*.{key}": _EVERYTHING for key in ("path", "files", "format", "rename", "encoding", "header")},
-    "sources.*.delimiter": _EVERYTHING,
+    **{f"sources.*.{key}": _EVERYTHING for key in ("delimiter", "records")},
     "sources.*.split": _SELECTION,
     "sources.*.name": (),
     "sources.*.weight": (),

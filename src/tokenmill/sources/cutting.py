@@ -18,7 +18,7 @@ from tokenmill.storage.urls import is_on_web
 def is_enterable(file: InputFile, reading: Reading) -> bool:
     """Whether reading can start at any record. A web server need not serve byte ranges."""
     is_plain = file.compression is None and reading.encoding == "utf-8" and not is_on_web(file.path)
-    return is_plain and not file.is_archive and READERS[file.format].midway is not None
+    return is_plain and not (file.is_archive or reading.records) and READERS[file.format].midway is not None
 
 
 def needs_cutting(file: InputFile, reading: Reading) -> bool:

@@ -60,17 +60,24 @@ class Wanted(Frozen):
     """A column to read. Only a `text` column refuses numbers and booleans.
 
     A list in a cell is joined by `joiner`. Unless the column holds `many` values, the list must be of one.
+    `as_json`, a cell is any value, written as JSON. If such a column is not `required`, an absent one is null.
     """
 
     column: str | int
-    joiner: str
+    joiner: str = " "
     text: bool = True
     many: bool = True
+    as_json: bool = False
+    required: bool = True
+
+    @classmethod
+    def any_value(cls, column: str | int, *, required: bool = False) -> Self:
+        return cls(column=column, text=False, as_json=True, required=required)
 
     @property
     def is_split(self) -> bool:
         """Whether the cell will be split at white space again: into tags, numbers, or the words that have tags."""
-        return self.many and self.joiner == " "
+        return self.many and self.joiner == " " and not self.as_json
 
 
 class Reading(Frozen):
@@ -79,6 +86,7 @@ class Reading(Frozen):
     wanted: tuple[Wanted, ...]
     columns: tuple[str | int, ...]
     format: SourceFormat | None
+    records: str | None
     encoding: str
     header: bool
     delimiter: str | None
@@ -90,11 +98,11 @@ class Reading(Frozen):
 
     @classmethod
     def of(cls, source: Source, clean: Clean, wanted: tuple[Wanted, ...], part_size: int) -> Self:
-        original: dict[str | int, str | int] = {new: old for old, new in source.rename.items()}
         return cls(
             wanted=wanted,
-            columns=tuple(original.get(want.column, want.column) for want in wanted),
+            columns=tuple(source.original_name(want.column) for want in wanted),
             format=source.format,
+            records=source.records,
             encoding=codecs.lookup(source.encoding).name.removesuffix("-sig"),
             header=source.header,
             delimiter=source.delimiter,
@@ -104,6 +112,11 @@ class Reading(Frozen):
             max_record_size=clean.max_record_size,
             part_size=part_size,
         )
+
+    @property
+    def required(self) -> list[str | int]:
+        """The columns that every record must have."""
+        return [column for column, want in zip(self.columns, self.wanted, strict=True) if want.required]
 
 
 class Cut(Frozen):

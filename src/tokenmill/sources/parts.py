@@ -12,12 +12,11 @@ import numpy as np
 from tokenmill.ragged import Array, Texts, offsets_of
 from tokenmill.sources.archives.members import members_of, name_in
 from tokenmill.sources.boundaries import Cutter, marks_of
-from tokenmill.sources.content import file_of
 from tokenmill.sources.cutting import is_enterable
 from tokenmill.sources.grouping import LARGEST_GROUP, is_compressed
 from tokenmill.sources.inputs import FileFault, Member, Piece, Reading
 from tokenmill.sources.notes import Note, Noted
-from tokenmill.sources.readers import READERS
+from tokenmill.sources.readers import read_records
 from tokenmill.sources.readers.batch import Batch, PackedBatch
 
 
@@ -90,7 +89,7 @@ def _read(piece: Piece, reading: Reading) -> Iterator[tuple[str | None, Batch | 
                 continue
             member = readable.name if isinstance(readable, Member) else None
             try:
-                for found in READERS[file_of(readable).format].read(readable, reading):
+                for found in read_records(readable, reading):
                     if isinstance(found, Batch) and found.faults and reading.bad_records == "fail":
                         row = min(found.faults)
                         raise FileFault(found.faults[row], int(found.lines[row]))

@@ -1,11 +1,11 @@
 """Recipe keys that say what to read, and which records to keep."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from tokenmill.frozen import Frozen
-from tokenmill.settings import Name, Size
+from tokenmill.settings import UNLESS_GIVEN, Name, Size
 
 SourceFormat = Literal[
     "jsonl", "json", "csv", "tsv", "parquet", "arrow", "conll", "lines", "paragraphs", "file", "parallel"
@@ -25,6 +25,16 @@ class Source(Frozen):
     encoding: str = "utf-8"
     header: bool = True
     delimiter: str | None = None
+    records: Annotated[str | None, Field(min_length=1, max_length=1000), UNLESS_GIVEN] = None
+
+    def original_name(self, column: str | int) -> str | int:
+        """What the files call a column, or the path that starts with one."""
+        for old, new in sorted(self.rename.items(), key=lambda names: -len(names[1])):
+            if column == new:
+                return old
+            if isinstance(column, str) and column.startswith(f"{new}."):
+                return f"{old}{column.removeprefix(new)}"
+        return column
 
     @model_validator(mode="before")
     @classmethod
@@ -66,6 +76,8 @@ class Source(Frozen):
             raise ValueError("a parallel source needs a file for each column. Give files: {column: path}")
         if self.files and self.format != "parallel":
             raise ValueError(f"files is for the format parallel, not {self.format}. Give path instead")
+        if self.records and self.format not in (None, "json", "jsonl"):
+            raise ValueError(f"records is for the formats json and jsonl, not {self.format}. Remove it")
         paths = (self.path,) if isinstance(self.path, str) else self.path or tuple((self.files or {}).values())
         if not paths or not all(path and "\0" not in path for path in paths):
             raise ValueError("a source needs a path. Give a file, folder, glob or URL")

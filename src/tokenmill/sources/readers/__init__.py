@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from tokenmill.sources.inputs import FileFormat, Readable, Reading
+from tokenmill.sources.content import file_of
+from tokenmill.sources.inputs import FileFault, FileFormat, Readable, Reading
 from tokenmill.sources.notes import Noted
 from tokenmill.sources.readers import arrow, conll, framing, parallel, parquet, plain
 from tokenmill.sources.readers.batch import Batch, PackedBatch
 from tokenmill.sources.readers.json import documents as json_documents
 from tokenmill.sources.readers.json import lines as json_lines
+from tokenmill.sources.readers.json import nested as json_nested
 from tokenmill.sources.readers.tables import reader as tables
 
 
@@ -41,3 +43,12 @@ READERS: dict[FileFormat, Reader] = {
     "file": Reader(plain.read_file),
     "parallel": Reader(parallel.read),
 }
+
+
+def read_records(readable: Readable, reading: Reading) -> Iterator[Batch | PackedBatch | Noted]:
+    format = file_of(readable).format
+    if reading.records is None:
+        return READERS[format].read(readable, reading)
+    if format not in ("json", "jsonl"):
+        raise FileFault(f"records: is for JSON, and this is {format}. Give this file a source of its own.")
+    return json_nested.read(readable, reading)

@@ -35,8 +35,8 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
         stream.seek(len(head) - len(inside))
     with columnar.refusing_invalid("Arrow"):
         reader = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
-        names = columnar.names_in(reader.schema.names, reading)
-        yield from columnar.batches_of(_tables(reader, names), names, reading)
+        places = columnar.places_in(reader.schema, reading)
+        yield from columnar.batches_of(_tables(reader, columnar.names_to_read(reader.schema, places)), places, reading)
     _check_end(stream, is_file_form)
 
 
@@ -53,7 +53,7 @@ def _check_end(stream: ChunkStream, is_file_form: bool) -> None:
 
 def _tables(reader: Any, names: list[str]) -> Iterator[Any]:
     for whole in reader:
-        table = whole.select(list(dict.fromkeys(names)))
+        table = whole.select(names)
         table.validate(full=True)  # nothing has checked its offsets yet, and a wrong one would read other memory
         rows = columnar.rows_at_once(table.num_rows, table.nbytes)
         for start in range(0, table.num_rows, rows):

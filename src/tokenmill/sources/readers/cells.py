@@ -3,14 +3,20 @@
 import math
 import re
 
+import msgspec
+
 from tokenmill.sources.inputs import SPACE_IN_WORD, Wanted
 from tokenmill.sources.readers.batch import SKIP, BadRecord
+from tokenmill.sources.readers.paths import ABSENT
 
 _KEYS_SHOWN = 6
 _SPACE = re.compile(r"\s")
+_JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
 
 def cell_of(value: object, column: str | int, want: Wanted) -> bytes:
+    if want.as_json:
+        return _JSON.encode(None if value is ABSENT else value)
     if not isinstance(value, list):
         return _scalar(value, column, want, "").encode()
     if not want.many and len(value) != 1:
@@ -20,6 +26,13 @@ def cell_of(value: object, column: str | int, want: Wanted) -> bytes:
         )
     items = [_scalar(item, column, want, "a list that holds ") for item in value]
     return (join_items(items, column, want) if want.is_split else want.joiner.join(items)).encode()
+
+
+def cells_of_texts(texts: list[bytes] | None, count: int, want: Wanted) -> list[bytes]:
+    """A column of a format that has only text. None is one that the file lacks."""
+    if texts is None:
+        return [b"null"] * count
+    return [_JSON.encode(text.decode(errors="replace")) for text in texts] if want.as_json else texts
 
 
 def join_items(items: list[str], column: str | int, want: Wanted) -> str:
@@ -61,9 +74,10 @@ def _scalar(value: object, column: str | int, want: Wanted, within: str) -> str:
     elif isinstance(value, dict):
         kind = f"an object with the keys {', '.join(repr(key)[:30] for key in list(value)[:_KEYS_SHOWN]) or 'none'}"
         if within and value.keys() & {"role", "from"}:
-            remedy = "It looks like a conversation: write its turns out as one text, in a column of their own."
+            remedy = "It looks like a conversation: give the field kind: chat."
         else:
-            remedy = "Set the field's column: to one that holds the value itself, or flatten the records."
+            path = f"{column}{'.0' if within else ''}.{next(iter(value), 'key')!s:.30}"
+            remedy = f"Set the field's column: to the path of the value itself, such as {path!r}."
     else:
         kind, remedy = f"a {type(value).__name__}", "Set the field's column: to another, or store this one as text."
     due = "text" if want.text else "text or a number"

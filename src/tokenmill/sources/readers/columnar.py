@@ -1,18 +1,20 @@
 """What Parquet and Arrow have in common: Arrow's batches as records. A record's line is its row number."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from tokenmill.errors import TokenmillError
 from tokenmill.sources.fetching import CHUNK
 from tokenmill.sources.inputs import FileFault, Reading, Wanted
 from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, missing_column, positions_of
-from tokenmill.sources.readers.cells import cell_of
+from tokenmill.sources.readers.cells import cell_of, cells_of_texts
 from tokenmill.sources.readers.framing import Frames
+from tokenmill.sources.readers.paths import ABSENT, find, index_in, paths_in, splits_of
 
 # A file's sizes are of encoded values, which a dictionary can make far smaller than the text.
 _MOST_ROWS = 1024
@@ -35,16 +37,62 @@ def refusing_invalid(format: str) -> Iterator[None]:
         raise FileFault(f"not valid {format} ({cause}). Copy the file again, or correct its format.") from None
 
 
-def names_in(present: list[str], reading: Reading) -> list[str]:
-    """What the file calls each wanted column."""
-    names = []
-    for column in reading.columns:
-        if not (found := positions_of(column, present)):
-            raise FileFault(missing_column(column, present))
-        if (count := max(len(found), present.count(present[found[0]]))) > 1:
-            raise FileFault(f"{count} columns are named {present[found[0]]!r}. Rename all but one.")
-        names.append(present[found[0]])
-    return names
+class Place(NamedTuple):
+    """Where a wanted column is: in the file's column `name`, at the path `rest`."""
+
+    name: str
+    rest: str | None
+
+
+def places_in(schema: Any, reading: Reading) -> list[Place | None]:
+    """Each wanted column's place. Only one that is not required may have none."""
+    places = [_place(column, schema) for column in reading.columns]
+    for column, want, place in zip(reading.columns, reading.wanted, places, strict=True):
+        if place is None and want.required:
+            raise FileFault(missing_column(column, paths_in(_outline(schema))))
+    return places
+
+
+def names_to_read(schema: Any, places: list[Place | None]) -> list[str]:
+    """In the file's order. With none wanted, the first still counts the rows."""
+    wanted = {place.name for place in places if place}
+    return [name for name in schema.names if name in wanted] or list(schema.names[:1])
+
+
+def _place(column: str | int, schema: Any) -> Place | None:
+    present: list[str] = schema.names
+    for name, rest in splits_of(column) if isinstance(column, str) else [(column, None)]:
+        if (found := positions_of(name, present)) and _can_have(schema.field(found[0]).type, rest):
+            if (count := max(len(found), present.count(present[found[0]]))) > 1:
+                raise FileFault(f"{count} columns are named {present[found[0]]!r}. Rename all but one.")
+            return Place(present[found[0]], rest)
+    return None
+
+
+def _can_have(kind: Any, path: str | None) -> bool:
+    import pyarrow as pa
+
+    if path is None or pa.types.is_map(kind) or _is_json(kind):
+        return True
+    if pa.types.is_struct(kind):
+        members = {member.name: member.type for member in kind}
+        return any(key in members and _can_have(members[key], rest) for key, rest in splits_of(path))
+    step, rest = splits_of(path)[-1]
+    return kind.num_fields == 1 and index_in(step) is not None and _can_have(kind.field(0).type, rest)
+
+
+def _outline(kind: Any) -> object:
+    """A value in the shape of a schema or a type."""
+    import pyarrow as pa
+
+    if isinstance(kind, pa.Schema | pa.StructType):
+        return {member.name: _outline(member.type) for member in kind}
+    return [_outline(kind.field(0).type)] if kind.num_fields and not pa.types.is_map(kind) else None
+
+
+def _is_json(kind: Any) -> bool:
+    """HF datasets stores values of mixed shapes, such as tools and their arguments, as text of this type."""
+    return getattr(kind, "extension_name", None) == "arrow.json"
 
 
 def rows_at_once(rows: int, size: int) -> int:
@@ -52,13 +100,13 @@ def rows_at_once(rows: int, size: int) -> int:
     return min(max(CHUNK * rows // max(size, 1), 1), _MOST_ROWS)
 
 
-def batches_of(tables: Iterator[Any], names: list[str], reading: Reading) -> Iterator[Batch]:
+def batches_of(tables: Iterator[Any], places: list[Place | None], reading: Reading) -> Iterator[Batch]:
     first = 0
     for table in tables:
         if not table.num_rows:
             continue
         faults: dict[int, str] = {}
-        cells = [_cells(table[name], name, want, faults) for name, want in zip(names, reading.wanted, strict=True)]
+        cells = [_cells(table, place, want, faults) for place, want in zip(places, reading.wanted, strict=True)]
         records = list(map(b"\t".join, zip(*cells, strict=True)))
         batch = Batch.screened(Frames(records, np.arange(first, first + table.num_rows)), reading)
         batch.cells, batch.faults = cells, batch.faults | faults
@@ -67,18 +115,55 @@ def batches_of(tables: Iterator[Any], names: list[str], reading: Reading) -> Ite
         first += table.num_rows
 
 
-def _cells(array: Any, name: str, want: Wanted, faults: dict[int, str]) -> list[bytes]:
+def _cells(table: Any, place: Place | None, want: Wanted, faults: dict[int, str]) -> list[bytes]:
     import pyarrow as pa
 
-    if array.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()) and not array.null_count:
-        return list(array.cast(pa.large_binary()).to_pylist())
-    cells = []
+    if place is None:
+        return cells_of_texts(None, table.num_rows, want)
+    array, rest, name = table[place.name], place.rest, ".".join(filter(None, place))
+    while rest is not None and pa.types.is_struct(array.type):
+        members = {member.name: (at, member.type) for at, member in enumerate(array.type)}
+        key, rest = next(way for way in splits_of(rest) if way[0] in members and _can_have(members[way[0]][1], way[1]))
+        array = array.flatten()[members[key][0]]
+    if array.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        if not array.null_count and not want.as_json:
+            return list(array.cast(pa.large_binary()).to_pylist())
+        array = array.cast(pa.large_binary())
+    cells, parse = [], _parser(array.type)
     for row, scalar in enumerate(array):
         try:
-            value = scalar.as_py()
+            whole = scalar.as_py(maps_as_pydicts="lossy")
+            if (value := find(whole := parse(whole) if parse else whole, rest)) is ABSENT and want.required:
+                raise BadRecord(missing_column(name, paths_in({name.removesuffix(f".{rest}"): whole})))
             value = float(value) if isinstance(value, Decimal) else value
-            cells.append(value if isinstance(value, bytes) else cell_of(value, name, want))
+            cells.append(cell_of(value.decode() if isinstance(value, bytes) else value, name, want))
         except (BadRecord, UnicodeDecodeError) as error:
             faults.setdefault(row, str(error) if isinstance(error, BadRecord) else _NOT_TEXT)
             cells.append(b"")
     return cells
+
+
+def _parser(kind: Any) -> Callable[[Any], Any] | None:
+    """What parses the JSON inside a value of this type, if it has any."""
+    import pyarrow as pa
+
+    if _is_json(kind):
+        return _parse_json
+    inner = (
+        {}
+        if pa.types.is_map(kind)
+        else {kind.field(at).name: _parser(kind.field(at).type) for at in range(kind.num_fields)}
+    )
+    parsers = {name: parse for name, parse in inner.items() if parse}
+    if not parsers:
+        return None
+    if pa.types.is_struct(kind):
+        return lambda value: value and value | {name: parse(value[name]) for name, parse in parsers.items()}
+    return lambda items: items and list(map(parsers[kind.field(0).name], items))
+
+
+def _parse_json(text: str | None) -> object:
+    try:
+        return None if text is None else msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text

@@ -7,7 +7,7 @@ from tokenmill.sources.content import content_of
 from tokenmill.sources.inputs import FileFault, Readable, Reading, Wanted
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, columns_in, missing_column
-from tokenmill.sources.readers.cells import join_items
+from tokenmill.sources.readers.cells import cells_of_texts, join_items
 
 # `#` is also a word, and starts hashtags, so a comment must look like CoNLL-U's or lack the tabs of its sentence.
 _COMMENT = re.compile(rb"# ?([\w.:-]+( [\w.:-]+)? =( |$)|newdoc|newpar)[^\t]*")
@@ -61,9 +61,12 @@ def _columns(words: dict[int, list[bytes]], reading: Reading) -> list[bytes]:
     cells = []
     for column, want in zip(reading.columns, reading.wanted, strict=True):
         if not isinstance(column, int) or column >= width:
-            raise FileFault(missing_column(column, range(width)), next(iter(words)))
+            if want.required:
+                raise FileFault(missing_column(column, range(width)), next(iter(words)))
+            cells += cells_of_texts(None, 1, want)
+            continue
         try:
-            cells.append(_cell([values[column] for values in words.values()], column, want))
+            cells += cells_of_texts([_cell([values[column] for values in words.values()], column, want)], 1, want)
         except BadRecord as error:
             raise FileFault(str(error), next(iter(words))) from None
     return cells

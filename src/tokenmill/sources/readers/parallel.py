@@ -10,17 +10,17 @@ from tokenmill.sources.fetching import CHUNK
 from tokenmill.sources.inputs import FileFault, InputFile, Piece, Readable, Reading
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import Batch, missing_column, positions_of
+from tokenmill.sources.readers.cells import cells_of_texts
 
 
 def read(piece: Readable, reading: Reading) -> Iterator[Batch]:
     assert isinstance(piece, Piece)
     names = [name for name, _ in piece.file.columns]
     files = [file for _, file in piece.file.columns]
-    positions = []
-    for column in reading.columns:
-        if not (found := positions_of(column, names)):
+    positions = [next(iter(positions_of(column, names)), None) for column in reading.columns]
+    for column in reading.required:
+        if not positions_of(column, names):
             raise FileFault(missing_column(column, names))
-        positions.append(found[0])
 
     rows: list[tuple[bytes | None, ...]] = []
     numbers, size = [], 0
@@ -46,7 +46,11 @@ def _lines(file: InputFile, reading: Reading) -> Iterator[list[bytes]]:
 
 
 def _batch(
-    rows: list[tuple[bytes | None, ...]], numbers: list[int], whole: InputFile, positions: list[int], reading: Reading
+    rows: list[tuple[bytes | None, ...]],
+    numbers: list[int],
+    whole: InputFile,
+    positions: list[int | None],
+    reading: Reading,
 ) -> Batch:
     lines = np.array(numbers, np.int64)
     columns = [[cell or b"" for cell in column] for column in zip(*rows, strict=True)]
@@ -65,4 +69,8 @@ def _batch(
         at, message = faults[min(faults)]
         raise FileFault(message, numbers[min(faults)]).within(whole.columns[at][1].name)
     messages = {row: f"column {whole.columns[at][0]!r}: {message}" for row, (at, message) in faults.items()}
-    return Batch(list(map(b"\t".join, zip(*columns, strict=True))), lines, [columns[at] for at in positions], messages)
+    wanted = [
+        cells_of_texts(None if at is None else columns[at], len(rows), want)
+        for at, want in zip(positions, reading.wanted, strict=True)
+    ]
+    return Batch(list(map(b"\t".join, zip(*columns, strict=True))), lines, wanted, messages)

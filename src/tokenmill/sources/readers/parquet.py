@@ -33,9 +33,10 @@ def _batches(stream: IO[bytes], reading: Reading, buffer_size: int) -> Iterator[
     refuse(signatures.mismatch(stream.read(signatures.HEAD), "parquet"))
     with columnar.refusing_invalid("Parquet"):
         file = ParquetFile(stream, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True)
-        names = columnar.names_in(file.schema_arrow.names, reading)
-        in_order = [name for name in file.schema_arrow.names if name in names]
-        yield from columnar.batches_of(_tables(file, in_order), names, reading)
+        places = columnar.places_in(file.schema_arrow, reading)
+        yield from columnar.batches_of(
+            _tables(file, columnar.names_to_read(file.schema_arrow, places)), places, reading
+        )
 
 
 def _tables(file: Any, names: list[str]) -> Iterator[Any]:

@@ -7,13 +7,21 @@ from tokenmill.sources.inputs import FileFault, Readable, Reading
 from tokenmill.sources.notes import Noted
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import Batch, missing_column
+from tokenmill.sources.readers.cells import cells_of_texts
 from tokenmill.sources.readers.prose import LineSample
+
+_NAMES = ("text", 0)
 
 
 def beyond_text(reading: Reading) -> str | None:
     """The complaint, if more is wanted than a bare text can give. A single column is that text, whatever its name."""
-    others = [column for column in reading.columns if column not in ("text", 0)]
-    return missing_column(others[0], ["text"]) if others and len(set(reading.columns)) > 1 else None
+    others = [column for column in reading.required if column not in _NAMES]
+    return missing_column(others[0], ["text"]) if others and len(set(reading.required)) > 1 else None
+
+
+def is_the_text(reading: Reading) -> list[bool]:
+    """For each column, whether a bare text is its cell."""
+    return [want.required or column in _NAMES for column, want in zip(reading.columns, reading.wanted, strict=True)]
 
 
 def read_lines(readable: Readable, reading: Reading) -> Iterator[Batch | Noted]:
@@ -44,5 +52,8 @@ def _batches(framer: framing.Framer, content: Iterator[bytes], reading: Reading)
         if complaint := beyond_text(reading):
             raise FileFault(complaint, int(frames.lines[0]))
         batch = Batch.screened(frames, reading)
-        batch.cells = [batch.records for _ in reading.wanted]
+        batch.cells = [
+            cells_of_texts(batch.records if is_text else None, len(batch.records), want)
+            for is_text, want in zip(is_the_text(reading), reading.wanted, strict=True)
+        ]
         yield batch

@@ -11,28 +11,28 @@ from tokenmill.sources.inputs import FileFault
 from tokenmill.sources.readers.framing import Frames
 
 _QUOTE, _COMMA, _NEWLINE, _END = b'",\n]'
-_MARKS = bytes(byte in b'"[]{},\n' for byte in range(256))
 _STEP = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 _SPACE = b" \t\r\n"
 _SCAN = 1 << 20
 _REPAIR = "Repair the file, or set format: jsonl if each line is a record."
 
 
-class _Scanner:
+class Scanner:
     """The depth of brackets and the state of quotes, carried from chunk to chunk."""
 
-    def __init__(self) -> None:
+    def __init__(self, marks: bytes = b'"[]{},\n') -> None:
+        self._marks = bytes(byte in marks for byte in range(256))
         self.depth = 0
         self.in_string = self._escaped = False
 
     def scan(self, chunk: bytes) -> tuple[Array, Array, Array, Array]:
-        """For each quote, bracket, comma and newline: its position, byte, depth after it, and whether it is quoted."""
+        """For each of its marks: its position, byte, depth after it, and whether it is quoted."""
         if self._escaped and chunk[:1] in (b"\\", b'"'):
             chunk = b"_" + chunk[1:]
         if b"\\" in chunk:
             chunk = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         self._escaped = chunk.endswith(b"\\")
-        positions = np.flatnonzero(np.frombuffer(chunk.translate(_MARKS), np.bool_))
+        positions = np.flatnonzero(np.frombuffer(chunk.translate(self._marks), np.bool_))
         marks = np.frombuffer(chunk, np.uint8)[positions]
         quoted = np.logical_xor.accumulate(marks == _QUOTE) ^ self.in_string
         depths = self.depth + np.cumsum(_STEP[marks] * ~quoted, dtype=np.int64)
@@ -44,7 +44,7 @@ class _Scanner:
 def nests_deeper(record: bytes, limit: int) -> bool:
     if record.count(b"[") + record.count(b"{") <= limit:
         return False
-    scanner = _Scanner()
+    scanner = Scanner()
     return any(scanner.scan(record[at : at + _SCAN])[2].max(initial=0) > limit for at in range(0, len(record), _SCAN))
 
 
@@ -66,7 +66,7 @@ class _Splitter:
 
     def __init__(self, limit: int, line: int, is_array: bool) -> None:
         self._is_array = is_array
-        self._scanner, self._overflow = _Scanner(), Overflow(limit)
+        self._scanner, self._overflow = Scanner(), Overflow(limit)
         self._line = self._item_line = line
         self._closed = self._after_comma = False
 

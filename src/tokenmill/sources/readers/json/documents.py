@@ -34,10 +34,14 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
 
 def _table_shape(document: dict[str, object], reading: Reading) -> str | None:
     """What shows a lone object to be a table: all of its values, or several wanted ones, are columns of one length."""
-    wanted = {str(column): document.get(str(column)) for column in reading.columns}
+    plain = [
+        (str(column), want) for column, want in zip(reading.columns, reading.wanted, strict=True) if not want.as_json
+    ]
+    if not (wanted := {column: document.get(column) for column, _ in plain}):
+        return None
     if all(isinstance(value, dict) and value and all(map(str.isdecimal, value)) for value in wanted.values()):
         return f"{next(iter(wanted))!r} maps row numbers to values"
-    if all(want.is_split for want in reading.wanted):
+    if all(want.is_split for _, want in plain):
         return None  # one sentence's words and tags have this shape too
     for values in (document.values(), wanted.values() if len(wanted) > 1 else ()):
         lengths = {len(value) if isinstance(value, list) else 0 for value in (*values, *wanted.values())}

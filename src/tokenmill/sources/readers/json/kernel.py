@@ -17,6 +17,7 @@ GIVE_UP = -1
 
 _DEEPEST = 60  # open brackets are the bits of one integer: 1 for an object
 _LONGEST_NUMBER = 18
+_PASSED = -2  # in place of the position in a list whose wanted item is behind
 _QUOTE, _BACKSLASH, _LF, _COMMA, _COLON, _OBJECT, _ARRAY, _MINUS, _PLUS, _POINT, _ZERO, _E, _U = b'"\\\n,:{[-+.0eu'
 _TO_CLOSING = 2  # from { to }, and from [ to ]
 _TRUE, _FALSE, _NULL = (int.from_bytes(word, "little") for word in (b"true", b"false", b"null"))
@@ -143,38 +144,58 @@ def _scalar(data: Array, at: int) -> int:
 
 
 @inlined
-def _key(data: Array, at: int, key: Array, out: Array, end: int) -> tuple[int, bool]:
-    """The position of a member's value, and whether its key is the one wanted. `out[end:]` is scratch space."""
+def _key(data: Array, at: int, out: Array, end: int) -> tuple[int, int]:
+    """The position of a member's value, and the size of its key, which is left in the scratch space `out[end:]`."""
     if get(data, at) != _QUOTE:
-        return GIVE_UP, False
+        return GIVE_UP, 0
     after, stop = _string(data, at, out, end)
     if after == GIVE_UP or stop - end != after - at - 2:  # a key with an escape is left to the general reader
-        return GIVE_UP, False
-    same = stop - end == len(key)
-    for byte in range(len(key) if same else 0):
-        same &= get(out, end + byte) == get(key, byte)
+        return GIVE_UP, 0
     after = _skip_blanks(data, after)
-    return (_skip_blanks(data, after + 1) if get(data, after) == _COLON else GIVE_UP), same
+    return (_skip_blanks(data, after + 1) if get(data, after) == _COLON else GIVE_UP), stop - end
 
 
 @inlined
-def _record(data: Array, at: int, key: Array, out: Array, end: int) -> tuple[int, int]:
-    """Append the wanted string of the object at `at`. Gives the position after the object, and the new end."""
-    depth, brackets, found = 0, 0, 0
+def _starts_with(out: Array, end: int, size: int, keys: Array, start: int, stop: int) -> bool:
+    same = size >= stop - start
+    for byte in range(stop - start if same else 0):
+        same &= get(out, end + byte) == get(keys, start + byte)
+    return same
+
+
+@inlined
+def _record(data: Array, at: int, keys: Array, bounds: Array, indexes: Array, out: Array, end: int) -> tuple[int, int]:
+    """Append the wanted string of the object at `at`. Gives the position after the object, and the new end.
+
+    The path has been followed for `step` keys, so the next is looked for at the depth `step + 1`. Once the container
+    that had it is closed, the search goes on further out, but only to find a repeated key.
+    """
+    depth, brackets, step, item, matches, found = 0, 0, 0, 0, 0, False
     while at != GIVE_UP and depth <= _DEEPEST:
         wanted = False
         if brackets & 1:
-            at, wanted = _key(data, at, key, out, end)
+            at, size = _key(data, at, out, end)
             if at == GIVE_UP:
                 break
-        wanted &= depth == 1
+            if depth == step + 1:
+                start, stop = get(bounds, step), get(bounds, step + 1)
+                if _starts_with(out, end, size, keys, start, stop):
+                    wanted = size == stop - start
+                    if not wanted and step + 1 < len(indexes) and get(out, end + stop - start) == _POINT:
+                        break  # a key that holds a dot may win
+        elif depth == step + 1:
+            wanted, item = item == get(indexes, step), item + (item >= 0)
+        is_last, matches = step + 1 == len(indexes), matches + wanted
         byte = get(data, at)
         if byte == _QUOTE:
             at, stop = _string(data, at, out, end)
-            end, found = stop if wanted else end, found + wanted
-        elif wanted:
+            if wanted & is_last:
+                end, found = stop, True
+        elif wanted & is_last:
             break
         elif (byte == _OBJECT) | (byte == _ARRAY):
+            if wanted:
+                step, item = step + 1, 0
             depth, brackets, at = depth + 1, brackets << 1 | (byte == _OBJECT), _skip_blanks(data, at + 1)
             if get(data, at) != byte + _TO_CLOSING:
                 continue
@@ -185,18 +206,25 @@ def _record(data: Array, at: int, key: Array, out: Array, end: int) -> tuple[int
         at = _skip_blanks(data, at)
         while depth and get(data, at) == (_OBJECT if brackets & 1 else _ARRAY) + _TO_CLOSING:
             depth, brackets, at = depth - 1, brackets >> 1, _skip_blanks(data, at + 1)
+            if 0 < depth == step:
+                step, item = step - 1, _PASSED
         if not depth:
-            return (at if found == 1 else GIVE_UP), end
+            return (at if found and matches == len(indexes) else GIVE_UP), end
         at = _skip_blanks(data, at + 1) if get(data, at) == _COMMA else GIVE_UP
     return GIVE_UP, end
 
 
 @kernel
-def extract(data: Array, key: Array, out: Array, offsets: Array, line_offsets: Array) -> int:
-    """Put line i's string in `out[offsets[i]:offsets[i + 1]]`, and count the lines. Both offsets start at 0."""
+def extract(
+    data: Array, keys: Array, bounds: Array, indexes: Array, out: Array, offsets: Array, line_offsets: Array
+) -> int:
+    """Put line i's string in `out[offsets[i]:offsets[i + 1]]`, and count the lines. Both offsets start at 0.
+
+    Step s of the string's path is the key `keys[bounds[s]:bounds[s + 1]]`, or in a list the position `indexes[s]`.
+    """
     at, end, lines = 0, 0, 0
     while at < len(data) - PADDING:
-        at, end = _record(data, at, key, out, end)
+        at, end = _record(data, at, keys, bounds, indexes, out, end)
         if at == GIVE_UP or get(data, at) != _LF:
             return GIVE_UP
         at, lines = at + 1, lines + 1

@@ -1,16 +1,18 @@
 """JSONL. In a large file, blocks of ordinary lines go through a kernel; all else goes through the general reader."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
 
-from tokenmill.ragged import Texts
+from tokenmill.ragged import Array, Texts
 from tokenmill.sources.content import content_of, file_of
 from tokenmill.sources.inputs import FileFault, InputFile, Member, Readable, Reading
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import Batch, PackedBatch
 from tokenmill.sources.readers.json import records as json_records
+from tokenmill.sources.readers.paths import index_in
 
 # A smaller file does not repay loading numba.
 KERNEL_FROM = 1 << 20
@@ -28,7 +30,8 @@ def warm() -> None:
 
 def read(readable: Readable, reading: Reading) -> Iterator[Batch | PackedBatch]:
     chunks = content_of(readable, reading, needs_lf=False)
-    keys = [column.encode() for column in reading.columns if isinstance(column, str)]
+    plain = zip(reading.columns, reading.wanted, strict=True)
+    keys = [column.encode() for column, want in plain if isinstance(column, str) and not want.as_json]
     line, rest = 0, b""
     if wants_kernel(file_of(readable)) and len(keys) == len(reading.columns) and not reading.normalize:
         for chunk in chunks:
@@ -47,7 +50,7 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch | PackedBatch]:
 
 
 def unpack(block: Iterable[bytes | memoryview], keys: list[bytes], first_line: int = 0) -> PackedBatch | None:
-    """The strings under some keys in whole lines, unless any line is out of the ordinary."""
+    """The strings under some keys or paths in whole lines, unless any line is out of the ordinary."""
     from tokenmill.sources.readers.json.kernel import GIVE_UP, PADDING, extract
 
     data, columns = b"".join([*block, bytes(PADDING)]), []
@@ -55,12 +58,22 @@ def unpack(block: Iterable[bytes | memoryview], keys: list[bytes], first_line: i
     line_offsets[0] = offsets[0] = 0
     for key in keys:
         out = np.empty(len(data), np.uint8)
-        lines = extract(np.frombuffer(data, np.uint8), np.frombuffer(key, np.uint8), out, offsets, line_offsets)
-        if lines == GIVE_UP:
+        for steps in dict.fromkeys([(key,), tuple(key.split(b"."))]):
+            lines = extract(np.frombuffer(data, np.uint8), *_path_of(steps), out, offsets, line_offsets)
+            if lines != GIVE_UP:
+                break
+        else:
             return None
         values = out[: offsets[lines]]
         columns.append(Texts(values.copy() if 2 * len(values) < len(out) else values, offsets[: lines + 1].copy()))
     return PackedBatch(data, line_offsets[: lines + 1], np.arange(first_line, first_line + lines), columns)
+
+
+@lru_cache(maxsize=64)
+def _path_of(steps: tuple[bytes, ...]) -> tuple[Array, Array, Array]:
+    """The keys joined, their bounds, and the position in a list that each spells, or -1."""
+    keys, indexes = Texts.from_bytes(steps), [index_in(step.decode()) for step in steps]
+    return keys.values, keys.offsets, np.array([-1 if index is None else index for index in indexes], np.int64)
 
 
 def _general(chunks: Iterable[bytes], reading: Reading, first_line: int) -> Iterator[Batch]:

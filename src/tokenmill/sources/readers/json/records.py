@@ -6,6 +6,7 @@ A batch is first decoded with no Python code run for each record. Only if that f
 import codecs
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -18,7 +19,8 @@ from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, missing_colu
 from tokenmill.sources.readers.cells import cell_of
 from tokenmill.sources.readers.framing import Frames
 from tokenmill.sources.readers.json.arrays import nests_deeper
-from tokenmill.sources.readers.plain import beyond_text
+from tokenmill.sources.readers.paths import ABSENT, find, paths_in, splits_of
+from tokenmill.sources.readers.plain import beyond_text, is_the_text
 
 MAX_DEPTH = 256
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep. Flatten the record, {SKIP}"
@@ -31,7 +33,7 @@ def decode(framed: Iterable[Frames], reading: Reading) -> Iterator[Batch]:
         batch = Batch.screened(frames, reading)
         if batch.faults or not _decode_together(batch, reading):
             _decode_apart(batch, reading)
-        _refuse_deep(batch)
+        _refuse_deep(batch, reading)
         yield batch
 
 
@@ -40,10 +42,22 @@ def _object_decoder(columns: tuple[str | int, ...]) -> tuple[Callable[[bytes], A
     """A decoder that skips the keys nobody wants, and a getter for each column. msgspec takes only plain keys."""
     if any(isinstance(column, int) or re.search(r'["\\\x00-\x1f]', column) for column in columns):
         return None
-    fields = {column: f"column{at}" for at, column in enumerate(columns)}
-    rename = {field: str(column) for column, field in fields.items()}
-    record = msgspec.defstruct("Record", list(rename), rename=rename, gc=False)
-    return msgspec.json.Decoder(record).decode, [attrgetter(fields[column]) for column in columns]
+    keys = dict.fromkeys(key for column in columns for key, _ in splits_of(str(column)))
+    fields = {key: f"key{at}" for at, key in enumerate(keys)}
+    rename = {field: key for key, field in fields.items()}
+    record = msgspec.defstruct("Record", [(field, Any, ABSENT) for field in rename], rename=rename, gc=False)
+    getters = [_getter([(fields[key], rest) for key, rest in splits_of(str(column))]) for column in columns]
+    return msgspec.json.Decoder(record).decode, getters
+
+
+def _getter(ways: list[tuple[str, str | None]]) -> Callable[[Any], Any]:
+    def get(record: Any) -> Any:
+        for field, rest in ways:
+            if (value := getattr(record, field)) is not ABSENT and (value := find(value, rest)) is not ABSENT:
+                return value
+        return ABSENT
+
+    return attrgetter(ways[0][0]) if len(ways) == 1 else get
 
 
 def _decode_together(batch: Batch, reading: Reading) -> bool:
@@ -54,10 +68,13 @@ def _decode_together(batch: Batch, reading: Reading) -> bool:
         objects = list(map(parse, batch.records))
         batch.cells = []
         for get, column, want in zip(getters, reading.columns, reading.wanted, strict=True):
-            try:
-                batch.cells.append(list(map(str.encode, map(get, objects))))
-            except TypeError:
-                batch.cells.append([cell_of(value, column, want) for value in map(get, objects)])
+            values = list(map(get, objects))
+            if not want.as_json and set(map(type, values)) == {str}:
+                batch.cells.append(list(map(str.encode, values)))
+            elif want.required and ABSENT in values:
+                return False
+            else:
+                batch.cells.append([cell_of(value, column, want) for value in values])
     except (msgspec.DecodeError, RecursionError, BadRecord):
         return False
     return True
@@ -107,26 +124,38 @@ def _cells_of(record: bytes, reading: Reading) -> list[bytes]:
 
 
 def _values_of(record: bytes, reading: Reading) -> list[object]:
+    def lacks(values: list[object]) -> list[str | int]:
+        found = zip(reading.columns, reading.wanted, values, strict=True)
+        return [column for column, want, value in found if want.required and value is ABSENT]
+
     if record.lstrip().startswith(b"{") and (decoder := _object_decoder(reading.columns)):
         parse, getters = decoder
-        try:
-            found = parse(record)
-        except msgspec.ValidationError:
-            pass  # a key is missing, and the whole object will say which there are
-        else:
-            return [get(found) for get in getters]
+        with suppress(msgspec.ValidationError):
+            parsed = parse(record)
+            if not lacks(values := [get(parsed) for get in getters]):
+                return values
     value = msgspec.json.decode(record)
     if isinstance(value, str):
         if complaint := beyond_text(reading):
             raise BadRecord(complaint)
-        return [value] * len(reading.columns)
+        return [value if is_text else ABSENT for is_text in is_the_text(reading)]
     if not isinstance(value, dict | list):
         raise BadRecord(f"a record must be a JSON object, list or string. Correct it, {SKIP}")
-    present = value.keys() if isinstance(value, dict) else range(len(value))
-    for column in reading.columns:
-        if column not in present:
-            raise BadRecord(missing_column(column, present))
-    return [value[column] for column in reading.columns]  # type: ignore[index]
+    if missing := lacks(values := [find(value, column) for column in reading.columns]):
+        present = paths_in(value)
+        raise BadRecord(missing_column(missing[0], present) + _records_hint(missing[0], present, reading))
+    return values
+
+
+def _records_hint(column: str | int, present: list[str | int], reading: Reading) -> str:
+    """Where a list further in has items with this column, they may be the records."""
+    for path in map(".{}".format, present):
+        if path.endswith(f".0.{column}"):
+            steps = ["*" if step == "0" else step for step in path.removesuffix(f".{column}").split(".")]
+            return (
+                f" If the records are inside this one, set records: {'.'.join(filter(None, [reading.records, *steps]))}"
+            )
+    return ""
 
 
 def _position_of(error: msgspec.DecodeError) -> int:
@@ -147,13 +176,13 @@ def _broken(record: bytes, error: msgspec.DecodeError) -> str:
     return f"not valid JSON: {cause[0].lower()}{cause[1:]}. Correct the record, {SKIP}"
 
 
-def _refuse_deep(batch: Batch) -> None:
+def _refuse_deep(batch: Batch, reading: Reading) -> None:
     """The decoder's own limit depends on the Python version and on the call stack, so it cannot be the stated one."""
     if max(map(len, batch.records)) <= 2 * MAX_DEPTH:
         return
     # Each level takes two bytes that are not text, which rules out most records unseen.
     room = batch.sizes()
-    if batch.cells:
+    if batch.cells and not reading.wanted[0].as_json:
         room -= np.fromiter(map(len, batch.cells[0]), np.int64, len(room))
     for row in np.flatnonzero(room > 2 * MAX_DEPTH).tolist():
         if row not in batch.faults and nests_deeper(batch.records[row], MAX_DEPTH):

@@ -15,13 +15,13 @@ _MOST_TITLE_ROWS = 20
 class Shape:
     """A table's delimiter, header and widths. Records are the rows after `header`.
 
-    A row has one of `widths` cells, and none filled beyond `widths[0]`.
+    A row has one of `widths` cells, and none filled beyond `widths[0]`. An absent column has no position.
     """
 
     delimiter: str
     header: Row | None
     widths: tuple[int, ...]
-    positions: list[int]
+    positions: list[int | None]
 
 
 @dataclass(frozen=True)
@@ -40,27 +40,28 @@ class _Trial:
 
 def shape_of(samples: Mapping[str, list[Row]], reading: Reading) -> Shape:
     """`samples` holds the first rows that are not empty under each possible delimiter, the format's own first."""
-    names = [column for column in reading.columns if isinstance(column, str)]
+    names = [column for column in reading.required if isinstance(column, str)]
     trial = _by_names(samples, names) if reading.header and names else None
     if trial is None:
         trial = _by_widths(samples, reading.header)
     if trial.header is None:
-        for column in reading.columns:
-            if isinstance(column, str) or column >= trial.width:
+        for column in reading.required:
+            if column not in range(trial.width):
                 line = samples[trial.delimiter][0].line
                 raise FileFault(missing_column(column, range(trial.width)), line)
-        return Shape(trial.delimiter, None, (trial.width,), [int(column) for column in reading.columns])
+        present = [int(column) if column in range(trial.width) else None for column in reading.columns]
+        return Shape(trial.delimiter, None, (trial.width,), present)
 
     header, positions = trial.header, []
     if header.fault:
         raise FileFault(header.fault, header.line)
     for column in reading.columns:
-        if not (found := positions_of(column, header.cells)):
+        if not (found := positions_of(column, header.cells)) and column in reading.required:
             hint = "" if isinstance(column, int) else " If this row is no header, set header: false and give positions."
             raise FileFault(missing_column(column, header.cells) + hint, header.line)
         if len(found) > 1:
             raise FileFault(f"{len(found)} columns are named {column!r}. Rename one, or give a position.", header.line)
-        positions.append(found[0])
+        positions.append(found[0] if found else None)
     # Spreadsheets and scripts leave delimiters at the end of the header, of every record, or of both.
     named = max(at + 1 for at, cell in enumerate(header.cells) if cell.strip() or at in positions)
     if trial.width == len(header.cells):

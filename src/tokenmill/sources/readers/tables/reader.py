@@ -14,6 +14,7 @@ from tokenmill.sources.inputs import FileFault, Readable, Reading
 from tokenmill.sources.notes import Note, Noted
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import SKIP, Batch, columns_in, too_large, wrong_bytes
+from tokenmill.sources.readers.cells import cells_of_texts
 from tokenmill.sources.readers.tables.doubts import count_quoted, has_open_quote, looks_like_record
 from tokenmill.sources.readers.tables.header import Shape, shape_of
 from tokenmill.sources.readers.tables.rows import Row, quoted_rows, unquoted_rows
@@ -57,7 +58,7 @@ def read(dialect: Dialect, readable: Readable, reading: Reading) -> Iterator[Bat
             raise FileFault("the table starts with megabytes of empty rows. Remove them.", 0)
         return
     dialect, shape = _examine(head, dialect, reading)
-    if shape.header and all(isinstance(column, int) for column in reading.columns):
+    if shape.header and reading.required and all(isinstance(column, int) for column in reading.required):
         sample = list(_records(dialect.rows(head, shape.delimiter, limit), shape.header))
         if looks_like_record(shape.header, sample):
             yield Noted(Note.DATA_AS_HEADER, 1)
@@ -89,7 +90,9 @@ def _in_chunks(records: Iterator[Row]) -> Iterator[list[Row]]:
 
 def _quoted_cells(rows: list[Row], batch: Batch, shape: Shape) -> int:
     good = [row for at, row in enumerate(rows) if at not in batch.faults]
-    whole = sum(count_quoted([row.cells[position] for row in good]) for position in set(shape.positions))
+    whole = sum(
+        count_quoted([row.cells[position] for row in good]) for position in set(shape.positions) if position is not None
+    )
     return whole + sum(_QUOTED_HINT in message for message in batch.faults.values())
 
 
@@ -152,8 +155,9 @@ def _batch(rows: list[Row], shape: Shape, dialect: Dialect, reading: Reading) ->
             if not dialect.quoted and any(map(has_open_quote, rows[max(at - 1, 0) : at + 1])):
                 remedy = _QUOTED_HINT
             batch.faults.setdefault(at, f"this row has {columns_in(row.cells)}, not {width}. {remedy}")
-    batch.cells = [
-        [b"" if at in batch.faults else row.cells[position].encode() for at, row in enumerate(rows)]
-        for position in shape.positions
-    ]
+    for position, want in zip(shape.positions, reading.wanted, strict=True):
+        texts = None
+        if position is not None:
+            texts = [b"" if at in batch.faults else row.cells[position].encode() for at, row in enumerate(rows)]
+        batch.cells.append(cells_of_texts(texts, len(rows), want))
     return batch
