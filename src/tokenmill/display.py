@@ -7,6 +7,7 @@ from tokenmill.storage.urls import redact
 
 # Control characters, and those that reorder or hide the text around them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_REACH = 80
 
 
 def literal(text: str, *, lines: bool = False) -> str:
@@ -16,6 +17,15 @@ def literal(text: str, *, lines: bool = False) -> str:
 
 def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def excerpt(text: str, start: int = 0, most: int = 400) -> str:
+    """About `most` characters from `start` on. It cuts between words where it can, so no address is shown in part."""
+    begin = max(text.rfind(gap, max(start - _REACH, 0), start) for gap in " \n") + 1
+    begin = begin or (start if start > _REACH else 0)
+    end = min((at for gap in " \n" if (at := text.find(gap, begin + most, begin + most + _REACH)) >= 0), default=0)
+    end = end or (len(text) if len(text) < begin + most + _REACH else begin + most)
+    return "… " * (begin > 0) + text[begin:end] + " …" * (end < len(text))
 
 
 def dataset_name(output: object) -> str:

@@ -64,6 +64,23 @@ def test_replace_rewrites_each_field_apart_and_drops_what_it_empties(tmp_path):
     assert (texts_in(tmp_path / "out", field="a"), texts_in(tmp_path / "out", field="b")) == (["ba"], ["ab"])
     assert reasons(tmp_path) == {2: "empty"}
     assert made.table("process-1") == [{"Records": "read", "count": 2}, {"Records": "changed", "count": 1}]
+    edit = made.sections["process-1"].blocks[1].texts
+    assert edit == [("before: raw/a.jsonl:1", "ab\nba"), ("after: raw/a.jsonl:1", "ba\nab")]
+
+
+def test_the_funnel_has_the_records_and_bytes_left_after_each_operator(tmp_path):
+    write_jsonl(tmp_path / "books.jsonl", ["x", "水水"])
+    sources = [{"path": "raw", "name": "web"}, {"path": "books.jsonl"}]
+    process = [{"kind": "length", "min": 2, "sources": "web"}, swap("a", ""), "dedup", {"kind": "length", "min": 2}]
+    made = report(tmp_path, records(tmp_path, ["", "b", "abb", "bba", "aa"], process, sources=sources))
+    assert [(row["After"], row["dropped"], row["records left"], row["text left"]) for row in made.table("funnel")] == [
+        ("loading", "", 7, "16 bytes"),
+        ("empty", 1, 6, "16 bytes"),
+        ("length", 1, 5, "15 bytes"),
+        ("replace", 0, 5, "11 bytes"),
+        ("dedup", 1, 4, "9 bytes"),
+        ("length", 2, 2, "8 bytes"),
+    ]
 
 
 def test_a_pattern_that_does_not_finish_fails_the_run_unless_its_record_is_dropped(tmp_path, monkeypatch):

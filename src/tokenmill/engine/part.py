@@ -18,6 +18,7 @@ from tokenmill.engine.results import Accounts, DraftShard, Encoded, Origins, Rej
 from tokenmill.engine.selection import Listed, Mask, Phase, Selection, Splitting
 from tokenmill.engine.stage import Product
 from tokenmill.errors import InputError
+from tokenmill.frozen import Frozen
 from tokenmill.ragged import Texts
 from tokenmill.sources import FileNote
 from tokenmill.storage.columns import ArrayColumn, TextColumn
@@ -37,6 +38,18 @@ class Position(NamedTuple):
     part: int
     parts: int
     inputs: int
+
+
+class Visit(Frozen):
+    """A part's way through one operator: how many masks it came with and gained, and its text before and after.
+
+    `given` has the columns that the operator reads, and `left` those of all the text fields.
+    """
+
+    masks: int
+    gained: int
+    given: tuple[TextColumn, ...]
+    left: tuple[TextColumn, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,8 +75,8 @@ class Part(Product):
     notes: tuple[FileNote, ...] = ()
     """What its readers found doubtful."""
     masks: tuple[Mask, ...] = ()
-    applied: frozenset[str] = frozenset()
-    """The keys of the operators that it has been through."""
+    applied: Mapping[str, Visit] = field(default_factory=dict)
+    """The operators that it has been through, by key."""
     vocabulary: Vocabulary | None = None
     accounts: Accounts | None = None
     shards: Mapping[str, DraftShard] = field(default_factory=dict)
@@ -132,7 +145,7 @@ def join(*branches: Iterable[Part]) -> Iterator[Part]:
                 first,
                 columns={**other.columns, **first.columns},
                 masks=(*first.masks, *(mask for mask in other.masks if mask not in first.masks)),
-                applied=first.applied | other.applied,
+                applied={**first.applied, **other.applied},
                 made_by=first.made_by | other.made_by,
             )
         yield first

@@ -1,7 +1,9 @@
 """Which records of a part are kept, and in which split. Both are rules over stored columns, so neither copies text."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -17,6 +19,8 @@ KEPT = 0
 
 Phase: TypeAlias = Literal["clean", "process", "annotate"]
 """The recipe key that an operator stands under."""
+
+_Read: TypeAlias = Callable[[File], dict[str, Array]]
 
 
 class _Mask(Frozen):
@@ -34,8 +38,8 @@ class Threshold(_Mask):
     min: float | None = None
     max: float | None = None
 
-    def drops(self, records: int, store: Store) -> Array:
-        values = self.column.read(store).astype(np.float64)
+    def drops(self, records: int, read: _Read) -> Array:
+        values = read(self.column.file)[self.column.name].astype(np.float64)
         low, high = -np.inf if self.min is None else self.min, np.inf if self.max is None else self.max
         return ~((values >= low) & (values <= high))
 
@@ -45,10 +49,10 @@ class Listed(_Mask):
 
     files: tuple[File, ...]
 
-    def drops(self, records: int, store: Store) -> Array:
+    def drops(self, records: int, read: _Read) -> Array:
         dropped = np.zeros(records, bool)
         for file in self.files:
-            dropped[store.read_arrays(file)["records"]] = True
+            dropped[read(file)["records"]] = True
         return dropped
 
 
@@ -58,8 +62,9 @@ Mask: TypeAlias = Threshold | Listed
 def first_reasons(masks: tuple[Mask, ...], records: int, store: Store) -> Array:
     """For each record, the number from 1 of the first mask that drops it, or KEPT."""
     reasons = np.zeros(records, np.uint16)
+    read = lru_cache(maxsize=1)(store.read_arrays)  # the masks of a rule set share one file
     for number, mask in enumerate(masks, 1):
-        reasons[mask.drops(records, store) & (reasons == KEPT)] = number
+        reasons[mask.drops(records, read) & (reasons == KEPT)] = number
     return reasons
 
 

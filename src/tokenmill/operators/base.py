@@ -4,6 +4,7 @@ Most operators need only one method of `Measure` or `Rewrite`. One that compares
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import tee
@@ -12,7 +13,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field
 
 from tokenmill.columns import Column
-from tokenmill.engine.part import Part, whole_corpus
+from tokenmill.engine.part import Part, Visit, whole_corpus
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.selection import Phase
 from tokenmill.frozen import Frozen
@@ -83,9 +84,21 @@ class Operator(Frozen, ABC):
     def apply(self, use: "Operation", parts: Iterable[Part], steps: Performer) -> Iterator[Part]:
         """The parts, in order, with its columns and masks."""
 
-    def section(self, use: "Operation", parts: Sequence[Part]) -> Section | None:
-        """What the report shows of it."""
+    def tally(self, use: "Operation", parts: Iterable[Part]) -> Counter[str]:
+        """Its own figures for some finished parts. Those for any division of a corpus add up to the whole's."""
+        return Counter()
+
+    def section(self, use: "Operation", parts: Sequence[Part], tally: Counter[str]) -> Section | None:
+        """What the report shows of it. `parts` may be only a sample, but the `tally` is of all, with the funnel's."""
         return None
+
+    def notes(self, use: "Operation", parts: Sequence[Part], tally: Counter[str]) -> Iterator[str]:
+        """What the run's summary should say, given the same."""
+        return iter(())
+
+    def hide(self, text: str) -> str:
+        """A text as any report of its recipe may show it."""
+        return text
 
 
 @dataclass(frozen=True)
@@ -110,8 +123,16 @@ class Operation:
         """All the parts, in order. Those of its sources have been through the operator."""
         every, ours = tee(whole_corpus(parts, self.key) if self.operator.compares else parts)
         done = self.operator.apply(self, filter(self.covers, ours), steps)
-        passed = (next(done) if self.covers(part) else part for part in every)
-        return (replace(part, applied=part.applied | {self.key}) for part in passed)
+        return (self._visited(part, next(done) if self.covers(part) else part) for part in every)
+
+    def _visited(self, before: Part, after: Part) -> Part:
+        visit = Visit(
+            masks=len(before.masks),
+            gained=len(after.masks) - len(before.masks),
+            given=self.texts(before),
+            left=tuple(after.column(name, TextColumn) for name in after.loaded_texts),
+        )
+        return replace(after, applied={**after.applied, self.key: visit})
 
     def covers(self, part: Part) -> bool:
         return part.source in self.sources

@@ -1,6 +1,7 @@
 """Operators that measure: a number for each record, cached as a column, and bounds on it, which are only a mask."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -36,7 +37,7 @@ class Measure(Operator):
             mask = Threshold(reason=use.name, phase=use.phase, column=column, min=low, max=high)
             yield part.with_columns({use.key: column}).with_mask(mask)
 
-    def section(self, use: Operation, parts: Sequence[Part]) -> Section | None:
+    def section(self, use: Operation, parts: Sequence[Part], tally: Counter[str]) -> Section | None:
         return distribution(use, parts, self.bounds, self.kind_name)
 
 

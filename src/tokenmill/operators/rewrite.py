@@ -1,6 +1,7 @@
 """Operators that rewrite: each text field gets a new column. Only the records that are still kept are rewritten."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from tokenmill.engine.subset import Select, Subset
 from tokenmill.errors import InputError
 from tokenmill.frozen import Frozen
 from tokenmill.operators.base import Operation, Operator
+from tokenmill.operators.examples import edit_blocks, tally_changes
 from tokenmill.ragged import Texts
-from tokenmill.report.blocks import Section, Table
+from tokenmill.report.blocks import Section
 from tokenmill.storage.columns import ArrayColumn, TextColumn
 from tokenmill.storage.store import Store
 
@@ -47,10 +49,11 @@ class Rewrite(Operator):
             done = steps.perform(step)
             yield part.with_columns({**dict(zip(use.columns, done.texts, strict=True)), use.key: done.changed})
 
-    def section(self, use: Operation, parts: Sequence[Part]) -> Section:
-        changed = sum(int(part.column(use.key, ArrayColumn).read(part.store).sum()) for part in parts)
-        counts = [("read", sum(part.records for part in parts)), ("changed", changed)]
-        return Section(use.section_key, f"Rewriting: {use.name}", [Table(["Records", "count"], counts)])
+    def tally(self, use: Operation, parts: Iterable[Part]) -> Counter[str]:
+        return tally_changes(use, parts)
+
+    def section(self, use: Operation, parts: Sequence[Part], tally: Counter[str]) -> Section:
+        return Section(use.section_key, f"Rewriting: {use.name}", edit_blocks(use, parts, tally))
 
 
 class Rewritten(Frozen):

@@ -3,6 +3,7 @@
 Each record draws one number, so a larger share holds the smaller, and equal texts are kept or dropped together.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
@@ -41,5 +42,5 @@ class Sample(Measure):
         hashes = hash_texts(texts)
         return draw(hashes[:, :1] ^ hashes[:, 1:], self._seed, purpose=0)
 
-    def section(self, use: Operation, parts: Sequence[Part]) -> None:
+    def section(self, use: Operation, parts: Sequence[Part], tally: Counter[str]) -> None:
         """Its numbers are random, and show nothing."""

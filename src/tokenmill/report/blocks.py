@@ -22,6 +22,8 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     caption: str = ""
     name: str | None = None
+    bars: Sequence[float] = ()
+    """For each row, how much of its width a page shades."""
 
     def is_numeric(self, column: int) -> bool:
         return all(isinstance(cell := row[column], int) or _is_figure(cell) for row in self.rows)
@@ -39,7 +41,15 @@ class Samples:
     caption: str = ""
 
 
-Block: TypeAlias = Table | Samples | Histogram
+@dataclass(frozen=True)
+class Fold:
+    """Blocks that a page shows only when their title is clicked."""
+
+    title: str
+    blocks: Sequence["Block"]
+
+
+Block: TypeAlias = Table | Samples | Histogram | Fold
 
 
 @dataclass(frozen=True)

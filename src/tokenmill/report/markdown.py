@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tokenmill.display import literal
 from tokenmill.releases.announcement import Announcement
-from tokenmill.report.blocks import Block, Cell, Quoted, Samples, Section, Table
+from tokenmill.report.blocks import Block, Cell, Fold, Quoted, Samples, Section, Table
 from tokenmill.report.summary import Summary
 
 _PLAIN = re.compile(r"[\w ,.;:%()/=+−-]*")
@@ -43,6 +43,10 @@ def _line(text: str) -> str:
 
 
 def _block(block: Block) -> Iterator[str]:
+    if isinstance(block, Fold):
+        yield f"### {_words(block.title)}"
+        yield from (text for inner in block.blocks for text in _block(inner))
+        return
     if block.caption:
         yield _words(block.caption)
     if isinstance(block, Table):

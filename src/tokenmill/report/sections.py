@@ -11,6 +11,7 @@ from tokenmill.engine.results import BINS_PER_OCTAVE, DraftShard
 from tokenmill.manifest import Manifest, Split
 from tokenmill.report.blocks import Block, Cell, Quoted, Section, Table
 from tokenmill.report.chart import Histogram
+from tokenmill.report.curation import curation_sections, hidden
 from tokenmill.report.padding import BATCH, padding_needed
 from tokenmill.report.quality import TokenizerQuality, tokenizer_quality
 from tokenmill.report.rows import sample_rows
@@ -29,16 +30,16 @@ def sections(build: Build, release: Release, summary: Summary) -> list[Section]:
     manifest = release.manifest
     every = [
         Section("summary", "Ledger and steps", list(_ledger(summary))),
+        *curation_sections(build.operations, release.parts, release.tallies),
         Section("lengths", "Document lengths", [_lengths(build, release)]),
         Section("sources", "Sources and splits", [_sources(build, release), _splits(manifest)]),
         Section("tokenizer", "Tokenizer", [_tokenizer(tokenizer) for tokenizer in tokenizer_quality(build, release)]),
-        *(use.operator.section(use, list(filter(use.covers, release.parts))) for use in build.operations),
         Section("buckets", "Buckets", list(_buckets(build, release))),
         Section("labels", "Labels", [_labels(release, field) for field in manifest.labels]),
         Section("rows", "Decoded rows", [sample_rows(build.store.output, manifest)]),
         Section("shards", "Shards", [_shards(manifest)]),
     ]
-    return [section for section in every if section and section.blocks]
+    return [hidden(section, build.operations) for section in every if section.blocks]
 
 
 def _drafts(release: Release) -> Iterator[tuple[str, DraftShard]]:

@@ -1,6 +1,7 @@
 """Publish: from every part's results to a manifest, which then becomes the current release."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tokenmill.engine.part import Part, whole_corpus
@@ -9,6 +10,7 @@ from tokenmill.engine.stage import Product
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.ledger import BAD_RECORD, Ledger, RecordCounts, TokenCounts
 from tokenmill.manifest import Manifest, Shard, Split
+from tokenmill.operators.funnel import tally_parts
 from tokenmill.releases.announcement import Announcement
 from tokenmill.releases.differences import differences, newly_held_out
 from tokenmill.releases.inputs import Inputs
@@ -24,13 +26,15 @@ from tokenmill.storage.store import release_id
 class Release(Product):
     """A release that has been published, and the parts that it was made of.
 
-    `changes` and `newly_held_out` compare it with the release that was current when the build began.
+    `changes` and `newly_held_out` compare it with the release that was current when the build began. `tallies` has
+    each operator's figures.
     """
 
     manifest: Manifest
     parts: Sequence[Part]
     changes: tuple[str, ...]
     newly_held_out: int
+    tallies: Mapping[str, Counter[str]]
 
 
 def publish_parts(build: Build, parts: Iterable[Part]) -> Release:
@@ -44,7 +48,7 @@ def publish_parts(build: Build, parts: Iterable[Part]) -> Release:
         changes=tuple(differences(history, manifest, held_out)),
     )
     publish(manifest, build.performer.journal.keys(), build.store, announcement)
-    return Release(manifest, ordered, announcement.changes, held_out)
+    return Release(manifest, ordered, announcement.changes, held_out, tally_parts(build.operations, ordered))
 
 
 def _vocabulary_of(parts: Sequence[Part]) -> Vocabulary:

@@ -1,5 +1,6 @@
 """What the operators that run a model share. Their steps go wherever there is a GPU, all at once."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
@@ -117,7 +118,7 @@ class Score(ModelOperator):
         )
         return scored.with_mask(mask)
 
-    def section(self, use: Operation, parts: Sequence[Part]) -> Section | None:
+    def section(self, use: Operation, parts: Sequence[Part], tally: Counter[str]) -> Section | None:
         caption = f"{self.kind_name} by {self.model}"
         return distribution(use, parts, (self.min, self.max), caption, log=self.logarithmic)
 

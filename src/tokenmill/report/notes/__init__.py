@@ -6,6 +6,7 @@ Each note gives the count, the likely cause, and the key that changes it.
 from collections.abc import Callable, Iterator
 
 from tokenmill.report.notes.labels import label_notes
+from tokenmill.report.notes.operators import operator_notes
 from tokenmill.report.notes.pins import pin_notes
 from tokenmill.report.notes.records import record_notes
 from tokenmill.report.notes.sources import source_notes
@@ -16,6 +17,7 @@ from tokenmill.steps.publish import Release
 SUBJECTS: list[Callable[[Build, Release], Iterator[str]]] = [
     source_notes,
     record_notes,
+    operator_notes,
     pin_notes,
     tokenizer_notes,
     label_notes,

@@ -1,0 +1,11 @@
+"""Notes that the operators themselves have to give."""
+
+from collections.abc import Iterator
+
+from tokenmill.report.curation import curation_notes
+from tokenmill.steps.build import Build
+from tokenmill.steps.publish import Release
+
+
+def operator_notes(build: Build, release: Release) -> Iterator[str]:
+    return curation_notes(build.operations, release.parts, release.tallies)
