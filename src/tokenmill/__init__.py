@@ -11,8 +11,17 @@ if TYPE_CHECKING:
 __all__ = ["InputError", "TokenmillError", "open"]
 
 
-def open(path: str | os.PathLike[str], split: str = "train", *, release: str | None = None) -> "Dataset":
-    """Open one split of the dataset in a folder or at a URL: its current release, or the one named."""
+def open(
+    path: str | os.PathLike[str],
+    split: str = "train",
+    *,
+    release: str | None = None,
+    cache_size: int | str | None = None,
+) -> "Dataset":
+    """Open one split of the dataset in a folder or at a URL: its current release, or the one named.
+
+    `cache_size`, such as "50GB", bounds this machine's copies of remote shards.
+    """
     from tokenmill.dataset import Dataset
 
-    return Dataset(os.fspath(path), split, release=release)
+    return Dataset(os.fspath(path), split, release=release, cache_size=cache_size)

@@ -4,9 +4,10 @@ import json
 import operator
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from tokenmill.errors import InputError
 from tokenmill.faults import retry_transient
@@ -15,6 +16,7 @@ from tokenmill.loaders.batches import Batches
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.shards import Shards
 from tokenmill.release_folders import locate
+from tokenmill.settings import Size
 from tokenmill.storage.folder import File
 
 if TYPE_CHECKING:
@@ -24,18 +26,21 @@ if TYPE_CHECKING:
 class Dataset:
     """A sequence of rows. It stays on the release that it opened, whatever is published later, also when pickled."""
 
-    def __init__(self, path: str, split: str = "train", *, release: str | None = None) -> None:
+    def __init__(
+        self, path: str, split: str = "train", *, release: str | None = None, cache_size: int | str | None = None
+    ) -> None:
+        self._cache_size = None if cache_size is None else _in_bytes(cache_size)
         self.folder, self.manifest, _ = retry_transient(lambda: locate(path, release))
         if split not in self.manifest.splits:
             present = ", ".join(self.manifest.splits)
             raise InputError(f"{self.folder}: there is no split {split!r}. Choose one of: {present}.")
         self.split = split
         self.release = self.manifest.release
-        self._shards = Shards(self.folder, self.manifest, split)
+        self._shards = Shards(self.folder, self.manifest, split, self._cache_size)
         self._loaded: dict[str, Tokenizer] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Dataset, release=self.release), (self.folder.url, self.split)
+        return partial(Dataset, release=self.release, cache_size=self._cache_size), (self.folder.url, self.split)
 
     def __repr__(self) -> str:
         return f"<Dataset {self.folder}: {len(self):,} rows of {self.split}, release {self.release}>"
@@ -76,7 +81,7 @@ class Dataset:
         batch_size: int | None = None,
         *,
         max_tokens: int | None = None,
-        shuffle: bool = True,
+        shuffle: bool | Literal["blocks"] = True,
         seed: int = 0,
         epochs: int | None = 1,
         rank: int = 0,
@@ -121,7 +126,8 @@ class Dataset:
         spans = slice(*plan["offsets"][position : position + 2].tolist())
         stretches, start = [], 0
         for document, length in zip(plan["document"][spans].tolist(), plan["length"][spans].tolist(), strict=True):
-            file, first_line = self._inputs["parts"][shard.part][origins["piece"][document]]
+            part = shard.part + (int(origins["part"][document]) if "part" in origins else 0)
+            file, first_line = self._inputs["parts"][part][origins["piece"][document]]
             name, line = self._inputs["files"][file]["name"], first_line + int(origins["line"][document])
             stretches.append({"file": name, "line": line, "start": start, "length": length})
             start += length
@@ -149,3 +155,10 @@ class Dataset:
             content = {name: self._read(file) for name, file in files.items()}
             self._loaded[key] = load_tokenizer(content)
         return self._loaded[key]
+
+
+def _in_bytes(cache_size: int | str) -> int:
+    try:
+        return TypeAdapter(Size).validate_python(cache_size)
+    except ValidationError:
+        raise InputError(f"cache_size={cache_size!r} is not a size. Give bytes, or a size such as '50GB'.") from None

@@ -2,9 +2,11 @@
 
 import json
 import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, ValidationError, field_serializer
 
 from tokenmill.columns import Column
 from tokenmill.errors import InputError
@@ -12,35 +14,17 @@ from tokenmill.formats import FormatName
 from tokenmill.frozen import Frozen
 from tokenmill.layouts import AnyLayout
 from tokenmill.ledger import Ledger
+from tokenmill.settings import UNLESS_GIVEN
+from tokenmill.shard_index import FileName, Index, IndexedShards, Page, ShardTable
+from tokenmill.shard_index import Shard as Shard
 from tokenmill.storage.folder import File, Folder
 from tokenmill.storage.store import release_id
 
-VERSION = 1
+VERSION = 2
+"""The newest format that is read. A release states the lowest that can read it."""
 NAME = "manifest.json"
 RELEASES = "releases"
 _RELEASE_MANIFEST = re.compile(rf"{RELEASES}/([0-9a-f]{{16}})/{NAME}")
-
-FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
-"""A name that becomes part of a path, and so must not lead out of the dataset."""
-
-
-class Shard(Frozen):
-    """The rows that one part gives to one split."""
-
-    source: int
-    part: int
-    rows: int
-    tokens: int
-    plan: File
-    origins: File
-    files: dict[FormatName, dict[FileName, File]]
-    order: File | None = None
-    bucket_rows: tuple[int, ...] = ()
-    groups: int = 0
-
-    def every_file(self) -> list[File]:
-        data = [file for files in self.files.values() for file in files.values()]
-        return [self.plan, self.origins, *filter(None, [self.order]), *data]
 
 
 class Bucket(Frozen):
@@ -53,10 +37,51 @@ class Bucket(Frozen):
 
 
 class Split(Frozen):
+    """A split's shards are listed in the manifest, or else read from its `index`. Either way they are `shards`."""
+
     rows: int
-    shards: tuple[Shard, ...]
+    shards: Annotated[Sequence[Shard], AfterValidator(tuple)] = ()
     longest: dict[str, int] = {}
     buckets: tuple[Bucket, ...] = ()
+    index: Annotated[Index | None, UNLESS_GIVEN] = None
+
+    @field_serializer("shards")
+    def _listed(self, shards: Sequence[Shard]) -> tuple[Shard, ...]:
+        return () if self.index else tuple(shards)
+
+    def in_folder(self, folder: Folder) -> "Split":
+        """The split, with its index's shards read from that folder."""
+        return self.model_copy(update={"shards": IndexedShards(self.index, folder)}) if self.index else self
+
+    @property
+    def pages(self) -> Sequence[Page]:
+        """Runs of shards of one source, with their sums. These need no reading, however many shards there are."""
+        return self.index.pages if self.index else [_page_of(list(run)) for _, run in groupby(self.shards, _source)]
+
+    @property
+    def tokens(self) -> int:
+        return sum(page.tokens for page in self.pages)
+
+    def tables(self) -> Iterator[ShardTable]:
+        """The shards of each page. Their paths are those of an output, never of a copy of a release's folder."""
+        if isinstance(self.shards, IndexedShards):
+            return self.shards.tables()
+        return (ShardTable.of(list(run)) for _, run in groupby(self.shards, _source))
+
+
+def _source(shard: Shard) -> int:
+    return shard.source
+
+
+def _page_of(shards: Sequence[Shard]) -> Page:
+    return Page(
+        file=None,
+        source=shards[0].source,
+        shards=len(shards),
+        size=sum(file.size for shard in shards for file in shard.every_file()),
+        bucket_rows=tuple(map(sum, zip(*(shard.bucket_rows for shard in shards), strict=True))),
+        **{name: sum(getattr(shard, name) for shard in shards) for name in ("rows", "tokens", "groups")},
+    )
 
 
 class SourceEntry(Frozen):
@@ -90,7 +115,7 @@ class LabelMap(Frozen):
 
 class Manifest(Frozen):
     format: Literal["tokenmill"] = "tokenmill"
-    version: int = VERSION
+    version: int = 1
     release: str
     recipe: dict[str, Any]
     layout: AnyLayout
@@ -104,13 +129,31 @@ class Manifest(Frozen):
     ledger: Ledger
     inputs: File
     dropped: File | None = None
+    dropped_pieces: Annotated[tuple[File, ...], UNLESS_GIVEN] = ()
+    """In version 2, the list of dropped records is these files, joined."""
 
-    def every_file(self) -> list[File]:
-        files = [file for split in self.splits.values() for shard in split.shards for file in shard.every_file()]
+    def in_folder(self, folder: Folder) -> "Manifest":
+        return self.model_copy(update={"splits": {name: one.in_folder(folder) for name, one in self.splits.items()}})
+
+    @property
+    def dropped_files(self) -> tuple[File, ...]:
+        return (self.dropped,) if self.dropped else self.dropped_pieces
+
+    def own_files(self) -> list[File]:
+        """All but the shards' files, and the pages of their index first."""
+        files = [page.file for split in self.splits.values() for page in split.pages if page.file]
         files += [file for tokenizer in self.tokenizers.values() for file in tokenizer.files.values()]
         pins = [tokenizer.pin for tokenizer in self.tokenizers.values()] + [names.pin for names in self.labels.values()]
-        files += [pin.inputs for pin in pins if pin]
-        return [*files, self.inputs, *filter(None, [self.dropped])]
+        return [*files, *(pin.inputs for pin in pins if pin), self.inputs, *self.dropped_files]
+
+    def every_file(self) -> Iterator[File]:
+        yield from self.own_files()
+        yield from (file for split in self.splits.values() for shard in split.shards for file in shard.every_file())
+
+    def every_path(self) -> Iterator[tuple[str, int]]:
+        """The path and size of `every_file` of a release in its output, many times as fast."""
+        yield from ((file.path, file.size) for file in self.own_files())
+        yield from (item for split in self.splits.values() for table in split.tables() for item in table.paths())
 
 
 class DamagedManifestError(InputError):
@@ -139,7 +182,7 @@ def find_manifest(folder: Folder, release: str | None = None) -> Manifest | None
             "Upgrade tokenmill."
         )
     try:
-        return Manifest.model_validate(content)
+        return Manifest.model_validate(content).in_folder(folder)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from tokenmill.loaders.collate import Batch, Collator, read_rows
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.order import Cursor, LaneOrder, Order, RowOrder, Step
+from tokenmill.loaders.prefetch import prefetching, steps_ahead
 from tokenmill.loaders.shards import Shards
 from tokenmill.loaders.state import State
+from tokenmill.loaders.tracks import track_count
 from tokenmill.ragged import Array
 
 
@@ -61,8 +64,9 @@ class Batches:
 
     def skip(self, steps: int) -> None:
         """Move on by some steps without reading their rows."""
-        for dealt in islice(self._upcoming, steps):
+        for dealt in islice(self._dealt(self.cursor), steps):
             self.cursor = dealt.after
+        self._upcoming = self.rank_batches(self.cursor)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches that have been taken, as JSON values."""
@@ -99,6 +103,14 @@ class Batches:
 
     def rank_batches(self, cursor: Cursor) -> Iterator[RankBatch]:
         """This rank's batch at every step from a cursor to the end. It reads no row and moves nothing."""
+        shards = self.shards
+        if self.options.shuffle != "blocks" or not shards.is_remote:
+            return self._dealt(cursor)
+        tracks = 1 if shards.lanes > 1 else track_count(len(shards.split.shards))
+        ahead = steps_ahead(shards, max(max(self._sizes) / tracks, 1))
+        return prefetching(shards, self._dealt(cursor), attrgetter("rows"), ahead)
+
+    def _dealt(self, cursor: Cursor) -> Iterator[RankBatch]:
         steps, epochs = self._order.walk(cursor), self.options.epochs
         while self.shards.split.rows and (epochs is None or cursor.epoch < epochs):
             dealt = self._deal(next(steps))
@@ -120,11 +132,11 @@ class Batches:
 
     def _begin(self, sizes: list[int], cursor: Cursor) -> None:
         shards, options = self.shards, self.options
-        seed = options.seed if options.shuffle else None
+        seed, blocks = options.seed if options.shuffle else None, options.shuffle == "blocks"
         self._order: Order = (
-            LaneOrder(shards, self._weights, seed)
+            LaneOrder(shards, self._weights, seed, blocks)
             if shards.lanes > 1
-            else RowOrder(shards, self._weights, seed, sizes, options.drop_last)
+            else RowOrder(shards, self._weights, seed, blocks, sizes, options.drop_last)
         )
         self._sizes, self.cursor = sizes, cursor
         self._upcoming = self.rank_batches(cursor)

@@ -1,6 +1,6 @@
 """What a loader is asked for, checked against the dataset that it reads."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError
 
@@ -18,7 +18,7 @@ class Options(Frozen):
 
     batch_size: Count | None
     max_tokens: Count | None
-    shuffle: bool
+    shuffle: bool | Literal["blocks"]
     seed: int
     epochs: Annotated[int, Field(ge=0)] | None
     rank: int
@@ -77,7 +77,7 @@ class Options(Frozen):
             weights = {number: self.weights[name] for number, name in enumerate(names) if name in self.weights}
         if not weights:
             return {}
-        present = {shard.source for shard in shards.split.shards}
+        present = {page.source for page in shards.pages}
         if missing := sorted(present - weights.keys()):
             raise InputError(f"weights leaves out the source {names[missing[0]]!r}. Give it a weight, which may be 0.")
         drawn = {number: weight for number, weight in weights.items() if weight}

@@ -8,7 +8,7 @@ With lanes, the streams are of whole groups.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -18,11 +18,14 @@ from tokenmill.errors import InputError
 from tokenmill.loaders.interleave import Interleave
 from tokenmill.loaders.shards import Shards
 from tokenmill.loaders.shuffle import key_of, shuffled
+from tokenmill.loaders.streams import BlockStream, Stream, alike
+from tokenmill.loaders.tracks import along_tracks, track_count
 from tokenmill.ragged import Array, offsets_of
 
 # Rows are worked out for this many steps at once. Buckets take turns at random within a block, so it shapes the order.
 _BLOCK = 64
-_ROWS, _TURNS = range(2)
+_ROWS, _TURNS, _SHARDS = range(3)
+_GROUP_BITS = 32  # a shard's number and a group's are merged as one integer
 
 
 class Cursor(NamedTuple):
@@ -40,32 +43,14 @@ class Step(NamedTuple):
     reset: bool | None = None
 
 
-@dataclass(frozen=True)
-class Stream:
-    """Items 0 to `size - 1`, pass after pass. Shard `shards[i]` holds the items from `starts[i]`."""
-
-    shards: Sequence[int]
-    starts: Array
-    key: int | None
-
-    @property
-    def size(self) -> int:
-        return int(self.starts[-1])
-
-    def draw(self, positions: Array) -> tuple[Array, Array]:
-        """For each position of the stream, its item's shard and number there."""
-        items = positions % self.size if self.key is None else shuffled(positions, self.size, self.key)
-        at = np.searchsorted(self.starts, items, side="right") - 1
-        return np.asarray(self.shards)[at], items - self.starts[at]
-
-
 class Order(ABC):
-    def __init__(self, shards: Shards, weights: Mapping[int, float], seed: int | None) -> None:
-        """`seed` is None for no shuffle."""
-        self._shards, self._seed = shards, seed
-        of_source = [shard.source for shard in shards.split.shards]
-        self._sources = [[number for number, other in enumerate(of_source) if other == source] for source in weights]
-        self._sources = self._sources or [list(range(len(of_source)))]
+    """The order of a split's rows. `seed` is None for no shuffle. One in `blocks` goes shard by shard."""
+
+    def __init__(self, shards: Shards, weights: Mapping[int, float], seed: int | None, blocks: bool) -> None:
+        self._shards, self._seed, self._blocks = shards, seed, blocks
+        pages = shards.pages
+        self._sources = [[at for at, page in enumerate(pages) if page.source == source] for source in weights]
+        self._sources = self._sources or [list(range(len(pages)))]
         self._shares = list(weights.values()) or [1.0]
 
     @abstractmethod
@@ -76,27 +61,46 @@ class Order(ABC):
     def walk(self, cursor: Cursor) -> Iterator[Step]:
         """The steps from a cursor on, through epoch after epoch. The split must have rows."""
 
-    def _stream(self, source: int, bucket: int, items_in_shard: Sequence[int]) -> Stream:
-        shards = self._sources[source]
-        key = None if self._seed is None else key_of(self._seed, _ROWS, source, bucket)
-        return Stream(shards, offsets_of(np.array([items_in_shard[shard] for shard in shards], np.int64)), key)
+    def _stream(self, source: int, bucket: int, counted: str) -> Stream:
+        """Its items are what the shards count as `rows`, `groups` or `bucket_rows`."""
+        shards, pages = self._shards, self._sources[source]
+        sums = [getattr(shards.pages[page], counted) for page in pages]
+        sizes = [some[bucket] for some in sums] if counted == "bucket_rows" else sums
+        firsts = [shards.first_shards[page] for page in pages]
+        counts = partial(_counts, shards, pages, counted, bucket)
+        if self._seed is None:
+            return Stream(firsts, sizes, counts, None)
+        key = key_of(self._seed, _ROWS, source, bucket)
+        if self._blocks:
+            return BlockStream(firsts, sizes, counts, key, key_of(self._seed, _SHARDS, source))
+        return Stream(firsts, sizes, counts, key)
+
+
+def _counts(shards: Shards, pages: Sequence[int], counted: str, bucket: int, at: int) -> Array:
+    counts = shards.counts(pages[at], counted)
+    return counts[:, bucket] if counted == "bucket_rows" else counts
 
 
 class RowOrder(Order):
     """Every layout without lanes. Without buckets, the split is one bucket."""
 
     def __init__(
-        self, shards: Shards, weights: Mapping[int, float], seed: int | None, sizes: Sequence[int], drop_last: bool
+        self,
+        shards: Shards,
+        weights: Mapping[int, float],
+        seed: int | None,
+        blocks: bool,
+        sizes: Sequence[int],
+        drop_last: bool,
     ) -> None:
-        super().__init__(shards, weights, seed)
+        super().__init__(shards, weights, seed, blocks)
         self._sizes, self._drop_last = sizes, drop_last
         self._mix = Interleave.of_shares(self._shares)
-        in_shards = [shard.bucket_rows or (shard.rows,) for shard in shards.split.shards]
+        counted = "bucket_rows" if shards.split.buckets else "rows"
         self._streams = [
-            [self._stream(source, bucket, [rows[bucket] for rows in in_shards]) for source in range(len(self._sources))]
+            [self._stream(source, bucket, counted) for source in range(len(self._sources))]
             for bucket in range(len(sizes))
         ]
-        self._first_rows = np.array(shards.starts)
 
     def steps_in(self, epoch: int) -> int:
         return sum(self._bucket_steps(self._drawn(epoch + 1) - self._drawn(epoch)))
@@ -151,28 +155,29 @@ class RowOrder(Order):
 
         def of_source(source: int, positions: Array) -> Array:
             numbers, items = self._streams[bucket][source].draw(before[source] + positions)
-            for number in np.unique(numbers).tolist() if self._shards.split.buckets else ():
-                shard, here = self._shards.split.shards[number], numbers == number
+            for number, here in alike(numbers) if self._shards.split.buckets else ():
+                shard = self._shards.split.shards[number]
                 assert shard.order is not None
                 items[here] = self._shards.arrays(shard.order)["order"][sum(shard.bucket_rows[:bucket]) + items[here]]
-            rows: Array = self._first_rows[numbers] + items
+            rows: Array = self._shards.first_rows(numbers) + items
             return rows
 
-        return Interleave(draws.tolist()).merged(first, stop - first, of_source)
+        line = partial(Interleave(draws.tolist()).merged, items=of_source)
+        if not self._blocks:
+            return line(first, stop - first)
+        tracks = track_count(len(self._shards.split.shards))
+        return along_tracks(first, stop, rows=int(draws.sum()), batch=self._sizes[bucket], tracks=tracks, line=line)
 
 
 class LaneOrder(Order):
     """A step is one row for each lane, and a group's steps stay together and in order."""
 
-    def __init__(self, shards: Shards, weights: Mapping[int, float], seed: int | None) -> None:
-        super().__init__(shards, weights, seed)
-        every = shards.split.shards
-        groups = [shard.groups for shard in every]
-        self._streams = [self._stream(source, 0, groups) for source in range(len(self._sources))]
-        self._first_groups = offsets_of(np.array(groups, np.int64))
+    def __init__(self, shards: Shards, weights: Mapping[int, float], seed: int | None, blocks: bool) -> None:
+        super().__init__(shards, weights, seed, blocks)
+        self._streams = [self._stream(source, 0, "groups") for source in range(len(self._sources))]
         self._steps = shards.split.rows // shards.lanes
         # Weights are shares of rows, so a source of long groups gives fewer of them.
-        rows = [sum(every[number].rows for number in stream.shards) for stream in self._streams]
+        rows = [sum(shards.pages[page].rows for page in pages) for pages in self._sources]
         parts = zip(self._shares, self._streams, rows, strict=True)
         self._mix = Interleave.of_shares([share * stream.size / size if size else 1 for share, stream, size in parts])
 
@@ -196,12 +201,12 @@ class LaneOrder(Order):
 
         def of_source(source: int, positions: Array) -> Array:
             numbers, items = self._streams[source].draw(positions)
-            groups: Array = self._first_groups[numbers] + items
+            groups: Array = numbers << _GROUP_BITS | items
             return groups
 
         for start in count(first, _BLOCK):
-            groups = self._mix.merged(start, _BLOCK, of_source)
-            numbers = np.searchsorted(self._first_groups, groups, side="right") - 1
-            for number, group in zip(numbers.tolist(), (groups - self._first_groups[numbers]).tolist(), strict=True):
+            numbers, groups = np.divmod(self._mix.merged(start, _BLOCK, of_source), 1 << _GROUP_BITS)
+            first_rows = self._shards.first_rows(numbers)
+            for number, group, first_row in zip(numbers.tolist(), groups.tolist(), first_rows.tolist(), strict=True):
                 bounds = self._shards.arrays(self._shards.split.shards[number].plan)["groups"]
-                yield range(*(self._shards.starts[number] + row for row in bounds[group : group + 2].tolist()))
+                yield range(*(first_row + row for row in bounds[group : group + 2].tolist()))

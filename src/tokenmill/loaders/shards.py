@@ -6,6 +6,7 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections import deque
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -14,11 +15,14 @@ import numpy as np
 from tokenmill.faults import retry_transient
 from tokenmill.formats import FORMATS
 from tokenmill.formats.base import Reader
+from tokenmill.loaders.streams import alike
 from tokenmill.manifest import Manifest
-from tokenmill.ragged import Array
+from tokenmill.ragged import Array, offsets_of
 from tokenmill.release_folders import locate
+from tokenmill.shard_index import IndexedShards
 from tokenmill.storage.arrays import Buffer, unpack
-from tokenmill.storage.folder import File, Folder, map_file
+from tokenmill.storage.cache import Cache
+from tokenmill.storage.folder import File, Folder, LocalFolder
 
 _MOST_MAPS = 16_384
 
@@ -54,24 +58,51 @@ _MAPS = _Maps()
 
 
 class Shards:
-    """The shards of one split of one release. A fault of storage that can pass is retried, as in a build."""
+    """The shards of one split of one release. A fault of storage that can pass is retried, as in a build.
 
-    def __init__(self, folder: Folder, manifest: Manifest, split: str) -> None:
+    Those of a remote `folder` are read through this machine's cache, which is kept within `cache_size` bytes.
+    """
+
+    def __init__(self, folder: Folder, manifest: Manifest, split: str, cache_size: int | None = None) -> None:
         self.folder, self.manifest, self.name = folder, manifest, split
         self.lanes = manifest.layout.lane_count
         self.split = manifest.splits[split]
-        self.starts = [0, *accumulate(shard.rows for shard in self.split.shards)]
+        self.pages = self.split.pages
+        self.first_shards = [0, *accumulate(page.shards for page in self.pages)]
+        """The number of each page's first shard."""
         self.mapped: dict[int | str, Any] = {}
         """Readers by shard number, and array files by path."""
+        self._page_rows = [0, *accumulate(page.rows for page in self.pages)]
+        self._shard_rows: dict[int, list[int]] = {}
         self._format = next(name for name in FORMATS if name in manifest.formats)
+        self._cache = Cache(cache_size)
+        self._evictable: dict[int | str, list[File]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.folder.url, self.manifest.release, self.name)
+        return _reopen, (self.folder.url, self.manifest.release, self.name, self._cache.size)
+
+    @property
+    def is_remote(self) -> bool:
+        return not isinstance(self.folder, LocalFolder)
+
+    def counts(self, page: int, name: str) -> Array:
+        """The `rows`, `groups` or `bucket_rows` of each shard of a page."""
+        if isinstance(shards := self.split.shards, IndexedShards):
+            return shards.table(page).columns[name]
+        return np.array([getattr(shard, name) for shard in shards[slice(*self.first_shards[page : page + 2])]])
+
+    def first_rows(self, numbers: Array) -> Array:
+        """The first row of each of these shards."""
+        rows = np.empty(len(numbers), np.int64)
+        for page, here in alike(np.searchsorted(self.first_shards, numbers, "right") - 1):
+            starts = self._starts(page)
+            rows[here] = [starts[at] for at in (numbers[here] - self.first_shards[page]).tolist()]
+        return rows
 
     def locate(self, row: int) -> tuple[int, int]:
         """A row's shard, and its position there."""
-        number = bisect_right(self.starts, row) - 1
-        return number, row - self.starts[number]
+        number, start, _ = self._around(row)
+        return number, row - start
 
     def read(self, rows: Array) -> list[list[Any]]:
         """Each row's value for each column. Copy what is kept: a view holds its file open."""
@@ -81,8 +112,7 @@ class Shards:
         order = rows.argsort().tolist()
         for at, row in zip(order, np.sort(rows).tolist(), strict=True):
             if row >= stop:
-                number = bisect_right(self.starts, row) - 1
-                start, stop = self.starts[number : number + 2]
+                number, start, stop = self._around(row)
                 reader: Any = self.mapped.get(number)
                 if reader is None:
                     # Opening may let go of other shards, whose files would stay open behind the views read so far.
@@ -97,21 +127,52 @@ class Shards:
         """A shard's plan, origins or order, in the narrow types that they are stored in."""
         arrays: dict[str, Array] | None = self.mapped.get(file.path)
         if arrays is None:
-            _MAPS.admit(self, file.path, 1)
-            arrays = self.mapped[file.path] = unpack(self._map(file))
+            arrays = self.mapped[file.path] = unpack(*self._map(file.path, [file]))
         return arrays
 
-    def _map(self, file: File) -> Buffer:
-        return retry_transient(lambda: map_file(self.folder.fetch(file)))
+    def download(self, number: int) -> None:
+        """Put in the cache what reading a remote shard's rows needs."""
+        shard = self.split.shards[number]
+        for file in [*shard.files[self._format].values(), *[shard.plan] * self.manifest.layout.repeats_tokens]:
+            if not self._cache.has(file):
+                self._cache.map(self.folder, file)
+
+    def _starts(self, page: int) -> list[int]:
+        """The first row of each of a page's shards, and then that of the next page."""
+        if page not in self._shard_rows:
+            self._shard_rows[page] = (self._page_rows[page] + offsets_of(self.counts(page, "rows"))).tolist()
+        return self._shard_rows[page]
+
+    def _around(self, row: int) -> tuple[int, int, int]:
+        """A row's shard, with its first row and that of the next."""
+        page = bisect_right(self._page_rows, row) - 1
+        starts = self._shard_rows.get(page) or self._starts(page)
+        at = bisect_right(starts, row) - 1
+        return self.first_shards[page] + at, starts[at], starts[at + 1]
 
     def _open(self, number: int) -> Reader:
         files = self.split.shards[number].files[self._format]
-        _MAPS.admit(self, number, len(files))
-        content = {suffix: self._map(file) for suffix, file in files.items()}
+        content = dict(zip(files, self._map(number, list(files.values())), strict=True))
         reader = self.mapped[number] = FORMATS[self._format].open(self.manifest.columns, content)
         return reader
 
+    def _map(self, key: int | str, files: list[File]) -> list[Buffer]:
+        _MAPS.admit(self, key, len(files))
+        if isinstance(self.folder, LocalFolder):
+            return list(map(self.folder.map, files))
+        if self._cache.size is not None:
+            self._let_go_of_evicted()
+            self._evictable[key] = files
+        return [retry_transient(partial(self._cache.map, self.folder, file)) for file in files]
 
-def _reopen(url: str, release: str, split: str) -> Shards:
+    def _let_go_of_evicted(self) -> None:
+        """A removed file takes up its room for as long as it is mapped."""
+        for key, files in list(self._evictable.items()):
+            if not all(map(self._cache.has, files)):
+                self.mapped.pop(key, None)
+                self._evictable.pop(key, None)
+
+
+def _reopen(url: str, release: str, split: str, cache_size: int | None = None) -> Shards:
     folder, manifest, _ = retry_transient(lambda: locate(url, release))
-    return Shards(folder, manifest, split)
+    return Shards(folder, manifest, split, cache_size)

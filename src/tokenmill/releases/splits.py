@@ -11,7 +11,7 @@ import numpy as np
 
 from tokenmill.engine.selection import SplitRange
 from tokenmill.manifest import Manifest, Shard
-from tokenmill.ragged import Array
+from tokenmill.ragged import Array, offsets_of
 from tokenmill.releases.inputs import Inputs
 from tokenmill.settings import TRAIN
 from tokenmill.storage import arrays
@@ -96,7 +96,10 @@ def count_newly_held_out(output: Folder, before: Manifest, now: Manifest) -> int
         files = np.array([numbers.setdefault(file.fingerprint, len(numbers)) for file in inputs.files])
         for shard in shards:
             stored = arrays.unpack(output.read_checked(shard.origins))
-            file, first_line = np.array(inputs.parts[shard.part])[stored["piece"]].T
+            later = stored.get("part", np.zeros(1, np.int64)).astype(np.int64)  # only a merged shard has any
+            parts = inputs.parts[shard.part : shard.part + int(later.max()) + 1]
+            pieces = offsets_of(np.array([len(part) for part in parts]))[later] + stored["piece"]
+            file, first_line = np.array([piece for part in parts for piece in part])[pieces].T
             yield (files[file] << _LINE_BITS) + first_line + stored["line"].astype(np.int64)
 
     def held_out(manifest: Manifest) -> Array:

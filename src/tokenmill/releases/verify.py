@@ -31,7 +31,9 @@ class Verified:
 def verify(given: Folder) -> Verified:
     """Of an output's current release, or of the release whose folder, or copy of that, is given."""
     output, manifest, is_copy = locate(given.url)
-    files = {file.path: file for file in manifest.every_file()}
+    if lost := [page.file for split in manifest.splits.values() for page in split.pages if _is_lost(output, page.file)]:
+        manifest = manifest.model_copy(update={"splits": {}})  # without its index, a shard cannot be found
+    files = {file.path: file for file in (*filter(None, lost), *manifest.every_file())}
     with ThreadPoolExecutor(cores()) as pool:
         faults = dict(zip(files, pool.map(lambda file: _fault(output, file), files.values()), strict=True))
     damaged = {path: fault for path, fault in faults.items() if fault}
@@ -40,7 +42,7 @@ def verify(given: Folder) -> Verified:
     known_as = {file.path: f"{link}: " for link, file in links}
     problems = [known_as.get(path, "") + fault for path, fault in damaged.items()]
     problems += filter(None, (_link_fault(output, link, file) for link, file in links if file.path not in damaged))
-    problems += _miscounts(output, manifest, set(damaged))
+    problems += () if lost else _miscounts(output, manifest, set(damaged))
     if release_id(bytes((output if is_current else given).read(NAME))) != manifest.release:
         problems.append(
             f"The manifest's content is not that of release {manifest.release}: it has been edited or damaged."
@@ -65,6 +67,10 @@ def _links(output: Folder, manifest: Manifest, folder: str) -> list[tuple[str, F
         return []
     optional = [(name, file) for name, file in tracing_names(manifest) if output.size(f"{folder}/{name}") is not None]
     return [(f"{folder}/{name}", file) for name, file in (*readable_names(manifest), *optional)]
+
+
+def _is_lost(output: Folder, page: File | None) -> bool:
+    return page is not None and _fault(output, page) is not None
 
 
 def _fault(output: Folder, file: File) -> str | None:

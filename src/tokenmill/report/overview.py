@@ -21,8 +21,8 @@ def facts(manifest: Manifest) -> dict[str, Any]:
         name: {
             "rows": split.rows,
             "shards": len(split.shards),
-            "tokens": sum(shard.tokens for shard in split.shards),
-            "bytes": sum(file.size for shard in split.shards for file in shard.every_file()),
+            "tokens": split.tokens,
+            "bytes": sum(page.size for page in split.pages),
         }
         for name, split in manifest.splits.items()
     }

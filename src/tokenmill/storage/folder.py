@@ -23,9 +23,6 @@ from tokenmill.storage.urls import is_url, redact, without_file_scheme
 
 PARTIAL = ".partial-"
 
-# The copies of remote files whose digests this process has checked, each with its time of modification then.
-_CHECKED: dict[Path, int] = {}
-
 
 def digest_of(*buffers: Buffer) -> str:
     """The first 128 bits of the BLAKE3 hash of the buffers joined, in hex."""
@@ -104,10 +101,6 @@ class Folder:
         """Every file below a folder, which need not exist."""
         raise NotImplementedError
 
-    def fetch(self, file: File) -> Path:
-        """A path on this machine with the file's content."""
-        raise NotImplementedError
-
     def read_checked(self, file: File) -> Buffer:
         try:
             data = self.read(file.path)
@@ -169,14 +162,15 @@ class LocalFolder(Folder):
                     status = os.lstat(f"{folder}/{name}")
                     yield Entry(os.path.relpath(f"{folder}/{name}", self.url), status.st_size, status.st_mtime)
 
-    def fetch(self, file: File) -> Path:
+    def map(self, file: File) -> Buffer:
+        """A file's content, with only its size checked."""
         if self.size(file.path) != file.size:
             raise DamagedError(f"{self}/{file.path} is missing or cut short. Run `tokenmill verify`, then build again.")
-        return Path(self.locate(file.path))
+        return self.read(file.path)
 
 
 class RemoteFolder(Folder):
-    """A folder at a URL. `fetch` keeps copies of its files on this machine."""
+    """A folder at a URL."""
 
     def _at(self, path: str) -> tuple[Any, str]:
         return filesystem(self.locate(path))
@@ -210,15 +204,3 @@ class RemoteFolder(Folder):
         for name, info in fs.find(key, detail=True).items():
             modified = info.get("LastModified") or fs.modified(name)
             yield Entry(path + name.removeprefix(key), info["size"], modified.timestamp())
-
-    def fetch(self, file: File) -> Path:
-        cache = LocalFolder(str(home() / "cache" / file.digest))
-        copy = file.model_copy(update={"path": file.path.rpartition("/")[2]})
-        path = Path(cache.locate(copy.path))
-        if cache.size(copy.path) != file.size or _CHECKED.get(path) != path.stat().st_mtime_ns:
-            try:
-                cache.read_checked(copy)
-            except DamagedError:
-                cache.write(copy.path, [self.read_checked(file)])
-            _CHECKED[path] = path.stat().st_mtime_ns
-        return path
