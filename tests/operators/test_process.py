@@ -8,18 +8,10 @@ from hypothesis import strategies as st
 
 import tokenmill
 from tests.support.building import build, plan, write_jsonl
-from tests.support.projects import dropped_in, project, ran, refusal, sentences, texts_in
+from tests.support.curating import reasons, records
+from tests.support.projects import project, ran, refusal, sentences, texts_in
 from tests.support.reporting import report
 from tokenmill.operators import replace
-
-
-def records(folder, texts, process, **keys):
-    write_jsonl(folder / "raw/a.jsonl", texts)
-    return project(folder, files=0, layout={"kind": "records"}, process=process, **keys)
-
-
-def reasons(folder):
-    return {entry["line"]: entry["reason"] for entry in dropped_in(folder / "out")}
 
 
 def swap(pattern, replacement, **keys):

@@ -142,7 +142,11 @@ class Operation:
 
 
 def joined_texts(columns: Sequence[TextColumn], store: Store) -> Texts:
+    return join_fields([column.read(store) for column in columns])
+
+
+def join_fields(fields: Sequence[Texts]) -> Texts:
     """What an operator measures: each record's text fields, joined by newlines."""
-    if len(columns) == 1:
-        return columns[0].read(store)
-    return Texts.of(map("\n".join, zip(*(column.read(store).strings() for column in columns), strict=True)))
+    if len(fields) == 1:
+        return fields[0]
+    return Texts.of(map("\n".join, zip(*(texts.strings() for texts in fields), strict=True)))

@@ -14,6 +14,12 @@ from tokenmill.settings import by_kind
 KINDS = (
     "length",
     "sample",
+    "language",
+    "gopher_repetition",
+    "gopher_quality",
+    "c4",
+    "fineweb",
+    "pii",
     "replace",
     "dedup",
     "perplexity",

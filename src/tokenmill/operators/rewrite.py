@@ -1,9 +1,9 @@
-"""Operators that rewrite: each text field gets a new column. Only the records that are still kept are rewritten."""
+"""Operators that rewrite: each text field gets a new column. As a rule, only the records still kept are rewritten."""
 
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from tokenmill.engine.performer import Performer
 from tokenmill.engine.results import Origins
 from tokenmill.engine.step import Step
 from tokenmill.engine.subset import Select, Subset
-from tokenmill.errors import InputError
+from tokenmill.errors import InputError, RecordError
 from tokenmill.frozen import Frozen
 from tokenmill.operators.base import Operation, Operator
 from tokenmill.operators.examples import edit_blocks, tally_changes
-from tokenmill.ragged import Texts
+from tokenmill.ragged import Array, Texts
 from tokenmill.report.blocks import Section
 from tokenmill.storage.columns import ArrayColumn, TextColumn
 from tokenmill.storage.store import Store
@@ -26,23 +26,38 @@ class Rewrite(Operator):
     """An operator that changes text, and drops nothing."""
 
     rewrites = True
+    skips_dropped: ClassVar[bool] = True
+    """One that is quick and cannot fail takes every record, so that no mask before it makes it run again."""
 
     @abstractmethod
     def rewrite(self, text: str) -> str:
         """One cell's new text. An InputError is given the record's file and line."""
+
+    def rewrite_all(self, texts: Texts, records: Array) -> tuple[Texts, Array]:
+        """One field with at least these records rewritten, and True for each that changed."""
+        before = texts.strings()
+        after = before.copy()
+        for record in records.tolist():
+            try:
+                after[record] = self.rewrite(before[record])
+            except InputError as error:
+                raise RecordError(record, str(error)) from None
+        return Texts.of(after), np.array([old != new for old, new in zip(before, after, strict=True)], bool)
 
     def reasons(self, name: str) -> tuple[str, ...]:
         return ()
 
     def apply(self, use: Operation, parts: Iterable[Part], steps: Performer) -> Iterator[Part]:
         for part in parts:
-            about = part.about(use.name)
+            about, subset = part.about(use.name), Subset()
+            if self.skips_dropped:
+                subset = steps.perform(Select(**about, masks=part.masks, records=part.records))
             step = RewriteTexts(
                 **about,
                 libraries=self.libraries,
                 operator=self,
                 texts=use.texts(part),
-                subset=steps.perform(Select(**about, masks=part.masks, records=part.records)),
+                subset=subset,
                 origins=part.origins,
                 recipe_key=use.key,
             )
@@ -81,15 +96,13 @@ class RewriteTexts(Step[Rewritten]):
     def run(self, store: Store) -> Rewritten:
         columns, changes = [], []
         for column in self.texts:
-            before = column.read(store).strings()
-            after = before.copy()
-            for record in self.subset.numbers(len(before), store).tolist():
-                try:
-                    after[record] = self.operator.rewrite(before[record])
-                except InputError as error:
-                    raise InputError(f"{self.origins.of(record, store)}: {self.recipe_key}: {error}") from None
-            changes.append([old != new for old, new in zip(before, after, strict=True)])
-            columns.append(TextColumn.keep(Texts.of(after), store) if any(changes[-1]) else column)
+            texts = column.read(store)
+            try:
+                texts, changed = self.operator.rewrite_all(texts, self.subset.numbers(len(texts), store))
+            except RecordError as error:
+                raise InputError(f"{self.origins.of(error.row, store)}: {self.recipe_key}: {error.cause}") from None
+            changes.append(changed)
+            columns.append(TextColumn.keep(texts, store) if changed.any() else column)
         changed = np.any(changes, axis=0).astype(np.uint8)
         return Rewritten(texts=tuple(columns), changed=ArrayColumn(file=store.keep_arrays(values=changed)))
 

@@ -1,0 +1,40 @@
+"""`pii`: replaces e-mail addresses, public IP addresses and telephone numbers, each kind by a fixed stand-in."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from tokenmill.engine.part import Part
+from tokenmill.operators.addresses import Kind, mask_addresses
+from tokenmill.operators.base import Operation
+from tokenmill.operators.examples import edit_blocks
+from tokenmill.operators.rewrite import Rewrite
+from tokenmill.ragged import Array, Texts
+from tokenmill.report.blocks import Section
+from tokenmill.settings import one_or_many
+
+_CUT_OFF = re.compile(r"(?:[\w.%+'-]{1,64}@[\w.-]{0,255}|\+?\(?\d[\d.:() -]{5,40})(?= ?…)")
+"""What is left of an address where a sample was cut in the middle of it."""
+
+
+class Pii(Rewrite):
+    version = 1
+    skips_dropped = False
+
+    kind: Literal["pii"] = "pii"
+    kinds: Annotated[tuple[Kind, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ("email", "ip")
+
+    def rewrite(self, text: str) -> str:
+        return mask_addresses(Texts.of([text]), self.kinds)[0].string(0)
+
+    def rewrite_all(self, texts: Texts, records: Array) -> tuple[Texts, Array]:
+        return mask_addresses(texts, self.kinds)
+
+    def hide(self, text: str) -> str:
+        return _CUT_OFF.sub("", self.rewrite(text.encode(errors="replace").decode()))
+
+    def section(self, use: Operation, parts: Sequence[Part], tally: Counter[str]) -> Section:
+        return Section(use.section_key, f"Masking: {use.name}", edit_blocks(use, parts, tally, with_before=False))

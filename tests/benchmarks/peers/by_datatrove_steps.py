@@ -1,0 +1,54 @@
+"""One of datatrove's curation steps on texts in memory: by_datatrove_steps.py STEP TEXTS_JSON [BENCHMARK_JSONL]
+
+It prints the processor's seconds, and what became of each text.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from datatrove.data import Document
+from datatrove.pipeline import filters
+from datatrove.pipeline.decont import NGramsDecontConfig, NGramsDecontFilter
+from datatrove.pipeline.formatters import PIIFormatter
+from datatrove.utils.hashing import create_hash_func
+from datatrove.utils.text import ngrams, simplify_text, split_into_words
+
+RULES = {
+    "gopher_repetition": filters.GopherRepetitionFilter,
+    "gopher_quality": filters.GopherQualityFilter,
+    "c4": filters.C4QualityFilter,
+    "fineweb": filters.FineWebQualityFilter,
+}
+
+
+def keeps(step):
+    return lambda text: step.filter(Document(text, "0")) is True
+
+
+def decontamination(benchmark, folder):
+    """Its own indexer reads only lighteval's tasks, so the index is written here, in its form."""
+    config = NGramsDecontConfig(n_grams=13)
+    hash_of = create_hash_func(config.hash_config)
+    cells = (cell for line in Path(benchmark).read_text().splitlines() for cell in json.loads(line).values())
+    words = (split_into_words(simplify_text(cell, config.norm_config)) for cell in cells)
+    hashes = {hash_of(" ".join(gram)) for some in words for gram in ngrams(some, config.n_grams)}
+    np.array(list(hashes), config.hash_config.np_descr).tofile(Path(folder, "benchmark.index.hashes"))
+    return keeps(NGramsDecontFilter(folder, config))
+
+
+if __name__ == "__main__":
+    name, path, *benchmark = sys.argv[1:]
+    with tempfile.TemporaryDirectory() as folder:
+        if name == "pii":
+            step = PIIFormatter(email_replacement="email@example.com", ip_replacement="192.0.2.1").format
+        else:
+            step = decontamination(*benchmark, folder) if benchmark else keeps(RULES[name]())
+        texts = json.loads(Path(path).read_text())
+        list(map(step, texts[:20]))  # loads spaCy
+        start = time.process_time()
+        results = list(map(step, texts))
+        print(json.dumps({"seconds": time.process_time() - start, "results": results}))
