@@ -23,8 +23,8 @@ def excerpt(text: str, start: int = 0, most: int = 400) -> str:
     """About `most` characters from `start` on. It cuts between words where it can, so no address is shown in part."""
     begin = max(text.rfind(gap, max(start - _REACH, 0), start) for gap in " \n") + 1
     begin = begin or (start if start > _REACH else 0)
-    end = min((at for gap in " \n" if (at := text.find(gap, begin + most, begin + most + _REACH)) >= 0), default=0)
-    end = end or (len(text) if len(text) < begin + most + _REACH else begin + most)
+    end = min((at for gap in " \n" if (at := text.find(gap, start + most, start + most + _REACH)) >= 0), default=0)
+    end = end or (len(text) if len(text) < start + most + _REACH else start + most)
     return "… " * (begin > 0) + text[begin:end] + " …" * (end < len(text))
 
 

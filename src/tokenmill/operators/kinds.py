@@ -22,6 +22,7 @@ KINDS = (
     "pii",
     "replace",
     "dedup",
+    "decontaminate",
     "perplexity",
     "classifier",
     "embedding",
