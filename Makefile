@@ -63,8 +63,9 @@ $(PEERS)/.installed: tests/benchmarks/peers.txt | $(VENV)/.developing
 	$(INSTALL) --target $(PEERS)/litdata --upgrade --no-deps litdata==0.2.76
 	@touch $@
 
+# TensorFlow needs another h5py on Python 3.14, so that is left to it.
 constraints:
-	$(BIN)/python -m pip list --format freeze --exclude tokenmill --exclude pip | sed 's/+.*//' > infra/constraints.txt
+	$(BIN)/python -m pip list --format freeze --exclude tokenmill --exclude pip --exclude h5py | sed 's/+.*//' > infra/constraints.txt
 
 # mypy and import-linter cannot follow the mapping of flows/ and tasks/, so they see the package through links.
 build/tree/tokenmill: FORCE

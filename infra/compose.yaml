@@ -3,18 +3,31 @@ name: tokenmill
 
 x-tokenmill: &tokenmill
   image: tokenmill
-  build: {context: .., dockerfile: infra/Dockerfile, args: {EXTRAS: "${TOKENMILL_EXTRAS:-dask,s3,parquet}"}}
+  pull_policy: never  # the service `server` builds it
   init: true
   restart: unless-stopped
   volumes:
     - ${TOKENMILL_DATA:?set it to the folder of recipes and data, writable by user 1000}:/data
     - cache:/home/tokenmill/.cache
 
+# A name without a value is passed on only if it is set where Compose runs.
+x-credentials: &credentials
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
+  AWS_ENDPOINT_URL:
+  AWS_ENDPOINT_URL_S3:
+  AWS_REGION:
+  AWS_DEFAULT_REGION:
+  HF_TOKEN:
+  HF_ENDPOINT:
+
 x-client: &client
   <<: *tokenmill
   depends_on:
     server: {condition: service_healthy}
   environment:
+    <<: *credentials
     PREFECT_API_URL: http://server:4200/api
     PREFECT_API_AUTH_STRING: ${TOKENMILL_AUTH:?set it to user:password}
 
@@ -34,6 +47,8 @@ services:
 
   server:
     <<: *tokenmill
+    pull_policy: build
+    build: {context: .., dockerfile: infra/Dockerfile, args: {EXTRAS: "${TOKENMILL_EXTRAS:-dask,s3,parquet}"}}
     command: [tokenmill, serve, --no-workers, --host, 0.0.0.0, --port, "4200"]
     depends_on:
       postgres: {condition: service_healthy}
@@ -43,7 +58,7 @@ services:
     networks: [default, database]
     ports: ["127.0.0.1:4200:4200"]
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:4200/api/health')"]
+      test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:4200/api/health', trust_env=False).raise_for_status()"]
       interval: 5s
       start_period: 2m
 
@@ -56,6 +71,7 @@ services:
     <<: *client
     profiles: [gpu]
     image: tokenmill-gpu
+    pull_policy: build
     build: {context: .., dockerfile: infra/Dockerfile, args: {EXTRAS: "dask,s3,parquet,models"}}
     command: [tokenmill, worker, --pool, tokenmill-gpu]
     deploy:
@@ -67,11 +83,13 @@ services:
   dask-scheduler:
     <<: *tokenmill
     command: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+    depends_on: [server]
 
   dask-worker:
     <<: *tokenmill
     command: [dask, worker, "tcp://dask-scheduler:8786", --no-dashboard, --dashboard-address, "127.0.0.1:0"]
     depends_on: [dask-scheduler]
+    environment: *credentials
     deploy: {replicas: 2}
 
 networks:

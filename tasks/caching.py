@@ -24,6 +24,7 @@ from tokenmill.faults import RETRY_DELAYS, RETRY_JITTER, as_user_error
 from tokenmill.runtime import gpu_device
 from tokenmill.service.delivery import note_ended
 from tokenmill.service.executor import CACHED
+from tokenmill.service.run_log import leave_out_ending
 from tokenmill.storage.store import Store
 
 P = ParamSpec("P")
@@ -112,6 +113,7 @@ def _task_body() -> Iterator[None]:
     finally:
         if context := TaskRunContext.get():
             note_ended(str(context.task_run.id))
+            leave_out_ending(str(context.task_run.id))
 
 
 def _can_pass(task: object, run: object, state: State[Any]) -> bool:

@@ -7,6 +7,7 @@ from prefect.context import TaskRunContext
 from tokenmill.releases.output import REPORT
 from tokenmill.report.report import Report
 from tokenmill.service.artifacts import create_artifact, link_to_summary
+from tokenmill.service.run_log import tell
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
 from tokenmill.tasks.caching import corpus_task
@@ -25,4 +26,5 @@ def report(build: Build, release: Release) -> dict[str, Any]:
         for section in others:
             create_artifact(section, output)
         link_to_summary(summary, output)
+        tell("\n".join(made.summary.lines()))
     return made.summary.model_dump(mode="json")

@@ -8,7 +8,7 @@ from tokenmill.engine.performer import Done, Pending
 from tokenmill.engine.step import R, Step
 from tokenmill.errors import TokenmillError
 from tokenmill.operators import models
-from tokenmill.service.children import START_A_WORKER, Children, Route, online_workers
+from tokenmill.service.children import START_A_WORKER, Children, Route, StandIn, online_workers
 from tokenmill.service.executor import Executor, threads
 from tokenmill.service.pools import GPU_POOL
 from tokenmill.storage.store import Store
@@ -35,23 +35,32 @@ class TaskRoute:
 def model_route(
     device: str, usual: Executor, store: Store, patience: float, say: Callable[[str], None]
 ) -> Iterator[Route]:
-    """`usual` runs the build's other tasks. On this machine a model gets a thread apart, so none queues behind it."""
+    """`usual` runs the build's other tasks. On this machine a model gets a thread apart, so none queues behind it.
+
+    GPU workers come before this machine's GPU: they may have all of its cards, and each takes one run at a time.
+    """
     with threads(1) as own:
         on_cpu, gpu_workers = TaskRoute(own if usual.is_local else usual, store), usual.gpu_workers()
+
+        def stand_in() -> StandIn | None:
+            if models.local_gpu():
+                return StandIn(TaskRoute(own, store, on_gpu=True), is_gpu=True)
+            return StandIn(on_cpu, is_gpu=False) if device == "auto" else None
+
         if device == "cpu":
             say("Model steps run on the CPU.")
             yield on_cpu
-        elif models.local_gpu():
-            say("Model steps run on this machine's GPU.")
-            yield TaskRoute(own, store, on_gpu=True)
         elif gpu_workers:
             say("Model steps run on the Dask workers that have a GPU.")
             yield TaskRoute(gpu_workers, store, on_gpu=True)
         elif workers := online_workers():
             say(f"Model steps run on the pool {GPU_POOL}, which has {workers} worker{'s' * (workers > 1)} online.")
-            children = Children(store, on_cpu, patience, device == "auto", say)
+            children = Children(store, on_cpu, patience, stand_in, say)
             yield children
             children.finish()
+        elif models.local_gpu():
+            say("Model steps run on this machine's GPU.")
+            yield TaskRoute(own, store, on_gpu=True)
         elif device == "auto":
             say("Model steps run on the CPU: there is no GPU here, and no GPU worker is online.")
             yield on_cpu

@@ -14,7 +14,6 @@ from tokenmill.engine.step import R, Step
 from tokenmill.errors import InputError
 from tokenmill.faults import retry_transient
 from tokenmill.releases.output import running
-from tokenmill.service.artifacts import dataset_key
 from tokenmill.service.children import Route
 from tokenmill.service.executor import Executor, call_here, threads
 from tokenmill.service.progress import Progress
@@ -97,7 +96,7 @@ def prefect_runner(build: Build, device: str | None = None) -> Iterator[PrefectR
     with ExitStack() as stack:
         stack.enter_context(running(build.store.output))
         executor, workers = _executor(build, stack)
-        progress = Progress(dataset_key(build.store.output))
+        progress = Progress(build.store.output)
         stack.callback(progress.close)
         run = PrefectRunner(build, executor, workers, progress)
         if device and any(operation.operator.wants_gpu for operation in build.operations):

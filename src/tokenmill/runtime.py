@@ -2,7 +2,10 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path, PurePath
 
 from tokenmill.errors import InputError, require
 from tokenmill.storage.urls import redact
@@ -10,9 +13,28 @@ from tokenmill.storage.urls import redact
 DEVICES = ("auto", "cpu", "gpu")
 PATIENCE = 600
 
+_QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+def cores(root: Path = Path("/")) -> int:
+    """How many this process can keep busy. A container sees all of its host's, but may have a quota of far fewer."""
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([visible, *_quotas(root)])
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    """Those of this process's cgroup and of every one above it, in both versions of cgroups, rounded up."""
+    groups = ["/"]
+    with suppress(OSError):
+        lines = (root / "proc/self/cgroup").read_text()
+        groups += re.findall(r"^\d+:(?:|(?:\w+,)*cpu(?:,\w+)*):(/.*)$", lines, re.MULTILINE)
+    for level in {level for group in map(PurePath, groups) for level in (group, *group.parents)}:
+        for mount, files in _QUOTA_FILES.items():
+            with suppress(OSError, ValueError):  # no such file, or the quota is "max"
+                folder = root / "sys/fs/cgroup" / mount / level.relative_to("/")
+                quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
+                if quota > 0:
+                    yield -(-quota // period)
 
 
 def gpu_device() -> str:

@@ -4,11 +4,15 @@ import signal
 from contextlib import contextmanager
 
 import pytest
+from prefect.settings import temporary_settings
 
 from tests.operators.models import tiny
 from tests.support.corpora import many_parts, shard_bytes, small_parts
 from tests.support.running import COMMAND, eventually, result, tokenmill
 from tests.support.serving import Dask, Serve, Service
+from tokenmill.flows import prepare
+from tokenmill.operators import models
+from tokenmill.service import children
 
 pytestmark = pytest.mark.services
 
@@ -127,3 +131,15 @@ def test_under_dask_model_steps_ask_for_the_gpu_resource(serve, tmp_path):
         parts = result(tokenmill(*command, env=serve.env))["steps"]["annotate"]["ran"]
         assert (gpu.output().count("Task run 'annotate"), plain.output().count("Task run 'annotate")) == (parts, 0)
         assert "Task run '" in plain.output()
+
+
+def test_online_gpu_workers_come_before_this_machines_gpu_which_stands_in_for_them(serve, monkeypatch):
+    monkeypatch.setattr(models, "local_gpu", lambda: True)
+    monkeypatch.setenv("TOKENMILL_GPU_DEVICE", "cpu")
+    with (
+        gpu_worker(serve, "first"),
+        temporary_settings({"api.url": serve.api.url, "api.auth_string": serve.api.password}),
+    ):
+        assert prepare(scored(serve, "pooled", 2))["notes"][0].startswith("Model steps run on the pool")
+        monkeypatch.setattr(children, "version", lambda _: "0")  # which the worker refuses
+        assert "the GPU of this machine instead" in prepare(scored(serve, "refused", 2), device="gpu")["notes"][1]

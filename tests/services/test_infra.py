@@ -34,7 +34,7 @@ def test_nothing_runs_as_root_or_is_published_beyond_loopback():
     plain, gpu = (json.loads(config(*options).stdout)["services"] for options in ([], ["--profile", "gpu"]))
     assert set(gpu) - set(plain) == {"gpu-worker"}
     assert [port["host_ip"] for service in gpu.values() for port in service.get("ports", [])] == ["127.0.0.1"]
-    assert {name: service.get("user") for name, service in gpu.items() if "build" not in service} == {
+    assert {name: service.get("user") for name, service in gpu.items() if "tokenmill" not in service["image"]} == {
         "postgres": "postgres"
     }
     assert re.findall(r"^USER (.*)", (INFRA / "Dockerfile").read_text(), re.MULTILINE) == ["tokenmill"]
@@ -50,7 +50,7 @@ def test_the_services_commands_build_a_dataset_outside_containers(tmp_path):
 
     def start(name, **variables):
         program, *arguments = map(here, services[name]["command"])
-        given = {key: here(value) for key, value in services[name].get("environment", {}).items()}
+        given = {key: here(value) for key, value in services[name].get("environment", {}).items() if value}
         env = without_server(tmp_path / name) | given | variables
         command = [Path(COMMAND).with_name(program), *arguments]
         return stack.enter_context(Service(command, tmp_path / f"{name}.log", env=env, cwd=tmp_path)), env
@@ -68,3 +68,16 @@ def test_the_services_commands_build_a_dataset_outside_containers(tmp_path):
         server = Api(env["PREFECT_API_URL"], REQUIRED["TOKENMILL_AUTH"])
         server.completed(server.start("wiki"))
         eventually(lambda: "Task run 'encode" in dask_worker.output())
+
+
+def test_one_service_builds_each_image_and_credentials_reach_those_that_need_them():
+    given = {"AWS_ACCESS_KEY_ID": "key", "AWS_ENDPOINT_URL": "http://storage.example", "HF_TOKEN": "token"}
+    services = json.loads(config("--profile", "gpu", **given, AWS_SESSION_TOKEN=None).stdout)["services"]
+    assert sorted(service["image"] for service in services.values() if "build" in service) == [
+        "tokenmill",
+        "tokenmill-gpu",
+    ]
+    for name, service in services.items():
+        passed = service.get("environment", {})
+        assert (given.items() <= passed.items()) == name.endswith("-worker")
+        assert passed.get("AWS_SESSION_TOKEN") is None

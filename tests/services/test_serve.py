@@ -17,6 +17,7 @@ import pytest
 from tests.support.browser import chromium_page
 from tests.support.building import write_jsonl
 from tests.support.corpora import many_parts, sentences, small_parts
+from tests.support.proxy import proxy
 from tests.support.running import COMMAND, environment, eventually, processes_using, result, tokenmill
 from tests.support.serving import Serve, Service
 
@@ -28,8 +29,12 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture(scope="module")
 def serve(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serve")
-    with Serve(folder, small_parts(folder, "wiki"), small_parts(folder, "news")) as started:
+    with (
+        proxy(status=502) as (variables, asked),
+        Serve(folder, small_parts(folder, "wiki"), small_parts(folder, "news"), **variables) as started,
+    ):
         yield started
+    assert asked == []
 
 
 def client_of(serve, **variables):
@@ -79,7 +84,7 @@ def test_a_run_is_started_from_the_form_and_shows_its_artifacts(serve, tmp_path)
         page.get_by_role("link", name="news", exact=True).click()
         page.get_by_role("button", name="Run", exact=True).click()
         page.get_by_text("Custom run").click()
-        for words in ("^Recipe", "^Overrides", "^Refit", "^Device", "reads it afresh", "gpu never falls back"):
+        for words in ("^Recipe", "^Overrides", "^Refit", "^Device", "reads afresh", "gpu never falls back"):
             page.get_by_text(re.compile(words)).first.wait_for()
         page.screenshot(path=shots / "form.png", full_page=True)
         page.get_by_role("button", name="Submit").click()
@@ -114,6 +119,17 @@ def test_bad_input_fails_once_with_its_message_as_the_state(serve):
     assert run["run_count"] == 1
     failed = eventually(lambda: [t for t in serve.api.task_runs(run["id"]) if t["state_type"] == "FAILED"])
     assert [task["run_count"] for task in failed] == [1]
+    log = eventually(lambda: (lines := serve.api.log(run["id"])) and "Finished in state Failed" in lines[-1] and lines)
+    assert "Traceback" not in "".join(log)
+    assert len("\n".join(log).splitlines()) < 12
+
+
+def test_the_log_tells_the_story_in_a_few_lines(serve):
+    run = serve.api.completed(serve.api.start("wiki", recipe=str(small_parts(serve.folder, "中文语料"))))
+    log = eventually(lambda: (lines := serve.api.log(run["id"])) and run["state"]["message"] in lines[-1] and lines)
+    assert len(log) < 10
+    assert str(serve.folder / "中文语料/report.html") in "".join(log)
+    assert all("中文语料" in artifact["description"] for artifact in serve.api.artifacts(run["id"]).values())
 
 
 def test_a_schedule_finds_a_new_file_and_encodes_only_that(serve):
@@ -124,7 +140,7 @@ def test_a_schedule_finds_a_new_file_and_encodes_only_that(serve):
     try:
         done = eventually(lambda: [r for r in serve.api.runs_of("often") if r["state_name"] == "Completed"], 150, 1)
     finally:
-        assert "updated" in tokenmill("deploy", recipe, env=serve.env).stdout
+        assert "updated" in tokenmill("deploy", recipe, "--no-schedule", env=serve.env).stdout
     assert done[-1]["auto_scheduled"]
     assert states_of(serve.api, done[-1]["id"], "encode") == ["Cached", "Cached", "Cached", "Completed"]
     (key,) = (key for key in serve.api.artifacts(done[-1]["id"]) if key.endswith("-summary"))
@@ -213,7 +229,9 @@ def test_every_way_of_stopping_leaves_no_process_and_history_survives(tmp_path):
     with Serve(tmp_path, recipe) as second:
         assert "unchanged" in second.output()
         assert second.api.password == first.api.password
+        assert "Crashed" in second.api.states(run)
         assert second.api.completed(run, 240)["run_count"] == 2
+        second.api.ended_task_runs(run)
         second.process.send_signal(signal.SIGINT)
         assert second.process.wait(30) == 0
         assert not processes_using(second.home)

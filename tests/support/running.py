@@ -64,24 +64,12 @@ def eventually(check, seconds=60, every=0.1):
     return value
 
 
-class _Patient(httpx.HTTPTransport):
-    """A server on SQLite answers 503 while its database is locked. Prefect's own client asks again too."""
-
-    def handle_request(self, request):
-        for _ in range(20):
-            if (response := super().handle_request(request)).status_code != 503:
-                break
-            response.read()
-            time.sleep(0.3)
-        return response
-
-
 class Api:
     """A Prefect server's REST interface."""
 
     def __init__(self, url, password):
         self.url, self.password = url, password
-        self.http = httpx.Client(base_url=url, auth=tuple(password.split(":", 1)), timeout=60, transport=_Patient())
+        self.http = httpx.Client(base_url=url, auth=tuple(password.split(":", 1)), timeout=60, trust_env=False)
 
     def post(self, path, **body):
         return self.http.post(path, json=body).raise_for_status().json()
@@ -101,14 +89,14 @@ class Api:
 
         def ended():
             runs = self.task_runs(run_id)
-            over = all(run["state_type"] in ("COMPLETED", "FAILED") for run in runs)
+            over = all(run["state_type"] in ("COMPLETED", "FAILED", "CRASHED") for run in runs)
             return over and any(run["name"].startswith(last) for run in runs) and runs
 
         return eventually(ended)
 
     def artifacts(self, run_id):
         found = self.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [run_id]}})
-        return {artifact["key"]: artifact for artifact in found}
+        return {artifact["key"]: artifact for artifact in found if artifact["key"]}  # a result has none
 
     def visit(self, page, path, version="v2"):
         """Log in to one of the server's two UIs in a browser, and open a page of it."""
@@ -120,6 +108,9 @@ class Api:
         page.keyboard.press("Enter")
         page.wait_for_url(lambda url: "login" not in url)
         page.goto(f"{start}/{path}")
+
+    def log(self, run_id):
+        return [line["message"] for line in self.post("/logs/filter", logs={"flow_run_id": {"any_": [run_id]}})]
 
     def deployment(self, name, flow="prepare"):
         return self.http.get(f"/deployments/name/{flow}/{name}").raise_for_status().json()

@@ -2,9 +2,9 @@
 
 import gc
 import json
-import logging
 import math
 import os
+import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import yaml
+from tqdm import tqdm
 
 from tokenmill.errors import InputError
 from tokenmill.runtime import Runtime
@@ -21,6 +22,9 @@ from tokenmill.storage.urls import redact, resolve
 
 if TYPE_CHECKING:
     from tokenmill.steps.build import Build
+
+# Its own lock is a semaphore between processes, which Python 3.14 reports as leaked when the command exits at once.
+tqdm.set_lock(threading.RLock())
 
 
 def _is_recipe(path: str) -> bool:
@@ -67,8 +71,6 @@ def connected(foresee: Callable[[], "Build"], verbose: bool) -> Iterator[None]:
 
         meanwhile = warming(foresee()) if connection.is_embedded else ()
         import_module("prefect.flows")  # sets up logging
-        if not verbose:  # a task's state says all that its line would
-            logging.getLogger("prefect.task_runs").addFilter(lambda line: line.levelno > logging.INFO)
         with connection.settings(meanwhile):
             gc.freeze()
             gc.enable()

@@ -43,6 +43,7 @@ def parser() -> argparse.ArgumentParser:
         schedule = added.add_mutually_exclusive_group()
         schedule.add_argument("--cron", metavar="EXPR", help='when to build: "0 2 * * *" is two o\'clock every night')
         schedule.add_argument("--interval", type=float, metavar="SECONDS", help="how often to build")
+        schedule.add_argument("--no-schedule", action="store_true", help="remove the schedule that tokenmill made")
         added.add_argument("--timezone", metavar="NAME", help="the schedule's, such as Europe/Paris (default: UTC)")
         settings(added)
         return added

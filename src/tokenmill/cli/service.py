@@ -22,6 +22,7 @@ from tokenmill.service.announcement import announcing, serve_password
 from tokenmill.service.connection import Connection
 from tokenmill.service.deployments import Deployment
 from tokenmill.service.pools import CPU_POOL, GPU_POOL
+from tokenmill.service.schedules import schedule_of
 from tokenmill.service.server import Server
 from tokenmill.service.workers import Worker, keep_working
 from tokenmill.storage.urls import redact, resolve
@@ -43,7 +44,7 @@ def _checked_name(name: str, what: str) -> str:
 
 def _deployments(arguments: Namespace, recipes: list[str], pool: str, name: str | None = None) -> list[Deployment]:
     """Refuses whatever is wrong with the options or the recipes."""
-    schedule = deployments.schedule_of(arguments.cron, arguments.interval, arguments.timezone)
+    schedule = schedule_of(arguments.cron, arguments.interval, arguments.timezone)
     store = arguments.store and resolve(arguments.store, os.getcwd())
     Runtime.of(arguments.workers, arguments.cluster, store)
     given = {"TOKENMILL_WORKERS": arguments.workers, "TOKENMILL_CLUSTER": arguments.cluster, "TOKENMILL_STORE": store}
@@ -53,7 +54,9 @@ def _deployments(arguments: Namespace, recipes: list[str], pool: str, name: str 
     found: dict[str, Deployment] = {}
     for recipe in map(os.path.abspath, recipes):
         read_recipe(recipe, arguments.set)
-        made = Deployment(name or Path(recipe).stem, recipe, arguments.set, schedule, pool, environment)
+        made = Deployment(
+            name or Path(recipe).stem, recipe, arguments.set, schedule, pool, environment, arguments.no_schedule
+        )
         if (other := found.setdefault(_checked_name(made.name, "deployment"), made)).recipe != recipe:
             raise InputError(f"{recipe}: its deployment would have the name of that of {other.recipe}. Rename one.")
     return list(found.values())
@@ -62,8 +65,10 @@ def _deployments(arguments: Namespace, recipes: list[str], pool: str, name: str 
 def _register(wanted: list[Deployment]) -> None:
     deployments.ensure_pools(annotate, *(deployment.pool for deployment in wanted))
     for deployment in wanted:
-        outcome = deployments.deploy(prepare, deployment)
+        outcome, schedules = deployments.deploy(prepare, deployment)
         _say(f"Deployment prepare/{deployment.name} on the pool {deployment.pool}: {outcome}.")
+        for schedule in schedules:
+            _say(f"  Schedule: {schedule}.")
 
 
 def _worker(pool: str, name: str | None = None, limit: int | None = None, device: str = "gpu") -> Worker:
@@ -91,11 +96,11 @@ def serve(arguments: Namespace) -> None:
     with _until_stopped(), announcing() as announcement, ExitStack() as stack:
         server = Server.start(arguments.host, arguments.port, serve_password(), "serve", {})
         stack.callback(server.stop)
-        pools = [] if arguments.no_workers else [CPU_POOL, GPU_POOL] if models.local_gpu() else [CPU_POOL]
+        pools = [] if arguments.no_workers else [CPU_POOL, GPU_POOL] if models.gpu_for_children() else [CPU_POOL]
         server.wait()
-        with temporary_settings({"api.url": server.api_url, "api.auth_string": server.password}):
-            _register(wanted)
-            workers = list(map(_worker, pools))
+        stack.enter_context(temporary_settings({"api.url": server.api_url, "api.auth_string": server.password}))
+        _register(wanted)
+        workers = list(map(_worker, pools))
         announcement.make(server.api_url, server.password)
         given = os.environ.get("PREFECT_SERVER_API_AUTH_STRING")
         _say(f"Password: {'as in PREFECT_SERVER_API_AUTH_STRING' if given else server.password}")
@@ -115,7 +120,7 @@ def worker(arguments: Namespace) -> None:
         raise InputError(f"--limit must be 1 or more, not {arguments.limit}.")
     if pool == GPU_POOL:
         require("models", "torch", "transformers", purpose="A GPU worker")
-        if arguments.device == "gpu" and not models.local_gpu():
+        if arguments.device == "gpu" and not models.gpu_for_children():
             raise InputError("This machine has no GPU that PyTorch can use. Add --device cpu to compute without one.")
     name = arguments.name and _checked_name(arguments.name, "worker")
     with _until_stopped(), Connection(embed=False) as connection, connection.settings():

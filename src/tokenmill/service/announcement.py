@@ -65,6 +65,6 @@ def running_serve() -> tuple[str, str] | None:
             except BlockingIOError:
                 announced = json.load(file)
                 return announced["api_url"], announced["password"]
-    except (FileNotFoundError, ValueError):
+    except (OSError, ValueError):
         pass
     return None

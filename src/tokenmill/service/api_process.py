@@ -4,17 +4,22 @@ It serves on a listening socket that it inherits, and exits when its standard in
 parent ends, SIGKILL included.
 """
 
-import fcntl
 import gc
 import os
+import shutil
 import socket
 import sys
 import threading
 from collections.abc import Callable
-from importlib.metadata import version
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tokenmill.service import prefect_private
+from tokenmill.service.busy import retry_when_busy
+from tokenmill.service.history import History, UnusableHistory
+from tokenmill.service.server import DATABASE_SETTINGS, THROWAWAY, UNUSABLE_HISTORY
 
 _LOST_EVENT_SECONDS = 15
 
@@ -28,30 +33,40 @@ def when_orphaned(end: Callable[[], object]) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _migrate_once(home: Path) -> None:
-    """Two first starts would collide in the migrations, and a killed one would leave half a database."""
-    stamp = home / "migrated"
-    with (home / "migrated.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not stamp.exists():
-            for leftover in home.glob("prefect.db*"):
-                leftover.unlink()
-        if not (home / "prefect.db").exists():
-            stamp.unlink(missing_ok=True)
-        if not stamp.exists() or stamp.read_text() != version("prefect"):
-            prefect_private.migrate_database()
-            stamp.write_text(version("prefect"))
+def _app(mode: str) -> Any:
+    prefect_private.shorten_wait_for_lost_events(_LOST_EVENT_SECONDS)
+    return prefect_private.create_server_app(embedded=mode != "serve")
+
+
+def _app_with_history(mode: str, history: History) -> Any:
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            checked = pool.submit(history.check)
+            app = _app(mode)
+            checked.result()
+        history.prepare()
+    except UnusableHistory as error:
+        with suppress(OSError):
+            print(f"\n{error}", flush=True)
+        os._exit(UNUSABLE_HISTORY)
+    threading.Thread(target=history.keep_trimmed, daemon=True).start()
+    return app
 
 
 def main(descriptor: str, mode: str) -> None:
-    when_orphaned(lambda: os._exit(0))
+    folder = Path(os.environ["PREFECT_HOME"])
+
+    def end() -> None:
+        if mode == THROWAWAY:
+            shutil.rmtree(folder, ignore_errors=True)
+        os._exit(0)
+
+    when_orphaned(end)
     gc.disable()  # starting up makes a million lasting objects, and collecting them again and again costs seconds
     import uvicorn
 
-    if os.environ.get("PREFECT_SERVER_DATABASE_MIGRATE_ON_START") == "false":
-        _migrate_once(Path(os.environ["PREFECT_HOME"]))
-    prefect_private.shorten_wait_for_lost_events(_LOST_EVENT_SECONDS)
-    app = prefect_private.create_server_app(embedded=mode == "embedded")
+    is_ours = not any(name in os.environ for name in DATABASE_SETTINGS)
+    app = retry_when_busy(_app_with_history(mode, History(folder)) if is_ours else _app(mode))
     gc.freeze()
     gc.enable()
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on", timeout_keep_alive=30))

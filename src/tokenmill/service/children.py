@@ -50,6 +50,14 @@ class Route(Protocol):
         """Withdraw whatever has been submitted and is not finished."""
 
 
+@dataclass(frozen=True)
+class StandIn:
+    """The route that takes over from the GPU pool: this machine's GPU, or else the CPU."""
+
+    route: Route
+    is_gpu: bool
+
+
 @dataclass
 class _Child:
     """A child run's steps, and how many runs have crashed on them before it."""
@@ -61,15 +69,23 @@ class _Child:
 class Children:
     """The route to the GPU pool.
 
-    `here` shows cached steps as tasks. If `fall_back`, it also takes over when no GPU worker comes in time.
+    `here` shows cached steps as tasks. `stand_in` is asked when no GPU worker comes in time, or when one fails.
     """
 
-    def __init__(self, store: Store, here: Route, patience: float, fall_back: bool, say: Callable[[str], None]) -> None:
-        self.store, self.here, self.patience, self.fall_back, self.say = store, here, patience, fall_back, say
+    def __init__(
+        self,
+        store: Store,
+        here: Route,
+        patience: float,
+        stand_in: Callable[[], StandIn | None],
+        say: Callable[[str], None],
+    ) -> None:
+        self.store, self.here, self.patience, self.stand_in, self.say = store, here, patience, stand_in, say
         self._children: dict[UUID, _Child] = {}
         self._made_by: dict[str, frozenset[str]] = {}
         """For each step that a child was given, the task run that stands for that child in its parent."""
         self._taken_over: dict[str, Pending[Done[Any]]] = {}
+        self._stood_in: Route | None = None
         self._staffed = time.monotonic()
         self.cancel()  # children that a killed attempt of this run left behind would repeat the new ones' work
 
@@ -118,30 +134,44 @@ class Children:
         states = self._states()
         for run in list(self._children):
             state = states.get(run) or Cancelled(message="It was deleted.")
-            if state.is_final():
-                self._replace_if_unfinished(self._children.pop(run), state)
+            if state.is_final() and run in self._children:
+                self._replace_if_unfinished(run, state)
             elif state.is_running():
                 self._staffed = time.monotonic()
         if self._children and time.monotonic() - self._staffed > self.patience:
             late = f"No worker of the pool {GPU_POOL} took the model steps within {self.patience:g} seconds."
-            if not self.fall_back:
+            if (stand_in := self.stand_in()) is None:
                 raise TokenmillError(f"{late} {START_A_WORKER}")
-            self.say(f"{late} They run on the CPU instead.")
-            left = [step for child in self._children.values() for step in self._left(child)]
-            self.cancel()
-            self._taken_over.update(zip((step.key() for step in left), self.here.submit(left), strict=True))
+            self._take_over(stand_in, late)
 
-    def _replace_if_unfinished(self, child: _Child, state: State[Any]) -> None:
-        """A child that has crashed gets a successor for the steps that it left. Any other end with steps left fails."""
+    def _take_over(self, stand_in: StandIn, reason: str) -> None:
+        self.say(f"{reason} They run on {'the GPU of this machine' if stand_in.is_gpu else 'the CPU'} instead.")
+        left = [step for child in self._children.values() for step in self._left(child)]
+        self._cancel_children()
+        self._stood_in = stand_in.route
+        self._taken_over.update(zip((step.key() for step in left), stand_in.route.submit(left), strict=True))
+
+    def _replace_if_unfinished(self, run: UUID, state: State[Any]) -> None:
+        """A child that has crashed gets a successor for the steps that it left.
+
+        One that has failed, perhaps because it cannot see the store, leaves them to a GPU here if there is one.
+        """
+        child = self._children[run]
         if not (left := self._left(child)):
+            del self._children[run]
             return
         for file in files_in(left):
             if not self.store.has(file):
                 raise DamagedError(f"{self.store.folder}/{file.path} is missing.")
-        if not state.is_crashed() or child.predecessors == _SUCCESSORS:
-            raise TokenmillError(f"A run on the pool {GPU_POOL} ended as {state.name}: {state.message}")
-        self.say(f"A GPU worker was lost. Its {len(left):,} unfinished steps go to another.")
-        self._start(left, child.predecessors + 1)
+        ended = f"A run on the pool {GPU_POOL} ended as {state.name}: {state.message}"
+        if state.is_crashed() and child.predecessors < _SUCCESSORS:
+            self.say(f"A GPU worker was lost. Its {len(left):,} unfinished steps go to another.")
+            del self._children[run]
+            self._start(left, child.predecessors + 1)
+        elif state.is_failed() and (stand_in := self.stand_in()) and stand_in.is_gpu:
+            self._take_over(stand_in, f"{ended} Model steps are left.")
+        else:
+            raise TokenmillError(ended)
 
     def finish(self) -> None:
         """Let children whose results are all in record their end, so that none outlasts its parent."""
@@ -150,6 +180,11 @@ class Children:
             time.sleep(0.2)
 
     def cancel(self) -> None:
+        if self._stood_in:
+            self._stood_in.cancel()
+        self._cancel_children()
+
+    def _cancel_children(self) -> None:
         self._children.clear()
         self._made_by.clear()
         with get_client(sync_client=True) as client:

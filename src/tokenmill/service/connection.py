@@ -11,10 +11,13 @@ from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
+from tokenmill.display import literal
 from tokenmill.errors import TokenmillError
 from tokenmill.service.announcement import running_serve
 from tokenmill.service.delivery import await_delivery, take_ended
-from tokenmill.service.server import Server
+from tokenmill.service.proxies import reach_directly
+from tokenmill.service.server import THROWAWAY, Server, StartError
+from tokenmill.storage.folder import home
 from tokenmill.storage.urls import redact
 
 _ANSWER_SECONDS = 10
@@ -39,7 +42,12 @@ class Connection:
     def __init__(self, *, embed: bool = True) -> None:
         named = _configured_url() if "prefect" in sys.modules else os.environ.get("PREFECT_API_URL")
         self._serve = running_serve()
-        self._embedded = Server.embedded() if embed and not named and not self._serve else None
+        self._embedded: Server | None = None
+        if embed and not named and not self._serve:
+            try:
+                self._embedded = Server.embedded()
+            except OSError as error:
+                self._embedded = _throwaway(f"The history cannot be kept in {home()} ({error.strerror})")
 
     @property
     def is_embedded(self) -> bool:
@@ -68,13 +76,21 @@ class Connection:
             for work in meanwhile:
                 if not self._embedded.answers(0.005):
                     work()
-            self._embedded.wait()
+            try:
+                self._embedded.wait()
+            except StartError as error:
+                if self._embedded.mode == THROWAWAY:
+                    raise
+                self._embedded.stop()
+                self._embedded = _throwaway(error.cause)
+                self._embedded.wait()
             updates |= {"api.url": self._embedded.api_url, "api.auth_string": self._embedded.password}
         elif self._serve:
             updates |= {"api.url": self._serve[0], "api.auth_string": self._serve[1]}
         else:
             raise TokenmillError("There is no Prefect server to use. Set PREFECT_API_URL, or start `tokenmill serve`.")
         with temporary_settings(updates):
+            reach_directly(str(_configured_url()))
             if not self._embedded:
                 _check_server()
             else:
@@ -88,9 +104,24 @@ class Connection:
                     await_delivery(1.5 if isinstance(sys.exception(), KeyboardInterrupt) else 30)
 
 
+def _throwaway(cause: str) -> Server:
+    """A build needs no history."""
+    print(
+        literal(f"tokenmill: {cause}. This run goes on with a throwaway database, so it leaves no history."),
+        file=sys.stderr,
+    )
+    return Server.throwaway()
+
+
 def _same_server(url: str, other: str) -> bool:
     first, second = (urlsplit(address.replace("//localhost", "//127.0.0.1")) for address in (url, other))
     return first.netloc == second.netloc
+
+
+def _credentials_remedy(url: str) -> str:
+    if "/accounts/" in url:  # as Prefect Cloud's addresses have, wherever it is hosted
+        return "Set PREFECT_API_KEY to a key for this workspace, or run `prefect cloud login`"
+    return "Set PREFECT_API_AUTH_STRING to its password"
 
 
 def _check_server() -> None:
@@ -105,7 +136,7 @@ def _check_server() -> None:
             client.read_flows(limit=1)
     except PrefectHTTPStatusError as error:
         status = error.response.status_code
-        remedy = "Set PREFECT_API_AUTH_STRING to its password" if status == 401 else "Check PREFECT_API_URL"
+        remedy = _credentials_remedy(url) if status in (401, 403) else "Check PREFECT_API_URL"
         raise TokenmillError(f"The Prefect server at {url} answers with status {status}. {remedy}.") from None
     except Exception as error:
         raise TokenmillError(

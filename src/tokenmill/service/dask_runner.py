@@ -15,9 +15,11 @@ from uuid import uuid4
 import cloudpickle
 from distributed import Client
 from prefect import Task
+from prefect.settings import get_current_settings
 from prefect_dask.task_runners import DaskTaskRunner, PrefectDaskFuture
 
 from tokenmill.service.prefect_private import run_task, send_queued, shared_context
+from tokenmill.service.proxies import reach_directly
 
 # A killed run never says that it is over, so a worker forgets the oldest beyond this many.
 _RUNS_REMEMBERED = 64
@@ -33,7 +35,7 @@ class SharingRunner(DaskTaskRunner):
     def _context(self) -> bytes | None:
         """None with a Prefect whose context cannot be shared. Tasks then take prefect-dask's own way."""
         shared = shared_context()
-        return bytes(cloudpickle.dumps(shared.serialize())) if shared else None
+        return bytes(cloudpickle.dumps((get_current_settings().api.url, shared.serialize()))) if shared else None
 
     def submit(
         self, task: Task[..., Any], parameters: dict[str, Any], wait_for: Any = None, dependencies: Any = None
@@ -75,7 +77,9 @@ def _entered(context: bytes) -> contextvars.Context:
                 _forget(next(iter(_contexts)))
             entered, stack, shared = contextvars.Context(), ExitStack(), shared_context()
             assert shared is not None  # workers have the flow's version of Prefect
-            entered.run(shared.enter, cloudpickle.loads(context), stack)
+            api_url, serialized = cloudpickle.loads(context)
+            reach_directly(api_url)  # for a worker that joined after the checks
+            entered.run(shared.enter, serialized, stack)
             _contexts[context] = entered, stack
         return _contexts[context][0].copy()
 

@@ -3,50 +3,23 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from importlib.metadata import version
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
 
 from prefect import Flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
-from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from prefect.client.schemas.actions import DeploymentUpdate, WorkPoolCreate
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
 
-from tokenmill.errors import InputError, nearest
 from tokenmill.service.automations import HEARTBEAT_SECONDS, ensure_automations
 from tokenmill.service.pools import BUILD_TAG, CHILD_TAG, CPU_POOL, GPU_POOL
-
-Schedule = CronSchedule | IntervalSchedule
+from tokenmill.service.schedules import Schedule, change_schedule, describe_schedules
 
 _POOLS = {CPU_POOL: "Builds datasets.", GPU_POOL: "Runs the model steps of builds."}
 _ENVIRONMENT = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS)}
-# Intervals count from a fixed midnight, so that deploying again does not move them.
-_ANCHOR = datetime(2024, 1, 1)
-_LONGEST_INTERVAL = 366 * 24 * 3600
-
-
-def schedule_of(cron: str | None, interval: float | None, timezone: str | None) -> Schedule | None:
-    if timezone is not None:
-        if cron is None and interval is None:
-            raise InputError("--timezone needs a schedule. Add --cron or --interval.")
-        if timezone not in (known := available_timezones()):
-            raise InputError(f"--timezone: {timezone!r} is unknown. Try {nearest(timezone, known) or 'Europe/Paris'}.")
-    if cron is not None:
-        try:
-            return CronSchedule(cron=cron, timezone=timezone or "UTC")
-        except ValueError:
-            raise InputError(
-                f"--cron: {cron!r} is not a cron expression. "
-                'Give minute, hour, day, month and weekday, as in "0 2 * * *" for two o\'clock every night.'
-            ) from None
-    if interval is None:
-        return None
-    if not 1 <= interval <= _LONGEST_INTERVAL:
-        raise InputError(f"--interval: {interval:g} is out of range. Give the seconds between runs, from 1 to a year.")
-    anchor = _ANCHOR.replace(tzinfo=ZoneInfo(timezone) if timezone else UTC)
-    return IntervalSchedule(interval=timedelta(seconds=interval), anchor_date=anchor, timezone=timezone or "UTC")
+_OUR_VARIABLES = ("TOKENMILL_WORKERS", "TOKENMILL_CLUSTER", "TOKENMILL_STORE")
 
 
 @dataclass(frozen=True)
@@ -59,6 +32,7 @@ class Deployment:
     schedule: Schedule | None
     pool: str
     environment: Mapping[str, str]
+    unschedule: bool = False
 
 
 def ensure_pools(annotate: Flow[..., Any], *others: str) -> None:
@@ -74,7 +48,6 @@ def ensure_pools(annotate: Flow[..., Any], *others: str) -> None:
             client,
             annotate,
             GPU_POOL,
-            None,
             entrypoint="tokenmill.flows.annotating.annotate",
             description="Started by builds that have model steps, never by hand.",
             work_pool_name=GPU_POOL,
@@ -83,14 +56,13 @@ def ensure_pools(annotate: Flow[..., Any], *others: str) -> None:
         )
 
 
-def deploy(prepare: Flow[..., Any], deployment: Deployment) -> str:
-    """Says what happened: created, updated or unchanged."""
+def deploy(prepare: Flow[..., Any], deployment: Deployment) -> tuple[str, list[str]]:
+    """Says what happened (created, updated or unchanged), and which schedules the deployment has now."""
     with get_client(sync_client=True) as client:
-        return _register(
+        outcome, before = _register(
             client,
             prepare,
             deployment.name,
-            deployment.schedule,
             entrypoint="tokenmill.flows.prepare",
             description="Builds the recipe, redoing only what changed since the last run.",
             work_pool_name=deployment.pool,
@@ -99,29 +71,38 @@ def deploy(prepare: Flow[..., Any], deployment: Deployment) -> str:
             parameters={"recipe": deployment.recipe, "overrides": list(deployment.overrides)},
             concurrency_limit=1,
         )
+        changed = change_schedule(client, before, deployment.schedule, remove=deployment.unschedule)
+        schedules = describe_schedules(client.read_deployment(before.id))
+    return "updated" if changed and outcome == "unchanged" else outcome, schedules
 
 
 def _register(
-    client: SyncPrefectClient, flow: Flow[..., Any], name: str, schedule: Schedule | None, **settings: Any
-) -> str:
-    settings["parameter_openapi_schema"] = flow.parameters.model_dump_for_openapi()
-    schedules = [schedule] if schedule else []
+    client: SyncPrefectClient, flow: Flow[..., Any], name: str, **settings: Any
+) -> tuple[str, DeploymentResponse]:
+    """What happened, and the deployment as it was found or created. Creating it again would delete its schedules."""
+    settings |= {"parameter_openapi_schema": flow.parameters.model_dump_for_openapi(), "version": version("tokenmill")}
     try:
         found = client.read_deployment_by_name(f"{flow.name}/{name}")
     except ObjectNotFound:
-        outcome = "created"
-    else:
-        limit = found.global_concurrency_limit
-        present = dict(found) | {"concurrency_limit": limit and limit.limit}
-        if settings.items() <= present.items() and schedules == [entry.schedule for entry in found.schedules]:
-            return "unchanged"
-        outcome = "updated"
-    client.create_deployment(
-        client.create_flow_from_name(flow.name),
-        name,
-        schedules=[DeploymentScheduleCreate(schedule=entry) for entry in schedules],
-        pull_steps=[],
-        enforce_parameter_schema=True,
-        **settings,
-    )
-    return outcome
+        flow_id = client.create_flow_from_name(flow.name)
+        made = client.create_deployment(flow_id, name, pull_steps=[], enforce_parameter_schema=True, **settings)
+        return "created", client.read_deployment(made)
+    settings = _with_additions(settings, found)
+    limit = found.global_concurrency_limit
+    if settings.items() <= (dict(found) | {"concurrency_limit": limit and limit.limit}).items():
+        return "unchanged", found
+    client.update_deployment(found.id, DeploymentUpdate(**settings))
+    return "updated", found
+
+
+def _with_additions(settings: dict[str, Any], found: DeploymentResponse) -> dict[str, Any]:
+    """Our settings, with whatever someone has added to the deployment in the UI."""
+    variables = {
+        name: value for name, value in found.job_variables.get("env", {}).items() if name not in _OUR_VARIABLES
+    }
+    return settings | {
+        "description": found.description or settings["description"],
+        "tags": list(dict.fromkeys([*found.tags, *settings["tags"]])),
+        "parameters": found.parameters | settings.get("parameters", {}),
+        "job_variables": found.job_variables | {"env": variables | settings["job_variables"]["env"]},
+    }

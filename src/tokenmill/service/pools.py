@@ -8,5 +8,6 @@ BUILD_TAG = "tokenmill"
 CHILD_TAG = "tokenmill-child"
 """A run with this tag is only marked as crashed: its parent decides what is left to do."""
 
+BUILD_FLOW = "prepare"
 CHILD_FLOW = "annotate"
 CHILD_DEPLOYMENT = f"{CHILD_FLOW}/{GPU_POOL}"

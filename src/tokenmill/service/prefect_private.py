@@ -11,6 +11,19 @@ from typing import Any
 
 _GONE = (ImportError, AttributeError)
 
+_ORPHANED = "flow_run_id IS NOT NULL AND flow_run_id NOT IN (SELECT id FROM flow_run)"
+TRIMMING = (
+    "DELETE FROM task_run WHERE id IN (SELECT id FROM task_run ORDER BY created DESC LIMIT 500 OFFSET :task_runs)",
+    """DELETE FROM flow_run WHERE id IN (
+        SELECT id FROM flow_run WHERE state_type NOT IN ('SCHEDULED', 'PAUSED')
+        ORDER BY updated DESC LIMIT 20 OFFSET :flow_runs)""",
+    f"DELETE FROM log WHERE id IN (SELECT id FROM log WHERE {_ORPHANED} LIMIT 2000)",
+    f"""DELETE FROM artifact WHERE id IN (
+        SELECT id FROM artifact WHERE {_ORPHANED}
+        AND id NOT IN (SELECT latest_id FROM artifact_collection) LIMIT 200)""",
+)
+"""SQL for a server's own tables, each to be repeated until it deletes nothing. Prefect trims by age alone."""
+
 
 def create_server_app(*, embedded: bool) -> Any:
     from prefect.server.api.server import create_app

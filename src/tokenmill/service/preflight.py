@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from tokenmill.errors import TokenmillError
 from tokenmill.faults import as_user_error
+from tokenmill.service.proxies import reach_directly
 from tokenmill.storage.folder import Folder, filesystem
 from tokenmill.storage.urls import redact
 
@@ -42,6 +43,7 @@ def obstacle(
                     return f"cannot see the source {redact(source)}. {_SHARE}"
     except TokenmillError as error:
         return f"cannot see the store, the output or a source. {error}"
+    reach_directly(api)
     url = urlsplit(api)
     try:
         socket.create_connection((url.hostname, url.port or (443 if url.scheme == "https" else 80)), 5).close()

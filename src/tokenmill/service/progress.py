@@ -6,20 +6,24 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from prefect import get_run_logger, runtime
+from prefect import runtime
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from tqdm import tqdm
 
 from tokenmill.display import literal
+from tokenmill.service.artifacts import dataset_key, describe
+from tokenmill.service.run_log import tell
+from tokenmill.storage.folder import Folder
 
 _SECONDS_BETWEEN_UPDATES = 3
+_SECONDS_BETWEEN_LOG_LINES = 60
 _PER_PART = ("load", "encode", "window", "write")
 
 
 class Progress:
     """The count of a run's tasks by stage, and the three ways in which it is shown."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, output: Folder) -> None:
         self._started: Counter[str] = Counter()
         self._done: Counter[str] = Counter()
         self._cached: Counter[str] = Counter()
@@ -28,11 +32,13 @@ class Progress:
         self._bars: dict[str, tqdm[Any]] | None = {} if sys.stderr.isatty() else None
         self._printed: dict[str, str] = {}
         self._updated = time.monotonic()
-        self._artifact: Any = create_progress_artifact(0, key=f"{key}-progress", description="Tasks finished")
+        self._description = describe("Tasks finished", output)
+        self._logged = time.monotonic()
+        self._artifact: Any = create_progress_artifact(0, f"{dataset_key(output)}-progress", self._description)
 
     def say(self, text: str) -> None:
         if self._deployed:
-            get_run_logger().info("%s", literal(text))
+            tell(literal(text))
         else:
             tqdm.write(literal(text), sys.stderr)
 
@@ -58,12 +64,12 @@ class Progress:
             self._print()
             total = sum(map(self._total, {*self._started, *_PER_PART}))
             with suppress(Exception):  # a busy server must not cost a build
-                update_progress_artifact(self._artifact, min(99, 100 * self._done.total() / total))
+                update_progress_artifact(self._artifact, min(99, 100 * self._done.total() / total), self._description)
 
     def complete(self) -> None:
         self._parts = 0
         self._print()
-        update_progress_artifact(self._artifact, 100)
+        update_progress_artifact(self._artifact, 100, self._description)
 
     def close(self) -> None:
         for bar in reversed((self._bars or {}).values()):
@@ -73,6 +79,14 @@ class Progress:
         return max(self._started[stage], self._parts * (stage in _PER_PART))
 
     def _print(self) -> None:
+        """A pipe gets a line for each stage that has moved. A deployed run's log gets one line a minute."""
+        if self._deployed:
+            if time.monotonic() - self._logged > _SECONDS_BETWEEN_LOG_LINES:
+                self._logged = time.monotonic()
+                tell(
+                    "Done: " + ", ".join(f"{stage} {self._done[stage]}/{self._total(stage)}" for stage in self._started)
+                )
+            return
         for stage in self._started if self._bars is None else ():
             line = f"{stage}: {self._done[stage]}/{self._total(stage)} done, {self._cached[stage]} cached"
             if self._printed.get(stage) != line:

@@ -2,9 +2,11 @@
 
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,11 +15,16 @@ from pathlib import Path
 
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.service import NO_TELEMETRY
+from tokenmill.service.proxies import reach_directly
 from tokenmill.storage.folder import home
 
 LOOPBACK = "127.0.0.1"
+THROWAWAY = "throwaway"
+"""The mode of an embedded server whose history goes with it."""
+UNUSABLE_HISTORY = 65
+"""The exit status of a server that refuses its database. The last line of its log says why."""
 _STARTUP_SECONDS = 600
-_DATABASE_SETTINGS = (
+DATABASE_SETTINGS = (
     "PREFECT_SERVER_DATABASE_CONNECTION_URL",
     "PREFECT_API_DATABASE_CONNECTION_URL",
     "PREFECT_SERVER_DATABASE_DRIVER",
@@ -49,6 +56,14 @@ def private_home() -> Path:
     return home()
 
 
+class StartError(TokenmillError):
+    """A server that did not start: what went wrong, and what to do about it."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause}. {remedy}")
+        self.cause = cause
+
+
 @dataclass
 class Server:
     """A Prefect server's process, which this process has started."""
@@ -58,15 +73,20 @@ class Server:
     port: int
     password: str
     log: Path
+    mode: str
 
     @classmethod
     def embedded(cls) -> "Server":
         return cls.start(LOOPBACK, 0, new_password(), "embedded", _EMBEDDED)
 
     @classmethod
+    def throwaway(cls) -> "Server":
+        return cls.start(LOOPBACK, 0, new_password(), THROWAWAY, _EMBEDDED)
+
+    @classmethod
     def start(cls, host: str, port: int, password: str, mode: str, settings: Mapping[str, str]) -> "Server":
         """Returns at once. The socket listens already, so no other program can take the port."""
-        state = private_home() / "prefect"
+        state = Path(tempfile.mkdtemp(prefix="tokenmill-")) if mode == THROWAWAY else private_home() / "prefect"
         state.mkdir(mode=0o700, exist_ok=True)
         try:
             listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -74,8 +94,9 @@ class Server:
             cause = str(getattr(error, "strerror", error)).partition(" (")[0]
             raise InputError(f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host.") from None
         port = listener.getsockname()[1]
+        reach_directly(f"http://{_reachable(host)}:{port}")
         # An embedded server takes none of the user's settings, which are meant for their own server.
-        inherited = {k: v for k, v in os.environ.items() if mode != "embedded" or not k.startswith("PREFECT_")}
+        inherited = {k: v for k, v in os.environ.items() if mode == "serve" or not k.startswith("PREFECT_")}
         environment = {
             **_BATCHED,
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://{_reachable(host)}:{port}",
@@ -91,10 +112,11 @@ class Server:
             "PREFECT_API_AUTH_STRING": password,
         }
         environment.pop("PREFECT_PROFILE", None)
-        if not any(name in environment for name in _DATABASE_SETTINGS):
+        if not any(name in environment for name in DATABASE_SETTINGS):
             environment["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"  # the process does it, under a lock
         log = state / f"{mode}.log"
-        with listener, log.open("wb") as output:
+        log.write_bytes(b"")
+        with listener, log.open("ab") as output:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tokenmill.service.api_process", str(listener.fileno()), mode],
                 stdin=subprocess.PIPE,
@@ -105,7 +127,7 @@ class Server:
                 env=environment,
                 start_new_session=True,  # Ctrl-C must leave it time to record that the run ended
             )
-        return cls(process, host, port, password, log)
+        return cls(process, host, port, password, log, mode)
 
     @property
     def address(self) -> str:
@@ -128,8 +150,15 @@ class Server:
     def wait(self) -> None:
         deadline = time.monotonic() + _STARTUP_SECONDS
         while not self.answers(30):
+            if self.process.poll() == UNUSABLE_HISTORY:
+                # On a full disk, not even the reason could be written.
+                reason = self.log.read_text(errors="replace").strip().rpartition("\n")[2] or "is on a full disk"
+                raise StartError(
+                    f"The history database {self.log.with_name('prefect.db')} {reason}",
+                    "Mend that, or move the file aside: a new one starts without its runs, deployments and schedules.",
+                )
             if self.process.poll() is not None or time.monotonic() > deadline:
-                raise TokenmillError(f"Prefect's server did not start. Its log is {self.log}.")
+                raise StartError(f"Prefect's server did not start (its log is {self.log})", "The log says why.")
             time.sleep(0.05)
 
     def fault(self) -> str | None:
@@ -138,6 +167,8 @@ class Server:
     def stop(self) -> None:
         self.process.kill()
         self.process.communicate()
+        if self.mode == THROWAWAY:
+            shutil.rmtree(self.log.parent, ignore_errors=True)
 
 
 def _reachable(host: str) -> str:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from typing import NoReturn
 
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
@@ -14,13 +15,17 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.context import FlowRunContext
+from prefect.events import emit_event
+from prefect.exceptions import Pause
 from prefect.settings import temporary_settings
 from prefect.states import Cancelled
 
 from tokenmill.service.automations import SILENCE_SECONDS
+from tokenmill.service.prefect_private import send_queued
+from tokenmill.service.states import end_earlier_tasks
 
 _EVERY_SECONDS = 5
-_GIVEN_UP_ON = (StateType.CRASHED, StateType.SCHEDULED, StateType.PENDING)
+_GIVEN_UP_ON = (StateType.CRASHED, StateType.SCHEDULED, StateType.PENDING, StateType.CANCELLED, StateType.PAUSED)
 
 
 @contextmanager
@@ -34,12 +39,17 @@ def watched() -> Iterator[None]:
     threading.Thread(target=contextvars.copy_context().run, args=(_watch, run, over), daemon=True).start()
     try:
         yield
+    except Pause:  # Prefect has noticed between two tasks
+        _leave(run)
     finally:
         over.set()
 
 
 def _watch(run: FlowRun, over: threading.Event) -> None:
-    """The server starts a silent run again. So one that it has given up on, or that cannot reach it, ends itself."""
+    """The server starts a silent run again. So one that it has given up on, or that cannot reach it, ends itself.
+
+    So does one that is suspended, which Prefect would notice only between tasks.
+    """
     confirmed, attempt = time.monotonic(), None
     with (
         temporary_settings({"client.max_retries": 0, "api.request_timeout": _EVERY_SECONDS}),
@@ -49,13 +59,26 @@ def _watch(run: FlowRun, over: threading.Event) -> None:
             with suppress(Exception):
                 now = client.read_flow_run(run.id)
                 _skip_backlog(client, run, starting=attempt is None)
+                if attempt is None and run.state:
+                    end_earlier_tasks(client, run.id, run.state.timestamp)
                 attempt = attempt or now.run_count
                 superseded = now.run_count != attempt or now.state_type in _GIVEN_UP_ON
                 confirmed = -SILENCE_SECONDS if superseded else time.monotonic()
             if time.monotonic() - confirmed >= SILENCE_SECONDS and not over.is_set():
-                os._exit(0)  # any other status would be reported as a crash of whichever attempt has taken over
+                _leave(run)
             if over.wait(_EVERY_SECONDS):
                 return
+
+
+def _leave(run: FlowRun) -> NoReturn:
+    """End this process, in whatever step it is. Finished steps are in the store.
+
+    A suspended run may have sent one more heartbeat. Unless some other event follows that, it counts as silent.
+    """
+    with suppress(Exception):
+        emit_event("prefect.flow-run.process-ended", {"prefect.resource.id": f"prefect.flow-run.{run.id}"})
+        send_queued(2)
+    os._exit(0)  # any other status would be reported as a crash of whichever attempt has taken over
 
 
 def _skip_backlog(client: SyncPrefectClient, run: FlowRun, *, starting: bool) -> None:

@@ -7,13 +7,20 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
 
 import psutil
+from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.settings import temporary_settings
 
 from tokenmill.errors import TokenmillError
+from tokenmill.service import states
 
 _RESTART_SECONDS = 5
 _STOP_SECONDS = 5
+_LOOK_SECONDS = 5
 _SETTINGS = {"PREFECT_WORKER_QUERY_SECONDS": "2"}
 
 
@@ -36,6 +43,22 @@ def end(processes: Sequence[psutil.Process], seconds: float) -> None:
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+def _end_with_runs(processes: Sequence[psutil.Process]) -> None:
+    runs: set[str | None] = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            runs.add(process.environ().get("PREFECT__FLOW_RUN_ID"))
+    end(processes, _STOP_SECONDS)
+    _tell_server(lambda client: states.end_runs(client, [UUID(run) for run in runs if run]))
+
+
+def _tell_server(work: Callable[[SyncPrefectClient], None]) -> None:
+    """The server may be away for a while, which must not end a worker."""
+    quick: dict[Any, Any] = {"client.max_retries": 1, "api.request_timeout": _STOP_SECONDS}
+    with suppress(Exception), temporary_settings(quick), get_client(sync_client=True) as client:
+        work(client)
 
 
 @dataclass
@@ -63,7 +86,7 @@ class Worker:
         family = self.family()
         if self._process and self._process.poll() is not None:
             print(f"The worker {self.name} has died, and is started again.", file=sys.stderr, flush=True)
-            end(family, _STOP_SECONDS)
+            _end_with_runs(family)
             self._process.communicate()
             self._process = None
         if not self._process and time.monotonic() - self._started >= _RESTART_SECONDS:
@@ -81,11 +104,15 @@ class Worker:
 
 def keep_working(workers: Sequence[Worker], fault: Callable[[], str | None] = lambda: None) -> None:
     """Until Ctrl-C or SIGTERM, or until `fault` names one."""
+    looked = time.monotonic()
     try:
         while not (message := fault()):
+            if time.monotonic() - looked > _LOOK_SECONDS:
+                _tell_server(states.put_right)
+                looked = time.monotonic()
             for worker in workers:
                 worker.keep_running()
             time.sleep(0.5)
         raise TokenmillError(message)
     finally:
-        end([process for worker in workers for process in worker.family()], _STOP_SECONDS)
+        _end_with_runs([process for worker in workers for process in worker.family()])

@@ -12,7 +12,7 @@ from tokenmill.errors import InputError, TokenmillError
 from tokenmill.operators.models.batching import batch_size, prepared
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.loading import load
-from tokenmill.operators.models.reference import ModelSpec
+from tokenmill.operators.models.reference import ModelSpec, Precision
 from tokenmill.ragged import Array, Ragged, Texts
 
 # On a CPU, a larger batch only falls out of the caches. A GPU needs far more to be busy.
@@ -28,12 +28,15 @@ class Annotator(ABC):
     auto: ClassVar[Any]
     """The Auto class of transformers that loads the model."""
 
-    def __init__(self, copy: Copy, device: str) -> None:
+    def __init__(self, copy: Copy, device: str, precision: Precision | None = None) -> None:
         self.name, self.device, self.tokens = copy.location, device, BATCH_TOKENS[device]
-        self.model, self.tokenizer = load(copy, self.auto, device)
+        self.model, self.tokenizer = load(copy, self.auto_class(copy), device, precision)
         self.config = self.model.config.get_text_config()
         self.vocabulary = self.model.get_input_embeddings().weight.shape[0]
         self.may_pad = True
+
+    def auto_class(self, copy: Copy) -> Any:
+        return self.auto
 
     @abstractmethod
     def annotate(self, spec: ModelSpec, texts: Texts) -> Array:

@@ -6,7 +6,7 @@ from transformers import AutoModelForSequenceClassification
 
 from tokenmill.operators.models.annotator import Annotator
 from tokenmill.operators.models.copies import Copy
-from tokenmill.operators.models.reference import ModelSpec
+from tokenmill.operators.models.reference import ModelSpec, Precision
 from tokenmill.operators.models.resolving import label_index
 from tokenmill.ragged import Array, Ragged, Texts
 
@@ -14,8 +14,8 @@ from tokenmill.ragged import Array, Ragged, Texts
 class Probabilities(Annotator):
     auto = AutoModelForSequenceClassification
 
-    def __init__(self, copy: Copy, device: str) -> None:
-        super().__init__(copy, device)
+    def __init__(self, copy: Copy, device: str, precision: Precision | None = None) -> None:
+        super().__init__(copy, device, precision)
         self.settings = copy.json("config.json")
         self.lacks_pad = getattr(self.config, "pad_token_id", None) is None
         self.probe_padding()

@@ -12,7 +12,7 @@ from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING, AutoConfig, AutoModel,
 from tokenmill.operators.models.annotator import Annotator
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.modules import Dense, Modules, Pooling
-from tokenmill.operators.models.reference import ModelSpec
+from tokenmill.operators.models.reference import ModelSpec, Precision
 from tokenmill.ragged import Array, Texts
 
 
@@ -41,8 +41,8 @@ def pool(mode: Pooling, states: Tensor, mask: Tensor) -> Tensor:
 class Embeddings(Annotator):
     auto = _AutoEncoder
 
-    def __init__(self, copy: Copy, device: str) -> None:
-        super().__init__(copy, device)
+    def __init__(self, copy: Copy, device: str, precision: Precision | None = None) -> None:
+        super().__init__(copy, device, precision)
         self.modules = modules = Modules.of(copy)
         self.layers = [self._dense(copy, one) if one else torch.nn.functional.normalize for one in modules.layers]
         if modules.lower_case:

@@ -12,13 +12,15 @@ from transformers.utils import logging
 
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.operators.models.copies import Copy
+from tokenmill.operators.models.reference import Precision
 
 _SAFE = {"local_files_only": True, "trust_remote_code": False}
 
 
-def load(copy: Copy, auto: Any, device: str) -> tuple[Any, Any]:
+def load(copy: Copy, auto: Any, device: str, precision: Precision | None) -> tuple[Any, Any]:
     """The model, by one of transformers' Auto classes, and its tokenizer. Attention is fused wherever it can be."""
-    half = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    native = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    half = precision == "bfloat16" if precision else native
     with _only_used(copy) as folder, _quiet():
         try:
             tokenizer = AutoTokenizer.from_pretrained(folder, **_SAFE)

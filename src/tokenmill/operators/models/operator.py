@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
@@ -17,9 +17,9 @@ from tokenmill.frozen import Frozen
 from tokenmill.operators import models
 from tokenmill.operators.base import Operation, Operator, joined_texts
 from tokenmill.operators.distribution import distribution
-from tokenmill.operators.models.reference import ModelRef, ModelSpec
+from tokenmill.operators.models.reference import ModelRef, ModelSpec, Precision
 from tokenmill.report.blocks import Section
-from tokenmill.settings import check_bounds
+from tokenmill.settings import UNLESS_GIVEN, check_bounds
 from tokenmill.storage.columns import ArrayColumn, TextColumn
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
@@ -37,6 +37,7 @@ class ModelOperator(Operator):
     revision: str | None = None
     field: str | None = None
     max_tokens: int | None = Field(None, gt=0)
+    precision: Annotated[Precision | None, UNLESS_GIVEN] = None
     _found: ModelRef | None = None
 
     @model_validator(mode="after")

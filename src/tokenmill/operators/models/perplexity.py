@@ -6,16 +6,18 @@ logits are many times larger than all else, so they exist only a block at a time
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from tokenmill.errors import InputError
 from tokenmill.operators.models.annotator import Annotator
 from tokenmill.operators.models.copies import Copy
-from tokenmill.operators.models.reference import ModelSpec
+from tokenmill.operators.models.reference import ModelSpec, Precision
 from tokenmill.ragged import Array, Ragged, Texts, offsets_of, positions_in
 
 _LOGITS_PER_TOKEN = 2048
@@ -38,14 +40,19 @@ def windows(ids: Ragged, length: int, most: int | None, start: int) -> tuple[Rag
 class Perplexities(Annotator):
     auto = AutoModelForCausalLM
 
-    def __init__(self, copy: Copy, device: str) -> None:
-        super().__init__(copy, device)
+    def __init__(self, copy: Copy, device: str, precision: Precision | None = None) -> None:
+        super().__init__(copy, device, precision)
         starts = (self.tokenizer.bos_token_id, getattr(self.config, "bos_token_id", None), self.tokenizer.eos_token_id)
         start = next((one for one in starts if isinstance(one, int) and 0 <= one < self.vocabulary), None)
         if start is None:
             raise InputError(f"{self.name} has no start token. Set bos_token_id in its config.json.")
         self.start, self.head = start, self.model.get_output_embeddings()
         self.plain_head = self._probe()
+
+    def auto_class(self, copy: Copy) -> Any:
+        """A model that also reads images may have no class for text alone. It is then simply given no image."""
+        is_causal = copy.json("config.json")["model_type"] in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        return self.auto if is_causal else AutoModelForImageTextToText
 
     def annotate(self, spec: ModelSpec, texts: Texts) -> Array:
         length = (self.positions or _WINDOW_WITHOUT_LIMIT) - 1

@@ -1,9 +1,12 @@
 """A model as a recipe asks for it, and as it was found."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from tokenmill.frozen import Frozen
 from tokenmill.settings import UNLESS_GIVEN
+
+Precision = Literal["float32", "bfloat16"]
+"""What a model computes in. Left out, it is bfloat16 on a GPU that has that, and else float32."""
 
 
 class ModelSpec(Frozen):
@@ -14,6 +17,7 @@ class ModelSpec(Frozen):
     max_tokens: int | None = None
     kind: str
     label: Annotated[str | int | None, UNLESS_GIVEN] = None
+    precision: Annotated[Precision | None, UNLESS_GIVEN] = None
 
 
 class ModelRef(Frozen):

@@ -91,6 +91,8 @@ def _check_kind(spec: ModelSpec, copy: Copy, config: dict[str, Any]) -> None:
     kinds = [kind for kind, endings in _ENDINGS.items() if any(name.endswith(endings) for name in names)]
     if config["model_type"] in _NOT_CAUSAL:
         kinds = [kind for kind in kinds if kind != "perplexity"]
+    elif spec.kind == "perplexity" and not kinds and _generates_text(names, config):
+        kinds = ["perplexity"]
     if "modules.json" in copy.names or not (kinds or config.get("is_encoder_decoder")):
         kinds.append("embedding")
     if spec.kind not in kinds:
@@ -99,6 +101,16 @@ def _check_kind(spec: ModelSpec, copy: Copy, config: dict[str, Any]) -> None:
             f"{copy.location} is a {names[0] if names else 'model whose config.json lists no architectures'}, "
             f"but {spec.kind} needs {_WANTED[spec.kind]}. Use another model{other}."
         )
+
+
+def _generates_text(names: list[str], config: dict[str, Any]) -> bool:
+    """For a class whose name does not tell, such as Gemma3ForConditionalGeneration, transformers' own lists do."""
+    if config.get("is_encoder_decoder"):
+        return False
+    from transformers.models.auto import modeling_auto
+
+    lists = (modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES)
+    return any(classes.get(config["model_type"]) in names for classes in lists)
 
 
 def _check_weights(copy: Copy) -> None:

@@ -1,16 +1,13 @@
 """The models that this process has loaded. Parts take turns, since one part already fills the device or the cores."""
 
-import ctypes
 import os
-import sys
 import threading
 from importlib import import_module
-from importlib.util import find_spec
-from types import ModuleType
 from typing import TYPE_CHECKING, Literal
 
 from tokenmill.errors import InputError, TokenmillError, require
 from tokenmill.operators.models.copies import Copy
+from tokenmill.operators.models.devices import import_torch, local_gpu
 from tokenmill.operators.models.reference import ModelRef, ModelSpec
 from tokenmill.ragged import Array, Texts
 
@@ -22,26 +19,7 @@ _KINDS = {"perplexity": "Perplexities", "classifier": "Probabilities", "embeddin
 _MOST_LOADED = 2
 
 _turn = threading.Lock()
-_loaded: "dict[tuple[ModelRef, str, str], Annotator]" = {}
-
-
-def local_gpu() -> bool:
-    """Whether PyTorch can use a GPU here. It is imported only if the machine has a driver."""
-    if find_spec("torch") is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return False
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        if not os.path.exists("/dev/kfd"):  # AMD's driver, whose GPUs PyTorch also calls cuda
-            return False
-    return bool(_torch().cuda.is_available())
-
-
-def _torch() -> ModuleType:
-    """Its threads would spin while they wait for each other, which is ruinous when other steps share the cores."""
-    if "torch" not in sys.modules:
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # read once, when torch is imported
-    return import_module("torch")
+_loaded: "dict[tuple[ModelRef, str, str, str | None], Annotator]" = {}
 
 
 def annotate(spec: ModelSpec, model: ModelRef, texts: Texts, device: Literal["cpu", "cuda"]) -> Array:
@@ -49,15 +27,15 @@ def annotate(spec: ModelSpec, model: ModelRef, texts: Texts, device: Literal["cp
     require("models", "torch", "transformers", purpose="A model step")
     if device == "cuda" and not local_gpu():
         raise TokenmillError("A model step was sent to a GPU, but PyTorch finds none on this machine.")
-    key = (model, spec.kind, device)
+    key = (model, spec.kind, device, spec.precision)
     with _turn:
         copy = _verified(model)
         if key not in _loaded:
-            _torch()
+            import_torch()
             while len(_loaded) >= (_MOST_LOADED if device == "cpu" else 1):
                 del _loaded[next(iter(_loaded))]
             kind = getattr(import_module(f"tokenmill.operators.models.{spec.kind}"), _KINDS[spec.kind])
-            _loaded[key] = kind(copy, device)
+            _loaded[key] = kind(copy, device, spec.precision)
         annotator = _loaded.pop(key)
         try:
             return annotator.annotate(spec, texts)
