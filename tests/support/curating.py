@@ -32,3 +32,22 @@ def prose(seed, lines=8):
 def web_records(public, name):
     with gzip.open(public / f"data/web/{name}.jsonl.gz") as lines:
         return [json.loads(line) for line in lines]
+
+
+def page(text):
+    """A web page whose main text this is."""
+    paragraphs = "\n".join(f"<p>{paragraph}</p>" for paragraph in text.split("\n") if paragraph)
+    around = '<nav><a href="/">Home</a></nav><script>track()</script>'
+    body = f"<body>{around}<article>{paragraphs}</article></body>"
+    return f"<!doctype html>\n<html><head><title>A</title></head>{body}</html>"
+
+
+def warc_record(kind, block, url="https://mill.test/"):
+    content = "application/http; msgtype=response" if kind == "response" else "text/plain"
+    fields = {"WARC-Type": kind, "WARC-Target-URI": url, "WARC-Date": "2024-05-18T01:58:10Z", "Content-Type": content}
+    lines = ["WARC/1.0", *(f"{name}: {value}" for name, value in fields.items()), f"Content-Length: {len(block)}"]
+    return "\r\n".join(lines).encode() + b"\r\n\r\n" + block + b"\r\n\r\n"
+
+
+def response(body, headers="Content-Type: text/html", **keys):
+    return warc_record("response", f"HTTP/1.1 200 OK\r\n{headers}\r\n\r\n".encode() + body, **keys)

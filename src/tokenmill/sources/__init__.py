@@ -6,6 +6,7 @@ from tokenmill.sources.grouping import group_pieces
 from tokenmill.sources.inputs import SPACE_IN_WORD, ChangedError, Cut, InputFile, Piece, Reading, Wanted
 from tokenmill.sources.notes import FileNote, Note
 from tokenmill.sources.parts import RawPart, Reject, origins_of, read_parts
+from tokenmill.sources.readers import library_versions
 
 __all__ = [
     "SPACE_IN_WORD",
@@ -23,6 +24,7 @@ __all__ = [
     "cut_file",
     "find_files",
     "group_pieces",
+    "library_versions",
     "needs_cutting",
     "origins_of",
     "read_parts",

@@ -8,7 +8,19 @@ from tokenmill.frozen import Frozen
 from tokenmill.settings import UNLESS_GIVEN, Name, Size
 
 SourceFormat = Literal[
-    "jsonl", "json", "csv", "tsv", "parquet", "arrow", "conll", "lines", "paragraphs", "file", "parallel"
+    "jsonl",
+    "json",
+    "csv",
+    "tsv",
+    "parquet",
+    "arrow",
+    "warc",
+    "html",
+    "conll",
+    "lines",
+    "paragraphs",
+    "file",
+    "parallel",
 ]
 
 

@@ -72,7 +72,7 @@ _PAGE = re.compile(
     rb"(\xef\xbb\xbf)?\s*<(!doctype html|html[\s>]|head>|\?xml )(?![^\n]*</html> *[,;\t])", re.IGNORECASE
 )
 _ERROR_PAGE = re.compile(rb"<title>\s*(Error|[45]\d\d )|<Error><Code>", re.IGNORECASE)
-_PROSE = ("lines", "paragraphs", "file")
+_PROSE = ("lines", "paragraphs", "file", "html")
 
 _WIDE = {
     "utf-32-le": rb"([\t-~]\0\0\0){3}",

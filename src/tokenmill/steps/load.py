@@ -68,7 +68,8 @@ class Load(Step[Loaded]):
         return cls(**about, after=input.made_by, pieces=input.pieces, reading=input.reading, checks=checks)
 
     def keyed(self) -> dict[str, Any]:
-        return super().keyed() | {"pieces": [piece.identity for piece in self.pieces]}
+        pieces = [piece.identity for piece in self.pieces]
+        return super().keyed() | {"pieces": pieces} | sources.library_versions(self.pieces)
 
     def run(self, store: Store) -> Loaded:
         return Loaded(parts=tuple(self._keep(part, store) for part in sources.read_parts(self.pieces, self.reading)))

@@ -1,13 +1,14 @@
 """The list of source formats."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from importlib import metadata
 
 from tokenmill.sources.content import file_of
-from tokenmill.sources.inputs import FileFault, FileFormat, Readable, Reading
+from tokenmill.sources.inputs import FileFault, FileFormat, Piece, Readable, Reading
 from tokenmill.sources.notes import Noted
-from tokenmill.sources.readers import arrow, conll, framing, parallel, parquet, plain
+from tokenmill.sources.readers import arrow, conll, framing, pages, parallel, parquet, plain, warc
 from tokenmill.sources.readers.batch import Batch, PackedBatch
 from tokenmill.sources.readers.json import documents as json_documents
 from tokenmill.sources.readers.json import lines as json_lines
@@ -27,8 +28,13 @@ class Reader:
     midway: framing.Framer | None = None
     compressed: bool = False
     seeks: bool = False
-    extra: tuple[str, str] | None = None
+    extra: tuple[str, ...] = ()
+    """The extra that it needs, and that extra's modules."""
+    libraries: tuple[str, ...] = ()
+    """The distributions whose versions decide the text."""
 
+
+_WEB = ("fastwarc", "resiliparse")
 
 READERS: dict[FileFormat, Reader] = {
     "jsonl": Reader(json_lines.read, (".jsonl", ".ndjson"), framing.lines),
@@ -37,12 +43,26 @@ READERS: dict[FileFormat, Reader] = {
     "tsv": Reader(partial(tables.read, tables.TSV), (".tsv",)),
     "parquet": Reader(parquet.read, (".parquet",), compressed=True, seeks=True, extra=("parquet", "pyarrow")),
     "arrow": Reader(arrow.read, (".arrow", ".feather"), compressed=True, extra=("parquet", "pyarrow")),
+    "warc": Reader(warc.read, (".warc", ".wet"), extra=("web", *_WEB), libraries=_WEB),
+    "html": Reader(pages.read, (".html", ".htm"), extra=("web", *_WEB), libraries=_WEB),
     "conll": Reader(conll.read, (".conll", ".conllu"), framing.paragraphs),
     "lines": Reader(plain.read_lines, (".txt",), framing.lines),
     "paragraphs": Reader(plain.read_paragraphs, (), framing.paragraphs),
     "file": Reader(plain.read_file),
     "parallel": Reader(parallel.read),
 }
+
+
+def library_versions(pieces: Iterable[Piece]) -> dict[str, str]:
+    """Those that decide the text of some pieces. An archive may hold any format whose libraries are installed."""
+    formats = {format for piece in pieces for format in (READERS if piece.file.is_archive else [piece.file.format])}
+    names = sorted({name for format in formats for name in READERS[format].libraries})
+    return {name: version for name in names if (version := _installed(name))}
+
+
+@cache
+def _installed(distribution: str) -> str | None:
+    return next((found.version for found in metadata.distributions(name=distribution)), None)
 
 
 def read_records(readable: Readable, reading: Reading) -> Iterator[Batch | PackedBatch | Noted]:
