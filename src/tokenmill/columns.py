@@ -8,6 +8,9 @@ from tokenmill.ragged import Array, Ragged
 IGNORED = -100
 """The label that PyTorch's and transformers' losses leave out."""
 
+LOSS_MASK, LABELS = "_loss_mask", "_labels"
+"""After a field's name: its mask in a row of one record, and what a batch makes of that."""
+
 Rows: TypeAlias = dict[str, Array | Ragged]
 """Columns by name: [rows] for a scalar one, [rows, width] for a fixed one, or ragged."""
 
@@ -25,3 +28,7 @@ class Column(Frozen):
     width: int | None = None
     pad: int = 0
     follows: str | None = None
+
+    @property
+    def is_loss_mask(self) -> bool:
+        return self.name == f"{self.follows}{LOSS_MASK}" and self.dtype == "uint8"

@@ -5,8 +5,8 @@ from typing import Self
 
 from tokenmill.frozen import Frozen
 
-BAD_RECORD, LONGER_THAN_ROW = "bad_record", "longer_than_row"
-"""The two reasons to drop a record that are no operator's."""
+BAD_RECORD, LONGER_THAN_ROW, NO_LOSS = "bad_record", "longer_than_row", "no_loss"
+"""The reasons to drop a record that are no operator's."""
 
 
 class RecordCounts(Frozen):

@@ -131,6 +131,8 @@ class Manifest(Frozen):
     dropped: File | None = None
     dropped_pieces: Annotated[tuple[File, ...], UNLESS_GIVEN] = ()
     """In version 2, the list of dropped records is these files, joined."""
+    loss: Annotated[dict[str, dict[str, int]] | None, UNLESS_GIVEN] = None
+    """In version 2, for each `chat` or `tokens` field, how much of it is trained."""
 
     def in_folder(self, folder: Folder) -> "Manifest":
         return self.model_copy(update={"splits": {name: one.in_folder(folder) for name, one in self.splits.items()}})

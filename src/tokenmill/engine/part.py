@@ -4,6 +4,7 @@
 |---|---|
 | `<field>`, or `<field>.0` and `<field>.1` for a pair | the cells, as text |
 | HASH, CHARACTERS | the hash and the length of the text as it was loaded |
+| `detail/<field>` | what a composed field has beside its text, such as a conversation's messages |
 | `ids/<column>` | a column's ids or numbers |
 | an operator's key, such as `process.2` | what it measured |
 """
@@ -18,6 +19,7 @@ from tokenmill.engine.results import Accounts, DraftShard, Encoded, Origins, Rej
 from tokenmill.engine.selection import Listed, Mask, Phase, Selection, Splitting
 from tokenmill.engine.stage import Product
 from tokenmill.errors import InputError
+from tokenmill.fields.composing import detail_of
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Texts
 from tokenmill.sources import FileNote
@@ -88,6 +90,8 @@ class Part(Product):
     def with_texts(self, column: str, texts: Sequence[str]) -> Self:
         """The part with other cells in a text field. Its records stay in their splits."""
         self._text_column(column)
+        if detail_of(column) in self.columns:
+            raise InputError(f"{self.label}: {column} is made by a template, or is no plain text. Use `process` on it.")
         self._check_change(len(texts), "texts", too_late=self.vocabulary is not None, before="encode")
         return self.with_columns({column: TextColumn.keep(Texts.of(texts), self.store)})
 

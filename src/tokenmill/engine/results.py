@@ -5,6 +5,7 @@ from typing import Any
 
 from tokenmill.engine.stage import Product
 from tokenmill.fields.framing import Frame
+from tokenmill.fields.masks import LossMask
 from tokenmill.formats import FormatName
 from tokenmill.frozen import Frozen
 from tokenmill.ledger import RecordCounts, TokenCounts
@@ -84,6 +85,7 @@ class Encoded(Frozen):
     numbers: RaggedColumn
     quality: Quality | None = None
     faults: File | None = None
+    mask: LossMask | None = None
 
 
 class Ordered(Frozen):
@@ -126,6 +128,7 @@ class DraftShard(Frozen):
     histogram: tuple[int, ...] = ()
     longest_document: int = 0
     labels: dict[str, dict[int, int]] = {}
+    loss: dict[str, dict[str, int]] = {}
     ordered: Ordered | None = None
     written: dict[FormatName, Written] = {}
 
@@ -133,9 +136,11 @@ class DraftShard(Frozen):
 class Accounts(Frozen):
     """What became of a part's records, bad ones aside.
 
-    `dropped` has the piece, line and reason of each dropped record; a reason counts from 1 in `reasons`.
+    `dropped` has the piece, line and reason of each dropped record; a reason counts from 1 in `reasons`. `causes` has
+    the piece, line and message of those that only encoding found to be bad.
     """
 
     records: RecordCounts = RecordCounts()
     reasons: tuple[str, ...] = ()
     dropped: File | None = None
+    causes: Rejects = Rejects()

@@ -6,13 +6,15 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from tokenmill.columns import Column
+from tokenmill.columns import LABELS, LOSS_MASK, Column
 from tokenmill.errors import InputError
+from tokenmill.fields.composing import Composer
 from tokenmill.fields.content import Text, Value
 from tokenmill.fields.framing import Frame
+from tokenmill.fields.masks import LossMask
 from tokenmill.fields.values import Names, Numbers
 from tokenmill.frozen import Frozen
-from tokenmill.settings import SourceColumn
+from tokenmill.settings import Conflict, SourceColumn
 from tokenmill.storage.columns import RaggedColumn
 from tokenmill.tokenizers.base import Template, Tokenizer
 from tokenmill.tokenizers.settings import TokenizerSpec
@@ -39,6 +41,10 @@ class BaseField(Frozen, ABC):
     def source_columns(self, name: str) -> dict[str, SourceColumn]:
         """The columns that it gives a part, each with the column of the source that it is read from."""
 
+    def composer(self, name: str) -> Composer | None:
+        """How its cells are made, unless they are read as they are."""
+        return None
+
     @property
     def tagged_field(self) -> str | None:
         """The text field whose words it labels."""
@@ -59,6 +65,7 @@ class TokenField(BaseField):
     end_token: Token | None = None
     special_tokens: bool = False
     tokenizer: TokenizerSpec | None = None
+    parse_special: bool = Field(False, exclude_if=lambda value: not value)
 
     @property
     def affixes(self) -> tuple[str, str]:
@@ -67,7 +74,7 @@ class TokenField(BaseField):
 
     @property
     def is_learnt(self) -> bool:
-        """Whether its tokens count toward the loss."""
+        """Whether all its tokens count toward the loss."""
         return True
 
     def frame(self, tokenizer: Tokenizer, *, ends_document: bool) -> Frame:
@@ -117,3 +124,24 @@ class ValueField(BaseField):
 
     def content(self, numbers: RaggedColumn) -> Value:
         return Value(numbers=numbers, of=self.tagged_field)
+
+
+class MaskedField(TokenField):
+    """A field whose data says which of its tokens are learnt. A record with none is dropped."""
+
+    joinable = True
+
+    def source_columns(self, name: str) -> dict[str, SourceColumn]:
+        return {name: name}
+
+    def row_columns(self, ids: Column) -> list[Column]:
+        mask = Column(name=ids.name + LOSS_MASK, dtype="uint8", shape="ragged", follows=ids.name)
+        return [ids] if self.is_learnt else [ids, mask]
+
+    def check(self, name: str, fields: Mapping[str, BaseField]) -> None:
+        for taken in {name + LOSS_MASK, name + LABELS, f"{name}_loss"} & fields.keys():
+            raise Conflict(f"fields.{taken}", f"this name clashes with the loss mask of {name}. Choose another")
+
+    @abstractmethod
+    def masked(self, text: Text, mask: LossMask, longest: int | None) -> Text:
+        """Its content, given the spans that encoding found, and the `longest` record that the layout keeps whole."""

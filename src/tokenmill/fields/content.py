@@ -1,31 +1,66 @@
 """A part's content: every field's stored numbers, with the rule that turns them into a row's values."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.columns import Column, Rows
+from tokenmill.columns import LOSS_MASK, Column, Rows
 from tokenmill.fields import segments
 from tokenmill.fields.framing import Frame
+from tokenmill.fields.masks import COUNTED, LossMask
 from tokenmill.fields.segments import Segment
 from tokenmill.fields.words import spread_tags
 from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array, Ragged
+from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.storage.columns import ArrayColumn, RaggedColumn
 from tokenmill.storage.store import Store
 
 
 class Text(Frozen):
-    """A text field's ids, or with two `sides` a pair's."""
+    """A text field's ids, or with two `sides` a pair's. One that is `whole` is never split between rows of `pack`."""
 
     sides: tuple[RaggedColumn, ...]
     frame: Frame
     loss: bool = True
+    mask: LossMask | None = None
+    whole: bool = False
+
+    def lengths(self, store: Store) -> Array:
+        """Of every record, as it will be in a row."""
+        lengths: Array = np.sum(self.frame.kept(self._unframed_lengths(store)), axis=0) + self.frame.added
+        return lengths
 
     def segments(self, records: Array, store: Store) -> list[Segment]:
-        return self.frame.segments([side.read(store) for side in self.sides], records)
+        sides = [side.read(store) for side in self.sides]
+        if self.mask and self.mask.cut:
+            sides = [Ragged.from_spans(sides[0].values, sides[0].offsets[:-1], self._unframed_lengths(store)[0])]
+        return self.frame.segments(sides, records)
+
+    def loss_marks(self, records: Array, store: Store) -> Ragged:
+        """For each token of some records, 1 if it counts toward the loss. An end token does; a start token not."""
+        if self.mask is None:
+            offsets = offsets_of(self.lengths(store)[records])
+            return Ragged(np.full(offsets[-1], self.loss, np.uint8), offsets)
+        frame = self.frame.model_copy(update={"head": (0,) * len(self.frame.head), "tail": (1,) * len(self.frame.tail)})
+        return segments.join(
+            frame.segments([self.mask.marks(self._unframed_lengths(store)[0], store)], records), np.uint8
+        )
+
+    def loss_counts(self, records: Array, store: Store) -> dict[str, int]:
+        """The `tokens` of some records and those that are `trained`; of conversations, also the turns and messages."""
+        marks = self.loss_marks(records, store)
+        counts = {"tokens": len(marks.values), "trained": int(np.count_nonzero(marks.values))}
+        if self.mask and self.mask.counts:
+            if self.mask.learnt != "all":
+                rows, _, _ = self.mask.learnt_spans(self._unframed_lengths(store)[0], store)
+                counts["turns"] = int(np.isin(rows, records).sum())
+            counts |= zip(COUNTED, self.mask.counts.read(store)[records].sum(axis=0).tolist(), strict=True)
+        return counts
+
+    def _unframed_lengths(self, store: Store) -> list[Array]:
+        lengths = [side.lengths(store) for side in self.sides]
+        return [self.mask.kept(lengths[0], store)] if self.mask else lengths
 
 
 class Value(Frozen):
@@ -52,6 +87,33 @@ class Content(Frozen):
     texts: dict[str, Text]
     values: dict[str, Value]
 
+    @property
+    def is_whole(self) -> bool:
+        """Several fields belong together, as a prompt and its answer do. So do a conversation's turns."""
+        return len(self.texts) > 1 or any(text.whole for text in self.texts.values())
+
+    def teaches_nothing(self, store: Store, *, joined: bool) -> Array | None:
+        """Whether each record has nothing to learn: in its `joined` fields, or else in some masked one."""
+        if not (masked := [text for text in self.texts.values() if text.mask]):
+            return None
+        every = np.arange(len(masked[0].lengths(store)))
+        if not joined:
+            blank: Array = np.any([_are_blank(text.loss_marks(every, store), 0) for text in masked], axis=0)
+            return blank
+        return _are_blank(self.loss_marks(every, store), 1)  # nothing predicts a document's first token
+
+    def loss_marks(self, records: Array, store: Store) -> Ragged:
+        marks = [text.loss_marks(records, store) for text in self.texts.values()]
+        return segments.join([Segment(one.values, one.offsets[:-1], one.lengths) for one in marks], np.uint8)
+
+
+def _are_blank(marks: Ragged, start: int) -> Array:
+    """Whether each row has no 1 from a position on."""
+    starts, ends = np.minimum(marks.offsets[:-1] + start, marks.offsets[1:]), marks.offsets[1:]
+    found = np.maximum.reduceat(np.append(marks.values, np.uint8(0)), np.column_stack([starts, ends]).ravel())[::2]
+    blank: Array = (starts == ends) | (found == 0)
+    return blank
+
 
 @dataclass(frozen=True)
 class KeptDocuments:
@@ -62,20 +124,12 @@ class KeptDocuments:
     records: Array
     store: Store
 
-    @cached_property
-    def _segments(self) -> list[Segment]:
-        """The text fields in order, marked 1 where they count toward the loss."""
-        return [
-            replace(segment, mark=int(text.loss))
-            for text in self.content.texts.values()
-            for segment in text.segments(self.records, self.store)
-        ]
-
     def joined(self, dtype: str) -> Ragged:
-        return segments.join(self._segments, dtype)
+        texts = self.content.texts.values()
+        return segments.join([segment for text in texts for segment in text.segments(self.records, self.store)], dtype)
 
     def loss_mask(self) -> Array:
-        return segments.marks(self._segments).values
+        return self.content.loss_marks(self.records, self.store).values
 
     def apart(self, columns: Sequence[Column]) -> Rows:
         fields = dict(self._fields({column.name: column.dtype for column in columns}))
@@ -95,5 +149,7 @@ class KeptDocuments:
             yield name, segments.join(framed, dtypes[name])
             if len(text.sides) > 1:
                 yield f"{name}_segment_ids", segments.marks(framed)
+            if text.mask and name + LOSS_MASK in dtypes:
+                yield name + LOSS_MASK, text.loss_marks(self.records, self.store)
         for name, value in self.content.values.items():
             yield name, value.take(self.records, self.content.texts, self.store)

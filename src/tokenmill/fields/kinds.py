@@ -4,14 +4,18 @@ from typing import Annotated
 
 from pydantic import Tag
 
+from tokenmill.fields.chat.field import ChatField
 from tokenmill.fields.labels import LabelField, TagsField
 from tokenmill.fields.numbers import NumberField
 from tokenmill.fields.text import TextField, TextPairField
+from tokenmill.fields.tokens import TokensField
 from tokenmill.settings import by_kind
 
 AnyField = Annotated[
     Annotated[TextField, Tag("text")]
     | Annotated[TextPairField, Tag("text_pair")]
+    | Annotated[ChatField, Tag("chat")]
+    | Annotated[TokensField, Tag("tokens")]
     | Annotated[LabelField, Tag("label")]
     | Annotated[TagsField, Tag("tags")]
     | Annotated[NumberField, Tag("number")]

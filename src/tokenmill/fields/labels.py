@@ -52,8 +52,10 @@ class TagsField(NamedField):
         words = fields.get(self.of)
         if not isinstance(words, TextField):
             raise Conflict(f"fields.{name}.of", f"{self.of!r} is not a field of kind text")
-        if any(words.affixes):
-            raise Conflict(f"fields.{self.of}", "a text that has tags takes no prefix or suffix")
+        if any(words.affixes) or words.template is not None or words.parse_special:
+            raise Conflict(
+                f"fields.{self.of}", "a text that has tags takes no prefix or suffix, template or parse_special"
+            )
 
     def converter(self, base: str) -> Names:
         return Names(many=True, dtype="int32", names=self._given_names(base))

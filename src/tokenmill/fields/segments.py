@@ -11,7 +11,7 @@ from tokenmill.ragged import Array, Ragged, copy_spans, offsets_of
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """Record r gets `values[starts[r]:starts[r] + lengths[r]]`. `mark` labels them, as a segment id or a loss mask."""
+    """Record r gets `values[starts[r]:starts[r] + lengths[r]]`. `mark` is their segment id."""
 
     values: Array
     starts: Array

@@ -1,12 +1,15 @@
 """The field kinds `text` and `text_pair`."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, model_validator
 
 from tokenmill.columns import Column
 from tokenmill.fields.base import TokenField
-from tokenmill.settings import SourceColumn
+from tokenmill.fields.framing import Frame
+from tokenmill.fields.template import TemplateComposer, TemplateSource, refuse_hidden_tokens
+from tokenmill.settings import UNLESS_GIVEN, SourceColumn
+from tokenmill.tokenizers.base import Tokenizer
 
 
 class TextField(TokenField):
@@ -14,12 +17,27 @@ class TextField(TokenField):
 
     kind: Literal["text"] = "text"
     column: SourceColumn | None = None
+    template: Annotated[TemplateSource | None, UNLESS_GIVEN] = None
     prefix: str = ""
     suffix: str = ""
     loss: bool = True
 
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if self.template is not None and self.column is not None:
+            raise ValueError("a field has both column and template. Keep one: a template names its own columns")
+        return self
+
     def source_columns(self, name: str) -> dict[str, SourceColumn]:
         return {name: name if self.column is None else self.column}
+
+    def composer(self, name: str) -> TemplateComposer | None:
+        return None if self.template is None else TemplateComposer(template=self.template)
+
+    def frame(self, tokenizer: Tokenizer, *, ends_document: bool) -> Frame:
+        if self.template is not None and not self.parse_special:
+            refuse_hidden_tokens(self.template, [token.content for token in tokenizer.specials])
+        return super().frame(tokenizer, ends_document=ends_document)
 
     @property
     def affixes(self) -> tuple[str, str]:

@@ -58,8 +58,8 @@ class Layout(Frozen, ABC):
         """The layout without the keys that change no plan, so that they are in no plan's key."""
         return self.model_copy(update={"pad_id": None})
 
-    def longest_record(self, text_fields: int) -> int | None:
-        """The most tokens that a record of so many fields may have."""
+    def longest_record(self, *, whole: bool) -> int | None:
+        """The most tokens that a record may have. One that is `whole` must not be split for the sake of a fit."""
         return None
 
     def bucket_starts(self, lengths: Array, counts: Array) -> list[int]:

@@ -16,9 +16,8 @@ class Pack(FixedLayout):
 
     kind: Literal["pack"] = "pack"
 
-    def longest_record(self, text_fields: int) -> int | None:
-        """Several fields belong together, as a prompt and its answer do, so they are never split between rows."""
-        return self.length if text_fields > 1 else None
+    def longest_record(self, *, whole: bool) -> int | None:
+        return self.length if whole else None
 
     def plan(self, lengths: Array) -> Plan:
         """Lengths [3, 6, 1, 2] in rows of 4 give `aaac`, `bbbb`, `bbdd`."""

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tokenmill.columns import IGNORED, Column, Rows
+from tokenmill.columns import IGNORED, LABELS, Column, Rows
 from tokenmill.errors import InputError
 from tokenmill.formats.base import as_ragged, values_of
 from tokenmill.loaders.options import Options
@@ -86,6 +86,9 @@ class Collator:
             lengths = data.lengths
             width = self._options.padded_width(int(lengths.max()))
             per_token[column.name] = data.padded(column.pad, width, _batch_type(column))
+            if column.is_loss_mask:
+                ids = per_token[str(column.follows)]
+                per_token[f"{column.follows}{LABELS}"] = np.where(per_token.pop(column.name), ids, IGNORED)
             if column.follows is None:
                 per_row[f"{column.name}_length"] = lengths
                 per_token[f"{column.name}_mask"] = np.arange(width) < lengths[:, None]

@@ -42,6 +42,8 @@ class Operator(Frozen, ABC):
     compares: ClassVar[bool] = False
     """Whether its verdict on one part depends on the others."""
     rewrites: ClassVar[bool] = False
+    rewrites_messages: ClassVar[bool] = False
+    """Whether it can rewrite a conversation, message by message."""
     wants_gpu: ClassVar[bool] = False
     drops_as_asked: ClassVar[bool] = False
     """Whether its keys say how many records it drops, so that no number of them is a surprise."""
@@ -118,6 +120,8 @@ class Operation:
     columns: tuple[str, ...]
     sources: frozenset[int]
     follows_comparison: bool
+    conversations: frozenset[str] = frozenset()
+    """The chat fields, whose text is that of their messages."""
 
     def apply(self, parts: Iterable[Part], steps: Performer) -> Iterator[Part]:
         """All the parts, in order. Those of its sources have been through the operator."""

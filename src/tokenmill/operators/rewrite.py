@@ -13,6 +13,8 @@ from tokenmill.engine.results import Origins
 from tokenmill.engine.step import Step
 from tokenmill.engine.subset import Select, Subset
 from tokenmill.errors import InputError, RecordError
+from tokenmill.fields.chat.rewriting import rewrite_conversations
+from tokenmill.fields.composing import detail_of
 from tokenmill.frozen import Frozen
 from tokenmill.operators.base import Operation, Operator
 from tokenmill.operators.examples import edit_blocks, tally_changes
@@ -26,6 +28,7 @@ class Rewrite(Operator):
     """An operator that changes text, and drops nothing."""
 
     rewrites = True
+    rewrites_messages = True
     skips_dropped: ClassVar[bool] = True
     """One that is quick and cannot fail takes every record, so that no mask before it makes it run again."""
 
@@ -52,17 +55,20 @@ class Rewrite(Operator):
             about, subset = part.about(use.name), Subset()
             if self.skips_dropped:
                 subset = steps.perform(Select(**about, masks=part.masks, records=part.records))
+            chats = {at: detail_of(name) for at, name in enumerate(use.columns) if name in use.conversations}
             step = RewriteTexts(
                 **about,
                 libraries=self.libraries,
                 operator=self,
                 texts=use.texts(part),
+                conversations={at: part.column(name, TextColumn) for at, name in chats.items()},
                 subset=subset,
                 origins=part.origins,
                 recipe_key=use.key,
             )
             done = steps.perform(step)
-            yield part.with_columns({**dict(zip(use.columns, done.texts, strict=True)), use.key: done.changed})
+            columns = dict(zip([*use.columns, *chats.values()], done.texts, strict=True))
+            yield part.with_columns({**columns, use.key: done.changed})
 
     def tally(self, use: Operation, parts: Iterable[Part]) -> Counter[str]:
         return tally_changes(use, parts)
@@ -72,13 +78,15 @@ class Rewrite(Operator):
 
 
 class Rewritten(Frozen):
-    """The new columns, and a 1 for each record that has `changed`."""
+    """The new columns, those of conversations last, and a 1 for each record that has `changed`."""
 
     texts: tuple[TextColumn, ...]
     changed: ArrayColumn
 
 
 class RewriteTexts(Step[Rewritten]):
+    """`conversations` has the messages of each chat field, by its place among the `texts`."""
+
     stage = "process"
     version = 1
     result = Rewritten
@@ -86,6 +94,7 @@ class RewriteTexts(Step[Rewritten]):
 
     operator: Rewrite
     texts: tuple[TextColumn, ...]
+    conversations: dict[int, TextColumn] = {}
     subset: Subset
     origins: Origins
     recipe_key: str
@@ -94,18 +103,26 @@ class RewriteTexts(Step[Rewritten]):
         return super().keyed() | {"operator": self.operator.keyed()}
 
     def run(self, store: Store) -> Rewritten:
-        columns, changes = [], []
-        for column in self.texts:
+        columns, details, changes = [], [], []
+        for at, column in enumerate(self.texts):
             texts = column.read(store)
+            records = self.subset.numbers(len(texts), store)
             try:
-                texts, changed = self.operator.rewrite_all(texts, self.subset.numbers(len(texts), store))
+                if (old := self.conversations.get(at)) is None:
+                    texts, changed = self.operator.rewrite_all(texts, records)
+                else:
+                    texts, new, changed = rewrite_conversations(
+                        texts, old.read(store), records, self.operator.rewrite_all
+                    )
+                    details.append(TextColumn.keep(new, store) if changed.any() else old)
             except RecordError as error:
                 raise InputError(f"{self.origins.of(error.row, store)}: {self.recipe_key}: {error.cause}") from None
             changes.append(changed)
             columns.append(TextColumn.keep(texts, store) if changed.any() else column)
         changed = np.any(changes, axis=0).astype(np.uint8)
-        return Rewritten(texts=tuple(columns), changed=ArrayColumn(file=store.keep_arrays(values=changed)))
+        return Rewritten(texts=(*columns, *details), changed=ArrayColumn(file=store.keep_arrays(values=changed)))
 
     def guess(self, store: Store) -> Rewritten:
-        texts = [TextColumn(file=self.unknown_file(str(at)), size=old.size) for at, old in enumerate(self.texts)]
+        before = enumerate([*self.texts, *self.conversations.values()])
+        texts = [TextColumn(file=self.unknown_file(str(at)), size=old.size) for at, old in before]
         return Rewritten(texts=tuple(texts), changed=ArrayColumn(file=self.unknown_file()))

@@ -5,9 +5,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tokenmill.fields.base import TokenField, ValueField
+from tokenmill.fields.base import MaskedField, TokenField, ValueField
+from tokenmill.fields.chat.field import ChatField
 from tokenmill.fields.kinds import AnyField
 from tokenmill.fields.text import TextField
+from tokenmill.fields.tokens import TokensField
 from tokenmill.formats import FormatName
 from tokenmill.frozen import Frozen
 from tokenmill.layouts import AnyLayout, Stream
@@ -16,7 +18,7 @@ from tokenmill.recipe.operators import OWN_REASONS, Entry, list_operators
 from tokenmill.settings import TRAIN, UNLESS_GIVEN, Conflict, Location, Name, Size, one_or_many
 from tokenmill.sources.settings import Clean, Source
 from tokenmill.storage.urls import redact
-from tokenmill.tokenizers.settings import BpeSpec, TokenizerSpec
+from tokenmill.tokenizers.settings import BpeSpec, TokenizerSpec, TrainedSpec
 
 SHARED_TOKENIZER = "tokenizer"
 _RELEASE_FOLDERS = ("index", SHARED_TOKENIZER)
@@ -160,6 +162,10 @@ class Recipe(Frozen):
             taken.add(name)
         for name, field in self.fields.items():
             field.check(name, self.fields)
+            if isinstance(field, TokensField) and isinstance(field.tokenizer or self.tokenizer, TrainedSpec):
+                raise Conflict(
+                    f"fields.{name}", "ids need the tokenizer that made them. Set its `path` or `pretrained`"
+                )
 
     def _check_layout(self) -> None:
         layout = self.layout
@@ -174,6 +180,9 @@ class Recipe(Frozen):
                     f"the layout {layout.kind} holds only text, not a {field.kind} field. "
                     "Set `layout: {kind: records}` or `buckets`",
                 )
+        if len(chats := [name for name, field in self.fields.items() if isinstance(field, ChatField)]) > 1:
+            problem = f"{layout.kind} would join {chats[0]} and {chats[1]} into one conversation"
+            raise Conflict("layout", f"{problem}. Set layout.kind to records or buckets")
         if len(self.tokenizers) > 1:
             raise Conflict("layout", f"{layout.kind} joins the fields, so they must share one tokenizer")
 
@@ -194,5 +203,9 @@ class Recipe(Frozen):
             if operator.rewrites and (tagged := self.tagged_fields & set(operator.text_fields or self.token_fields)):
                 problem = f"rewriting {min(tagged)} would part its words from their tags. Leave it out of `fields`"
                 raise Conflict(key, problem)
+            for name in (operator.text_fields or self.token_fields) if operator.rewrites else ():
+                field = self.fields[name]
+                if isinstance(field, MaskedField) and not (isinstance(field, ChatField) and operator.rewrites_messages):
+                    raise Conflict(key, f"it cannot rewrite {name}, a {field.kind} field. Leave that out of `fields`")
             if refusal := operator.refusal(rows_are_records=not self.layout.row_length):
                 raise Conflict(key, f"{refusal}, not {self.layout.kind}")

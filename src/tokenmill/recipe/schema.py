@@ -6,6 +6,8 @@ from functools import cached_property
 
 from tokenmill.columns import Column
 from tokenmill.errors import InputError
+from tokenmill.fields.chat.field import ChatField, ChatSettings
+from tokenmill.fields.composing import Composer, detail_of
 from tokenmill.fields.values import Names, Numbers
 from tokenmill.frozen import Frozen
 from tokenmill.manifest import SavedTokenizer
@@ -13,6 +15,8 @@ from tokenmill.ragged import Texts, id_dtype
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.sources import Wanted
+
+_INPUT = "input/"
 
 
 class Check(Frozen):
@@ -40,10 +44,11 @@ class Check(Frozen):
 
 @dataclass(frozen=True)
 class Schema:
-    """A recipe's fields, with the `converters` of those that are not text."""
+    """A recipe's fields, with the `converters` of those that are not text, and the settings of its `chats`."""
 
     recipe: Recipe
     converters: Mapping[str, Names | Numbers]
+    chats: Mapping[str, ChatSettings]
 
     @classmethod
     def of(cls, origin: RecipeFile) -> "Schema":
@@ -53,18 +58,35 @@ class Schema:
                 converters[name] = field.converter(origin.base)
             except InputError as error:
                 raise origin.error(f"fields.{name}.names", str(error)) from None
-        return cls(origin.recipe, converters)
+        chats: dict[str, ChatSettings] = {}
+        for name, chat in origin.recipe.fields.items():
+            try:
+                chats |= {name: chat.settings(origin.base)} if isinstance(chat, ChatField) else {}
+            except InputError as error:
+                raise origin.error(f"fields.{name}.chat_template", str(error)) from None
+        return cls(origin.recipe, converters, chats)
+
+    @cached_property
+    def composers(self) -> dict[str, Composer]:
+        return {name: composer for name, field in self.recipe.fields.items() if (composer := field.composer(name))}
+
+    @cached_property
+    def cells(self) -> dict[str, bool]:
+        """The columns that loading gives a part, in its order, and whether each is a field's text."""
+        cells = {name: want.text for name, want in self.wanted.items() if not name.startswith(_INPUT)}
+        return cells | {column: column == name for name in self.composers for column in (name, detail_of(name))}
 
     @cached_property
     def wanted(self) -> dict[str, Wanted]:
-        """What is read from the sources, by the name of its column in a part."""
+        """What is read from the sources, by the name of its column in a part. What composers take comes last."""
         wanted = {}
         for name, field in self.recipe.fields.items():
             text = name not in self.converters
             joiner = "\n" if text and name not in self.recipe.tagged_fields else " "
-            for column, at in field.source_columns(name).items():
+            for column, at in () if name in self.composers else field.source_columns(name).items():
                 wanted[column] = Wanted(column=at, joiner=joiner, text=text, many=text or self.converters[name].many)
-        return wanted
+        inputs = (want for composer in self.composers.values() for want in composer.inputs())
+        return wanted | {f"{_INPUT}{number}": want for number, want in enumerate(inputs)}
 
     def columns_of(self, *fields: str) -> tuple[str, ...]:
         """The names that some fields' columns have in a part, in the recipe's order."""

@@ -1,10 +1,13 @@
 """The blocks of a report, apart from how they are drawn. Every string in them is plain text, never markup."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from tokenmill.report.chart import Histogram
+
+TRAINED = "⟦⟧"
 
 
 class Quoted(str):
@@ -35,10 +38,15 @@ def _is_figure(cell: str) -> bool:
 
 @dataclass(frozen=True)
 class Samples:
-    """Texts, each under a heading that says where it is from."""
+    """Texts, each under a heading that says where it is from. If they are `marked`, TRAINED is never a corpus's own."""
 
     texts: Sequence[tuple[str, str]]
     caption: str = ""
+    marked: bool = False
+
+    def stretches(self, text: str) -> list[str]:
+        """The text, cut so that every second stretch is a trained one, with its brackets."""
+        return re.split(f"({TRAINED[0]}.*?{TRAINED[1]})", text, flags=re.DOTALL) if self.marked else [text]
 
 
 @dataclass(frozen=True)

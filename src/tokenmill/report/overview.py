@@ -6,7 +6,8 @@ from typing import Any
 from tokenmill.dataset import Dataset
 from tokenmill.display import aligned, literal, size, some
 from tokenmill.manifest import Manifest
-from tokenmill.report.rows import decoded, origins
+from tokenmill.report.loss import loss_lines
+from tokenmill.report.rows import LEGEND, decoded, has_masks, origins
 from tokenmill.storage.folder import Folder
 
 
@@ -35,6 +36,7 @@ def facts(manifest: Manifest) -> dict[str, Any]:
         },
         "labels": {field: labels.names for field, labels in manifest.labels.items()},
         **manifest.ledger.model_dump(),
+        **({"loss": manifest.loss} if manifest.loss else {}),
     }
 
 
@@ -54,6 +56,7 @@ def overview(folder: Folder, manifest: Manifest, split: str | None, rows: int) -
             *(("labels", f"{field}: {some(names, 5)}") for field, names in known["labels"].items()),
             ("records", f"{records.read:,} read, {records.kept:,} kept{dropped}"),
             ("tokens", ", ".join(f"{count:,} {name}" for name, count in tokens)),
+            *loss_lines(manifest),
         ]
     )
     yield ""
@@ -61,6 +64,8 @@ def overview(folder: Folder, manifest: Manifest, split: str | None, rows: int) -
     yield from aligned([("split", "rows", "shards", "tokens", "size"), *splits])
     split = split or next(name for name, some in manifest.splits.items() if some.rows)
     dataset = Dataset(folder.url, split, release=manifest.release)
+    if rows and has_masks(manifest):
+        yield f"\n{LEGEND}"
     for row in range(min(rows, len(dataset))):
         yield literal(f"\n{dataset.split} row {row}, from ", lines=True) + literal(origins(dataset, row))
         yield from (f"  | {line}" for line in literal(decoded(dataset, row), lines=True).split("\n"))

@@ -12,6 +12,7 @@ from tokenmill.manifest import Manifest, Split
 from tokenmill.report.blocks import Block, Cell, Quoted, Section, Table
 from tokenmill.report.chart import Histogram
 from tokenmill.report.curation import curation_sections, hidden
+from tokenmill.report.loss import loss_tables
 from tokenmill.report.padding import BATCH, padding_needed
 from tokenmill.report.quality import TokenizerQuality, tokenizer_quality
 from tokenmill.report.rows import sample_rows
@@ -36,6 +37,7 @@ def sections(build: Build, release: Release, summary: Summary) -> list[Section]:
         Section("tokenizer", "Tokenizer", [_tokenizer(tokenizer) for tokenizer in tokenizer_quality(build, release)]),
         Section("buckets", "Buckets", list(_buckets(build, release))),
         Section("labels", "Labels", [_labels(release, field) for field in manifest.labels]),
+        Section("loss", "Loss", list(loss_tables(manifest))),
         Section("rows", "Decoded rows", [sample_rows(build.store.output, manifest)]),
         Section("shards", "Shards", [_shards(manifest)]),
     ]

@@ -16,6 +16,8 @@ class Note(StrEnum):
     DATA_AS_HEADER = "data_as_header"
     PROSE_AS_LINES = "prose_as_lines"
     JSON_AS_LINES = "json_as_lines"
+    UNREAD_TOOLS = "unread_tools"
+    UNREAD_SYSTEM = "unread_system"
 
 
 class Noted(NamedTuple):

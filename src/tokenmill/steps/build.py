@@ -123,4 +123,5 @@ def _operations(origin: RecipeFile, schema: Schema) -> Iterator[Operation]:
             columns=schema.columns_of(*(operator.text_fields or recipe.token_fields)),
             sources=recipe.source_numbers(operator.sources),
             follows_comparison=any(entry.operator.compares for entry in entries[:number]),
+            conversations=frozenset(schema.chats),
         )

@@ -24,13 +24,14 @@ def _lines(part: Part, store: Store) -> Iterator[str]:
     assert part.accounts is not None
     entries = [
         (piece, line, f'"{BAD_RECORD}", "detail": {json.dumps(message, ensure_ascii=False)}')
-        for piece, line, message in part.rejects.read(store)
+        for piece, line, message in part.rejects.read(store) + part.accounts.causes.read(store)
     ]
     if part.accounts.dropped:
         columns = store.read_arrays(part.accounts.dropped)
         reasons = ["", *map(json.dumps, part.accounts.reasons)]
         why: Sequence[str] = [reasons[reason] for reason in columns["reason"].tolist()]
-        entries += zip(columns["piece"].tolist(), columns["line"].tolist(), why, strict=True)
+        found = zip(columns["piece"].tolist(), columns["line"].tolist(), why, strict=True)
+        entries += (entry for entry in found if not part.accounts.causes.count or entry[2] != f'"{BAD_RECORD}"')
     pieces = [(json.dumps(name, ensure_ascii=False), first) for name, first in part.origins.pieces] if entries else []
     for piece, line, reason in sorted(entries):
         yield f'{{"file": {pieces[piece][0]}, "line": {pieces[piece][1] + line}, "reason": {reason}}}\n'

@@ -10,11 +10,13 @@ from tokenmill.engine.results import Encoded, Vocabulary
 from tokenmill.engine.step import Step
 from tokenmill.engine.subset import Select, Subset
 from tokenmill.errors import RecordError
+from tokenmill.fields.base import MaskedField
 from tokenmill.fields.values import Names, Numbers
 from tokenmill.fields.words import encode_by_word
 from tokenmill.ragged import Array, Ragged, Texts
 from tokenmill.steps.affixes import AffixedText, affixed_texts, preceding
 from tokenmill.steps.build import Setup
+from tokenmill.steps.masked import masked_step
 from tokenmill.steps.quality import measure_quality
 from tokenmill.steps.tokenizer import open_tokenizer
 from tokenmill.storage.columns import RaggedColumn, TextColumn
@@ -49,7 +51,7 @@ class Encode(Step[Encoded]):
                 text.around(cells),
                 preceding(self.follows, tokenizer, records, store) if self.follows else None,
             )
-            return encode_stretches(tokenizer, texts, text.trusted(tokenizer, texts), before), None
+            return encode_stretches(tokenizer, texts, text.trusted(tokenizer, cells, records, store), before), None
 
         cells, records, faults = self.subset.take(every, store), self.subset.numbers(len(every), store), None
         try:
@@ -60,6 +62,10 @@ class Encode(Step[Encoded]):
             records = np.delete(records, list(causes))
             ids, word_starts = encode(cells := every.take(records), records)
         quality = measure_quality(tokenizer, cells, ids, store, affixes=text.prefix + text.suffix, by_word=text.by_word)
+        if quality.spelt and (text.parse_special or text.pieces):
+            quality = quality.model_copy(
+                update={"spelt": text.left_as_text(quality.spelt, tokenizer, cells, records, store)}
+            )
         numbers = RaggedColumn.keep(ids.spread(records, len(every)), store, word_starts)
         return Encoded(numbers=numbers, quality=quality, faults=faults)
 
@@ -121,6 +127,9 @@ def encode_steps(
             yield name, Convert(**about, cells=part.column(name, TextColumn), values=converter)
             continue
         tokenizer = recipe.field_tokenizers[name]
+        if isinstance(recipe.fields[name], MaskedField):
+            yield name, masked_step(setup, part, name, vocabulary.tokenizers[tokenizer], **about, subset=subset)
+            continue
         for column, text in affixed_texts(setup, part, [name]).items():
             step = Encode(
                 **about,

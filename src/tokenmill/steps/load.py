@@ -1,18 +1,21 @@
 """Load: from an input to parts, whose cells, origins and hashes are row-aligned columns, each in its own file."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from pydantic import SerializeAsAny
 
 from tokenmill import sources
 from tokenmill.engine.facts import Facts
 from tokenmill.engine.part import CHARACTERS, HASH, Part, Position
+from tokenmill.engine.processes import in_process
 from tokenmill.engine.results import Origins, Rejects
 from tokenmill.engine.step import Step
-from tokenmill.errors import InputError
+from tokenmill.errors import InputError, RecordError
+from tokenmill.fields.composing import Composer, compose
 from tokenmill.fields.values import Names
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Texts
@@ -61,10 +64,12 @@ class Load(Step[Loaded]):
     pieces: tuple[Piece, ...]
     reading: Reading
     checks: tuple[Check, ...] = ()
+    composers: dict[str, SerializeAsAny[Composer]] = {}
 
     @classmethod
-    def of(cls, input: Input, checks: tuple[Check, ...] = ()) -> "Load":
+    def of(cls, input: Input, checks: tuple[Check, ...] = (), composers: Mapping[str, Composer] = {}) -> "Load":
         about: dict[str, Any] = {"label": input.label, "files": [piece.file.name for piece in input.pieces]}
+        about |= {"composers": composers, "libraries": ("jinja2",) if composers else ()}
         return cls(**about, after=input.made_by, pieces=input.pieces, reading=input.reading, checks=checks)
 
     def keyed(self) -> dict[str, Any]:
@@ -75,20 +80,23 @@ class Load(Step[Loaded]):
         return Loaded(parts=tuple(self._keep(part, store) for part in sources.read_parts(self.pieces, self.reading)))
 
     def _keep(self, raw: RawPart, store: Store) -> StoredPart:
-        columns, piece, line = raw.columns, raw.piece, raw.line
+        piece, line, notes = raw.piece, raw.line, Counter(raw.notes)
+        columns, are_text, problems = self._compose(raw, notes)
         rejects = [(reject.piece, reject.line, reject.message) for reject in raw.rejects]
-        if problems := dict(chain.from_iterable(check.problems(columns) for check in reversed(self.checks))):
+        problems |= chain.from_iterable(check.problems(columns) for check in reversed(self.checks))
+        if problems:
             if self.reading.bad_records == "fail":
                 row = min(problems)
-                name, first_line = sources.origins_of(self.pieces, raw.members)[piece[row]]
-                raise InputError(f"{name}:{first_line + line[row]}: {problems[row]}. {SKIP_HINT}")
+                raise InputError(f"{self._origin(raw, row)}: {problems[row]}. {SKIP_HINT}")
             rejects += [(int(piece[row]), int(line[row]), problem) for row, problem in problems.items()]
             good = np.delete(np.arange(len(line)), list(problems))
             columns, piece, line = tuple(column.take(good) for column in columns), piece[good], line[good]
-        is_text = [(column, wanted.text) for column, wanted in zip(columns, self.reading.wanted, strict=True)]
+        is_text, composed = list(zip(columns, are_text, strict=True)), len(columns) - 2 * len(self.composers)
         return StoredPart(
             records=len(line),
-            columns=tuple(TextColumn.keep(column, store, bulk=text) for column, text in is_text),
+            columns=tuple(
+                TextColumn.keep(one, store, bulk=text or at >= composed) for at, (one, text) in enumerate(is_text)
+            ),
             facts=Facts.keep([column for column, text in is_text if text], store),
             origins=store.keep_arrays(piece=piece, line=line),
             label_names={
@@ -98,8 +106,31 @@ class Load(Step[Loaded]):
             },
             rejects=Rejects(count=len(rejects), file=store.keep_json(sorted(rejects)) if rejects else None),
             members=raw.members,
-            notes=tuple((kind, at, count) for (kind, at), count in raw.notes.items()),
+            notes=tuple((kind, at, count) for (kind, at), count in notes.items()),
         )
+
+    def _compose(
+        self, raw: RawPart, notes: Counter[tuple[Note, int]]
+    ) -> tuple[tuple[Texts, ...], list[bool], dict[int, str]]:
+        """The part's columns, whether each is text, and its bad rows. Each composer's inputs give way to its two."""
+        counts = {name: len(composer.inputs()) for name, composer in self.composers.items()}
+        at, problems = len(raw.columns) - sum(counts.values()), dict[int, str]()
+        columns, are_text = list(raw.columns[:at]), [want.text for want in self.reading.wanted[:at]]
+        for name, composer in self.composers.items():
+            try:
+                made = in_process(compose, composer, raw.columns[at : at + counts[name]], len(raw), self.reading)
+            except RecordError as error:
+                raise InputError(f"{self._origin(raw, error.row)}: field {name}: {error.cause}") from None
+            except InputError as error:
+                raise InputError(f"fields.{name}: {error}") from None
+            columns, are_text, at = [*columns, made.texts, made.details], [*are_text, True, False], at + counts[name]
+            problems = {row: f"field {name}: {problem}" for row, problem in made.problems.items()} | problems
+            notes |= Counter((kind, int(raw.piece[row])) for row, kind in made.notes)
+        return tuple(columns), are_text, problems
+
+    def _origin(self, raw: RawPart, row: int) -> str:
+        name, first_line = sources.origins_of(self.pieces, raw.members)[raw.piece[row]]
+        return f"{name}:{first_line + raw.line[row]}"
 
 
 def _distinct(cells: Texts, names: Names) -> list[str]:
@@ -107,14 +138,14 @@ def _distinct(cells: Texts, names: Names) -> list[str]:
 
 
 def load_input(setup: Setup, input: Input) -> Iterator[Part]:
-    return parts_of(setup, input, setup.performer.perform(Load.of(input, setup.schema.checks)))
+    return parts_of(setup, input, setup.performer.perform(Load.of(input, setup.schema.checks, setup.schema.composers)))
 
 
 def parts_of(setup: Setup, input: Input, loaded: Loaded) -> Iterator[Part]:
     """An input gives one part, or several if it is a large file that cannot be cut."""
-    count, wanted = len(loaded.parts), setup.schema.wanted
+    count, cells = len(loaded.parts), setup.schema.cells
     for number, stored in enumerate(loaded.parts):
-        columns = dict(zip(wanted, stored.columns, strict=True))
+        columns = dict(zip(cells, stored.columns, strict=True))
         yield Part(
             label=input.label + (f" ({number + 1} of {count})" if count > 1 else ""),
             records=stored.records,
@@ -125,7 +156,7 @@ def parts_of(setup: Setup, input: Input, loaded: Loaded) -> Iterator[Part]:
             rejects=stored.rejects,
             splitting=setup.splitting(input.source),
             columns={**columns, HASH: stored.facts.hashes, CHARACTERS: stored.facts.characters},
-            loaded_texts={name: column for name, column in columns.items() if wanted[name].text},
+            loaded_texts={name: column for name, column in columns.items() if cells[name]},
             label_names=stored.label_names,
             notes=tuple(FileNote(kind, input.pieces[at].file.name, amount) for kind, at, amount in stored.notes),
         )
@@ -141,11 +172,15 @@ def usable(build: Build, loaded: Iterable[Part]) -> Iterator[Part]:
 
 
 def refuse_useless(build: Build, parts: Sequence[Part]) -> None:
-    good, bad = sum(part.records for part in parts), sum(part.rejects.count for part in parts)
+    def late(part: Part) -> Rejects:
+        return part.accounts.causes if part.accounts else Rejects()
+
+    good = sum(part.records - late(part).count for part in parts)
+    bad = sum(part.rejects.count + late(part).count for part in parts)
     limit = build.recipe.clean.max_bad_share
     if bad > limit * (good + bad):
-        worst = max(parts, key=lambda part: part.rejects.count)
-        rejects = worst.rejects.read(build.store)
+        worst = max(parts, key=lambda part: part.rejects.count + late(part).count)
+        rejects = worst.rejects.read(build.store) + late(worst).read(build.store)
         piece = Counter(piece for piece, _, _ in rejects).most_common(1)[0][0]
         _, line, message = next(reject for reject in rejects if reject[0] == piece)
         raise InputError(

@@ -73,7 +73,11 @@ def _assemble(build: Build, parts: Sequence[Part], vocabulary: Vocabulary) -> Ma
         raise _nothing_left(build, ledger)
     columns = build.row_columns(vocabulary)
     splits = {name: _split(parts, name) for name in recipe.split_names}
+    loss: dict[str, Counter[str]] = {}
+    for name, counts in (item for part in parts for shard in part.shards.values() for item in shard.loss.items()):
+        loss.setdefault(name, Counter()).update(counts)
     manifest = Manifest(
+        version=2 if loss else 1,
         release="",
         recipe=build.history.recipe_with_ranges(),
         layout=recipe.filled_layout,
@@ -87,6 +91,7 @@ def _assemble(build: Build, parts: Sequence[Part], vocabulary: Vocabulary) -> Ma
         field_tokenizers=recipe.field_tokenizers,
         labels=vocabulary.labels,
         ledger=ledger,
+        loss={name: dict(counts) for name, counts in loss.items()} or None,
         inputs=store.ship_one("inputs.json", [_inputs(build, parts).dump()]),
         dropped=list_dropped(parts, store) if ledger.records.dropped else None,
     )

@@ -36,10 +36,10 @@ def open_files(files: Files) -> Tokenizer:
 
 
 def open_tokenizer(files: dict[str, File], store: Store) -> Tokenizer:
-    return _open.get(tuple(sorted(file.path for file in files.values()))) or open_files(_read(files, store))
+    return _open.get(tuple(sorted(file.path for file in files.values()))) or open_files(read_files(files, store))
 
 
-def _read(files: dict[str, File], store: Store) -> Files:
+def read_files(files: dict[str, File], store: Store) -> Files:
     return {name: bytes(store.read(file)) for name, file in files.items()}
 
 
@@ -86,7 +86,7 @@ class Train(TokenizerStep):
 
     def run(self, store: Store) -> SavedTokenizer:
         assert isinstance(self.spec, TrainedSpec)
-        previous = _read(self.previous, store) if self.previous else None
+        previous = read_files(self.previous, store) if self.previous else None
         return self._ship(_keep(kinds.fit(self.spec, map(store.read_arrays, self.tallies), previous), store), store)
 
 

@@ -10,7 +10,7 @@ from tokenmill.fields.framing import Frame
 from tokenmill.manifest import SavedTokenizer
 from tokenmill.steps.build import Build
 from tokenmill.steps.labels import fit_label_maps
-from tokenmill.steps.tokenizer import fit_tokenizer, open_tokenizer
+from tokenmill.steps.tokenizer import fit_tokenizer, open_tokenizer, read_files
 
 
 def fit_vocabulary(build: Build, parts: Iterable[Part]) -> Vocabulary:
@@ -33,6 +33,8 @@ def _frames(build: Build, tokenizers: Mapping[str, SavedTokenizer]) -> dict[str,
             continue
         try:
             frames[name] = field.frame(open_tokenizer(saved.files, build.store), ends_document=name == last)
+            if chat := build.schema.chats.get(name):
+                chat.rules(read_files(saved.files, build.store))
         except InputError as error:
             raise build.origin.error(f"fields.{name}", str(error)) from None
     return frames

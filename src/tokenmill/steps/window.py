@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from tokenmill.engine.part import Part
-from tokenmill.engine.results import BINS_PER_OCTAVE, Accounts, DraftShard, Origins
+from tokenmill.engine.results import BINS_PER_OCTAVE, Accounts, DraftShard, Origins, Rejects
 from tokenmill.engine.selection import KEPT, Selection, Verdicts
 from tokenmill.engine.step import Step
 from tokenmill.errors import InputError
+from tokenmill.fields.base import MaskedField
 from tokenmill.fields.content import Content
 from tokenmill.frozen import Frozen
 from tokenmill.layouts import AnyLayout
-from tokenmill.ledger import LONGER_THAN_ROW, RecordCounts, TokenCounts
+from tokenmill.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, RecordCounts, TokenCounts
 from tokenmill.ragged import Array
 from tokenmill.steps.build import Setup
 from tokenmill.storage import arrays
@@ -31,7 +32,10 @@ class Windowed(Frozen):
 
 
 class Window(Step[Windowed]):
-    """`faults` list the records that could not be encoded. `labels` are the fields whose values are counted."""
+    """`faults` list the records that could not be encoded. Those in `skipped` are dropped instead of failing the run.
+
+    `labels` are the fields whose values are counted.
+    """
 
     stage = "window"
     version = 2
@@ -41,6 +45,7 @@ class Window(Step[Windowed]):
     content: Content
     selection: Selection
     faults: tuple[File, ...]
+    skipped: tuple[File, ...] = ()
     origins: Origins
     layout: AnyLayout
     labels: tuple[str, ...]
@@ -51,18 +56,23 @@ class Window(Step[Windowed]):
     def run(self, store: Store) -> Windowed:
         verdicts, texts = self.selection.verdicts(store), self.content.texts
         self._refuse_faults(verdicts, store)
-        encoded = {name: [side.lengths(store) for side in text.sides] for name, text in texts.items()}
-        lengths = {name: np.sum(t.frame.kept(encoded[name]), axis=0) + t.frame.added for name, t in texts.items()}
-        if (longest := self.layout.longest_record(len(texts))) is not None:
-            verdicts.drop(LONGER_THAN_ROW, np.sum(list(lengths.values()), axis=0) > longest)
-        whole = np.sum([side for sides in encoded.values() for side in sides], axis=0)
         origins = store.read_arrays(self.origins.file)
+        causes = self._skip_faults(verdicts, origins, store)
+        lengths = {name: text.lengths(store) for name, text in texts.items()}
+        if (longest := self.layout.longest_record(whole=self.content.is_whole)) is not None:
+            verdicts.drop(LONGER_THAN_ROW, np.sum(list(lengths.values()), axis=0) > longest)
+        if (untaught := self.content.teaches_nothing(store, joined=bool(self.layout.row_length))) is not None:
+            verdicts.drop(NO_LOSS, untaught)
+        whole = np.sum([side.lengths(store) for text in texts.values() for side in text.sides], axis=0)
         kept = {split: records for split in verdicts.splits if len(records := verdicts.kept_in(split))}
         counts = RecordCounts(read=len(whole), kept=sum(map(len, kept.values())), dropped=verdicts.dropped())
         return Windowed(
             shards={split: self._plan(records, whole, lengths, origins, store) for split, records in kept.items()},
             accounts=Accounts(
-                records=counts, reasons=tuple(verdicts.reasons), dropped=_keep_dropped(verdicts, origins, store)
+                records=counts,
+                reasons=tuple(verdicts.reasons),
+                dropped=_keep_dropped(verdicts, origins, store),
+                causes=causes,
             ),
         )
 
@@ -72,6 +82,14 @@ class Window(Step[Windowed]):
             for record, cause in listed:
                 if verdicts.reason[record] == KEPT:
                     raise InputError(f"{self.origins.of(record, store)}: {cause}")
+
+    def _skip_faults(self, verdicts: Verdicts, origins: Mapping[str, Array], store: Store) -> Rejects:
+        lists: Any = map(store.read_json, self.skipped)
+        if not (causes := {at: cause for listed in lists for at, cause in listed if verdicts.reason[at] == KEPT}):
+            return Rejects()
+        verdicts.drop(BAD_RECORD, np.isin(np.arange(len(verdicts.reason)), list(causes)))
+        rejects = [(int(origins["piece"][at]), int(origins["line"][at]), cause) for at, cause in sorted(causes.items())]
+        return Rejects(count=len(rejects), file=store.keep_json(rejects))
 
     def _plan(
         self, records: Array, whole: Array, lengths: Mapping[str, Array], origins: Mapping[str, Array], store: Store
@@ -100,6 +118,7 @@ class Window(Step[Windowed]):
             histogram=np.bincount((np.log2(np.maximum(documents, 1)) * BINS_PER_OCTAVE).astype(np.int64)).tolist(),
             longest_document=documents.max(),
             labels={name: _count(values[name].numbers.read(store).take(records).values) for name in self.labels},
+            loss={name: text.loss_counts(records, store) for name, text in self.content.texts.items() if text.mask},
         )
 
     def guess(self, store: Store) -> Windowed:
@@ -136,6 +155,8 @@ def content_of(setup: Setup, part: Part) -> Content:
     for name, field in recipe.token_fields.items():
         ids = [part.encoded(column).numbers for column in field.source_columns(name)]
         texts[name] = field.content(ids, part.vocabulary.frames[name])
+        if isinstance(field, MaskedField) and (mask := part.encoded(name).mask):
+            texts[name] = field.masked(texts[name], mask, recipe.layout.longest_record(whole=True))
     values = {name: field.content(part.encoded(name).numbers) for name, field in recipe.value_fields.items()}
     return Content(texts=texts, values=values)
 
@@ -146,11 +167,14 @@ def window_part(setup: Setup, part: Part) -> Part:
         raise part.lacks("process")
     content = content_of(setup, part)
     assert part.vocabulary is not None
+    # A conversation or some ids that encoding refuses are a bad record. A text that the tokenizer cannot take is not.
+    encoded, skips = [part.encoded(column) for column in part.loaded_texts], setup.recipe.clean.bad_records == "skip"
     step = Window(
         **part.about(),
         content=content,
         selection=part.selection(),
-        faults=tuple(filter(None, (part.encoded(column).faults for column in part.loaded_texts))),
+        faults=tuple(one.faults for one in encoded if one.faults and not (one.mask and skips)),
+        skipped=tuple(one.faults for one in encoded if one.faults and one.mask and skips),
         origins=part.origins,
         layout=setup.recipe.layout.for_planning(),
         labels=tuple(part.vocabulary.labels),

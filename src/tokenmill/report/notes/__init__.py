@@ -5,6 +5,7 @@ Each note gives the count, the likely cause, and the key that changes it.
 
 from collections.abc import Callable, Iterator
 
+from tokenmill.report.notes.chats import chat_notes
 from tokenmill.report.notes.labels import label_notes
 from tokenmill.report.notes.operators import operator_notes
 from tokenmill.report.notes.pins import pin_notes
@@ -21,6 +22,7 @@ SUBJECTS: list[Callable[[Build, Release], Iterator[str]]] = [
     pin_notes,
     tokenizer_notes,
     label_notes,
+    chat_notes,
 ]
 
 

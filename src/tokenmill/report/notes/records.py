@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from tokenmill.display import plural, share, some
 from tokenmill.engine.part import Part
-from tokenmill.ledger import BAD_RECORD, LONGER_THAN_ROW
+from tokenmill.fields.base import MaskedField
+from tokenmill.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
 
@@ -14,7 +15,10 @@ _MOST = 0.5
 
 _ADVICE = {
     BAD_RECORD: "they could not be read, and clean.bad_records is skip",
-    LONGER_THAN_ROW: "pack never splits a record of several fields. Raise layout.length, or set a field's max_length",
+    LONGER_THAN_ROW: (
+        "pack never splits a conversation, or a record of several fields. Raise layout.length, or set max_length"
+    ),
+    NO_LOSS: "no token of theirs is trained. Check the roles or the mask, and that max_length leaves an answer",
     "empty": "they have no text. Check the fields' `column`; clean.min_chars: 0 keeps them",
     "too_short": "they are shorter than clean.min_chars",
     "too_long": "they are longer than clean.max_chars",
@@ -50,7 +54,7 @@ def _most_dropped(build: Build, parts: Sequence[Part], subject: str) -> str | No
     for part in parts:
         assert part.accounts is not None
         kept += part.accounts.records.kept
-        dropped += Counter({**part.accounts.records.dropped, BAD_RECORD: part.rejects.count})
+        dropped += Counter(part.accounts.records.dropped) + Counter({BAD_RECORD: part.rejects.count})
     read, keys = kept + dropped.total(), {}
     for use in build.operations:
         for reason in use.operator.reasons(use.name):
@@ -102,11 +106,15 @@ def _untrained(build: Build, release: Release) -> Iterator[str]:
         return
     rows = sum(split.rows for split in release.manifest.splits.values())
     masked = [f"fields.{name}.loss" for name, field in build.recipe.token_fields.items() if not field.is_learnt]
-    cause = (
-        f"They hold only text for which {some(masked)} is false. Raise layout.length, or set that field's max_length"
-        if masked
-        else "They hold only the first token of a document, or its last. Another layout.length moves those"
-    )
+    if any(isinstance(build.recipe.fields[key.split(".")[1]], MaskedField) for key in masked):
+        cause = "They hold only a masked stretch of a record. Raise layout.length, or set layout.kind: pack"
+    elif masked:
+        cause = (
+            f"They hold only text for which {some(masked)} is false. "
+            "Raise layout.length, or set that field's max_length"
+        )
+    else:
+        cause = "They hold only the first token of a document, or its last. Another layout.length moves those"
     yield (
         f"{count:,} of {plural(rows, 'row')} ({share(count, rows)}) teach nothing: their labels are all -100, so a "
         f"batch of such rows has a loss of NaN. {cause}."

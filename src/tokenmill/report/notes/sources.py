@@ -53,6 +53,15 @@ _WORDING = {
         "Read {count} of {files} as text, with the braces and escapes of what looks like JSON. "
         "Set format: jsonl for this source, or format: lines if this is meant.",
     ),
+    Note.UNREAD_TOOLS: (
+        "conversation",
+        "Left out the tools of {count} (see {files}), so a model would learn calls without their definitions. "
+        "Set tools: tools for the chat field.",
+    ),
+    Note.UNREAD_SYSTEM: (
+        "conversation",
+        "Left out the column system of {count} (see {files}). Set system: system for the chat field.",
+    ),
 }
 
 

@@ -68,7 +68,8 @@ def _spelt_specials(build: Build, release: Release, field: str) -> Iterator[str]
             f"The text of {field} spells special tokens {spelt.total():,} times in {plural(records, 'record')}: "
             f"{some([token for token, _ in spelt.most_common()])}. They are encoded as ordinary text, without their "
             "ids. The corpus was probably formatted for a model already. Take them out with a `replace` in process, "
-            f"and write those that you want in fields.{field}.prefix or fields.{field}.suffix."
+            f"and write those that you want in fields.{field}.prefix or fields.{field}.suffix. If the corpus can be "
+            f"trusted to spell them, set fields.{field}.parse_special: true."
         )
 
 

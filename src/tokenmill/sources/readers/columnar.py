@@ -129,7 +129,7 @@ def _cells(table: Any, place: Place | None, want: Wanted, faults: dict[int, str]
         if not array.null_count and not want.as_json:
             return list(array.cast(pa.large_binary()).to_pylist())
         array = array.cast(pa.large_binary())
-    cells, parse = [], _parser(array.type)
+    cells, parse = [], _parser(array.type, want.as_json)
     for row, scalar in enumerate(array):
         try:
             whole = scalar.as_py(maps_as_pydicts="lossy")
@@ -143,23 +143,25 @@ def _cells(table: Any, place: Place | None, want: Wanted, faults: dict[int, str]
     return cells
 
 
-def _parser(kind: Any) -> Callable[[Any], Any] | None:
-    """What parses the JSON inside a value of this type, if it has any."""
+def _parser(kind: Any, as_json: bool) -> Callable[[Any], Any] | None:
+    """What parses the JSON inside a value of this type, if it has any.
+
+    A struct has every key that any record has. So a value that is taken `as_json` loses its structs' nulls.
+    """
     import pyarrow as pa
 
     if _is_json(kind):
         return _parse_json
-    inner = (
-        {}
-        if pa.types.is_map(kind)
-        else {kind.field(at).name: _parser(kind.field(at).type) for at in range(kind.num_fields)}
-    )
-    parsers = {name: parse for name, parse in inner.items() if parse}
-    if not parsers:
-        return None
+    members = [] if pa.types.is_map(kind) else [kind.field(at) for at in range(kind.num_fields)]
+    parsers = {member.name: parse for member in members if (parse := _parser(member.type, as_json))}
+
+    def struct(value: dict[str, Any] | None) -> dict[str, Any] | None:
+        kept = ((name, item) for name, item in (value or {}).items() if item is not None or not as_json)
+        return value and {name: parsers[name](item) if name in parsers else item for name, item in kept}
+
     if pa.types.is_struct(kind):
-        return lambda value: value and value | {name: parse(value[name]) for name, parse in parsers.items()}
-    return lambda items: items and list(map(parsers[kind.field(0).name], items))
+        return struct if parsers or as_json else None
+    return (lambda items: items and list(map(parsers[members[0].name], items))) if parsers else None
 
 
 def _parse_json(text: str | None) -> object:

@@ -1,0 +1,150 @@
+"""The field kind `chat`: its keys, and the template that they and the tokenizer's files choose."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+
+from tokenmill.errors import InputError
+from tokenmill.fields.base import MaskedField
+from tokenmill.fields.chat.encoding import added_tokens
+from tokenmill.fields.chat.reading import ChatComposer
+from tokenmill.fields.chat.rendering import Rules
+from tokenmill.fields.chat.template import DEFAULT_DATE, TODAY, environment
+from tokenmill.fields.content import Text
+from tokenmill.fields.framing import Frame
+from tokenmill.fields.masks import LossMask
+from tokenmill.fields.template import TurnSource, inputs_of, refuse_hidden_tokens
+from tokenmill.frozen import Frozen
+from tokenmill.settings import Location, SourceColumn, one_or_many
+from tokenmill.storage.folder import Folder
+from tokenmill.storage.urls import redact, resolve
+from tokenmill.tokenizers.base import Files, Tokenizer
+from tokenmill.tokenizers.export import CHAT_TEMPLATE, CONFIG, DEFINITION
+from tokenmill.tokenizers.pretrained.config import Config
+
+_TEXT_ONLY = ("keep", "start_token", "end_token", "special_tokens")
+
+Turn = Annotated[dict[Literal["system", "user", "assistant", "tool"], TurnSource], Field(min_length=1, max_length=1)]
+Stops = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(one_or_many)]
+
+
+class ChatField(MaskedField):
+    kind: Literal["chat"] = "chat"
+    column: SourceColumn | None = None
+    columns: Annotated[tuple[SourceColumn, ...], Field(min_length=1)] | None = None
+    turns: Annotated[tuple[Turn, ...], Field(min_length=1)] | None = None
+    tools: SourceColumn | None = None
+    system: SourceColumn | None = None
+    loss: Literal["assistant", "last", "all"] = "assistant"
+    chat_template: Location | None = None
+    variables: dict[str, JsonValue] = {}
+    stop: Stops | None = None
+
+    @field_validator("variables")
+    @classmethod
+    def _has_a_date(cls, variables: dict[str, Any]) -> dict[str, Any]:
+        try:
+            datetime.fromisoformat(str(variables.get(TODAY, DEFAULT_DATE)))
+        except ValueError:
+            raise ValueError(f"`{TODAY}` is not a date. Write it like {DEFAULT_DATE}") from None
+        return variables
+
+    @model_validator(mode="after")
+    def _is_a_conversation(self) -> Self:
+        if len(given := [key for key in ("column", "columns", "turns") if getattr(self, key) is not None]) > 1:
+            raise ValueError(f"a chat field has both {given[0]} and {given[1]}. Keep one")
+        if self.turns and not inputs_of([source for turn in self.turns for source in turn.values()]):
+            raise ValueError("the turns use no column. Write one like {{ question }}")
+        for key in _TEXT_ONLY:
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"a chat field takes no {key}: its template writes every token. Remove it")
+        return self
+
+    @property
+    def is_learnt(self) -> bool:
+        return False
+
+    def composer(self, name: str) -> ChatComposer:
+        return ChatComposer(
+            columns=self.columns or (() if self.turns else (name if self.column is None else self.column,)),
+            whole=self.columns is None,
+            turns=tuple(item for turn in self.turns or () for item in turn.items()),
+            tools=self.tools,
+            system=self.system,
+        )
+
+    def frame(self, tokenizer: Tokenizer, *, ends_document: bool) -> Frame:
+        for source in (source for turn in self.turns or () for source in turn.values() if not self.parse_special):
+            refuse_hidden_tokens(source, [token.content for token in tokenizer.specials])
+        return Frame()
+
+    def masked(self, text: Text, mask: LossMask, longest: int | None) -> Text:
+        cut = self.max_length and min(self.max_length, longest or self.max_length)
+        rule = {"learnt": "spans" if self.loss == "assistant" else self.loss, "cut": cut}
+        return text.model_copy(update={"mask": mask.model_copy(update=rule), "whole": True})
+
+    def settings(self, base: str) -> "ChatSettings":
+        """A file that it names starts at the folder `base`."""
+        return ChatSettings(
+            template=self.chat_template and _read_template(resolve(self.chat_template, base)),
+            variables=self.variables,
+            stop=self.stop,
+            parse_special=self.parse_special,
+            finds_turns=self.loss != "all" or self.max_length is not None,
+        )
+
+
+def _read_template(url: str) -> str:
+    folder, _, name = url.rpartition("/")
+    try:
+        source = str(Folder.at(folder or "/").read(name), "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {redact(url)[:200]}: {error.strerror}. Give the path of a Jinja file.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{redact(url)} is not UTF-8. Save it as UTF-8.") from None
+    environment().tree_of(source)
+    return source
+
+
+class ChatSettings(Frozen):
+    """What a chat field's ids depend on, beside its conversations and its tokenizer."""
+
+    template: str | None
+    variables: dict[str, JsonValue]
+    stop: tuple[str, ...] | None
+    parse_special: bool
+    finds_turns: bool
+
+    def rules(self, files: Files) -> Rules:
+        if DEFINITION not in files:
+            raise InputError(f"a chat field needs a tokenizer that has a {DEFINITION}. Set `tokenizer` to one.")
+        config = Config(json.loads(files.get(CONFIG, b"{}")))
+        named = {"default": self.template} if self.template is not None else _templates_in(files, config)
+        if "default" not in named:
+            raise InputError(
+                f"the tokenizer has no {'default ' * bool(named)}chat template. Set chat_template to a Jinja file, or "
+                "use an instruction-tuned model's tokenizer. One that was pinned without its template needs --refit."
+            )
+        keys, tokens = config.special_token_keys(), added_tokens(files[DEFINITION])
+        extra = keys.pop("extra_special_tokens", None)
+        return Rules(
+            template=named["default"],
+            tool_template=named.get("tool_use"),
+            variables=keys | (extra if isinstance(extra, dict) else {}) | self.variables,
+            special=tuple(token.content for token in tokens if token.special),
+            added=tuple(token.content for token in tokens if not token.special),
+            **self.model_dump(include={"stop", "parse_special", "finds_turns"}),
+        )
+
+
+def _templates_in(files: Files, config: Config) -> Mapping[str, str]:
+    if CHAT_TEMPLATE in files:
+        return {"default": str(files[CHAT_TEMPLATE], "utf-8-sig")}
+    listed = config.keys.get("chat_template") or {}
+    if isinstance(listed, list):
+        listed = {entry.get("name"): entry.get("template") for entry in listed if isinstance(entry, dict)}
+    named = listed if isinstance(listed, dict) else {"default": listed}
+    return {name: source for name, source in named.items() if isinstance(source, str)}

@@ -1,0 +1,228 @@
+"""From conversations to the text that transformers renders, with the assistant's turns and the special tokens in it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from tokenmill.errors import InputError, RecordError
+from tokenmill.fields.chat.marks import ESCAPE, Escaper, Marked, any_of, with_marks, with_thoughts_apart, without_marks
+from tokenmill.fields.chat.messages import ASSISTANT, CALLS, REASONING, USER, Conversation, role_of, thought_of
+from tokenmill.fields.chat.template import ChatTemplate, Form, forms_of
+from tokenmill.fields.chat.turns import Turn, Turns
+from tokenmill.fields.masks import COUNTED
+from tokenmill.fields.sandbox import LimitError, RenderError, limited, timed
+from tokenmill.frozen import Frozen
+from tokenmill.ragged import Array, Ragged, Texts
+from tokenmill.sources.readers.batch import BadRecord
+from tokenmill.tokenizers.base import AddedToken
+from tokenmill.tokenizers.runs import TokenFinder, whole
+
+BREAK = "\ufdd1"
+"""In a rendered text, this noncharacter breaks the spelling of a control token that must stay text."""
+
+_PROBE = Conversation([{"role": USER, "content": "ProbeAsked"}, {"role": ASSISTANT, "content": "ProbeAnswer"}])
+_MOST_SETTINGS = 256
+_TWO_THOUGHTS = re.compile(r"</think>\s*<think>")
+
+
+class Rules(Frozen):
+    """All that decides a rendering. `added` are the tokenizer's added tokens that are not `special`.
+
+    A field that trains on everything, and is never cut, does without `finds_turns`, so any template will do for it.
+    """
+
+    template: str
+    tool_template: str | None = None
+    variables: dict[str, Any] = {}
+    special: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
+    stop: tuple[str, ...] | None = None
+    parse_special: bool = False
+    finds_turns: bool = True
+
+
+class Rendered(NamedTuple):
+    """Some conversations. Each has the start and stop of its `turns`, in bytes, and a row of `counts`.
+
+    Those that are `escaped` hold BREAK. Those that have `faults` are empty. `gaps` are the special tokens in all.
+    """
+
+    texts: Texts
+    turns: Ragged
+    counts: Array
+    escaped: Array
+    gaps: Array
+    faults: dict[int, str]
+
+
+def is_markup(token: str) -> bool:
+    """An added token that is a run of spaces or a plain word is there to save tokens, and controls nothing."""
+    return re.search(r"[^\w\s▁]", token) is not None
+
+
+class Renderer:
+    """Renders with one template. It is made and used where the sandbox's limits hold."""
+
+    def __init__(self, source: str, rules: Rules) -> None:
+        self._rules, self._template = rules, ChatTemplate(source, rules.variables)
+        with timed(0):
+            shown = self._probe()
+        mentioned = [token for token in rules.added if is_markup(token) and (token in source or token in shown)]
+        self._control = (*rules.special, *mentioned)
+        self._escaper = Escaper(rules.special, self._control)
+        self._turns: dict[bytes, Turns] = {}
+        # In a conversation's JSON, the JSON of its arguments may spell any character with \u.
+        spellings = [msgspec.json.encode(token)[1:-1].decode() for token in self._control]
+        self._suspect = re.compile(rf"{any_of(spellings)}|\\\\u".encode())
+        if rules.finds_turns:
+            with timed(0):
+                self._turns_for({})
+
+    def _probe(self) -> str:
+        """A short conversation's rendering. If strings give none, contents are handed over as parts from now on."""
+        try:
+            return self._shown()
+        except RenderError:
+            self._template.as_parts = True
+            with suppress(RenderError):
+                return self._shown()
+            raise
+
+    def _shown(self) -> str:
+        shown = self._plain(_PROBE, 0)[0]
+        if any(message["content"] not in shown for message in _PROBE.messages):
+            raise RenderError("it drops a message")
+        return shown
+
+    def render(self, detail: bytes) -> tuple[str, list[Turn], dict[str, int]]:
+        conversation = msgspec.json.decode(detail, type=Conversation)
+        if not conversation.messages:
+            return "", [], dict.fromkeys(COUNTED, 0)
+        is_suspect = not self._rules.parse_special and bool(self._suspect.search(detail))
+        try:
+            with timed(len(detail)):
+                plain, form = self._plain(conversation, len(detail))
+                marked = self._marked(conversation, plain, form, len(detail), is_suspect)
+                turns = self._turns_for(conversation.variables).find(marked) if self._rules.finds_turns else []
+        except RenderError as error:
+            raise BadRecord(
+                f"the chat template refuses this conversation: {error}. Set chat_template to another."
+            ) from None
+        if dropped := next((mark for mark in marked.missing if mark.required), None):
+            what = "a tool call of" if dropped.key == CALLS else "the text of"
+            raise BadRecord(
+                f"the chat template drops {what} message {dropped.message + 1} ({dropped.role}). "
+                "Set chat_template to one that prints it."
+            )
+        learnt = [turn for turn in turns if conversation.messages[turn.message].get("weight") != 0]
+        return marked.text, learnt, _counts(conversation, marked)
+
+    def _plain(self, conversation: Conversation, size: int, *, prompt: bool = False) -> tuple[str, Form]:
+        errors = []
+        for form in forms_of(conversation):
+            try:
+                return self._template.render(conversation, form, size, prompt=prompt), form
+            except RenderError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _marked(self, conversation: Conversation, plain: str, form: Form, size: int, is_suspect: bool) -> Marked:
+        """The first way to mark the conversation that leaves its rendering as it is."""
+        for given, system in _ways_to_mark(conversation):
+            with_them, marks = with_marks(self._escaper.escaped(given) if is_suspect else given, system=system)
+            marked = without_marks(self._template.render(with_them, form, size), marks)
+            if marked.text.replace(ESCAPE, "") == plain:
+                return marked
+        raise BadRecord(
+            "the chat template changes these messages' text, or acts on a control token that one spells, so their "
+            "places cannot be told. Set chat_template to another template."
+        )
+
+    def _turns_for(self, variables: dict[str, Any]) -> Turns:
+        def render(probe: Conversation, prompt: bool) -> str:
+            return self._plain(Conversation(probe.messages, probe.tools, variables), 0, prompt=prompt)[0]
+
+        if (key := msgspec.json.encode(variables)) not in self._turns:
+            if len(self._turns) >= _MOST_SETTINGS:
+                self._turns.clear()
+            self._turns[key] = Turns(render, self._control, self._rules.stop)
+        return self._turns[key]
+
+
+def _ways_to_mark(conversation: Conversation) -> Iterator[tuple[Conversation, bool]]:
+    yield conversation, True
+    yield conversation, False
+    if (apart := with_thoughts_apart(conversation)) != conversation:
+        yield from ((apart, True), (apart, False))
+
+
+def _counts(conversation: Conversation, marked: Marked) -> dict[str, int]:
+    """Each of COUNTED."""
+    counts, text = dict.fromkeys(COUNTED, 0), marked.text.replace(ESCAPE, "")
+    for message in conversation.messages:
+        counts[role_of(message)] += 1
+        counts["tool_calls"] += len(message.get(CALLS, ()))
+        if message["role"] == ASSISTANT and (thought := thought_of(message)):
+            counts["reasoning" if thought in text else "reasoning_left_out"] += 1
+            counts["reasoning_misplaced"] += REASONING not in message and bool(_TWO_THOUGHTS.search(text))
+    counts["text_left_out"] = sum(mark.key == "content" and mark.role == ASSISTANT for mark in marked.missing)
+    for tool in (conversation.tools or ())[:1]:
+        function = tool["function"] if isinstance(tool.get("function"), dict) else tool
+        counts["tools"] = int(str(function.get("name", "")) in text)
+    return counts
+
+
+@lru_cache(maxsize=8)
+def _renderer(rules: str, for_tools: bool) -> Renderer:
+    parsed = Rules.model_validate_json(rules)
+    try:
+        return Renderer(parsed.tool_template if for_tools and parsed.tool_template else parsed.template, parsed)
+    except RenderError as error:
+        raise InputError(
+            f"the chat template fails on a plain conversation: {error}. Set `variables` to what it needs, or "
+            "chat_template to another template."
+        ) from None
+
+
+def render_conversations(rules: Rules, details: Texts, split_at: Sequence[AddedToken]) -> Rendered:
+    """To be called through `in_process`. An error that is no record's own is raised, as InputError."""
+    texts, spans, faults = [b""] * len(details), [list[int]()] * len(details), {}
+    counts, escaped = np.zeros((len(details), len(COUNTED)), np.int32), np.zeros(len(details), bool)
+    renderer = partial(_renderer, rules.model_dump_json())
+    with limited():
+        plain = renderer(False)
+        for row in range(len(details)):
+            detail = details[row].tobytes()
+            has_tools = rules.tool_template and msgspec.json.decode(detail, type=Conversation).tools
+            try:
+                text, turns, counted = (renderer(True) if has_tools else plain).render(detail)
+                escaped[row] = ESCAPE in text
+                texts[row], spans[row] = _in_bytes(text, turns)
+                counts[row] = list(counted.values())
+            except BadRecord as error:
+                faults[row], escaped[row] = str(error), False
+            except LimitError as error:
+                raise RecordError(row, str(error)) from None
+    column = Texts.from_bytes(texts)
+    gaps = np.array(list(TokenFinder(split_at).gaps(column, whole(column))), np.int64)
+    return Rendered(column, Ragged.from_rows(spans), counts, escaped, gaps, faults)
+
+
+def _in_bytes(text: str, turns: list[Turn]) -> tuple[bytes, list[int]]:
+    bounds = [at for turn in turns for at in turn[:2]]
+    if text.isascii():
+        return text.encode(), bounds
+    if ESCAPE in text and BREAK in text:
+        raise BadRecord("it spells a control token, and also holds the noncharacter U+FDD1. Remove one of them.")
+    text = text.replace(ESCAPE, BREAK)
+    try:
+        pieces = [text[start:stop].encode() for start, stop in pairwise([0, *bounds, len(text)])]
+    except UnicodeEncodeError:
+        raise BadRecord("the chat template writes a lone surrogate, which is not text. Use another.") from None
+    return b"".join(pieces), list(accumulate(map(len, pieces[:-1])))

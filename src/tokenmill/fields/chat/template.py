@@ -1,0 +1,95 @@
+"""A chat template, rendered as transformers renders it, but on a fixed date."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from itertools import product
+from typing import Any, NamedTuple, NoReturn
+
+from jinja2 import TemplateError, nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+
+from tokenmill.fields.chat.messages import CALLS, PIECES, REASONING, Conversation, Message, parsed, with_function
+from tokenmill.fields.sandbox import Sandbox, render, to_json
+
+TODAY, DEFAULT_DATE = "today", "2025-01-01"
+"""The variable that sets what `strftime_now` prints, and its default."""
+
+
+class _Generation(Extension):
+    """transformers takes its masks from `{% generation %}` blocks. Here such a block is only a scope."""
+
+    tags = {"generation"}
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def environment() -> Sandbox:
+    sandbox = Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation])
+    sandbox.globals["raise_exception"] = _refuse
+    return sandbox
+
+
+class Form(NamedTuple):
+    """How a conversation is handed over. Templates disagree on each of these, and fail on the other way."""
+
+    fill_content: bool = False
+    wrap_tools: bool = False
+    arguments_as_text: bool = False
+
+
+def forms_of(conversation: Conversation) -> Iterator[Form]:
+    """The usual form, then the others that make a difference to this conversation."""
+    yield Form()
+    matters = (
+        any("content" not in message for message in conversation.messages),
+        any("function" not in tool for tool in conversation.tools or ()),
+        any(CALLS in message for message in conversation.messages),
+    )
+    ways = product(*((False, True) if it_does else (False,) for it_does in matters))
+    yield from (Form(*way) for way in sorted(ways, key=sum)[1:])
+
+
+class ChatTemplate:
+    """A compiled template. Those of models that take images may need each content `as_parts`."""
+
+    def __init__(self, source: str, variables: Mapping[str, Any]) -> None:
+        sandbox, today = environment(), datetime.fromisoformat(str(variables.get(TODAY, DEFAULT_DATE)))
+        sandbox.globals["strftime_now"] = lambda format: today.strftime(format)
+        self._template = sandbox.compiled(sandbox.tree_of(source))
+        self._variables = {"documents": None, **variables}
+        self.as_parts = False
+
+    def render(self, conversation: Conversation, form: Form, size: int, *, prompt: bool = False) -> str:
+        """With `prompt`, the text ends where the assistant would start to write."""
+        tools = conversation.tools
+        if tools and form.wrap_tools:
+            tools = [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools]
+        messages = [self._handed_over(message, form) for message in conversation.messages]
+        given = {"messages": messages, "tools": tools, "add_generation_prompt": prompt}
+        return render(self._template, self._variables | conversation.variables | given, size)
+
+    def _handed_over(self, message: Message, form: Form) -> Message:
+        if len(message) == 2 and "content" in message and not self.as_parts:
+            return message
+        message = {key: value for key, value in message.items() if key != PIECES}
+        if form.fill_content:
+            message.setdefault("content", "")
+        if self.as_parts and "content" in message:
+            message["content"] = [{"type": "text", "text": message["content"]}]
+        if REASONING in message:
+            message["thinking"] = message["reasoning"] = message[REASONING]
+        if CALLS in message:
+            convert = _as_text if form.arguments_as_text else parsed
+            message[CALLS] = [with_function(c, arguments=convert(c["function"]["arguments"])) for c in message[CALLS]]
+        return message
+
+
+def _as_text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else to_json(arguments)

@@ -1,0 +1,73 @@
+"""Fields that are made of whole values, or of several columns: a template's text, a conversation, or given ids.
+
+Loading composes two columns for such a field. Its *text* is what splits, operators and tokenizer training see. Its
+*detail* is JSON, with all else that encoding needs.
+"""
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+
+from tokenmill.errors import RecordError
+from tokenmill.fields.sandbox import LimitError, limited
+from tokenmill.frozen import Frozen
+from tokenmill.ragged import Texts
+from tokenmill.sources import Note, Reading, Wanted
+from tokenmill.sources.readers.batch import BadRecord, too_large
+
+Edit: TypeAlias = Callable[[str], str]
+
+Compose: TypeAlias = Callable[[list[Any], int], tuple[str, object]]
+"""Takes a record's values and their size in bytes, and gives its text and detail. It may raise BadRecord."""
+
+
+def detail_of(field: str) -> str:
+    """The name of a composed field's second column in a part."""
+    return f"detail/{field}"
+
+
+class Composer(Frozen, ABC):
+    """How one field is composed. Its keys are all that decides the result."""
+
+    @abstractmethod
+    def inputs(self) -> list[Wanted]:
+        """The columns that it reads, as JSON."""
+
+    @abstractmethod
+    def start(self, normalize: Edit, note: Callable[[Note], object]) -> Compose:
+        """The function for each record, with any templates compiled. It may `note` something about its record."""
+
+
+class Composed(NamedTuple):
+    """A field's two columns. Their cells are empty in the rows that have `problems`."""
+
+    texts: Texts
+    details: Texts
+    problems: dict[int, str]
+    notes: list[tuple[int, Note]]
+
+
+def compose(composer: Composer, inputs: Sequence[Texts], records: int, reading: Reading) -> Composed:
+    """To be called through `in_process`."""
+    normalize: Edit = partial(unicodedata.normalize, reading.normalize) if reading.normalize else str
+    texts, details, problems, notes = [b""] * records, [b""] * records, {}, list[tuple[int, Note]]()
+    with limited():
+        one = composer.start(normalize, lambda kind: notes.append((row, kind)))
+        for row in range(records):
+            cells = [column[row].data for column in inputs]
+            try:
+                text, detail = one(list(map(msgspec.json.decode, cells)), sum(map(len, cells)))
+                texts[row], details[row] = text.encode(), msgspec.json.encode(detail)
+                if len(texts[row]) > reading.max_record_size:
+                    raise BadRecord(too_large(reading))
+            except (BadRecord, UnicodeEncodeError, RecursionError) as error:
+                problems[row] = str(error) if isinstance(error, BadRecord) else f"it is no valid text ({error})"
+                if reading.bad_records == "fail":
+                    break
+            except LimitError as error:
+                raise RecordError(row, str(error)) from None
+    return Composed(Texts.from_bytes(texts), Texts.from_bytes(details), problems, notes)

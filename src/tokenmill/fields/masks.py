@@ -1,0 +1,65 @@
+"""A loss mask that the data decides: spans of each record's ids, and the rule that says which are learnt.
+
+With 10 ids, the spans 2 to 4 and 7 to 9, and `cut` 8, a record keeps 4 ids, marked 0 0 1 1.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from tokenmill.frozen import Frozen
+from tokenmill.ragged import Array, Ragged, offsets_of
+from tokenmill.storage.columns import ArrayColumn, RaggedColumn
+from tokenmill.storage.store import Store
+
+COUNTED = (
+    *("system", "user", "assistant", "tool", "tool_calls", "tools"),
+    *("reasoning", "reasoning_left_out", "reasoning_misplaced", "text_left_out"),
+)
+"""A conversation's messages by role, its calls, and whether its tools were rendered. Then its answers whose reasoning
+the template prints, leaves out, or prints after a think block of its own, and whose text beside a call it leaves out.
+"""
+
+
+class LossMask(Frozen):
+    """`spans` has a start and a stop for each span. A record longer than `cut` ends with its last span that fits.
+
+    `counts` has each of COUNTED for each conversation.
+    """
+
+    spans: RaggedColumn
+    learnt: Literal["spans", "last", "all"] = "spans"
+    cut: int | None = None
+    counts: ArrayColumn | None = None
+
+    def kept(self, lengths: Array, store: Store) -> Array:
+        """How many ids of each record stay."""
+        if self.cut is None:
+            return lengths
+        rows, _, stops = self._read(store)
+        fitting = np.zeros_like(lengths)
+        np.maximum.at(fitting, rows, np.where(stops <= self.cut, stops, 0))
+        return np.where(lengths > self.cut, fitting, lengths)
+
+    def learnt_spans(self, kept: Array, store: Store) -> tuple[Array, Array, Array]:
+        """Their records, starts and stops. If a cut took the last span, an earlier one does not take its place."""
+        if self.learnt == "all":
+            return np.arange(len(kept)), np.zeros_like(kept), kept
+        rows, starts, stops = self._read(store)
+        stays = stops <= kept[rows]
+        if self.learnt == "last":
+            stays &= np.diff(rows, append=len(kept)) > 0
+        return rows[stays], starts[stays], stops[stays]
+
+    def marks(self, kept: Array, store: Store) -> Ragged:
+        """A 1 for each id that is learnt, and a 0 for each other that stays."""
+        rows, starts, stops = self.learnt_spans(kept, store)
+        offsets = offsets_of(kept)
+        bounds = np.column_stack([offsets[rows] + starts, offsets[rows] + stops]).ravel()
+        runs = np.diff(np.maximum.accumulate(bounds), prepend=0, append=offsets[-1])  # two spans may share a token
+        return Ragged(np.repeat((np.arange(len(runs)) % 2).astype(np.uint8), runs), offsets)
+
+    def _read(self, store: Store) -> tuple[Array, Array, Array]:
+        spans = self.spans.read(store)
+        starts, stops = spans.values.astype(np.int64).reshape(-1, 2).T
+        return np.repeat(np.arange(len(spans)), spans.lengths // 2), starts, stops

@@ -1,0 +1,38 @@
+"""How much of each `chat` or `tokens` field is trained, for the report and for `inspect`."""
+
+from collections.abc import Iterator, Mapping
+
+from tokenmill.display import plural, share
+from tokenmill.fields.chat.messages import ROLES
+from tokenmill.manifest import Manifest
+from tokenmill.report.blocks import Cell, Table
+
+_WORDING = {
+    "turns": "turns trained",
+    **{role: f"messages: {role}" for role in ROLES},
+    "tool_calls": "tool calls",
+    "tools": "conversations with tools",
+    "reasoning": "messages with reasoning",
+    "reasoning_left_out": "messages whose reasoning the template leaves out",
+    "reasoning_misplaced": "messages whose think block follows the template's own",
+    "text_left_out": "messages whose text beside a tool call the template leaves out",
+}
+
+
+def _trained(field: str, counts: Mapping[str, int]) -> str:
+    trained, tokens = counts["trained"], counts["tokens"]
+    return f"{field}: {share(trained, tokens)} of the tokens are trained, {trained:,} of {tokens:,}"
+
+
+def loss_lines(manifest: Manifest) -> Iterator[tuple[str, str]]:
+    for field, counts in (manifest.loss or {}).items():
+        yield "loss", _trained(field, counts) + (f", in {plural(counts['turns'], 'turn')}" if "turns" in counts else "")
+        if roles := [f"{counts[role]:,} {role}" for role in ROLES if counts.get(role)]:
+            yield "roles", f"{field}: {', '.join(roles)}"
+
+
+def loss_tables(manifest: Manifest) -> Iterator[Table]:
+    for field, counts in (manifest.loss or {}).items():
+        rows: list[tuple[Cell, Cell]] = [("tokens", counts["tokens"]), ("tokens trained", counts["trained"])]
+        rows += [(wording, counts[key]) for key, wording in _WORDING.items() if counts.get(key)]
+        yield Table(["In the records kept", "count"], rows, f"{_trained(field, counts)}.")

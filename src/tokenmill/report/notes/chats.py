@@ -1,0 +1,40 @@
+"""Notes on what conversations or their field have, and their renderings lack."""
+
+from collections.abc import Iterator
+
+from tokenmill.display import plural
+from tokenmill.fields.chat.field import ChatField
+from tokenmill.steps.build import Build
+from tokenmill.steps.publish import Release
+
+
+def chat_notes(build: Build, release: Release) -> Iterator[str]:
+    kept = plural(release.manifest.ledger.records.kept, "conversation")
+    for name, counts in (release.manifest.loss or {}).items():
+        if not isinstance(field := build.recipe.fields[name], ChatField):
+            continue
+        if field.tools is not None and not counts["tools"]:
+            yield (
+                f"None of the {kept} of {name} was rendered with tools. Either no record has any in the column "
+                f"{field.tools!r}, or the template ignores them. Check fields.{name}.tools and its chat_template."
+            )
+        if field.system is not None and not counts["system"]:
+            yield (
+                f"None of the {kept} of {name} has a system message: the column {field.system!r} is always absent or "
+                f"empty. Check fields.{name}.system."
+            )
+        if counts["reasoning_left_out"] and not counts["reasoning"]:
+            yield (
+                f"The chat template leaves out the reasoning of all {plural(counts['reasoning_left_out'], 'message')} "
+                f"of {name} that have any. To train on it, set fields.{name}.chat_template to one that prints it."
+            )
+        if count := counts["reasoning_misplaced"]:
+            yield (
+                f"The chat template writes a think block of its own before that of {plural(count, 'message')} of "
+                f"{name}, so a model would learn to write two. Move their reasoning to the key reasoning_content."
+            )
+        if count := counts["text_left_out"]:
+            yield (
+                f"The chat template leaves out the text beside the tool calls of {plural(count, 'message')} of {name}. "
+                f"To train on it, set fields.{name}.chat_template to one that prints it."
+            )
