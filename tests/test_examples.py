@@ -1,15 +1,20 @@
 """Each example is built from its own recipe, and must learn."""
 
+import math
 import random
 import re
 import runpy
 import shutil
+from functools import partial
 from pathlib import Path
 from statistics import mean
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support.building import build, write_jsonl
+from tests.support.chats import chat, save_tokenizer
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SOUNDS = {"cat": "meow", "dog": "woof woof", "cow": "moo", "duck": "quack quack quack"}
@@ -19,8 +24,8 @@ SOUNDS = {"cat": "meow", "dog": "woof woof", "cow": "moo", "duck": "quack quack 
 def run(tmp_path, monkeypatch, capsys):
     """Runs a script, in this process to save importing its framework again. Gives its losses and its last line."""
 
-    def run(script, recipe, *arguments):
-        build(tmp_path, Path(shutil.copy(EXAMPLES / f"{recipe}.yaml", tmp_path)))
+    def run(script, recipe, *arguments, settings=()):
+        build(tmp_path, Path(shutil.copy(EXAMPLES / f"{recipe}.yaml", tmp_path)), *settings)
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr("sys.argv", [script, f"data/{recipe}", *arguments])
         runpy.run_path(str(EXAMPLES / script), run_name="__main__")
@@ -83,3 +88,50 @@ def test_packed_fine_tuning_learns(run, tmp_path):
     ]
     write_jsonl(tmp_path / "instructions.jsonl", records)
     assert falls(run("finetune_packed.py", "finetune_packed", "--steps=6")[0])
+
+
+@pytest.fixture
+def run_small(run, tmp_path, request):
+    """Runs an example on a small, new model of some architecture, with a tokenizer of our own."""
+
+    def run_small(name, architecture, steps):
+        import torch
+        import transformers
+
+        tokenizer, model = save_tokenizer(tmp_path / "model"), getattr(transformers, architecture)
+        sizes = {"hidden_size": 32, "intermediate_size": 64, "d_ff": 64, "num_hidden_layers": 2, "num_layers": 2}
+        tokens = {"eos_token_id": tokenizer.token_to_id("</s>"), "decoder_start_token_id": 0}
+        config = model.config_class(vocab_size=tokenizer.get_vocab_size(), num_attention_heads=2, **sizes, **tokens)
+        request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+        torch.set_num_threads(1)  # on a busy machine, threads wait for each other longer than they work
+        torch.manual_seed(0)
+        model(config).save_pretrained(tmp_path / "model")
+        arguments = "--model=model", f"--steps={steps}", "--rate=0.01"
+        return run(f"{name}.py", name, *arguments, settings=["tokenizer={path: model/tokenizer.json}"])
+
+    return run_small
+
+
+def test_packed_conversations_have_the_loss_that_they_have_one_by_one(run_small, tmp_path):
+    chats = [chat(*[animal, sound] * turns) for animal, sound in SOUNDS.items() for turns in (1, 2, 3)]
+    write_jsonl(tmp_path / "chats.jsonl", [{"messages": messages} for messages in chats])
+    losses, last = run_small("conversations", "LlamaForCausalLM", 20)
+    packed, alone = map(float, re.findall(r"[\d.]+", last))
+    assert falls(losses)
+    assert packed == pytest.approx(alone, abs=2e-5)
+
+
+def test_dpo_starts_level_with_its_reference_and_learns(run_small, tmp_path):
+    pairs = [{"prompt": animal, "chosen": sound, "rejected": "I have no idea"} for animal, sound in SOUNDS.items()]
+    write_jsonl(tmp_path / "preferences.jsonl", pairs)
+    losses, _ = run_small("preferences", "LlamaForCausalLM", 8)
+    assert losses[0] == pytest.approx(math.log(2), abs=1e-3)
+    assert falls(losses)
+
+
+def test_translation_learns(run_small, tmp_path):
+    pairs = [{"en": "cat", "de": "Katze"}, {"en": "dog", "de": "Hund"}, {"en": "cow", "de": "Kuh"}]
+    pq.write_table(pa.table({"translation": pairs}), tmp_path / "wmt.parquet")
+    losses, last = run_small("translation", "T5ForConditionalGeneration", 60)
+    assert falls(losses)
+    assert last == "'translate English to German: cat</s>' -> 'Katze</s>'"
