@@ -6,4 +6,4 @@ tokenizer: {pretrained: distilbert/distilbert-base-uncased}
 fields:
   text: {special_tokens: true, max_length: 128}
   label: {kind: label, column: category}
-layout: {kind: buckets}
+layout: {kind: records}

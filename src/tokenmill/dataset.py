@@ -36,7 +36,7 @@ class Dataset:
             raise InputError(f"{self.folder}: there is no split {split!r}. Choose one of: {present}.")
         self.split = split
         self.release = self.manifest.release
-        self._shards = Shards(self.folder, self.manifest, split, self._cache_size)
+        self.shards = Shards(self.folder, self.manifest, split, self._cache_size)
         self._loaded: dict[str, Tokenizer] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -46,11 +46,11 @@ class Dataset:
         return f"<Dataset {self.folder}: {len(self):,} rows of {self.split}, release {self.release}>"
 
     def __len__(self) -> int:
-        return self._shards.split.rows
+        return self.shards.split.rows
 
     def __getitem__(self, row: int) -> dict[str, Any]:
         """A row's columns: arrays in their stored types, and Python numbers."""
-        (values,) = self._shards.read(np.array([self._row_number(row)]))
+        (values,) = self.shards.read(np.array([self._row_number(row)]))
         return {
             column.name: value.item() if column.shape == "scalar" else value.copy()
             for column, value in zip(self.manifest.columns, values, strict=True)
@@ -107,7 +107,7 @@ class Dataset:
             sort_by_length=sort_by_length,
             pad_to_multiple_of=pad_to_multiple_of,
         )
-        return Batches(self._shards, options)
+        return Batches(self.shards, options)
 
     def files(self, format: FormatName) -> list[str]:
         """The paths or URLs of this release's shards, in row order. For `megatron`, the path prefixes."""
@@ -115,14 +115,14 @@ class Dataset:
             present = ", ".join(self.manifest.formats)
             raise InputError(f"{self.folder}: written as {present}, not {format}. Add it to `formats` and run again.")
         kind = FORMATS[format]
-        files = (item for shard in self._shards.split.shards for item in shard.files[format].items())
+        files = (item for shard in self.shards.split.shards for item in shard.files[format].items())
         return kind.paths([self.folder.locate(file.path) for suffix, file in files if kind.is_main(suffix)])
 
     def trace(self, row: int) -> list[dict[str, Any]]:
         """The record behind each stretch of a row: its `file` and `line`, and the stretch's `start` and `length`."""
-        number, position = self._shards.locate(self._row_number(row))
-        shard = self._shards.split.shards[number]
-        plan, origins = self._shards.arrays(shard.plan), self._shards.arrays(shard.origins)
+        number, position = self.shards.locate(self._row_number(row))
+        shard = self.shards.split.shards[number]
+        plan, origins = self.shards.arrays(shard.plan), self.shards.arrays(shard.origins)
         spans = slice(*plan["offsets"][position : position + 2].tolist())
         stretches, start = [], 0
         for document, length in zip(plan["document"][spans].tolist(), plan["length"][spans].tolist(), strict=True):

@@ -11,6 +11,7 @@ import numpy as np
 
 import tokenmill
 from tests.support.building import build, write_jsonl
+from tests.support.chats import chat, chat_project
 
 WORDS = ["mill", "grain", "a", "stone", "turns", "the", "wind", "风车", "flour"]
 FORMATS = ["npy", "tfrecord", "parquet"]
@@ -62,11 +63,24 @@ def build_sample(folder, name, weights=(None, None), **changes):
     return tokenmill.open(folder / "out")
 
 
-@cache
-def sample(name):
+def _lasting_folder():
     folder = Path(tempfile.mkdtemp(prefix="tokenmill-sample-"))
     register(shutil.rmtree, folder, ignore_errors=True)
-    return build_sample(folder, name)
+    return folder
+
+
+@cache
+def sample(name):
+    return chat_sample("records") if name == "chat" else build_sample(_lasting_folder(), name)
+
+
+@cache
+def chat_sample(layout):
+    """Each prompt is a user's turn, and each text the assistant's."""
+    folder, chats = _lasting_folder(), [chat(record["prompt"], record["text"]) for record in SOURCES["web"]]
+    layout = {"kind": layout} | ({"length": 200} if layout == "pack" else {})
+    build(folder, chat_project(folder, chats, layout=layout, part_size=2500))
+    return tokenmill.open(folder / "out")
 
 
 def record_at(stretch):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tokenmill.loaders.collate import Batch, Collator, read_rows
-from tokenmill.loaders.options import Options
+from tokenmill.loaders.options import Options, source_weights
 from tokenmill.loaders.order import Cursor, LaneOrder, Order, RowOrder, Step
 from tokenmill.loaders.prefetch import prefetching, steps_ahead
 from tokenmill.loaders.shards import Shards
@@ -34,7 +34,7 @@ class Batches:
     def __init__(self, shards: Shards, options: Options) -> None:
         self.shards, self.options = shards, options
         self.collate = Collator(shards.manifest, options)
-        self._weights = options.source_weights(shards)
+        self._weights = source_weights(shards, options.weights)
         self._begin(options.global_batch_sizes(shards), Cursor())
 
     def __iter__(self) -> Self:
@@ -96,23 +96,30 @@ class Batches:
             **cursor._asdict(),
         )
 
-    def steps_from(self, cursor: Cursor) -> int:
+    def start_of(self, epoch: int) -> Cursor:
+        return self._order.start_of(epoch)
+
+    def steps_from(self, cursor: Cursor, first_epoch: int = 0) -> int:
         if self.options.epochs is None:
             raise TypeError("With epochs=None the batches never end, so they have no length.")
-        return max(0, sum(map(self._order.steps_in, range(cursor.epoch, self.options.epochs))) - cursor.step)
+        epochs = range(cursor.epoch, first_epoch + self.options.epochs)
+        return max(0, sum(map(self._order.steps_in, epochs)) - cursor.step)
 
-    def rank_batches(self, cursor: Cursor) -> Iterator[RankBatch]:
-        """This rank's batch at every step from a cursor to the end. It reads no row and moves nothing."""
+    def rank_batches(self, cursor: Cursor, first_epoch: int = 0) -> Iterator[RankBatch]:
+        """This rank's batch at every step from a cursor to the end, which is `epochs` after `first_epoch`.
+
+        It reads no row and moves nothing.
+        """
         shards = self.shards
         if self.options.shuffle != "blocks" or not shards.is_remote:
-            return self._dealt(cursor)
+            return self._dealt(cursor, first_epoch)
         tracks = 1 if shards.lanes > 1 else track_count(len(shards.split.shards))
         ahead = steps_ahead(shards, max(max(self._sizes) / tracks, 1))
-        return prefetching(shards, self._dealt(cursor), attrgetter("rows"), ahead)
+        return prefetching(shards, self._dealt(cursor, first_epoch), attrgetter("rows"), ahead)
 
-    def _dealt(self, cursor: Cursor) -> Iterator[RankBatch]:
+    def _dealt(self, cursor: Cursor, first_epoch: int = 0) -> Iterator[RankBatch]:
         steps, epochs = self._order.walk(cursor), self.options.epochs
-        while self.shards.split.rows and (epochs is None or cursor.epoch < epochs):
+        while self.shards.split.rows and (epochs is None or cursor.epoch < first_epoch + epochs):
             dealt = self._deal(next(steps))
             cursor = dealt.after
             yield dealt

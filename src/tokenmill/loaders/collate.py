@@ -55,7 +55,7 @@ class Collator:
 
     def __call__(self, rows: Rows, marks: dict[str, Array]) -> Batch:
         """`marks` are keys with one value for each row, which the batch takes as they are."""
-        per_row, per_token, whole = self._of_fixed(rows) if self._fixed else self._of_records(rows)
+        per_row, per_token, whole = fixed_batch(rows) if self._fixed else self._of_records(rows)
         per_row |= marks
         if self._sort_by is not None:
             order = np.argsort(-per_row[f"{self._sort_by}_length"], kind="stable")
@@ -94,27 +94,29 @@ class Collator:
                 per_token[f"{column.name}_mask"] = np.arange(width) < lengths[:, None]
         return per_row, per_token, {}
 
-    def _of_fixed(self, rows: Rows) -> tuple[Batch, Batch, Batch]:
-        # Widened twice: on an AMD EPYC, copying the widened ids took ten times as long as widening them.
-        ids, labels, lengths = (values_of(rows[name]).astype(np.int64) for name in ("input_ids", "input_ids", "length"))
-        width = ids.shape[1]
-        for row, length in enumerate(lengths.tolist()):
-            if length < width:
-                labels[row, length:] = IGNORED
-        if "repeated" in rows:
-            labels[np.arange(width) < values_of(rows["repeated"])[:, None]] = IGNORED
-        if "loss_mask" in rows:
-            labels[values_of(rows["loss_mask"]) == 0] = IGNORED
-        per_token = {"input_ids": ids, "labels": labels}
-        if "document_lengths" not in rows:
-            return {"length": lengths}, per_token, {}
 
-        # A row's padding is one more sequence, so that the sequences cover the flattened batch.
-        documents = as_ragged(rows["document_lengths"])
-        sequences = np.insert(documents.values, documents.offsets[1:], width - lengths)
-        sequences = sequences[sequences > 0]
-        bounds, longest = offsets_of(sequences).astype(np.int32), int(sequences.max())
-        labels.reshape(-1)[bounds[:-1]] = IGNORED
-        per_token["position_ids"] = positions_in(sequences).reshape(ids.shape)
-        whole = {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds, "max_length_q": longest, "max_length_k": longest}
-        return {"length": lengths}, per_token, whole
+def fixed_batch(rows: Rows) -> tuple[Batch, Batch, Batch]:
+    """For rows of one length: the keys with a value for each row, for each token, and for the whole batch."""
+    # Widened twice: on an AMD EPYC, copying the widened ids took ten times as long as widening them.
+    ids, labels, lengths = (values_of(rows[name]).astype(np.int64) for name in ("input_ids", "input_ids", "length"))
+    width = ids.shape[1]
+    for row, length in enumerate(lengths.tolist()):
+        if length < width:
+            labels[row, length:] = IGNORED
+    if "repeated" in rows:
+        labels[np.arange(width) < values_of(rows["repeated"])[:, None]] = IGNORED
+    if "loss_mask" in rows:
+        labels[values_of(rows["loss_mask"]) == 0] = IGNORED
+    per_token = {"input_ids": ids, "labels": labels}
+    if "document_lengths" not in rows:
+        return {"length": lengths}, per_token, {}
+
+    # A row's padding is one more sequence, so that the sequences cover the flattened batch.
+    documents = as_ragged(rows["document_lengths"])
+    sequences = np.insert(documents.values, documents.offsets[1:], width - lengths)
+    sequences = sequences[sequences > 0]
+    bounds, longest = offsets_of(sequences).astype(np.int32), int(sequences.max())
+    labels.reshape(-1)[bounds[:-1]] = IGNORED
+    per_token["position_ids"] = positions_in(sequences).reshape(ids.shape)
+    whole = {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds, "max_length_q": longest, "max_length_k": longest}
+    return {"length": lengths}, per_token, whole

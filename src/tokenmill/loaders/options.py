@@ -1,5 +1,6 @@
 """What a loader is asked for, checked against the dataset that it reads."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError
@@ -65,27 +66,28 @@ class Options(Frozen):
             )
         return [count * self.world_size for count in rows]
 
-    def source_weights(self, shards: Shards) -> dict[int, float]:
-        """The weight of each source that is drawn from, by its number. It is empty where sources are not mixed."""
-        sources = shards.manifest.sources
-        names = [source.name for source in sources]
-        if self.weights is None:
-            weights = {n: source.weight for n, source in enumerate(sources) if source.weight and shards.name == "train"}
-        elif unknown := [name for name in self.weights if name not in names]:
-            raise InputError(f"weights names {unknown[0]!r}, which is no source. The sources are: {', '.join(names)}.")
-        else:
-            weights = {number: self.weights[name] for number, name in enumerate(names) if name in self.weights}
-        if not weights:
-            return {}
-        present = {page.source for page in shards.pages}
-        if missing := sorted(present - weights.keys()):
-            raise InputError(f"weights leaves out the source {names[missing[0]]!r}. Give it a weight, which may be 0.")
-        drawn = {number: weight for number, weight in weights.items() if weight}
-        if empty := sorted(drawn.keys() - present):
-            raise InputError(
-                f"The source {names[empty[0]]!r} has a weight, but no rows in {shards.name}. "
-                "Give the loader weights without it."
-            )
-        if not drawn:
-            raise InputError("Every weight is 0. Give at least one source a weight above 0.")
-        return drawn
+
+def source_weights(shards: Shards, given: Mapping[str, float] | None) -> dict[int, float]:
+    """The weight of each source that is drawn from, by its number. It is empty where sources are not mixed."""
+    sources = shards.manifest.sources
+    names = [source.name for source in sources]
+    if given is None:
+        weights = {n: source.weight for n, source in enumerate(sources) if source.weight and shards.name == "train"}
+    elif unknown := [name for name in given if name not in names]:
+        raise InputError(f"weights names {unknown[0]!r}, which is no source. The sources are: {', '.join(names)}.")
+    else:
+        weights = {number: given[name] for number, name in enumerate(names) if name in given}
+    if not weights:
+        return {}
+    present = {page.source for page in shards.pages}
+    if missing := sorted(present - weights.keys()):
+        raise InputError(f"weights leaves out the source {names[missing[0]]!r}. Give it a weight, which may be 0.")
+    drawn = {number: weight for number, weight in weights.items() if weight}
+    if empty := sorted(drawn.keys() - present):
+        raise InputError(
+            f"The source {names[empty[0]]!r} has a weight, but no rows in {shards.name}. "
+            "Give the loader weights without it."
+        )
+    if not drawn:
+        raise InputError("Every weight is 0. Give at least one source a weight above 0.")
+    return drawn

@@ -61,6 +61,9 @@ class Order(ABC):
     def walk(self, cursor: Cursor) -> Iterator[Step]:
         """The steps from a cursor on, through epoch after epoch. The split must have rows."""
 
+    def start_of(self, epoch: int) -> Cursor:
+        return Cursor(epoch)
+
     def _stream(self, source: int, bucket: int, counted: str) -> Stream:
         """Its items are what the shards count as `rows`, `groups` or `bucket_rows`."""
         shards, pages = self._shards, self._sources[source]
@@ -183,6 +186,10 @@ class LaneOrder(Order):
 
     def steps_in(self, epoch: int) -> int:
         return self._steps
+
+    def start_of(self, epoch: int) -> Cursor:
+        """With weights, a walk from the very start may be at another group by then."""
+        return Cursor(epoch, group=epoch * sum(stream.size for stream in self._streams))
 
     def walk(self, cursor: Cursor) -> Iterator[Step]:
         lanes = self._shards.lanes

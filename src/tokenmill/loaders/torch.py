@@ -1,19 +1,18 @@
-"""The batches of `Dataset.batches` as tensors, from a `DataLoader`.
+"""PyTorch: `dataset` for trainers that shuffle and shard for themselves, and `loader` for tokenmill's own order.
 
-The main process chooses each step's rows and the workers only read them, so the order cannot depend on their number.
-Workers send rows back in their stored types, which is several times less than the tensors made from them.
+A loader's main process chooses each step's rows and the workers only read them, so the order cannot depend on their
+number. Workers send rows back in their stored types, which is several times less than the tensors made from them.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from tokenmill.columns import Rows
-from tokenmill.errors import require
-from tokenmill.loaders.batches import Batches, RankBatch
-from tokenmill.loaders.collate import Batch, read_rows
-from tokenmill.loaders.order import Cursor
+from tokenmill.errors import InputError, require
+from tokenmill.loaders.batches import RankBatch
+from tokenmill.loaders.collate import Batch, Collator, read_rows
 from tokenmill.loaders.shards import Shards
 
 require("torch", "torch", purpose="The torch loader")
@@ -21,10 +20,13 @@ require("torch", "torch", purpose="The torch loader")
 import torch  # noqa: E402
 from torch.utils import data  # noqa: E402
 
+from tokenmill.loaders.torch_dataset import dataset  # noqa: E402
+from tokenmill.loaders.torch_loops import Loops, WholeBatches, process_ranks  # noqa: E402
+
 if TYPE_CHECKING:
     from tokenmill.dataset import Dataset
 
-__all__ = ["loader"]
+__all__ = ["dataset", "loader"]
 
 _OF_DATA_LOADER = ("multiprocessing_context", "persistent_workers", "prefetch_factor", "timeout", "worker_init_fn")
 
@@ -41,19 +43,17 @@ def loader(
 ) -> "Loader":
     """Takes the options of `ds.batches`, and those of `DataLoader` that concern workers.
 
-    `rank` and `world_size` default to those of `torch.distributed`, once its process group exists.
+    `rank` and `world_size` default to those of `torch.distributed`, or else to the variables RANK and WORLD_SIZE.
     """
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    if world_size is None:
-        world_size = torch.distributed.get_world_size() if distributed else 1
-    if rank is None:
-        rank = torch.distributed.get_rank() if distributed and world_size > 1 else 0
     workers = {name: options.pop(name) for name in _OF_DATA_LOADER if name in options}
-    batches = ds.batches(batch_size, rank=rank, world_size=world_size, **options)
-    return Loader(batches, pin_memory, num_workers=num_workers, **workers)
+    ranks: dict[str, Any] = process_ranks(rank, world_size)
+    loops = Loops(ds.batches(batch_size, **ranks, **options), rank, world_size)
+    return Loader(loops, pin_memory, num_workers=num_workers, **workers)
 
 
 class _Reading(data.Dataset[tuple[RankBatch, Rows]]):
+    """The rows of each batch, as a worker reads them."""
+
     def __init__(self, shards: Shards) -> None:
         self._shards = shards
 
@@ -64,15 +64,16 @@ class _Reading(data.Dataset[tuple[RankBatch, Rows]]):
         return dealt, read_rows(self._shards, dealt.rows)
 
 
-class _Sampler(data.Sampler[RankBatch]):
-    def __init__(self, batches: Batches) -> None:
-        self._batches, self.start = batches, Cursor()
+class _Finishing:
+    """The function that makes a batch of tensors from what was read."""
 
-    def __iter__(self) -> Iterator[RankBatch]:
-        return self._batches.rank_batches(self.start)
+    def __init__(self, collate: Collator) -> None:
+        self._collate = collate
 
-    def __len__(self) -> int:
-        return len(self._batches)
+    def __call__(self, items: list[tuple[RankBatch, Rows]]) -> Batch:
+        ((dealt, rows),) = items
+        batch = self._collate(rows, dealt.marks)
+        return {key: torch.from_numpy(one) if isinstance(one, np.ndarray) else one for key, one in batch.items()}
 
 
 def _unchanged(item: Any) -> Any:
@@ -80,43 +81,67 @@ def _unchanged(item: Any) -> Any:
 
 
 class Loader(data.DataLoader[Any]):
-    """As with any `DataLoader`, each loop starts from the beginning; but the first after `load_state_dict` resumes."""
+    """A `DataLoader` that can save its position. Every loop gives the same batches until `set_epoch` is called.
 
-    def __init__(self, batches: Batches, pin: bool, **workers: Any) -> None:
-        self._batches, self._sampler = batches, _Sampler(batches)
-        self._pin = pin and torch.cuda.is_available()
-        self._start = self._taken = Cursor()
+    Its attributes are those of a plain `DataLoader` with the same batches, since other libraries copy them.
+    """
+
+    def __init__(self, loops: Loops, pin: bool, **workers: Any) -> None:
+        self._loops, reading = loops, _Reading(loops.batches.shards)
         # A generator of its own: drawing the workers' seeds from the global one would change a resumed run's dropout.
+        workers["generator"] = torch.Generator()
         super().__init__(
-            _Reading(batches.shards),
-            batch_size=None,
-            sampler=self._sampler,
-            collate_fn=_unchanged,
-            generator=torch.Generator(),
+            reading,
+            batch_sampler=WholeBatches(loops),
+            collate_fn=_Finishing(loops.batches.collate),
+            pin_memory=pin and torch.cuda.is_available(),
             **workers,
         )
+        vars(self)["sampler"] = loops  # DataLoader takes either this or a batch sampler
+        self._by_workers = data.DataLoader(reading, batch_size=None, sampler=loops, collate_fn=_unchanged, **workers)
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
-        self._sampler.start = self._taken = self._start
-        self._start = Cursor()
-        # With no workers, DataLoader's iterator would only add its bookkeeping, a sixth of the cost of a batch.
-        items = super().__iter__() if self.num_workers else map(self.dataset.__getitem__, self._sampler)
-        return map(self._hand_over, items)
+        if self._loops.counts_itself:
+            from tokenmill.loaders.torch_accelerate import as_prepared
+
+            return as_prepared(self._loop())
+        return (batch for batch, _ in self._loop())
+
+    def __getitem__(self, row: int) -> NoReturn:
+        raise InputError(
+            "This is a loader, whose batches are already made and dealt to the ranks. Where a dataset is wanted, as "
+            "in Trainer(train_dataset=...), give tokenmill.loaders.torch.dataset(ds)."
+        )
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next loops give this epoch's order. With `epochs=n`, they give the n from `epoch * n` on."""
+        self._loops.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches that have been taken, whatever the workers have read ahead."""
-        return self._batches.state_at(self._taken).model_dump()
+        return self._loops.batches.state_at(self._loops.taken).model_dump()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._batches.load_state_dict(state)
-        self._start = self._taken = self._batches.cursor
+        self._loops.load_state_dict(state)
 
-    def _hand_over(self, item: tuple[RankBatch, Rows]) -> Batch:
-        dealt, rows = item
-        batch = self._batches.collate(rows, dealt.marks)
-        for key, value in batch.items():
-            if isinstance(value, np.ndarray):
-                tensor = torch.from_numpy(value)
-                batch[key] = tensor.pin_memory() if self._pin else tensor
-        self._taken = dealt.after
-        return batch
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """`Accelerator.prepare` leaves a loader as it is if this is true, and sets it afterwards."""
+        from tokenmill.loaders.torch_accelerate import process_count
+
+        is_dealt = self._loops.batches.options.world_size > 1
+        return is_dealt or process_count() == 1
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, prepared: bool) -> None:
+        self._loops.counts_itself = prepared
+
+    def _loop(self) -> Iterator[tuple[Batch, bool]]:
+        # With no workers, DataLoader's iterator would only add its bookkeeping, a sixth of the cost of a batch.
+        for dealt, rows in self._by_workers if self.num_workers else map(self.dataset.__getitem__, self._loops):
+            batch = self.collate_fn([(dealt, rows)])
+            if self.pin_memory:
+                batch = {key: one.pin_memory() if torch.is_tensor(one) else one for key, one in batch.items()}
+            self._loops.taken = dealt.after
+            yield batch, self._loops.is_last(dealt)
+        self._loops.end_loop()

@@ -1,0 +1,111 @@
+"""A dataset's rows as transformers' models take them, for trainers that shuffle, shard and resume for themselves."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils import data
+
+from tokenmill.columns import IGNORED, Rows
+from tokenmill.errors import InputError
+from tokenmill.loaders.collate import Batch, fixed_batch, read_rows
+from tokenmill.loaders.mixture import Mixture
+from tokenmill.loaders.model_inputs import Roles
+from tokenmill.loaders.options import source_weights
+from tokenmill.loaders.shards import Shards
+from tokenmill.ragged import Array, Ragged
+
+if TYPE_CHECKING:
+    from tokenmill.dataset import Dataset
+
+Item = dict[str, torch.Tensor]
+
+
+def dataset(ds: "Dataset", inputs: str | None = None, labels: str | None = None) -> "ModelRows":
+    """A map-style dataset, whose `collate` makes batches for `model(**batch)`.
+
+    `inputs` and `labels` name fields of `records` or `buckets`. By default the input is the first text field, and the
+    labels are the one `label` or `tags` field, else the second text field, else the input itself.
+    """
+    layout = ds.manifest.layout
+    if layout.row_length and (inputs is not None or labels is not None):
+        raise InputError(
+            f"The layout {layout.kind} has joined the fields, so inputs= and labels= have none to name. Leave them "
+            "out, and put `loss: false` on a field that is not to be learnt."
+        )
+    return ModelRows(ds.shards, None if layout.row_length else Roles.of(ds.manifest, inputs, labels))
+
+
+class ModelRows(data.Dataset[Item]):
+    """Rows as dicts of tensors. With weights, sources are repeated until all have their share."""
+
+    def __init__(self, shards: Shards, roles: Roles | None) -> None:
+        self._shards, self._roles = shards, roles
+        self._mixture = Mixture(shards, source_weights(shards, None))
+
+    def __len__(self) -> int:
+        return len(self._mixture)
+
+    def __getitem__(self, position: int) -> Item:
+        return self.__getitems__([position])[0]
+
+    def __getitems__(self, positions: Sequence[int]) -> list[Item]:
+        """A `DataLoader` asks for a whole batch's rows at once."""
+        rows = read_rows(self._shards, np.array([self._mixture.row(operator.index(at)) for at in positions]))
+        columns = _of_records(self._roles.named(rows)) if self._roles else _of_fixed(rows)
+        return [dict(zip(columns, item, strict=True)) for item in zip(*map(_apart, columns.values()), strict=True)]
+
+    def collate(self, items: Sequence[Mapping[str, torch.Tensor]]) -> Batch:
+        """The Trainer first takes out the keys that its model does not name, so this goes by those that are left."""
+        pads = {"input_ids": self._roles.inputs.pad if self._roles else 0, "labels": IGNORED}
+        batch: Batch = {}
+        for key, first in items[0].items():
+            tensors = [item[key] for item in items]
+            is_ragged = self._roles is not None and first.ndim > 0
+            batch[key] = pad_sequence(tensors, True, pads.get(key, 0)) if is_ragged else torch.stack(tensors)
+        if any(column.name == "document_lengths" for column in self._shards.manifest.columns) and not self._roles:
+            batch |= _keeping_documents_apart(batch)
+        return batch
+
+
+def _of_fixed(rows: Rows) -> Rows:
+    per_row, per_token, _ = fixed_batch(rows)
+    if "position_ids" not in per_token:
+        mask = per_token["attention_mask"] = np.ones_like(per_token["input_ids"])
+        for row in np.flatnonzero(per_row["length"] < mask.shape[1]).tolist():
+            mask[row, max(per_row["length"][row], 1) :] = 0  # a lane's filler must still attend to something
+    return per_token
+
+
+def _of_records(named: Rows) -> Rows:
+    ids = named["input_ids"]
+    assert isinstance(ids, Ragged)
+    return named | {"attention_mask": Ragged(np.ones_like(ids.values), ids.offsets)}
+
+
+def _apart(column: Array | Ragged) -> Sequence[torch.Tensor]:
+    if isinstance(column, Ragged):
+        return torch.from_numpy(column.values).split_with_sizes(column.lengths.tolist())
+    return torch.from_numpy(column).unbind()
+
+
+def _keeping_documents_apart(batch: Batch) -> dict[str, Any]:
+    """Most kinds of attention go by `position_ids`, if there is no cache. Flash attention needs the bounds."""
+    if "position_ids" not in batch:
+        raise InputError(
+            "This model takes no position_ids, so the documents of a packed row would attend to each other. Build "
+            "with `layout: {kind: records}`, or if it does take them as a keyword, set remove_unused_columns=False."
+        )
+    positions = batch["position_ids"].numpy().reshape(-1)
+    bounds = np.append(np.flatnonzero(positions == 0), len(positions)).astype(np.int32)
+    longest = int(np.diff(bounds).max())
+    return {
+        "use_cache": False,
+        "cu_seq_lens_q": torch.from_numpy(bounds),
+        "cu_seq_lens_k": torch.from_numpy(bounds),
+        "max_length_q": longest,
+        "max_length_k": longest,
+    }
