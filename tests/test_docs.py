@@ -43,11 +43,15 @@ def test_the_commands_build_a_dataset(prefect_server, tmp_path, page):
 
 
 def test_the_tokenizers_page(prefect_server, tmp_path):
-    (tmp_path / "recipe.yaml").write_text(dict(blocks(ROOT / "docs/tokenizers.md"))["yaml"])
+    first, second = (text for language, text in blocks(ROOT / "docs/tokenizers.md") if language == "yaml")
+    (tmp_path / "recipe.yaml").write_text(first)
+    (tmp_path / "chat.yaml").write_text(second)
     words = ["".join(letters) for letters in product("abcdefghij", repeat=5)]
     write_jsonl(tmp_path / "raw/words.jsonl", [" ".join(words[at : at + 50] * 2) for at in range(0, len(words), 50)])
     follow("docs/tokenizers.md", tmp_path)
     assert len(list((tmp_path / "data/wiki/trained").iterdir())) == 2
+    in_process("run", "chat.yaml", cwd=tmp_path)
+    assert "<|im_end|>" in (tmp_path / "data/chat/current/tokenizer/tokenizer.json").read_text()
 
 
 def test_the_reading_page(tmp_path):

@@ -11,10 +11,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from tokenmill.ragged import Array
 
 LANES = 32
 
@@ -37,7 +40,7 @@ def _cached(function: Function, **settings: Any) -> Function:
         compiled.enable_caching()
     with suppress(AttributeError):
         compiled._cache.save_overload = _unless_disk_fails(compiled._cache.save_overload)
-    # A first call would import every library that extends numba. No kernel uses one, and awkward takes half a second.
+    # A first call would import every library that extends numba. No kernel uses one, and some take half a second.
     compiled._compilation_chain_init_hook = lambda: None
     return cast(Function, compiled)
 
@@ -63,6 +66,13 @@ def allocating_kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a part of a kernel into its callers."""
     return cast(Function, cast(Any, njit)(forceinline=True, error_model="numpy", **_NO_RUNTIME)(function))
+
+
+def read_only(array: Array, dtype: type) -> Array:
+    """A read-only view. numba would compile a kernel again for each mix of writable and read-only arguments."""
+    view: Array = np.require(array, dtype, ["C", "A"]).view()
+    view.flags.writeable = False
+    return view
 
 
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, to: Any) -> Any:
@@ -124,6 +134,17 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
 
     return types.void(array, types.int64), generate
+
+
+@_intrinsic
+def unlikely(_: Any, condition: Any) -> Any:
+    """The integer itself, which is nearly always 0. Without this hint, LLVM may make a loop wait for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function = _declare(builder.module, ir.FunctionType(_I64, [_I64, _I64]), "llvm.expect.i64")
+        return builder.call(function, [arguments[0], _I64(0)])
+
+    return types.int64(types.int64), generate
 
 
 @_intrinsic

@@ -160,7 +160,7 @@ def compare_encoding(language, name, split, target, options):
 
     from tokenmill.ragged import Texts
     from tokenmill.tokenizers import ByteBPE, kinds
-    from tokenmill.tokenizers.bpe.splits import PATTERNS
+    from tokenmill.tokenizers.bpe.splits import STAGES
 
     path = Path(options.corpus, f"{name}.jsonl")
     files, documents = train_ours(path, split), list(documents_of(path))
@@ -168,7 +168,7 @@ def compare_encoding(language, name, split, target, options):
     parts = list(parts_of(documents, min(PART, sum(map(len, documents)) // THREADS + 1)))
     columns = list(map(Texts.of, parts))
     ranks = {spelling: token for token, spelling in enumerate(merges.spellings)}
-    peer = tiktoken.Encoding("ours", pat_str=PATTERNS[split], mergeable_ranks=ranks, special_tokens={})
+    peer = tiktoken.Encoding("ours", pat_str=STAGES[split][0], mergeable_ranks=ranks, special_tokens={})
 
     def by_peer(part):
         return [peer.encode_to_numpy(document, disallowed_special=()) for document in part]

@@ -71,8 +71,8 @@ def test_the_tokenizer_section_measures_each_source(tmp_path):
     recipe = project(tmp_path, files=0, sources=["known.jsonl", "strange.jsonl"], tokenizer={"path": "vocab.txt"})
     made = report(tmp_path, recipe)
     assert [list(row.values()) for row in made.table("tokenizer")] == [
-        ["known.jsonl", "2.33", "0.0%", "100.0%", 2],
-        ["strange.jsonl", "2.67", "33.3%", "50.0%", 2],
+        ["known.jsonl", "2.33", "0.0%", 0, "100.0%", 2],
+        ["strange.jsonl", "2.67", "33.3%", 0, "50.0%", 2],
     ]
     assert "5 entries, of which 2 are unused in this data. Engine: tok" in made.sections["tokenizer"].blocks[0].caption
     assert "unknown id for 33.3% of the tokens of strange.jsonl" in made.notes

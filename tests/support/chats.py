@@ -21,6 +21,7 @@ from tokenmill.fields.chat.messages import Conversation
 from tokenmill.fields.chat.rendering import render_conversations
 from tokenmill.ragged import Texts
 from tokenmill.tokenizers import kinds
+from tokenmill.tokenizers.bpe.splits import STAGES
 from tokenmill.tokenizers.settings import FileSpec
 
 CHATML = """\
@@ -49,7 +50,7 @@ _WORDS = "user assistant system tool: Hello there.\n\nWhat is the weather? It is
 def _trained(kind):
     if kind == "bytes":
         tokenizer = tokenizers.Tokenizer(models.BPE())
-        split = pre_tokenizers.Split(tokenizers.Regex(r" ?\w+| ?[^\s\w]+|\s+"), "isolated")
+        split = pre_tokenizers.Split(tokenizers.Regex(STAGES["gpt2"][0]), "isolated")
         byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
         tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Sequence([split, byte_level]), decoders.ByteLevel()
         alphabet = pre_tokenizers.ByteLevel.alphabet()

@@ -1,7 +1,9 @@
 """The rules of byte BPE as plainly as they can be said, and text that is hard on tokenizers."""
 
 import random
+import unicodedata
 from collections import Counter
+from functools import cache
 from itertools import pairwise
 
 import regex
@@ -27,6 +29,37 @@ corpora = st.lists(texts, max_size=8)
 def awkward(count, seed=0):
     rng = random.Random(seed)
     return ["".join(rng.choices(SCRAPS, k=rng.randrange(30))) for _ in range(count)]
+
+
+@cache
+def _kinds_of_scrap():
+    codes = [*range(0xD800), *range(0xE000, 0x20000)]
+
+    def of_category(*names):
+        return [character for character in map(chr, codes) if unicodedata.category(character) in names]
+
+    composed = [chr(code) for code in codes if unicodedata.decomposition(chr(code))[:1] not in ("", "<")]
+    endings = ["s", "t", "re", "ve", "m", "ll", "d", "S", "T", "RE", "Re", "vE", "M", "lL", "LL", "D", "ſ", "K"]
+    return [
+        of_category("Mn", "Mc", "Me"),
+        [*"\u0301\u0323\u07fd\u0315\u0338\u1161\u11a8"],
+        [*composed, *(unicodedata.normalize("NFD", character) for character in composed), "\u1100"],
+        [*of_category("Zs", "Zl", "Zp"), *"\t\n\v\f\r\x1c\x1f\x85\u180e\u200b\u2581"],
+        [" ", " ", "  ", "   ", " " * 30, "\n", "\n\n", "\r\n", " \n "],
+        of_category("Nd", "Nl", "No"),
+        ["1", "23", "456", "7890", "3.14"],
+        [quote + ending for quote in "'''’" for ending in endings],
+        ["a", "I", "it", "The", "HTTP", "camelCase", "ǅ", "ʰ", "中文", "かな", "カ", "한", "я", "Я"],
+        [*map(chr, range(128)), "/", "//", "...", "。"],
+        list(map(chr, codes)),
+        SCRAPS,
+    ]
+
+
+def hard(count, seed=0):
+    """Strings of combining marks, odd spaces, digits of all scripts, contractions in any case, and any character."""
+    rng = random.Random(seed)
+    return ["".join(map(rng.choice, rng.choices(_kinds_of_scrap(), k=rng.randrange(14)))) for _ in range(count)]
 
 
 def prose(count, seed=0):

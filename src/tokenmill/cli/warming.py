@@ -35,7 +35,7 @@ def _warm_tokenizer(build: Build, name: str, spec: TokenizerSpec) -> None:
         elif isinstance(spec, PretrainedSpec):
             files = kinds.obtain(spec, "")
         elif isinstance(spec, BpeSpec):
-            small = BpeSpec(split=spec.split)
+            small = BpeSpec(split=spec.split, split_digits=spec.split_digits)
             files = kinds.fit(small, [kinds.tally(small, Texts.of(["warm warm"]))])
         else:
             return

@@ -61,7 +61,8 @@ class Quality(Frozen):
     """How a tokenizer did on a column.
 
     `exact` of the `sampled` texts decoded back, and `flattened` records lost their newlines. `spelt` counts each
-    special token that the cells spell, and `used` has a bit for each id.
+    special token that the cells spell, and `used` has a bit for each id. Of the characters that were `deleted`, `lost`
+    counts the commonest. `slow_because` says why no fast engine was used.
     """
 
     records: int
@@ -71,8 +72,11 @@ class Quality(Frozen):
     sampled: int
     exact: int
     flattened: int
+    deleted: int
+    lost: dict[str, int]
     spelt: dict[str, int]
     engine: str
+    slow_because: str | None
     used: File
 
 

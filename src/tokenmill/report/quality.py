@@ -1,6 +1,7 @@
 """How each tokenizer did on each source, from what the encode steps measured."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ from tokenmill.engine.results import Quality
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
 from tokenmill.steps.tokenizer import open_tokenizer
+
+_NAMED = 6
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Totals:
     sampled: int
     exact: int
     flattened: int
+    deleted: int
 
     @classmethod
     def of(cls, measured: list[Quality]) -> "Totals":
@@ -53,6 +57,12 @@ def qualities(build: Build, release: Release, *fields: str) -> dict[str, list[Qu
         measured = [quality for column in columns if (quality := part.encoded(column).quality)]
         by_source[build.corpus.sources[part.source].name].extend(measured)
     return dict(by_source)
+
+
+def commonest_deleted(measured: Iterable[Quality]) -> list[str]:
+    """The characters that were deleted most often, as code points, since few of them can be seen."""
+    counts = sum((Counter(quality.lost) for quality in measured), Counter[str]())
+    return [f"U+{ord(letter):04X}" for letter in sorted(counts, key=lambda letter: (-counts[letter], letter))[:_NAMED]]
 
 
 def tokenizer_quality(build: Build, release: Release) -> list[TokenizerQuality]:

@@ -142,6 +142,7 @@ def _tokenizer(tokenizer: TokenizerQuality) -> Table:
             Quoted(name),
             f"{totals.bytes_per_token:.2f}",
             share(totals.unknown, totals.tokens),
+            totals.deleted,
             share(totals.exact, totals.sampled),
             totals.sampled,
         )
@@ -152,7 +153,8 @@ def _tokenizer(tokenizer: TokenizerQuality) -> Table:
         f"unused in this data. Engine: {tokenizer.engine}. {tokenizer.total.sampled:,} of {tokenizer.total.records:,} "
         f"texts were decoded again; of a long one, a passage. {tokenizer.note or ''}"
     )
-    return Table(["Source", "bytes per token", "unknown", "decode back exactly", "documents sampled"], rows, caption)
+    header = ["Source", "bytes per token", "unknown", "characters deleted", "decode back exactly", "documents sampled"]
+    return Table(header, rows, caption)
 
 
 def _buckets(build: Build, release: Release) -> Iterator[Table]:

@@ -33,7 +33,7 @@ class Encode(Step[Encoded]):
     """
 
     stage = "encode"
-    version = 3
+    version = 4
     result = Encoded
 
     text: AffixedText

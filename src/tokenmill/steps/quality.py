@@ -19,6 +19,7 @@ ROUND_TRIP_TEXTS = 200
 _ROUND_TRIP_BYTES = 100_000
 _IDS_AT_ONCE = 1 << 16
 _BYTES_AT_ONCE = 1 << 18
+_COMMONEST = 8
 _WORD = 8  # bytes
 _WHOLE_WORDS = re.compile(r"\s(\S.*\S)\s", re.DOTALL)
 
@@ -32,6 +33,7 @@ def measure_quality(
     for start in range(0, len(ids.values), step):
         counts += np.bincount(ids.values[start : start + step], minlength=len(counts))
     exact = list(_round_trips(tokenizer, _passages(cells), by_word))
+    deleted = _count_deleted(tokenizer, cells, by_word)
     return Quality(
         records=len(cells),
         size=len(cells.values) + len(cells) * len(affixes.encode()),
@@ -40,8 +42,11 @@ def measure_quality(
         sampled=len(exact),
         exact=sum(exact),
         flattened=0 if by_word or tokenizer.keeps_newlines else _count_multiline(cells, affixes),
+        deleted=deleted.total(),
+        lost=dict(deleted.most_common(_COMMONEST)),
         spelt=_count_spelt(tokenizer, cells),
         engine=tokenizer.engine,
+        slow_because=tokenizer.slow_because,
         used=store.keep_arrays(bits=np.packbits(counts > 0)),
     )
 
@@ -66,6 +71,15 @@ def _round_trips(tokenizer: Tokenizer, passages: Texts, by_word: bool) -> Iterat
     else:
         ids = tokenizer.encode_texts(passages)
     return (tokenizer.decode(ids[row]) == passage for row, passage in enumerate(passages.strings()))
+
+
+def _count_deleted(tokenizer: Tokenizer, cells: Texts, by_word: bool) -> Counter[str]:
+    if tokenizer.keeps_characters:
+        return Counter()
+    from tokenmill.tokenizers.deletions import deleted_characters
+
+    found = deleted_characters(tokenizer, cells)
+    return Counter({letter: count for letter, count in found.items() if not (by_word and letter.isspace())})
 
 
 def _count_multiline(cells: Texts, affixes: str) -> int:

@@ -21,12 +21,17 @@ Tally: TypeAlias = dict[str, Array]
 
 Encode: TypeAlias = Callable[[Texts], Ragged]
 
+OWN_ENGINE = "tokenmill"
+
 # Places at which a long text may be cut. No whitespace ends with a byte from B0 on, or starts with E4 to ED, and the
 # characters that start with E5 to E9 are all Chinese letters.
 _AFTER_LETTER = rb"(?:(?<=[A-Za-z])|(?<=[\xe5-\xe9][\x80-\xbf]{2}))"
 _WIDE_STOP = "|".join("。，、").encode()
 BEFORE_SPACE = re.compile(rb"(?<=[!-~\xb0-\xbf])[ \t\r\n]|(?<=[\xe4-\xed][\x80-\xbf]{2})[ \t\r\n]")
-AFTER_WORD = re.compile(BEFORE_SPACE.pattern + b"|" + _AFTER_LETTER + rb'(?:[.,;:+/"]|' + _WIDE_STOP + b")")
+BEFORE_BLANK = re.compile(b"(?= )(?:" + BEFORE_SPACE.pattern + b")")
+_BEFORE_SIGN = _AFTER_LETTER + rb'(?:[.,;:+/"]|' + _WIDE_STOP + b")"
+AFTER_WORD = re.compile(BEFORE_SPACE.pattern + b"|" + _BEFORE_SIGN)
+BEFORE_BLANK_OR_SIGN = re.compile(BEFORE_BLANK.pattern + b"|" + _BEFORE_SIGN)
 ANYWHERE = re.compile(rb"[^\x80-\xbf]")
 
 
@@ -66,8 +71,6 @@ class Tokenizer(ABC):
     bos_id: int | None = None
     pad_id: int | None = None
     unk_id: int | None = None
-    engine: str
-    """What does the encoding, for the report."""
     note: str | None = None
     """Anything that the report should say, such as why there is no form that other libraries load."""
     cuts: re.Pattern[bytes] | None = AFTER_WORD
@@ -77,6 +80,21 @@ class Tokenizer(ABC):
     @abstractmethod
     def specials(self) -> Sequence[AddedToken]:
         """The special tokens, which a recipe's own text may spell."""
+
+    @property
+    def engine(self) -> str:
+        """What does the encoding, for the report."""
+        return OWN_ENGINE
+
+    @property
+    def slow_because(self) -> str | None:
+        """Why a library does the encoding, where a faster engine takes other tokenizers."""
+        return None
+
+    @property
+    def keeps_characters(self) -> bool:
+        """True if it is known to delete none."""
+        return False
 
     @property
     def changes_edges(self) -> bool:
@@ -182,3 +200,11 @@ def size_error(asked: int, fits: int) -> InputError:
 
 def code_points(texts: Texts) -> Array:
     return np.frombuffer(str(texts.values.data, "utf-8").encode("utf-32-le"), "<u4")
+
+
+def wide_characters(data: Array) -> Array:
+    """The code points of the characters that are not ASCII."""
+    whole = len(data) - len(data) % 8
+    words = data[:whole].view(np.uint64)  # most text is mostly ASCII, which is ruled out eight bytes at a time
+    data = np.concatenate([words[words & np.uint64(0x8080808080808080) != 0].view(np.uint8), data[whole:]])
+    return np.frombuffer(str(data[data >= 0x80].data, "utf-8").encode("utf-32-le"), "<u4")

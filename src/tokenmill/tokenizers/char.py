@@ -33,7 +33,7 @@ _SLICE = 1 << 21
 
 
 class Characters(Tokenizer):
-    kind, engine, cuts = "char", "tokenmill", ANYWHERE
+    kind, cuts, keeps_characters = "char", ANYWHERE, True
 
     def __init__(self, header: Header, tokens: list[str]) -> None:
         self.vocab_size, self.eos_id = len(tokens), header.eos_id

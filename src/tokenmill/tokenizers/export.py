@@ -39,12 +39,14 @@ def split_step(pattern: str, behavior: str = "Isolated") -> dict[str, Any]:
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": False}
 
 
-def exported(tokens: Sequence[str], roles: Mapping[str, str], model: dict[str, Any], **steps: object) -> Files:
-    """The files for a vocabulary in which token i is `tokens[i]`, and no two are alike."""
+def exported(
+    tokens: Sequence[str], roles: Mapping[str, str], model: dict[str, Any], others: Sequence[str] = (), **steps: object
+) -> Files:
+    """The files for a vocabulary in which token i is `tokens[i]`, and no two are alike. `others` are special too."""
     vocab = {token: token_id for token_id, token in enumerate(tokens)}
     definition = {
         "version": "1.0",
-        "added_tokens": special_entries(roles.values(), vocab),
+        "added_tokens": special_entries([*roles.values(), *others], vocab),
         **dict.fromkeys(["truncation", "padding", "normalizer", "pre_tokenizer", "post_processor", "decoder"]),
         **steps,
         "model": {**model, "vocab": vocab},

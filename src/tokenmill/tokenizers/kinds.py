@@ -26,7 +26,7 @@ class Kind:
 
 _GIVEN = Kind("pretrained.given", ("sentencepiece", "tokenizers"))
 KINDS = {
-    "bpe": Kind("bpe.tokenizer", ("tokenizers",), ("split",)),
+    "bpe": Kind("bpe.tokenizer", ("tokenizers",), ("split", "split_digits")),
     "sentencepiece": Kind("sentencepiece.tokenizer", ("sentencepiece",)),
     "wordpiece": Kind("wordpiece", ("tokenizers",)),
     "word": Kind("word", (), ("segmenter",)),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,10 @@ from typing import Any, Self
 import numpy as np
 
 from tokenmill.errors import InputError
-from tokenmill.ragged import Array, Texts, id_dtype
+from tokenmill.ragged import Array, Texts
 from tokenmill.tokenizers.base import checked_ids, utf8
 from tokenmill.tokenizers.bpe.merges import Merges
-from tokenmill.tokenizers.bpe.splits import pretokens
+from tokenmill.tokenizers.bpe.splits import STAGES
 
 _BATCH = 1 << 23
 
@@ -43,7 +44,6 @@ class ByteBPE(_Saved):
 
     def __init__(self, merges: Iterable[Sequence[int]] = ()) -> None:
         self._merges = Merges(merges, "whitespace")
-        self._dtype = id_dtype(256 + len(self._merges.pairs))
 
     @classmethod
     def train(cls, documents: Iterable[str], num_merges: int = 32) -> Self:
@@ -55,7 +55,7 @@ class ByteBPE(_Saved):
 
         counter = PretokenCounter()
         for texts in _batches(documents):
-            counter.add_texts(texts, "whitespace")
+            counter.add_texts(texts, STAGES["whitespace"])
         counted = counter.result()
         del counter
         return cls(learn_merges(*counted, int(num_merges)).tolist())
@@ -72,10 +72,10 @@ class ByteBPE(_Saved):
     def pieces(text: str) -> list[bytes]:
         """The runs inside which merges apply, in UTF-8."""
         utf8(text)
-        return [pretoken.encode() for pretoken in pretokens(text, "whitespace")]
+        return [pretoken.encode() for pretoken in re.findall(r"\s+|\S+", text)]
 
     def encode(self, text: str) -> list[int]:
-        ids: list[int] = self._integers.take(self._merges.encoder.encode(utf8(text), self._dtype)).tolist()
+        ids: list[int] = self._integers.take(self._merges.encoder.encode(utf8(text))).tolist()
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:

@@ -10,10 +10,14 @@ from pydantic import ValidationError
 from tokenmill.errors import InputError
 from tokenmill.frozen import Frozen
 from tokenmill.tokenizers.base import Files
+from tokenmill.tokenizers.settings import SplitName
 
 HEADER = "tokenmill.json"
 VERSION = 2
-"""Version 2 is a SentencePiece model with a config. All else is saved as version 1, which every release reads."""
+"""Version 2 is a SentencePiece model with a config, or a `bpe` with a newer split or special tokens.
+
+All else is saved as version 1, which every release reads.
+"""
 END_TOKENS = ("<|endoftext|>", "</s>", "[SEP]")
 
 
@@ -28,9 +32,13 @@ class Header(Frozen):
     bos_id: int | None = None
     pad_id: int | None = None
     unk_id: int | None = None
-    split: Literal["gpt2", "whitespace"] | None = None
+    split: SplitName | None = None
+    split_digits: bool | None = None
+    special_tokens: tuple[str, ...] | None = None
+    """Those of a `bpe`, whose ids follow its end token's."""
     segmenter: Literal["whitespace", "characters", "jieba"] | None = None
-    fast_engine: Literal["gigatoken", "tokie"] | None = None
+    fast_engine: str | None = None
+    """Only earlier releases wrote or read it."""
     note: str | None = None
 
     def beside(self, files: Files) -> Files:

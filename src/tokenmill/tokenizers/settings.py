@@ -1,11 +1,34 @@
 """Recipe keys that choose a tokenizer: one to train, or one that is given."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import Field, Tag
+from pydantic import AfterValidator, Field, Tag
 
 from tokenmill.frozen import Frozen
 from tokenmill.settings import Location, Size, by_kind
+
+SplitName: TypeAlias = Literal["gpt2", "gpt4", "llama3", "qwen", "o200k", "tekken", "deepseek", "whitespace"]
+
+
+def _distinct(tokens: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(tokens)) < len(tokens):
+        raise ValueError(f"{max(tokens, key=tokens.count)!r} is listed twice. List each token once")
+    return tokens
+
+
+def _spellable(token: str) -> str:
+    if len(token) < 2 or token.isspace():
+        raise ValueError(f"{token!r} is a character or whitespace, which text needs. Choose a spelling like <|pad|>")
+    return token
+
+
+SpecialToken = Annotated[str, AfterValidator(_spellable)]
+SpecialTokens = Annotated[tuple[SpecialToken, ...], AfterValidator(_distinct)]
+
+
+def _if_set(default: object) -> Any:
+    """A key that earlier releases lack. It is stored only if it is set, so that they read all else."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class TrainedSpec(Frozen):
@@ -15,7 +38,9 @@ class TrainedSpec(Frozen):
 class BpeSpec(TrainedSpec):
     kind: Literal["bpe"] = "bpe"
     vocab_size: int | None = Field(None, gt=256, le=2_000_000)
-    split: Literal["gpt2", "whitespace"] = "gpt2"
+    split: SplitName = "gpt2"
+    split_digits: bool = _if_set(False)
+    special_tokens: SpecialTokens = _if_set(())
     sample_size: Size = 250_000_000
 
 
@@ -23,6 +48,7 @@ class SentencePieceSpec(TrainedSpec):
     kind: Literal["sentencepiece"] = "sentencepiece"
     vocab_size: int | None = Field(None, gt=0, le=2_000_000)
     model_type: Literal["unigram", "bpe"] = "unigram"
+    special_tokens: SpecialTokens = _if_set(())
     sample_size: Size = 20_000_000
 
 
@@ -30,6 +56,7 @@ class WordPieceSpec(TrainedSpec):
     kind: Literal["wordpiece"] = "wordpiece"
     vocab_size: int | None = Field(None, gt=0, le=2_000_000)
     lowercase: bool = False
+    special_tokens: SpecialTokens = _if_set(())
     sample_size: Size = 100_000_000
 
 
@@ -50,6 +77,8 @@ class FileSpec(Frozen):
     kind: Literal["path"] = "path"
     path: Location
     lowercase: bool | None = None
+    split: SplitName | None = _if_set(None)
+    special_tokens: SpecialTokens | dict[SpecialToken, Annotated[int, Field(ge=0, lt=2_000_000)]] = _if_set(())
     eos: str | None = None
 
 

@@ -45,7 +45,7 @@ def number_words(
 
 
 class Words(Tokenizer):
-    kind, engine = "word", "tokenmill"
+    kind, keeps_characters = "word", True
     pad_id, unk_id, bos_id, eos_id = PAD, UNK, START, END
 
     def __init__(self, header: Header, words: list[str]) -> None:

@@ -44,7 +44,7 @@ def fit(spec: WordPieceSpec, tallies: Iterable[Tally]) -> Files:
     # Longer words are unknown whatever is learnt, and would take quadratic time.
     too_long = pre_tokenizers.Split(tokenizers.Regex(f"\\A.{{{_LONGEST_WORD + 1},}}"), "removed")
     learner.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), too_long])
-    specials = list(dict.fromkeys([*_SPECIALS, spec.eos or "[SEP]"]))
+    specials = list(dict.fromkeys([*_SPECIALS, spec.eos or "[SEP]", *spec.special_tokens]))
     trainer = tokenizers.trainers.WordPieceTrainer(
         vocab_size=spec.vocab_size or DEFAULT_SIZE,
         # Left to itself the trainer numbers these in hash order, and breaks ties by their numbers.

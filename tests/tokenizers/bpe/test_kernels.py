@@ -14,17 +14,17 @@ from hypothesis import strategies as st
 from tests.tokenizers import plain
 from tokenmill.ragged import Texts
 from tokenmill.tokenizers.bpe import splits
-from tokenmill.tokenizers.bpe.kernels import encode as kernel_encode
 from tokenmill.tokenizers.bpe.kernels.count import PretokenCounter
 from tokenmill.tokenizers.bpe.kernels.train import learn_merges
 from tokenmill.tokenizers.bpe.merges import Merges
+from tokenmill.tokenizers.kernels import cache
 
 both_splits = pytest.mark.parametrize("split", ["gpt2", "whitespace"])
 
 
 def counted(documents, split):
     counter = PretokenCounter()
-    counter.add_texts(Texts.of(documents), split)
+    counter.add_texts(Texts.of(documents), splits.STAGES[split])
     return counter.result()
 
 
@@ -32,14 +32,14 @@ def learn(documents, count, split):
     return list(map(tuple, learn_merges(*counted(documents, split), count).tolist()))
 
 
-def encode(merges, documents, dtype="u2"):
-    return merges.encoder.encode_texts(Texts.of(documents), np.dtype(dtype)).tolist()
+def encode(merges, documents):
+    return merges.encoder.encode_texts(Texts.of(documents)).tolist()
 
 
 def by_tiktoken(merges, documents):
     ranks = {spelling: token for token, spelling in enumerate(merges.spellings)}
     encoding = tiktoken.Encoding(
-        "ours", pat_str=splits.PATTERNS[merges.split], mergeable_ranks=ranks, special_tokens={}
+        "ours", pat_str=splits.STAGES[merges.split][0], mergeable_ranks=ranks, special_tokens={}
     )
     return [encoding.encode_ordinary(document) for document in documents]
 
@@ -57,7 +57,9 @@ def test_every_character_is_cut_as_the_saved_pattern_cuts_it(split):
     codes = [*range(0x3100), *range(0x3100, 0xD800, 23), *range(0xE000, 0x34000, 23), *range(0x34000, 0x110000, 997)]
     text = "".join(f"a{chr(code)}1{chr(code)}." for code in codes)
     pretokens, counts = counted([text], split)
-    assert dict(zip(pretokens.strings(), counts.tolist(), strict=True)) == Counter(splits.pretokens(text, split))
+    assert dict(zip(pretokens.strings(), counts.tolist(), strict=True)) == Counter(
+        splits.pretokens(text, splits.STAGES[split])
+    )
 
 
 @both_splits
@@ -79,10 +81,11 @@ def test_counts_past_32_bits_keep_their_order():
 @both_splits
 @given(plain.corpora, plain.corpora, st.sampled_from(["u1", "u2", "u4"]))
 def test_encoding_follows_the_plain_rule(split, corpus, others, dtype):
-    merges = Merges([] if dtype == "u1" else learn(corpus, 80, split), split)
+    merges = Merges([] if dtype == "u1" else learn(corpus, 80, split), split, more_ids=(dtype == "u4") << 16)
     documents = [*corpus, *others, *corpus]
     expected = [plain.encode(document, merges.pairs, split) for document in documents]
-    assert encode(merges, documents, dtype) == expected
+    assert encode(merges, documents) == expected
+    assert merges.encoder.encode(b"").dtype == dtype or not merges.pairs
     assert list(map(merges.encode_plainly, documents)) == expected
 
 
@@ -102,7 +105,7 @@ def test_merges_equal_rustbpe_and_ids_equal_tiktoken(split):
     documents = plain.prose(1500) + plain.awkward(1500)
     merges = Merges(learn(documents, 3000, split), split)
     theirs = rustbpe.Tokenizer()
-    theirs.train_from_iterator(iter(documents), 3256, pattern=splits.PATTERNS[split])
+    theirs.train_from_iterator(iter(documents), 3256, pattern=splits.STAGES[split][0])
     assert [bytes(spelling) for spelling, _ in theirs.get_mergeable_ranks()] == merges.spellings
     unseen = plain.prose(300, 1) + plain.awkward(1000, 1)
     assert encode(merges, unseen) == by_tiktoken(merges, unseen)
@@ -129,12 +132,12 @@ def test_a_pretoken_of_a_million_characters_trains_and_encodes(alphabet):
 
 
 def test_a_crowded_cache_gives_the_same_ids_on_several_threads(monkeypatch):
-    monkeypatch.setattr(kernel_encode, "_LINES", 4)
-    monkeypatch.setattr(kernel_encode, "_SPILL", 2000)
+    monkeypatch.setattr(cache, "_LINES", 4)
+    monkeypatch.setattr(cache, "_SPILL", 2000)
     documents = plain.prose(300) + plain.awkward(500)
-    merges = Merges(learn(documents, 200, "whitespace"), "whitespace")
+    merges = Merges(learn(documents, 200, "whitespace"), "whitespace", more_ids=1 << 16)
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: encode(merges, documents, "u4"), range(8)))
+        results = list(pool.map(lambda _: encode(merges, documents), range(8)))
     assert results == [by_tiktoken(merges, documents)] * 8
 
 
@@ -143,6 +146,6 @@ def test_tables_grow_and_ids_pass_16_bits():
     documents = [" ".join(base64.b64encode(rng.randbytes(6)).decode() for _ in range(40_000))]
     merges = Merges(learn(documents, 70_000, "whitespace"), "whitespace")
     theirs = rustbpe.Tokenizer()
-    theirs.train_from_iterator(iter(documents), 70_256, pattern=splits.PATTERNS["whitespace"])
+    theirs.train_from_iterator(iter(documents), 70_256, pattern=splits.STAGES["whitespace"][0])
     assert [bytes(spelling) for spelling, _ in theirs.get_mergeable_ranks()] == merges.spellings
-    assert encode(merges, documents, "u4") == [merges.encode_plainly(documents[0])]
+    assert encode(merges, documents) == [merges.encode_plainly(documents[0])]

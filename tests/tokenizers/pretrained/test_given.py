@@ -14,10 +14,9 @@ import tokenizers
 
 from tests.tokenizers import plain
 from tokenmill import InputError
-from tokenmill.ragged import Ragged, Texts
+from tokenmill.ragged import Texts
 from tokenmill.tokenizers import ByteBPE, CharacterTokenizer, kinds
 from tokenmill.tokenizers.base import Template
-from tokenmill.tokenizers.pretrained import engines, guard
 from tokenmill.tokenizers.settings import BpeSpec, FileSpec, PretrainedSpec, WordPieceSpec
 
 CORPUS = plain.prose(100) + plain.awkward(300)
@@ -64,10 +63,10 @@ def save_unigram(path, specials):
     return path
 
 
-@pytest.mark.parametrize(("shape", "engine"), [("like_gpt2", "gigatoken"), ("like_bert", "tokie")])
+@pytest.mark.parametrize(("shape", "engine"), [("like_gpt2", "tokenmill"), ("like_bert", "tokie")])
 def test_fast_engines_give_the_librarys_ids(shape, engine, request):
     path = request.getfixturevalue(shape)
-    # The engines' Unicode tables differ from the library's for these characters.
+    # Unicode tables of different ages disagree on these characters.
     documents = [
         *plain.awkward(3000, 2),
         "a\u088f's",
@@ -80,31 +79,6 @@ def test_fast_engines_give_the_librarys_ids(shape, engine, request):
     tokenizer = load(path)
     assert tokenizer.encode_texts(Texts.of(documents)).tolist() == by_library(path, documents)
     assert tokenizer.engine == engine
-
-
-@pytest.mark.parametrize("fault", ["at the start", "on the probes", "later"])
-def test_a_faulty_engine_gives_way_to_the_library(fault, like_gpt2, monkeypatch):
-    def start(definition, real=engines.ENGINES["gigatoken"]):
-        if fault == "at the start":
-            raise ValueError("unsupported")
-        engine = real(definition)
-
-        def encode(texts):
-            ids = engine(texts)
-            return Ragged(ids.values + (fault == "on the probes" or len(texts) == len(CORPUS)), ids.offsets)
-
-        return encode
-
-    monkeypatch.setitem(engines.ENGINES, "gigatoken", start)
-    tokenizer = load(like_gpt2)
-    assert tokenizer.encode_texts(Texts.of(CORPUS)).tolist() == by_library(like_gpt2, CORPUS)
-    assert tokenizer.engine == "tokenizers"
-
-
-def test_a_renewed_engine_carries_on_over_slices(like_gpt2, monkeypatch):
-    monkeypatch.setattr(guard, "_RENEW_AFTER", 10_000)
-    monkeypatch.setattr("tokenmill.tokenizers.pretrained.huggingface._SLICE", 9000)
-    assert load(like_gpt2).encode_texts(Texts.of(CORPUS)).tolist() == by_library(like_gpt2, CORPUS)
 
 
 def test_text_never_gives_a_unigram_models_special_ids(tmp_path):
@@ -226,8 +200,8 @@ def test_real_files(public):
 @pytest.mark.parametrize(
     ("name", "engine", "eos_id", "pair"),
     [
-        ("openai-community/gpt2", "gigatoken", 50256, Template()),
-        ("FacebookAI/roberta-base", "gigatoken", 2, Template((0,), (2, 2), (2,), 0)),
+        ("openai-community/gpt2", "tokenmill", 50256, Template()),
+        ("FacebookAI/roberta-base", "tokenmill", 2, Template((0,), (2, 2), (2,), 0)),
         ("google-bert/bert-base-multilingual-cased", "tokie", 102, Template((101,), (102,), (102,))),
         ("google-bert/bert-base-uncased", "tokie", 102, Template((101,), (102,), (102,))),
         ("FacebookAI/xlm-roberta-base", "tokenizers", 2, Template((0,), (2, 2), (2,), 0)),

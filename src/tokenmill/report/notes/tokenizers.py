@@ -4,8 +4,9 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from tokenmill.display import plural, share, some
-from tokenmill.report.quality import Totals, qualities
+from tokenmill.display import plural, share, size, some
+from tokenmill.engine.results import Quality
+from tokenmill.report.quality import Totals, commonest_deleted, qualities
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
 from tokenmill.tokenizers.export import CONFIG, SPLIT_SPECIAL
@@ -16,11 +17,16 @@ _MOST_UNKNOWN_WORDS = 0.05  # a vocabulary of words is meant to leave the rare o
 _MOST_FLATTENED = 0.1
 _MOST_SPELT = 0.01  # for each record
 _FEWEST_SPELT = 3
+_LIBRARY_SPEED = {"tokenizers": 2e6, "sentencepiece": 1e7}  # bytes a second on a core, roughly
 
 
 def tokenizer_notes(build: Build, release: Release) -> Iterator[str]:
     for name in release.manifest.tokenizers:
         yield from _unknown_tokens(build, release, name)
+        by_source = qualities(build, release, *build.recipe.fields_of(name))
+        measured = [quality for some_parts in by_source.values() for quality in some_parts]
+        yield from _deleted_characters(name, _key(build, name), measured)
+        yield from _slow_engine(name, measured)
         for field in build.recipe.fields_of(name):
             yield from _spelt_specials(build, release, field)
             yield from _lost_newlines(build, release, name, field)
@@ -54,6 +60,27 @@ def _unknown_tokens(build: Build, release: Release, name: str) -> Iterator[str]:
         f"The {name} gives the unknown id for {share(unknown, tokens)} of the tokens of {some(sources)}: "
         f"{unknown:,} of {tokens:,}. {advice}"
     )
+
+
+def _deleted_characters(name: str, key: str, measured: list[Quality]) -> Iterator[str]:
+    if deleted := Totals.of(measured).deleted:
+        yield (
+            f"The {name} deletes {plural(deleted, 'character')} of the text, most often "
+            f"{', '.join(commonest_deleted(measured))}. Not even the unknown id shows where they were. If they matter, "
+            f"change them with a `replace` in process, or set {key} to one that has every byte."
+        )
+
+
+def _slow_engine(name: str, measured: list[Quality]) -> Iterator[str]:
+    if slow := [quality for quality in measured if quality.slow_because]:
+        library = next(library for library in _LIBRARY_SPEED if library in slow[0].engine.split(", "))
+        speed, text = _LIBRARY_SPEED[library], Totals.of(slow).size
+        seconds = plural(max(round(text / speed), 1), "second")
+        yield (
+            f"The {name} has no fast engine, because {slow[0].slow_because}. Its ids come from the {library} library, "
+            f"which encodes about {speed / 1e6:.0f} MB a second on a core, where tokenmill's kernels do 50 or more. "
+            f"For these {size(text)} that is about {seconds} of a core."
+        )
 
 
 def _spelt_specials(build: Build, release: Release, field: str) -> Iterator[str]:

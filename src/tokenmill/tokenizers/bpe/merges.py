@@ -10,20 +10,28 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tokenmill.errors import InputError
-from tokenmill.tokenizers.bpe.splits import SplitName, pretokens
+from tokenmill.ragged import Texts, id_dtype
+from tokenmill.tokenizers.bpe.model import MOST_IDS, BpeModel
+from tokenmill.tokenizers.bpe.splits import pretokens, stages_of
+from tokenmill.tokenizers.settings import SplitName
 
 if TYPE_CHECKING:
-    from tokenmill.tokenizers.bpe.kernels.encode import Encoder
+    from tokenmill.tokenizers.kernels.encoder import Encoder
 
-MOST_IDS = 2_000_000  # the kernel packs three ids into one word
 _MOST_BYTES = 1 << 30  # forty merges that each double a token would fill any memory
 
 
 class Merges:
-    """The merges of a byte BPE. Ids 0 to 255 are the bytes, and merge k makes id 256 + k."""
+    """The merges of a byte BPE. Ids 0 to 255 are the bytes, and merge k makes id 256 + k.
 
-    def __init__(self, pairs: Iterable[Sequence[int]], split: SplitName) -> None:
-        self.split = split
+    The encoder's ids have a type that holds `more_ids` after those.
+    """
+
+    def __init__(
+        self, pairs: Iterable[Sequence[int]], split: SplitName, *, split_digits: bool = False, more_ids: int = 0
+    ) -> None:
+        self.split, self.split_digits, self._more_ids = split, split_digits, more_ids
+        self.stages = stages_of(split, split_digits)
         self.pairs: list[tuple[int, int]] = []
         lengths = [1] * 256
         for number, pair in enumerate(pairs):
@@ -47,9 +55,11 @@ class Merges:
 
     @cached_property
     def encoder(self) -> "Encoder":
-        from tokenmill.tokenizers.bpe.kernels.encode import Encoder
+        from tokenmill.tokenizers.bpe.kernels.encode import BpeEncoder
 
-        return Encoder(np.array(self.pairs, np.int64).reshape(-1, 2), self.spellings, self.split)
+        merges = np.array([(*pair, token, token) for pair, token in self._made.items()], np.int64).reshape(-1, 4)
+        model = BpeModel(self.stages, Texts.from_bytes(self.spellings), merges, np.arange(256))
+        return BpeEncoder(model, id_dtype(len(self.spellings) + self._more_ids))
 
     @cached_property
     def _made(self) -> dict[tuple[int, int], int]:
@@ -58,7 +68,7 @@ class Merges:
 
     def encode_plainly(self, text: str) -> list[int]:
         """The ids that the encoder gives, without numba."""
-        cut = pretokens(text, self.split)
+        cut = pretokens(text, self.stages)
         ids = {pretoken: self._merge(pretoken.encode()) for pretoken in set(cut)}
         return list(chain.from_iterable(map(ids.__getitem__, cut)))
 

@@ -1,90 +1,90 @@
-"""The two rules that cut text into the pretokens inside which BPE merges, as patterns and as tables for the kernel.
+"""The rules that cut text into the pretokens inside which BPE merges.
 
-What counts as a letter or a number comes from the `tokenizers` library's own Unicode tables, so that a saved
-`tokenizer.json` cuts every character as we do.
+A rule is some *stages*: patterns, each of which cuts what the one before has left. The kernel is known to cut
+text as the `tokenizers` library does with the patterns that are listed here, because the tests try every one.
 """
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from functools import cache
-from itertools import product
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
-from tokenizers import Regex
-from tokenizers.pre_tokenizers import Split
+from tokenizers import Regex, pre_tokenizers
 
-from tokenmill.ragged import Array
+from tokenmill.tokenizers.automaton import Automaton, compile_pattern
+from tokenmill.tokenizers.settings import SplitName
 
-SplitName: TypeAlias = Literal["gpt2", "whitespace"]
+Stages: TypeAlias = tuple[str, ...]
 
 SPACES = r"\s\x{1c}-\x{1f}"
 """What Python calls whitespace, for the inside of a character class in other engines."""
-PATTERNS = {
-    "gpt2": r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
-    "whitespace": f"[{SPACES}]+|[^{SPACES}]+",
+DIGIT, DIGITS = r"\p{N}", r"\p{N}+"
+
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CASED = f"{_LEAD}{_UPPER}*{_LOWER}+", f"{_LEAD}{_UPPER}+{_LOWER}*"
+_SIGNS = r" ?[^\s\p{L}\p{N}]+"
+_BLANKS = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_GPT4 = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{_SIGNS}[\r\n]*|{_BLANKS}"
+_DEEPSEEK = (
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+|"""
+    rf" ?[\p{{P}}\p{{S}}]+[\r\n]*|{_BLANKS}",
+)
+# DeepSeek's last pattern leaves some characters unmatched, and a run of them is a pretoken too.
+_UNMATCHED = r"(?:[^\s\p{L}\p{M}\p{P}\p{S}](?![\p{L}\p{M}]))+"
+
+STAGES: dict[SplitName, Stages] = {
+    "gpt2": (r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",),
+    "gpt4": (_GPT4,),
+    "llama3": (_GPT4,),
+    "qwen": (_GPT4.replace("{1,3}", ""),),
+    "o200k": (rf"{_CASED[0]}{_CONTRACTION}?|{_CASED[1]}{_CONTRACTION}?|\p{{N}}{{1,3}}|{_SIGNS}[\r\n/]*|{_BLANKS}",),
+    "tekken": (rf"{_CASED[0]}|{_CASED[1]}|\p{{N}}|{_SIGNS}[\r\n/]*|{_BLANKS}",),
+    "deepseek": _DEEPSEEK,
+    "whitespace": (f"[{SPACES}]+|[^{SPACES}]+",),
 }
 
-# EDGE stands before a text's first character and after its last. BLANK is U+0020, and SPACE any other whitespace.
-OTHER, LETTER, NUMBER, SPACE, BLANK, EDGE = range(6)
-CLASS_BITS = 3
-_LAST_LETTER = 0x3FFFF  # the planes above hold only tags, selectors and private use
-_LAST_SPACE = 0x3000
-_BLOCK = 2048  # the library takes hundreds of bytes for each character of a text
+_POSSESSIVE = (
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+"
+)
+_WITH_MARKS = (
+    rf"{_CONTRACTION}|{_LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_BLANKS}"  # Qwen3.5's
+)
+PUBLISHED: dict[Stages, Stages] = {
+    **{stages: stages for stages in [*STAGES.values(), (_WITH_MARKS,)]},
+    (_POSSESSIVE,): (_GPT4,),
+    (_POSSESSIVE.replace("{1,3}", "{1,2}"),): (_GPT4.replace("{1,3}", "{1,2}"),),  # nanochat's
+}
+"""Stages as files spell them, and the same in the syntax that the automaton understands."""
 
 
-class Rule(NamedTuple):
-    classes: Array
-    """Each code point's class."""
-    opens: Array
-    """By the classes of three characters in a row: 1 if a pretoken starts at the middle one."""
-    contractions: bool
+def stages_of(split: SplitName, split_digits: bool = False) -> Stages:
+    return (DIGIT, *STAGES[split]) if split_digits else STAGES[split]
 
 
-def pretokens(text: str, split: SplitName) -> list[str]:
-    if split == "whitespace":
-        return re.findall(r"\s+|\S+", text)
-    return [pretoken for pretoken, _ in _gpt2_splitter().pre_tokenize_str(text)]
+def known_stages(patterns: Sequence[str]) -> Stages | None:
+    """A file's patterns as stages for the kernel, if it is known to be exact for them."""
+    spelt = tuple(pattern.replace("\r", r"\r").replace("\n", r"\n") for pattern in patterns)
+    digits = spelt[:1] if spelt[:1] in ((DIGIT,), (DIGITS,)) else ()
+    rest = PUBLISHED.get(spelt[len(digits) :])
+    return rest and digits + rest
+
+
+def automaton(stages: Stages) -> Automaton:
+    """One pass does it all: each stage but the last only sets apart the runs of some characters, or chops them."""
+    *early, last = stages
+    chopping = [stage for stage in early if not stage.endswith("+")]
+    zones = tuple(stage.removesuffix("+").removesuffix("{1,3}") for stage in early)
+    return compile_pattern("|".join([*chopping, last, *[_UNMATCHED] * (last == _DEEPSEEK[-1])]), zones)
+
+
+def pretokens(text: str, stages: Stages) -> list[str]:
+    """As the library cuts them."""
+    return [pretoken for pretoken, _ in _splitter(stages).pre_tokenize_str(text)]
 
 
 @cache
-def _gpt2_splitter() -> Split:
-    return Split(Regex(PATTERNS["gpt2"]), "isolated")
-
-
-@cache
-def rule(split: SplitName) -> Rule:
-    classes = np.full(1 << 21, OTHER, np.uint8)  # all that four bytes can spell
-    if split == "whitespace":
-        classes[[code for code in range(_LAST_SPACE + 1) if chr(code).isspace()]] = SPACE
-    else:
-        for start, stop, kind in _gpt2_runs():
-            classes[start:stop] = kind
-        classes[ord(" ")] = BLANK
-    opens = [_opens(split, *window) for window in product(range(1 << CLASS_BITS), repeat=3)]
-    return Rule(classes, np.array(opens, np.uint8), split == "gpt2")
-
-
-def _gpt2_runs() -> Iterator[tuple[int, int, int]]:
-    """The stretches of code points that are letters, numbers or whitespace, and their classes."""
-    codes = np.arange(_LAST_LETTER + 1, dtype="<u4")
-    codes[0xD800:0xE000] = 0
-    every = codes.tobytes().decode("utf-32-le")
-    runs, letters, numbers = map(_finder, [r"\p{L}+|\p{N}+|\s+", r"\p{L}", r"\p{N}"])
-    for first in range(0, len(every), _BLOCK):
-        for run, (start, stop) in runs(every[first : first + _BLOCK]):
-            yield first + start, first + stop, LETTER if letters(run[0]) else NUMBER if numbers(run[0]) else SPACE
-
-
-def _finder(pattern: str) -> Callable[[str], list[tuple[str, tuple[int, int]]]]:
-    return Split(Regex(pattern), "removed", invert=True).pre_tokenize_str
-
-
-def _opens(split: SplitName, before: int, this: int, after: int) -> bool:
-    if EDGE in (before, this):
-        return this != EDGE
-    if split == "whitespace":
-        return this != before
-    if this in (SPACE, BLANK):  # a run of whitespace gives up its last character to what follows
-        return before not in (SPACE, BLANK) or after not in (SPACE, BLANK, EDGE)
-    return before not in (this, BLANK)
+def _splitter(stages: Stages) -> pre_tokenizers.Sequence:
+    return pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(stage), "isolated") for stage in stages])

@@ -10,7 +10,6 @@ from tokenmill.errors import InputError
 from tokenmill.tokenizers.base import Files
 from tokenmill.tokenizers.export import CONFIG, DEFINITION, added_entry, config_file, literal, split_step
 from tokenmill.tokenizers.pretrained.config import GENERAL_CLASSES, Config, added_token_of
-from tokenmill.tokenizers.pretrained.engines import fast_engine_for
 from tokenmill.tokenizers.pretrained.steps import prepending, prepends, sequence, steps_of, without_added_space
 from tokenmill.tokenizers.saved import Header, json_bytes, unknown_end_token, usual_end_token
 
@@ -96,7 +95,6 @@ def adopt(definition: dict[str, Any], config: Config, eos: str | None) -> Files:
         bos_id=vocab[start] if (start := roles["bos"] or roles["cls"]) else None,
         pad_id=vocab[roles["pad"]] if roles["pad"] else None,
         unk_id=unk_id,
-        fast_engine=fast_engine_for(definition),
         note=None if eos in specials else ordinary,
     )
     template_keys, template_files = config.chat_templates()

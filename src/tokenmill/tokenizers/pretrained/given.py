@@ -2,7 +2,6 @@
 
 import json
 import posixpath
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,27 +18,29 @@ from tokenmill.storage.urls import is_url, redact, resolve
 from tokenmill.tokenizers import char, word, wordpiece
 from tokenmill.tokenizers.base import Files
 from tokenmill.tokenizers.bpe import tokenizer as bpe
-from tokenmill.tokenizers.bpe.merges import Merges
 from tokenmill.tokenizers.export import CHAT_TEMPLATE, CONFIG, DEFINITION, SPLIT_SPECIAL
 from tokenmill.tokenizers.kinds import load_tokenizer
-from tokenmill.tokenizers.pretrained import adopting
+from tokenmill.tokenizers.pretrained import adopting, byte_files
 from tokenmill.tokenizers.pretrained.config import ADDED_TOKENS, MORE_TEMPLATES, SPECIAL_TOKENS, Config
 from tokenmill.tokenizers.public import CharacterTokenizer
 from tokenmill.tokenizers.saved import HEADER, json_bytes, read_header
 from tokenmill.tokenizers.sentencepiece import tokenizer as spm
 from tokenmill.tokenizers.sentencepiece.settings import SETTINGS
-from tokenmill.tokenizers.settings import FileSpec, PretrainedSpec
+from tokenmill.tokenizers.settings import FileSpec, PretrainedSpec, SplitName
 from tokenmill.tokenizers.vocabulary import parse_vocabulary
 
 Contents: TypeAlias = tuple[tuple[str, bytes], ...]
 """Some files, each with its name. What is made of them is remembered by their content, so an edit is never missed."""
 
-_VOCABULARY = "vocab.txt"
-_IN_A_FOLDER = (DEFINITION, spm.MODEL, "spiece.model", _VOCABULARY)
+_VOCABULARY, _TEKKEN = "vocab.txt", "tekken.json"
+_MERGES_OF = {"vocab.json": "merges.txt", "encoder.json": "vocab.bpe"}
+_ON_THE_HUB = (DEFINITION, _VOCABULARY, _TEKKEN, "vocab.json")
+_IN_A_FOLDER = (DEFINITION, spm.MODEL, "spiece.model", _VOCABULARY, _TEKKEN, *_MERGES_OF)
 _USUAL_NAMES = (*_IN_A_FOLDER, "spm.model", "sentencepiece.model", "sentencepiece.bpe.model")
 _CONFIGS = (CONFIG, SPECIAL_TOKENS, ADDED_TOKENS)
 _SAVED = (DEFINITION, CONFIG, CHAT_TEMPLATE, spm.MODEL, SETTINGS, bpe.MERGES, char.TOKENS, word.WORDS)
-_RANK_FILE = re.compile(rb"(?:[A-Za-z0-9+/]{2}== \d+\r?\n){16}")
+_OF_BYTES = ("split", "special_tokens")
+_ONLY_FOR = {"lowercase": "vocabulary files", **dict.fromkeys(_OF_BYTES, "a tiktoken rank file or a vocab.json")}
 _REMEMBERED = 4
 
 
@@ -57,9 +58,37 @@ class _Place:
         """The files that say more about this one. They count only beside a file that has its usual name."""
         if name not in _USUAL_NAMES:
             return ()
-        found = self.contents([*_CONFIGS, CHAT_TEMPLATE])
+        found = self.contents([*_CONFIGS, CHAT_TEMPLATE, *([_MERGES_OF[name]] if name in _MERGES_OF else [])])
         more = self.paths(MORE_TEMPLATES) if CHAT_TEMPLATE in dict(found) else []
         return found + self.contents(sorted(path for path in more if path.endswith(".jinja")))
+
+
+@dataclass(frozen=True)
+class _Keys:
+    """What a recipe says about a file. It can be a key of a cache, as a spec with a mapping cannot."""
+
+    eos: str | None
+    lowercase: bool | None = None
+    split: SplitName | None = None
+    special_tokens: tuple[str, ...] = ()
+    special_ids: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, spec: FileSpec) -> "_Keys":
+        ids = spec.special_tokens.values() if isinstance(spec.special_tokens, dict) else ()
+        return cls(spec.eos, spec.lowercase, spec.split, tuple(spec.special_tokens), tuple(ids))
+
+    @property
+    def specials(self) -> byte_files.Specials:
+        return (
+            dict(zip(self.special_tokens, self.special_ids, strict=True)) if self.special_ids else self.special_tokens
+        )
+
+    def allow(self, *keys: str) -> None:
+        """Refuse the other keys, which would have no effect."""
+        for key, forms in _ONLY_FOR.items():
+            if key not in keys and getattr(self, key) not in (None, ()):
+                raise InputError(f"tokenizer.{key} is only for {forms}. Remove it.")
 
 
 def obtain(spec: FileSpec | PretrainedSpec, base: str) -> Files:
@@ -69,15 +98,24 @@ def obtain(spec: FileSpec | PretrainedSpec, base: str) -> Files:
 def _at_path(spec: FileSpec, path: str) -> Files:
     if (data := _read(path)) is not None:
         folder, name = posixpath.split(redact(path) if "?" in path and is_url(path) else path)
+        if name in _MERGES_OF.values():
+            vocabulary = next(key for key, merges in _MERGES_OF.items() if merges == name)
+            if _folder(folder).read(vocabulary) is None:
+                raise InputError(
+                    f"{redact(path)}: the merges of a BPE, without its ids. Put its {vocabulary} beside it."
+                )
+            return _at_path(spec, posixpath.join(folder, vocabulary))
         if name != HEADER:
-            return _from_file(redact(path), data, _folder(folder).beside(name), spec.eos, spec.lowercase)
+            return _from_file(redact(path), data, _folder(folder).beside(name), _Keys.of(spec))
         path = folder
     place = _folder(path)
     if header := place.contents([HEADER]):
+        with _naming(redact(path)):
+            _Keys.of(spec).allow("lowercase")
         return _release(redact(path), header + place.contents(sorted(_SAVED)), spec.eos)
     for name in _IN_A_FOLDER:
         if (data := place.read(name)) is not None:
-            return _from_file(f"{redact(path)}/{name}", data, place.beside(name), spec.eos, spec.lowercase)
+            return _from_file(f"{redact(path)}/{name}", data, place.beside(name), _Keys.of(spec))
     raise InputError(
         f"{redact(path)}: no tokenizer here. Set tokenizer.path to a .model, .json or vocabulary file, "
         f"or to a folder with a {DEFINITION}."
@@ -99,9 +137,9 @@ def _pretrained(spec: PretrainedSpec) -> Files:
 
     model = spec.pretrained, spec.revision
     place = _Place(partial(hub.read_file, *model), partial(hub.list_folder, *model))
-    for name in (DEFINITION, _VOCABULARY):
+    for name in _ON_THE_HUB:
         if (data := place.read(name)) is not None:
-            return _from_file(f"{spec.pretrained}/{name}", data, place.beside(name), spec.eos, None)
+            return _from_file(f"{spec.pretrained}/{name}", data, place.beside(name), _Keys(spec.eos))
     revision = f" at revision {spec.revision}" if spec.revision else ""
     raise InputError(
         f"{spec.pretrained}: the Hugging Face hub has no such model with a {DEFINITION}{revision}. "
@@ -110,21 +148,22 @@ def _pretrained(spec: PretrainedSpec) -> Files:
 
 
 @lru_cache(_REMEMBERED)
-def _from_file(where: str, data: bytes, beside: Contents, eos: str | None, lowercase: bool | None) -> Files:
+def _from_file(where: str, data: bytes, beside: Contents, keys: _Keys) -> Files:
     folder, name = posixpath.split(where)
     config = _config(folder, beside)
-    if _RANK_FILE.match(data):
-        raise InputError(f"{where}: a tiktoken rank file, which does not say how to split text. Give a {DEFINITION}.")
-    if not name.lower().endswith((".json", ".model")):
+    if not byte_files.is_rank_file(data) and not name.lower().endswith((".json", ".model")):
         vocab = parse_vocabulary(data, where).token_to_id
         with _naming(where):
-            return wordpiece.adopt(vocab, config, lowercase, eos)
+            keys.allow("lowercase")
+            return wordpiece.adopt(vocab, config, keys.lowercase, keys.eos)
     with _naming(where):
-        if lowercase is not None:
-            raise InputError("tokenizer.lowercase is only for vocabulary files. Remove it.")
+        if byte_files.is_rank_file(data):
+            keys.allow(*_OF_BYTES)
+            return adopting.adopt(byte_files.from_ranks(data, keys.split, keys.specials), config, keys.eos)
         if name.lower().endswith(".model"):
-            return spm.adopt(data, eos, config)
-        return _from_json(_parse(data), config, eos)
+            keys.allow()
+            return spm.adopt(data, keys.eos, config)
+        return _from_json(_parse(data), dict(beside).get(_MERGES_OF.get(name, "")), config, keys)
 
 
 def _config(folder: str, files: Contents) -> Config:
@@ -133,20 +172,32 @@ def _config(folder: str, files: Contents) -> Config:
         with _naming(f"{folder}/{name}"):
             if name in _CONFIGS:
                 parsed[name] = _parse(data)
-            else:
+            elif name not in _MERGES_OF.values():
                 templates["default" if name == CHAT_TEMPLATE else Path(name).stem] = data.decode()
     return Config.of(parsed, templates)
 
 
-def _from_json(content: dict[str, Any], config: Config, eos: str | None) -> Files:
+def _from_json(content: dict[str, Any], merges: bytes | None, config: Config, keys: _Keys) -> Files:
+    if content and all(type(number) is int and number >= 0 for number in content.values()):
+        if merges is None:
+            raise InputError("a vocabulary without its merges. A BPE needs both, as vocab.json and merges.txt.")
+        keys.allow(*_OF_BYTES)
+        definition = byte_files.from_vocabulary(content, merges.decode("utf-8-sig"), config, keys.split, keys.specials)
+        return adopting.adopt(definition, config, keys.eos)
+    keys.allow()
     match content:
-        case {"kind": "bpe" | "bpe-gpt2" as kind, "merges": list(pairs)}:
-            return bpe.save(Merges(pairs, "whitespace" if kind == "bpe" else "gpt2"), eos)
+        case {"kind": str(kind), "merges": list(pairs)}:
+            return bpe.adopt(kind, pairs, keys.eos)
         case {"kind": "char", "characters": list(characters)}:
-            return char.save(CharacterTokenizer(characters).characters, eos)
+            return char.save(CharacterTokenizer(characters).characters, keys.eos)
         case {"model": dict()}:
-            return adopting.adopt(content, config, eos)
-    raise InputError(f"neither a {DEFINITION} nor a saved bpe or char tokenizer. Give one, or a release's folder.")
+            return adopting.adopt(content, config, keys.eos)
+        case {"config": dict(), "vocab": list()}:
+            return adopting.adopt(byte_files.from_tekken(content), config, keys.eos)
+    raise InputError(
+        f"not a {DEFINITION}, {_TEKKEN} or vocab.json, nor a saved bpe or char tokenizer. "
+        "Give one, or a release's folder."
+    )
 
 
 @lru_cache(_REMEMBERED)

@@ -2,11 +2,9 @@
 
 import json
 import re
-import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
-from importlib.util import find_spec
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -17,28 +15,25 @@ from tokenmill.errors import InputError, RecordError
 from tokenmill.ragged import Array, Ragged, Texts, id_dtype
 from tokenmill.tokenizers.base import (
     AFTER_WORD,
+    BEFORE_BLANK,
     BEFORE_SPACE,
     AddedToken,
     Files,
     Template,
     Tokenizer,
     checked_ids,
-    slices,
     spaced,
     utf8,
 )
 from tokenmill.tokenizers.export import DEFINITION
+from tokenmill.tokenizers.guard import Engine, Guarded, Unsupported
 from tokenmill.tokenizers.pretrained.adopting import open_definition
 from tokenmill.tokenizers.pretrained.config import added_token_of
-from tokenmill.tokenizers.pretrained.engines import ENGINES, Engine
-from tokenmill.tokenizers.pretrained.guard import Guarded, WrongIds
+from tokenmill.tokenizers.pretrained.fast_wordpiece import wordpiece_engine
 from tokenmill.tokenizers.pretrained.steps import every_step, prepends, without_added_space
 from tokenmill.tokenizers.saved import Header, json_bytes
 
 REFERENCE = "tokenizers"
-
-_SLICE = 1 << 22
-_BEFORE_BLANK = re.compile(b"(?= )(?:" + BEFORE_SPACE.pattern + b")")
 
 
 class _Model(msgspec.Struct):
@@ -62,19 +57,32 @@ class HuggingFace(Tokenizer):
     def __init__(self, header: Header, definition: bytes) -> None:
         self.vocab_size, self.eos_id, self.note = header.vocab_size, header.eos_id, header.note
         self.bos_id, self.pad_id, self.unk_id = header.bos_id, header.pad_id, header.unk_id
-        self.engine = header.fast_engine if header.fast_engine and find_spec(header.fast_engine) else REFERENCE
         self._definition = definition
-        self._fast: Guarded | None = None
-        self._lock = threading.Lock()
         outline = msgspec.json.decode(definition, type=_Outline)
         self._added, self._steps = outline.added_tokens, every_step(msgspec.structs.asdict(outline))
         self.kind = _model_type(outline.model)
         self.cuts = _places_to_cut(self.kind, self._steps)
+        self._guarded, self._bare_guarded = map(self._guard, [False, True])
+
+    @cached_property
+    def _added_tokens(self) -> Sequence[AddedToken]:
+        return [added_token_of(entry | {"id": self.token_id(entry["content"])}) for entry in self._added]
 
     @cached_property
     def specials(self) -> Sequence[AddedToken]:
-        entries = (entry for entry in self._added if entry["special"])
-        return [added_token_of(entry | {"id": self.token_id(entry["content"])}) for entry in entries]
+        return [token for token in self._added_tokens if token.special]
+
+    @property
+    def engine(self) -> str:
+        return self._guarded.engine.name
+
+    @property
+    def slow_because(self) -> str | None:
+        return self._guarded.slow_because
+
+    @property
+    def keeps_characters(self) -> bool:
+        return self._guarded.engine.keeps_characters
 
     @property
     def changes_edges(self) -> bool:
@@ -92,16 +100,10 @@ class HuggingFace(Tokenizer):
         return [found for spelling in spellings if (found := self.token_id(spelling)) is not None]
 
     def encode_texts(self, texts: Texts) -> Ragged:
-        if (fast := self._started()) is not None:
-            with suppress(WrongIds, RecordError):
-                return self._in_slices(texts, fast)
-            self.engine, self._fast = REFERENCE, None
-        return self._in_slices(texts, self._encode_exactly)
+        return self._guarded(texts)
 
     def encode_bare(self, texts: Texts) -> Ragged:
-        if not self.changes_edges:
-            return self.encode_texts(texts)
-        return self._in_slices(texts, partial(_encode_with, self._bare_library))
+        return self._bare_guarded(texts) if self.changes_edges else self._guarded(texts)
 
     def encode_words(self, words: Texts, first: Array) -> Ragged:
         return self.encode_texts(words if self._ignores_spaces else spaced(words, first))
@@ -147,40 +149,22 @@ class HuggingFace(Tokenizer):
             return self.encode("a a") == self.encode("a") * 2
         return False
 
-    def _started(self) -> Guarded | None:
-        with self._lock:
-            if self._fast is None and self.engine != REFERENCE:
-                try:
-                    self._fast = Guarded(partial(ENGINES[self.engine], self._definition), self._encode_exactly)
-                except (KeyboardInterrupt, SystemExit):
-                    raise
-                except BaseException:  # whatever its reason, a Rust panic included, the reference can do the work
-                    self.engine = REFERENCE
-            return self._fast
+    def _guard(self, bare: bool) -> Guarded:
+        def encode(texts: Texts) -> Ragged:
+            return _encode_with(self._bare_library if bare else self._library, texts)
 
-    def warm(self) -> None:
-        self._started()
-        self.encode("")
+        def start() -> Engine:
+            definition = msgspec.json.decode(self._definition)
+            definition = without_added_space(definition) if bare else definition
+            if self.kind == "BPE":
+                from tokenmill.tokenizers.pretrained.fast_bpe import bpe_engine
 
-    def _in_slices(self, texts: Texts, engine: Engine) -> Ragged:
-        # Few tokenizers give more ids than bytes, and the pages that stay unused cost nothing.
-        values = np.empty(len(texts.values) + len(texts), id_dtype(self.vocab_size))
-        offsets, done = np.zeros(len(texts) + 1, np.int64), 0
-        for some in filter(len, slices(texts, _SLICE)):
-            try:
-                ids = engine(some)
-            except RecordError as error:
-                raise RecordError(done + error.row, error.cause) from None
-            start = int(offsets[done])
-            if (stop := start + len(ids.values)) > len(values):
-                values = np.resize(values[:start], 2 * stop)
-            values[start:stop] = ids.values
-            offsets[done : done + len(some) + 1] = start + ids.offsets
-            done += len(some)
-        return Ragged(values[: offsets[-1]], offsets)
+                return bpe_engine(definition, self._added_tokens)
+            if self.kind == "WordPiece":
+                return wordpiece_engine(definition, encode)
+            raise Unsupported(f"it is a tokenizer.json whose model is {self.kind}")
 
-    def _encode_exactly(self, texts: Texts) -> Ragged:
-        return _encode_with(self._library, texts)
+        return Guarded(start, Engine(REFERENCE, encode), id_dtype(self.vocab_size))
 
 
 def _encode_with(library: tokenizers.Tokenizer, texts: Texts) -> Ragged:
@@ -207,7 +191,7 @@ def _places_to_cut(model: str, steps: Sequence[dict[str, Any]]) -> re.Pattern[by
         return None
     if model != "Unigram":
         return AFTER_WORD
-    return BEFORE_SPACE if "WhitespaceSplit" in types else _BEFORE_BLANK if "Metaspace" in types else None
+    return BEFORE_SPACE if "WhitespaceSplit" in types else BEFORE_BLANK if "Metaspace" in types else None
 
 
 def load(header: Header, files: Files) -> Tokenizer:

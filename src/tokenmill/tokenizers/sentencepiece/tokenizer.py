@@ -4,8 +4,9 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
@@ -15,37 +16,35 @@ from tokenmill.ragged import Array, Ragged, Texts, id_dtype, offsets_of
 from tokenmill.tokenizers.base import (
     AFTER_WORD,
     AddedToken,
+    Encode,
     Files,
     Tally,
     Template,
     Tokenizer,
     checked_ids,
     size_error,
-    slices,
     utf8,
 )
 from tokenmill.tokenizers.export import CONFIG, SPLIT_SPECIAL
+from tokenmill.tokenizers.guard import Engine, Guarded
 from tokenmill.tokenizers.pretrained.config import Config
 from tokenmill.tokenizers.runs import TokenFinder, encode_around, encode_each_way, whole
 from tokenmill.tokenizers.saved import END_TOKENS, VERSION, Header, json_bytes, unknown_end_token, usual_end_token
 from tokenmill.tokenizers.sentencepiece import proto
 from tokenmill.tokenizers.sentencepiece.settings import SETTINGS, Settings, added_tokens, settings_of
+from tokenmill.tokenizers.sentencepiece.words import SPACE
 from tokenmill.tokenizers.settings import SentencePieceSpec
 
 MODEL = "tokenizer.model"
 DEFAULT_SIZE = 8000
 
-_SPACE = "\u2581"
 _THREADS = 8  # unigram ids depend on the number of threads, so it is the same on every machine
 _RESERVED = 3 + 256  # <unk>, <s>, </s> and the bytes
 _SENTENCE = 1000  # characters; the trainer skips sentences of more than 4,192 bytes
-_SLICE = 1 << 21
 
 
 class SentencePiece(Tokenizer):
     """A SentencePiece model, with any tokens that its config adds."""
-
-    engine = "sentencepiece"
 
     def __init__(self, header: Header, model: bytes, settings: Settings) -> None:
         self.vocab_size, self.eos_id = header.vocab_size, header.eos_id
@@ -56,6 +55,7 @@ class SentencePiece(Tokenizer):
         if settings.no_first_space:
             self._proto = proto.without_dummy_prefix(self._proto)
         self._model = _open(self._proto)
+        self._guarded, self._bare_guarded = map(self._guard, [False, True])
         is_bpe = proto.is_bpe(model)
         self.kind = f"SentencePiece {'BPE' if is_bpe else 'unigram'}"
         # Unigram breaks ties by a float32 sum that runs through the whole text.
@@ -71,6 +71,14 @@ class SentencePiece(Tokenizer):
         return [token for token in tokens.values() if token.special]
 
     @property
+    def engine(self) -> str:
+        return self._guarded.engine.name
+
+    @property
+    def slow_because(self) -> str | None:
+        return self._guarded.slow_because
+
+    @property
     def changes_edges(self) -> bool:
         return True
 
@@ -80,39 +88,39 @@ class SentencePiece(Tokenizer):
 
     @property
     def space_ids(self) -> Sequence[int]:
-        return [] if (found := self.token_id(_SPACE)) is None else [found]
+        return [] if (found := self.token_id(SPACE)) is None else [found]
 
     def encode_texts(self, texts: Texts) -> Ragged:
-        return self._encode_from(self._model, texts)
+        return self._encode_from(self._guarded, self._guarded, self._bare_guarded, texts)
 
     def encode_bare(self, texts: Texts) -> Ragged:
-        return self._encode_from(self._bare_model, texts)
+        return self._encode_from(self._bare_guarded, self._guarded, self._bare_guarded, texts)
 
-    def _encode_from(self, first: SentencePieceProcessor, texts: Texts) -> Ragged:
-        """`first` encodes a text as far as its first added token."""
+    def _encode_from(self, first: Encode, usual: Encode, bare: Encode, texts: Texts) -> Ragged:
+        """`first` encodes a text as far as its first added token, and one of the others what follows a token."""
         if not self._ordinary:
-            return self._encode_with(first, texts)
-        later = self._model if self.space_after_special else self._bare_model
+            return first(texts)
 
         def encode_runs(runs: Texts, firsts: Array) -> Ragged:
             ways = np.ones(len(runs), np.int8)
             ways[firsts] = 0
-            return encode_each_way(runs, ways, [partial(self._encode_with, model) for model in (first, later)])
+            return encode_each_way(runs, ways, [first, usual if self.space_after_special else bare])
 
         return encode_around(texts, self._finder.gaps(texts, whole(texts)), encode_runs)
 
-    def _encode_with(self, model: SentencePieceProcessor, texts: Texts) -> Ragged:
-        return Ragged.join([self._encode_slice(model, some) for some in slices(texts, _SLICE)])
+    def _guard(self, bare: bool) -> Guarded:
+        def start() -> Engine:
+            from tokenmill.tokenizers.sentencepiece.fast import sentencepiece_engine
 
-    def _encode_slice(self, model: SentencePieceProcessor, texts: Texts) -> Ragged:
-        data = texts.values.tobytes()
-        batch = [data[start:stop] for start, stop in pairwise(texts.offsets.tolist())]
-        rows = model.encode(batch, return_type="numpy", num_threads=1)
-        values = np.concatenate([np.empty(0, np.int32), *rows], dtype=id_dtype(self.vocab_size), casting="unsafe")
-        return Ragged(values, offsets_of(np.fromiter(map(len, rows), np.int64, len(rows))))
+            return sentencepiece_engine(proto.without_dummy_prefix(self._proto) if bare else self._proto)
+
+        reference = Engine(
+            "sentencepiece", lambda texts: _encode_with(self._bare_model if bare else self._model, texts)
+        )
+        return Guarded(start, reference, id_dtype(self.vocab_size))
 
     def encode_words(self, words: Texts, first: Array) -> Ragged:
-        if self._model.normalize("a").startswith(_SPACE):
+        if self._model.normalize("a").startswith(SPACE):
             return self.encode_texts(words)
         # This model adds no space and may trim a leading one, so a word is encoded after one that is then cut off.
         anchored = [word if alone else f"a {word}" for word, alone in zip(words.strings(), first.tolist(), strict=True)]
@@ -121,9 +129,12 @@ class SentencePiece(Tokenizer):
 
     def encode(self, text: str) -> list[int]:
         data = utf8(text)
-        ids: list[int] = (
-            self.encode_texts(Texts.from_bytes([data])).values.tolist() if self._ordinary else self._model.encode(data)
-        )
+        ids: list[int]
+        if self._ordinary:
+            plainly = self._guarded.exactly, self._bare_guarded.exactly
+            ids = self._encode_from(plainly[0], *plainly, Texts.from_bytes([data])).values.tolist()
+        else:
+            ids = list(self._model.encode(data))
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -154,6 +165,14 @@ class SentencePiece(Tokenizer):
     @cached_property
     def _finder(self) -> TokenFinder:
         return TokenFinder(self._ordinary)
+
+
+def _encode_with(model: SentencePieceProcessor, texts: Texts) -> Ragged:
+    data = texts.values.tobytes()
+    batch = [data[start:stop] for start, stop in pairwise(texts.offsets.tolist())]
+    rows = model.encode(batch, return_type="numpy", num_threads=1)
+    values = np.concatenate([np.empty(0, np.int32), *rows])
+    return Ragged(values, offsets_of(np.fromiter(map(len, rows), np.int64, len(rows))))
 
 
 def load(header: Header, files: Files) -> Tokenizer:
@@ -207,17 +226,19 @@ def tally(spec: SentencePieceSpec, texts: Texts) -> Tally:
 
 def fit(spec: SentencePieceSpec, tallies: Iterable[Tally]) -> Files:
     eos = spec.eos or "</s>"
+    others = [token for token in spec.special_tokens if token not in ("<unk>", "<s>", eos)]
     if eos in ("<unk>", "<s>") or len(eos) < 2:
         raise InputError(f"tokenizer.eos: SentencePiece needs {eos!r} for something else. Choose another spelling.")
     sentences = [sentence for part in tallies for sentence in _sentences(Texts(part["text"], part["offsets"]))]
     size = spec.vocab_size or DEFAULT_SIZE
+    reserved: dict[str, Any] = {"control_symbols": others} if others else {}
     model = io.BytesIO()
     try:
         SentencePieceTrainer.train(
             sentence_iterator=iter(sentences or [" "]),
             model_writer=model,
             model_type=spec.model_type,
-            vocab_size=max(size, _RESERVED),
+            vocab_size=max(size, _RESERVED + len(others)),
             hard_vocab_limit=False,
             eos_piece=eos,
             normalization_rule_name="identity",
@@ -226,6 +247,7 @@ def fit(spec: SentencePieceSpec, tallies: Iterable[Tally]) -> Files:
             byte_fallback=True,
             num_threads=_THREADS,
             minloglevel=2,
+            **reserved,
         )
     except (RuntimeError, ValueError) as error:
         if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):

@@ -6,12 +6,12 @@ are numbered as they first appear, and pretoken i is `text[ends[i]:ends[i + 1]]`
 
 import numpy as np
 
-from tokenmill.kernels import get, kernel, prefetch, put
+from tokenmill.kernels import get, kernel, prefetch, put, read_only
 from tokenmill.ragged import Array, Texts
+from tokenmill.tokenizers.automaton import Automaton
 from tokenmill.tokenizers.base import slices
-from tokenmill.tokenizers.bpe.kernels.pretokens import cut, hash_of, key_of, same_bytes
-from tokenmill.tokenizers.bpe.kernels.seams import NO_SEAMS
-from tokenmill.tokenizers.bpe.splits import SplitName, rule
+from tokenmill.tokenizers.bpe.splits import Stages, automaton
+from tokenmill.tokenizers.kernels.pretokens import SPARE_STARTS, cut, hash_of, key_of, same_bytes
 
 _LOW, _HIGH, _COUNT, _NUMBER, _SLOT = range(5)
 _BATCH = 64  # pretokens whose slots are fetched together
@@ -25,13 +25,13 @@ class PretokenCounter:
         self._text = np.empty(0, np.uint8)
         self._distinct = 0
 
-    def add_texts(self, texts: Texts, split: SplitName) -> None:
+    def add_texts(self, texts: Texts, stages: Stages) -> None:
         starts = np.empty(0, np.int64)
         for some in slices(texts, _SLICE):
-            if len(starts) < len(some.values) + 2:
+            if len(starts) < len(some.values) + SPARE_STARTS:
                 starts = np.empty(len(some.values) + _SLICE, np.int64)
             data = read_only(some.values, np.uint8)
-            count = _cut_all(data, read_only(some.offsets, np.int64), *rule(split), NO_SEAMS, starts)
+            count = _cut_all(data, read_only(some.offsets, np.int64), automaton(stages), starts)
             self.add_pretokens(Texts(data, starts[: count + 1]), np.empty(0, np.int64))
 
     def add_pretokens(self, pretokens: Texts, weights: Array) -> None:
@@ -61,13 +61,6 @@ class PretokenCounter:
         return Texts(self._text[: ends[-1]], ends), counts
 
 
-def read_only(array: Array, dtype: type) -> Array:
-    """A read-only view. numba would compile a kernel again for each mix of writable and read-only arguments."""
-    view: Array = np.require(array, dtype, ["C", "A"]).view()
-    view.flags.writeable = False
-    return view
-
-
 def _grown(array: Array, size: int) -> Array:
     larger = np.empty(size, array.dtype)
     larger[: len(array)] = array
@@ -75,12 +68,10 @@ def _grown(array: Array, size: int) -> Array:
 
 
 @kernel
-def _cut_all(
-    data: Array, offsets: Array, classes: Array, opens: Array, contractions: bool, seams: Array, starts: Array
-) -> int:
+def _cut_all(data: Array, offsets: Array, tables: Automaton, starts: Array) -> int:
     count = 0
     for row in range(len(offsets) - 1):
-        count = cut(data, get(offsets, row), get(offsets, row + 1), classes, opens, contractions, seams, starts, count)
+        count = cut(data, get(offsets, row), get(offsets, row + 1), tables, starts, count)
     return count
 
 

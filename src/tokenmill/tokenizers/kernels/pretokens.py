@@ -6,35 +6,24 @@ hash and its negated length, so a table that finds such a key must still compare
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, load64, put
+from tokenmill.kernels import get, inlined, kernel, load64, put, unlikely
 from tokenmill.ragged import Array
-from tokenmill.tokenizers.bpe.kernels.seams import crossable
-from tokenmill.tokenizers.bpe.splits import BLANK, CLASS_BITS, EDGE, OTHER
+from tokenmill.tokenizers.automaton import BACK, EDGE, ENDED, FIRST_SLOT, MOVE, NEXT, SECOND_SLOT, START, Automaton
 
 SHORT = 15
+SPARE_STARTS = 4
+"""A list of starts needs this many items more than its text has bytes."""
 
 _MIX_A, _MIX_B = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
-_APOSTROPHE = ord("'")
-_CLASS = (1 << CLASS_BITS) - 1
-_WINDOW = (1 << 3 * CLASS_BITS) - 1
-_S, _T, _M, _D, _R, _V, _L, _E = b"stmdrvle"
 _MASKS = np.frombuffer(b"".join((b"\xff" * size).ljust(16, b"\0") for size in range(SHORT + 1)), np.int64)
 
 
 @inlined
-def _contraction(data: Array, at: int, stop: int) -> int:
-    """The length of 's, 't, 'm, 'd, 're, 've or 'll at an apostrophe, or 0."""
-    first = get(data, at + 1) if at + 1 < stop else 0
-    second = get(data, at + 2) if at + 2 < stop else 0
-    if (first == _S) | (first == _T) | (first == _M) | (first == _D):
-        return 2
-    return 3 if (((first == _R) | (first == _V)) & (second == _E)) | ((first == _L) & (second == _L)) else 0
-
-
-@inlined
-def _character(data: Array, at: int, stop: int) -> tuple[int, int]:
-    """The code point and length of a character that is not ASCII."""
+def character(data: Array, at: int, stop: int) -> tuple[int, int]:
+    """Its code point and length."""
     lead = get(data, at)
+    if lead < 0x80:
+        return lead, 1
     if lead < 0xE0 and at + 2 <= stop:
         return (lead & 0x1F) << 6 | get(data, at + 1) & 0x3F, 2
     if lead < 0xF0 and at + 3 <= stop:
@@ -46,37 +35,36 @@ def _character(data: Array, at: int, stop: int) -> tuple[int, int]:
 
 
 @inlined
-def cut(
-    data: Array, at: int, stop: int, classes: Array, opens: Array, contractions: bool, seams: Array, starts: Array,
-    count: int,
-) -> int:  # fmt: skip
+def _class_at(data: Array, at: int, stop: int, classes: Array) -> tuple[int, int]:
+    """A character's class and end."""
+    if at >= stop:
+        return EDGE, at + 1
+    code, size = character(data, at, stop)
+    return get(classes, code), at + size
+
+
+@inlined
+def cut(data: Array, at: int, stop: int, automaton: Automaton, starts: Array, count: int) -> int:
     """Append the starts of the pretokens of one text to `starts[:count]`, then `stop`. Returns the new count.
 
-    Every character's position is written, and kept only if a pretoken opens there: a branch would be mispredicted once
-    a word. Unless `seams` is empty, pretokens are also cut before a wide character where no merge can cross.
+    Every character's position is written, and kept only if a pretoken ends there: a branch would be mispredicted once
+    a word.
     """
-    apostrophe = _APOSTROPHE if contractions else -1
-    window, previous, apart = EDGE, at, 0
-    while at < stop:
-        code, size, next_apart = get(data, at), 1, 0
-        if code >= 0x80:
-            code, size = _character(data, at, stop)
-            if len(seams) and size >= 3 and 2 <= at <= len(data) - 6:
-                next_apart = 1 - crossable(seams, load64(data, at - 2))
-        window = (window << CLASS_BITS | get(classes, code)) & _WINDOW
-        put(starts, count, previous)
-        count += get(opens, window) | apart
-        previous, apart = at, next_apart
-        if code == apostrophe:
-            before = window >> CLASS_BITS & _CLASS
-            length = _contraction(data, at, stop)
-            if length and before != OTHER and before != BLANK:
-                put(starts, count, at)
-                count, window, size = count + 1, EDGE, length
-        at += size
-    put(starts, count, previous)
-    count += get(opens, (window << CLASS_BITS | EDGE) & _WINDOW) | apart
-    put(starts, count, stop)
+    classes, width, moves = automaton
+    put(starts, count, at)
+    state = START
+    while at <= stop:
+        if unlikely(at + 2 > stop) or unlikely((get(data, at) | get(data, at + 1)) & 0x80):
+            first, middle = _class_at(data, at, stop, classes)
+            second, after = _class_at(data, middle, stop, classes)
+        else:
+            first, second, middle, after = get(classes, get(data, at)), get(classes, get(data, at + 1)), at + 1, at + 2
+        move = MOVE * (state + (first * width + second))
+        put(starts, count + get(moves, move + FIRST_SLOT), at)
+        put(starts, count + get(moves, move + SECOND_SLOT), middle)
+        state, count, at = get(moves, move + NEXT), count + get(moves, move + ENDED), after
+        if unlikely(state == BACK):
+            state, at = START, get(starts, count)
     return count
 
 

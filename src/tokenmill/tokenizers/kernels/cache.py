@@ -1,0 +1,120 @@
+"""A cache of pretokens' ids, of fixed size.
+
+A cache line holds two entries, the one used last in front. An entry is four words: the pretoken's key, then 15 bytes of
+ids and their size in a byte. Where the pretoken or its ids are too long for that, the last two words are an offset into
+the *spill* and the negated size of the ids; the spill holds the ids, then the pretoken. A full spill empties the cache.
+
+Pretokens are looked up in batches, so that their lines come from memory together.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from tokenmill.kernels import get, inlined, load64, prefetch, put, store64
+from tokenmill.ragged import Array
+from tokenmill.tokenizers.kernels.pretokens import SHORT, hash_of, key_of, same_bytes
+
+Cache: TypeAlias = tuple[Array, Array, Array]
+"""The lines; the spill, whose first word counts the bytes used after it; and a batch's keys and lines."""
+
+BATCH = 64
+SLACK = 16
+"""Whole words are copied, so this many bytes after any ids may be overwritten."""
+
+_LOW, _HIGH, _IDS, _SIZE, _ENTRY = range(5)
+_LINE = 2 * _ENTRY
+_LINES = 1 << 19  # 32 MiB
+_SPILL = 1 << 24
+_LONGEST = 256
+
+
+def empty_cache() -> Cache:
+    words = np.zeros(_LINE * (_LINES + 1), np.int64)
+    skip = -words.ctypes.data // 8 % _LINE  # so that our lines are the processor's
+    return words[skip : skip + _LINE * _LINES], np.zeros(_SPILL, np.uint8), np.empty(3 * BATCH, np.int64)
+
+
+@inlined
+def fetch(cache: Cache, data: Array, starts: Array, first: int, items: int) -> None:
+    """Begin a batch, whose item 0 is the pretoken at `starts[first]`."""
+    lines, _, batch = cache
+    for item in range(items):
+        start = get(starts, first + item)
+        low, high = key_of(data, start, get(starts, first + item + 1) - start)
+        line = hash_of(low, high) * _LINE & len(lines) - 1
+        prefetch(lines, line)
+        put(batch, 3 * item, low)
+        put(batch, 3 * item + 1, high)
+        put(batch, 3 * item + 2, line)
+
+
+@inlined
+def _in_front(cache: Cache, item: int, data: Array, start: int) -> bool:
+    lines, spill, batch = cache
+    low, high, line = get(batch, 3 * item), get(batch, 3 * item + 1), get(batch, 3 * item + 2)
+    if get(lines, line + _LOW) != low or get(lines, line + _HIGH) != high:
+        return False
+    return high > 0 or same_bytes(data, start, spill, get(lines, line + _IDS) - get(lines, line + _SIZE), -high)
+
+
+@inlined
+def holds(cache: Cache, item: int, data: Array, start: int) -> bool:
+    """Brings the item's entry to the front of its line, or else the entry that it is to replace."""
+    if _in_front(cache, item, data, start):
+        return True
+    lines, line = cache[0], get(cache[2], 3 * item + 2)
+    for word in range(line, line + _ENTRY):
+        front = get(lines, word)
+        put(lines, word, get(lines, word + _ENTRY))
+        put(lines, word + _ENTRY, front)
+    return _in_front(cache, item, data, start)
+
+
+@inlined
+def _copy(source: Array, start: int, target: Array, position: int, size: int) -> None:
+    at = 0
+    while at < size:
+        store64(target, position + at, load64(source, start + at))
+        at += 8
+
+
+@inlined
+def recall(cache: Cache, item: int, out: Array, end: int) -> int:
+    """Write the ids of an item that the cache `holds` at `out[end:]`. Returns their end."""
+    lines, spill, batch = cache
+    line = get(batch, 3 * item + 2)
+    ids, last = get(lines, line + _IDS), get(lines, line + _SIZE)
+    if last > 0:
+        store64(out, end, ids)
+        store64(out, end + 8, last)
+        return end + (last >> 56)
+    _copy(spill, ids, out, end, -last)
+    return end - last
+
+
+@inlined
+def remember(cache: Cache, item: int, data: Array, start: int, size: int, out: Array, first: int, end: int) -> None:
+    """Store an item's ids, `out[first:end]`."""
+    if size > _LONGEST:
+        return
+    lines, spill, batch = cache
+    line, length = get(batch, 3 * item + 2), end - first
+    if size <= SHORT and length <= SHORT:
+        put(lines, line + _IDS, load64(out, first))
+        put(lines, line + _SIZE, load64(out, first + 8) & (1 << 56) - 1 | length << 56)
+    else:
+        at = 8 + load64(spill, 0)
+        if at + length + size + SLACK > len(spill):
+            for word in range(len(lines)):
+                put(lines, word, 0)
+            at = 8
+        _copy(out, first, spill, at, length)
+        if size > SHORT:
+            _copy(data, start, spill, at + length, size - 8)
+            store64(spill, at + length + size - 8, load64(data, start + size - 8))
+        store64(spill, 0, at + length + size - 8)
+        put(lines, line + _IDS, at)
+        put(lines, line + _SIZE, -length)
+    put(lines, line + _LOW, get(batch, 3 * item))
+    put(lines, line + _HIGH, get(batch, 3 * item + 1))

@@ -1,0 +1,1 @@
+"""Compiled loops that give the ids of the sentencepiece library."""
