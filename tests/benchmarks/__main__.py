@@ -18,7 +18,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--peers", required=True, help="the Python that has datatrove")
-    parser.add_argument("--only", action="append", choices=["jobs", "bpe", "reading", "models", "compat"])
+    parser.add_argument("--only", action="append", choices=["jobs", "bpe", "reading", "models", "chat", "compat"])
     options = parser.parse_args()
     corpus = options.corpus
     if not (corpus / "corpus.json").exists():
@@ -26,6 +26,7 @@ def main():
         subprocess.run([sys.executable, script, corpus, "--cache", corpus / "packages"], check=True)
 
     benchmarks = {"jobs": [corpus, "--peers", options.peers], "bpe": [corpus], "reading": [corpus], "models": [corpus]}
+    benchmarks["chat"] = [corpus]
     if public := os.environ.get("TOKENMILL_TEST_DATA"):
         benchmarks["compat"] = [Path(public, "data")]
     rows = []

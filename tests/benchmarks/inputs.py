@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -82,6 +83,37 @@ class Inputs:
                 file.writelines(f"{number} {' '.join(words[at : at + 6])}\n" for number, at in enumerate(starts))
 
         return _made(self.corpus / f"lines-{count}", make)
+
+    def conversations(self, count):
+        """`{"messages": […]}` lines in ten files. On average one has 4.4 messages, and 1.9 kB of text."""
+
+        def make(folder):
+            rng, text = random.Random(0), "\n".join(self.texts())
+
+            def message(role, longest):
+                start = rng.randrange(len(text) - longest)
+                return {"role": role, "content": text[start : start + rng.randrange(20, longest)].strip() or "Yes."}
+
+            for number in range(min(FILES_A_COPY, count)):
+                with (folder / f"{number:03}.jsonl").open("w", encoding="utf-8") as file:
+                    for _ in range(number, count, FILES_A_COPY):
+                        messages = [message("system", 300)] if rng.random() < 0.4 else []
+                        for _ in range(rng.randint(1, 3)):
+                            messages += message("user", 400), message("assistant", 1400)
+                        file.write(json.dumps({"messages": messages}, ensure_ascii=False) + "\n")
+
+        return _made(self.corpus / f"conversations-{count}", make)
+
+    def nested(self, copies):
+        """The lines of `jsonl`, with each text at the path `page.body.text`."""
+
+        def make(folder):
+            for number, texts in enumerate(self._copies(copies)):
+                records = ({"page": {"id": at, "body": {"text": text}}} for at, text in enumerate(texts))
+                lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+                (folder / f"{number:03}.jsonl").write_text("".join(lines), encoding="utf-8")
+
+        return _made(self.corpus / f"nested-{copies}x", make)
 
     def unigram(self):
         """The file of a SentencePiece model, trained with the library's defaults."""
