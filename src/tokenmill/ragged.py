@@ -121,6 +121,10 @@ class Texts(Ragged):
     def string(self, row: int) -> str:
         return str(self[row].data, "utf-8")
 
+    def rows(self) -> list[bytes]:
+        data = self.values.tobytes()
+        return [data[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+
     def strings(self) -> list[str]:
         view = self.values.data
         return [str(view[start:stop], "utf-8") for start, stop in pairwise(self.offsets.tolist())]

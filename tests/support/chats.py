@@ -150,11 +150,13 @@ def with_tools(messages):
     return TOOLS if any("tool_calls" in message for message in messages) else None
 
 
-def outcomes(folder, conversations, **keys):
+def outcomes(folder, conversations, own_variables=(), **keys):
     """Of rendering and encoding alone, with the tokenizer in a folder."""
     files = kinds.obtain(FileSpec(path="tokenizer.json"), str(folder))
     encoder = ChatEncoder(kinds.load_tokenizer(files), files["tokenizer.json"])
-    details = Texts.from_bytes([msgspec.json.encode(Conversation(one, with_tools(one))) for one in conversations])
+    details = Texts.from_bytes(
+        [msgspec.json.encode(Conversation(one, with_tools(one), dict(own_variables))) for one in conversations]
+    )
     rules = ChatField(**keys).settings(".").rules(files)
     rendered = in_process(render_conversations, rules, details, encoder.split_at)
     encoded = encoder.encode(rendered)

@@ -57,8 +57,7 @@ def compose(composer: Composer, inputs: Sequence[Texts], records: int, reading: 
     texts, details, problems, notes = [b""] * records, [b""] * records, {}, list[tuple[int, Note]]()
     with limited():
         one = composer.start(normalize, lambda kind: notes.append((row, kind)))
-        for row in range(records):
-            cells = [column[row].data for column in inputs]
+        for row, cells in enumerate(zip(*(column.rows() for column in inputs), strict=True)):
             try:
                 text, detail = one(list(map(msgspec.json.decode, cells)), sum(map(len, cells)))
                 texts[row], details[row] = text.encode(), msgspec.json.encode(detail)

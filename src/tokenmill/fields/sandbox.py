@@ -9,11 +9,13 @@ import resource
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from types import BuiltinMethodType
 from typing import Any
 
 import psutil
 from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
 from jinja2.exceptions import SecurityError
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
@@ -25,6 +27,12 @@ MEMORY = 1 << 30
 _LEAST_OUTPUT, _OUTPUT_PER_BYTE = 1 << 20, 100
 
 _OF_DICT = frozenset(dir(dict))
+# The sandbox allows these too, but its checks take longer than all the rest of a rendering.
+_HARMLESS: dict[type, set[str]] = {
+    LoopContext: {"first", "last", "index", "index0", "length"},
+    str: {"startswith", "endswith", "strip", "lstrip", "rstrip", "split"},
+    dict: {"get", "items"},
+}
 _NOT_ASCII = re.compile("[^\0-\x7f\ud800-\udfff]")  # lone surrogates are our own marks, which no input can hold
 _REPLACE = "Correct the template, or use another."
 
@@ -94,7 +102,21 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
         if type(obj) is dict and attribute not in _OF_DICT:  # most look-ups, which Jinja would try as attributes first
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if attribute in _HARMLESS.get(type(obj), ()):
+            return getattr(obj, attribute)
+        if (
+            type(obj) is _Namespace
+            and not attribute.startswith("_")
+            and (held := getattr(obj, attribute, None)) is not None
+        ):
+            return held
         return super().getattr(obj, attribute)
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **names: Any) -> Any:
+        if type(function) is BuiltinMethodType and function.__name__ in _HARMLESS.get(type(function.__self__), ()):
+            names.pop("_loop_vars", None), names.pop("_block_vars", None)
+            return function(*arguments, **names)
+        return super().call(context, function, *arguments, **names)
 
     def tree_of(self, source: str) -> nodes.Template:
         """Parsing runs none of a template, so it needs no limits."""
@@ -103,7 +125,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def compiled(self, tree: nodes.Template) -> Template:
         with _refusing_invalid(), timed(0):
-            return self.from_string(tree)
+            template = self.from_string(tree)
+        template.globals = dict(template.globals)  # a ChainMap, which is slow to copy for each record
+        return template
 
 
 @contextmanager
@@ -155,7 +179,7 @@ def render(template: Template, variables: Mapping[str, Any], size: int) -> str:
     """The text for a record of this many bytes."""
     try:
         # Template.render would rewrite every traceback, which takes far longer than rendering.
-        text = "".join(template.root_render_func(template.new_context(dict(variables))))
+        text = "".join(template.root_render_func(template.new_context({**template.globals, **variables}, shared=True)))
     except SecurityError as error:
         raise LimitError(f"the template does what the sandbox forbids: {error}. {_REPLACE}") from None
     except MemoryError:

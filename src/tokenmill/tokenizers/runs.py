@@ -77,9 +77,10 @@ def _inside_word(before: memoryview, after: memoryview) -> bool:
     return bool(_WORD.search(last_character(before) + first_character(after)))
 
 
-def encode_around(texts: Texts, gaps: Iterable[Gap], encode: Callable[[Texts, Array], Ragged]) -> Ragged:
+def encode_around(texts: Texts, gaps: Iterable[Gap] | Array, encode: Callable[[Texts, Array], Ragged]) -> Ragged:
     """Each text's ids. `encode` is given all the runs, and the number of the run with which each text starts."""
-    rows, starts, stops, ids = np.fromiter(chain.from_iterable(gaps), np.int64).reshape(-1, len(Gap._fields)).T
+    table = gaps if isinstance(gaps, np.ndarray) else np.fromiter(chain.from_iterable(gaps), np.int64)
+    rows, starts, stops, ids = table.reshape(-1, len(Gap._fields)).T
     if not len(rows):
         return encode(texts, np.arange(len(texts)))
     bounds = offsets_of(np.bincount(rows, minlength=len(texts)) + 1)

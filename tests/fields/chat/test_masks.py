@@ -4,7 +4,7 @@ import json
 from datetime import date
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokenmill
@@ -142,6 +142,26 @@ def test_any_text_gives_exactly_the_assistants_turns(saved, exchanges):
         for asked, answer in exchanges
     )
     assert marked(library, outcome.ids, outcome.mask) == expected
+
+
+@pytest.fixture(scope="module", params=["qwen3", "gemma3", "mistral", "llama3_1", "gptoss", "deepseekv3"])
+def published(request, tmp_path_factory, templates):
+    save_tokenizer(folder := tmp_path_factory.mktemp("tokenizer"), templates[request.param])
+    return folder
+
+
+WORDS = st.lists(st.sampled_from(["a", "é", " ", "\n", "\n\n", "user", "Probe0Text", "</think>"]), max_size=4).map(
+    "".join
+)
+MESSAGES = st.fixed_dictionaries({"role": st.sampled_from(["system", "user", "assistant", "tool"]), "content": WORDS})
+
+
+@settings(max_examples=10)
+@given(st.lists(st.lists(WORDS | MESSAGES, min_size=1, max_size=4), min_size=20, max_size=20))
+def test_an_outline_finds_what_marks_find(published, drawn):
+    """A conversation that has variables of its own is always rendered with marks."""
+    conversations = [chat(*messages) for messages in drawn]
+    assert list(outcomes(published, conversations)) == list(outcomes(published, conversations, {"unused": 1}))
 
 
 def test_the_date_is_fixed_and_variables_reach_the_template(tmp_path):

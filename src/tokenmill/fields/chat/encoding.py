@@ -59,7 +59,7 @@ class ChatEncoder:
         texts, turns = rendered.texts, rendered.turns
         if self._sizes is None:
             return self._exactly(rendered, np.arange(len(texts)))
-        ids = encode_around(texts, rendered.gaps.tolist(), lambda runs, _: encode_stretches(self._tokenizer, runs))
+        ids = encode_around(texts, rendered.gaps, lambda runs, _: encode_stretches(self._tokenizer, runs))
         ends = offsets_of(self._sizes[ids.values])
         rows = np.repeat(np.arange(len(texts)), turns.lengths)
         bounds = ends[ids.offsets[rows]] + turns.values

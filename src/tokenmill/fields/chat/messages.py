@@ -43,10 +43,10 @@ class Conversation(msgspec.Struct, omit_defaults=True):
         """What the messages say, with nothing of the template's."""
         texts: list[str] = []
         for message in self.messages:
-            texts += filter(None, (message.get(REASONING), message.get("content")))
+            texts += message.get(REASONING, ""), message.get("content", "")
             for call in message.get(CALLS, ()):
                 texts += call["function"]["name"], to_json(parsed(call["function"]["arguments"]))
-        return "\n".join(texts)
+        return "\n".join(filter(None, texts))
 
     def edited(self, edit: Callable[[str], str]) -> "Conversation":
         """With every text of its messages edited, each apart: content, reasoning, and the strings in arguments."""
@@ -100,7 +100,10 @@ def append_messages(messages: list[Message], value: Any) -> None:
     """Add a column's message or messages. A plain string is in the role whose turn it is."""
     if isinstance(value, list):
         for item in value:
-            append_messages(messages, item)
+            if type(item) is dict and len(item) == 2 and item.get("role") in ROLES and type(item.get("content")) is str:
+                messages.append(item)  # most are in the right shape already
+            else:
+                append_messages(messages, item)
     elif isinstance(value, str):
         is_asked = bool(messages) and messages[-1]["role"] in (USER, TOOL)
         messages.append({"role": ASSISTANT if is_asked else USER, "content": value})

@@ -1,10 +1,10 @@
 """From conversations to the text that transformers renders, with the assistant's turns and the special tokens in it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,21 +13,24 @@ import numpy as np
 from tokenmill.errors import InputError, RecordError
 from tokenmill.fields.chat.marks import ESCAPE, Escaper, Marked, any_of, with_marks, with_thoughts_apart, without_marks
 from tokenmill.fields.chat.messages import ASSISTANT, CALLS, REASONING, USER, Conversation, role_of, thought_of
+from tokenmill.fields.chat.outline import Outline, plain_roles, probe_of
 from tokenmill.fields.chat.template import ChatTemplate, Form, forms_of
 from tokenmill.fields.chat.turns import Turn, Turns
 from tokenmill.fields.masks import COUNTED
 from tokenmill.fields.sandbox import LimitError, RenderError, limited, timed
 from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array, Ragged, Texts
+from tokenmill.ragged import Array, Ragged, Texts, offsets_of, positions_in
 from tokenmill.sources.readers.batch import BadRecord
 from tokenmill.tokenizers.base import AddedToken
-from tokenmill.tokenizers.runs import TokenFinder, whole
+from tokenmill.tokenizers.runs import TokenFinder
 
 BREAK = "\ufdd1"
 """In a rendered text, this noncharacter breaks the spelling of a control token that must stay text."""
 
 _PROBE = Conversation([{"role": USER, "content": "ProbeAsked"}, {"role": ASSISTANT, "content": "ProbeAnswer"}])
-_MOST_SETTINGS = 256
+_MOST_SETTINGS = _MOST_OUTLINES = 256
+_PROBE_BYTES = 32  # for each message
+_decode = msgspec.json.Decoder(Conversation).decode
 _TWO_THOUGHTS = re.compile(r"</think>\s*<think>")
 
 
@@ -79,7 +82,8 @@ class Renderer:
         self._turns: dict[bytes, Turns] = {}
         # In a conversation's JSON, the JSON of its arguments may spell any character with \u.
         spellings = [msgspec.json.encode(token)[1:-1].decode() for token in self._control]
-        self._suspect = re.compile(rf"{any_of(spellings)}|\\\\u".encode())
+        self._suspects = _searches([] if rules.parse_special else [*spellings, r"\\u"])
+        self._outline = lru_cache(_MOST_OUTLINES)(self._learn_outline)
         if rules.finds_turns:
             with timed(0):
                 self._turns_for({})
@@ -101,20 +105,22 @@ class Renderer:
         return shown
 
     def render(self, detail: bytes) -> tuple[str, list[Turn], dict[str, int]]:
-        conversation = msgspec.json.decode(detail, type=Conversation)
+        conversation = _decode(detail)
         if not conversation.messages:
             return "", [], dict.fromkeys(COUNTED, 0)
-        is_suspect = not self._rules.parse_special and bool(self._suspect.search(detail))
+        is_suspect = any(start in detail and search(detail) for start, search in self._suspects)
         try:
             with timed(len(detail)):
                 plain, form = self._plain(conversation, len(detail))
-                marked = self._marked(conversation, plain, form, len(detail), is_suspect)
+                outline = None if is_suspect or not (roles := plain_roles(conversation)) else self._outline(roles)
+                marked = outline.places_in(plain, conversation) if outline else None
+                marked = marked or self._marked(conversation, plain, form, len(detail), is_suspect)
                 turns = self._turns_for(conversation.variables).find(marked) if self._rules.finds_turns else []
         except RenderError as error:
             raise BadRecord(
                 f"the chat template refuses this conversation: {error}. Set chat_template to another."
             ) from None
-        if dropped := next((mark for mark in marked.missing if mark.required), None):
+        if marked.missing and (dropped := next((mark for mark in marked.missing if mark.required), None)):
             what = "a tool call of" if dropped.key == CALLS else "the text of"
             raise BadRecord(
                 f"the chat template drops {what} message {dropped.message + 1} ({dropped.role}). "
@@ -144,6 +150,12 @@ class Renderer:
             "places cannot be told. Set chat_template to another template."
         )
 
+    def _learn_outline(self, roles: tuple[str, ...]) -> Outline | None:
+        probe, size = probe_of(roles), _PROBE_BYTES * len(roles)
+        with suppress(RenderError, BadRecord):
+            return Outline.of(self._marked(probe, *self._plain(probe, size), size, False), len(roles))
+        return None
+
     def _turns_for(self, variables: dict[str, Any]) -> Turns:
         def render(probe: Conversation, prompt: bool) -> str:
             return self._plain(Conversation(probe.messages, probe.tools, variables), 0, prompt=prompt)[0]
@@ -153,6 +165,12 @@ class Renderer:
                 self._turns.clear()
             self._turns[key] = Turns(render, self._control, self._rules.stop)
         return self._turns[key]
+
+
+def _searches(spellings: list[str]) -> list[tuple[bytes, Callable[[bytes], object]]]:
+    """Each first character, with a search for the spellings that have it. One pattern for all is far slower."""
+    groups = (list(group) for _, group in groupby(sorted(spellings), lambda spelling: spelling[0]))
+    return [(group[0][0].encode(), re.compile(any_of(group).encode()).search) for group in groups]
 
 
 def _ways_to_mark(conversation: Conversation) -> Iterator[tuple[Conversation, bool]]:
@@ -167,11 +185,13 @@ def _counts(conversation: Conversation, marked: Marked) -> dict[str, int]:
     counts, text = dict.fromkeys(COUNTED, 0), marked.text.replace(ESCAPE, "")
     for message in conversation.messages:
         counts[role_of(message)] += 1
-        counts["tool_calls"] += len(message.get(CALLS, ()))
+        if CALLS in message:
+            counts["tool_calls"] += len(message[CALLS])
         if message["role"] == ASSISTANT and (thought := thought_of(message)):
             counts["reasoning" if thought in text else "reasoning_left_out"] += 1
             counts["reasoning_misplaced"] += REASONING not in message and bool(_TWO_THOUGHTS.search(text))
-    counts["text_left_out"] = sum(mark.key == "content" and mark.role == ASSISTANT for mark in marked.missing)
+    for mark in marked.missing:
+        counts["text_left_out"] += mark.key == "content" and mark.role == ASSISTANT
     for tool in (conversation.tools or ())[:1]:
         function = tool["function"] if isinstance(tool.get("function"), dict) else tool
         counts["tools"] = int(str(function.get("name", "")) in text)
@@ -193,13 +213,12 @@ def _renderer(rules: str, for_tools: bool) -> Renderer:
 def render_conversations(rules: Rules, details: Texts, split_at: Sequence[AddedToken]) -> Rendered:
     """To be called through `in_process`. An error that is no record's own is raised, as InputError."""
     texts, spans, faults = [b""] * len(details), [list[int]()] * len(details), {}
-    counts, escaped = np.zeros((len(details), len(COUNTED)), np.int32), np.zeros(len(details), bool)
+    counts, escaped = [[0] * len(COUNTED)] * len(details), np.zeros(len(details), bool)
     renderer = partial(_renderer, rules.model_dump_json())
     with limited():
         plain = renderer(False)
-        for row in range(len(details)):
-            detail = details[row].tobytes()
-            has_tools = rules.tool_template and msgspec.json.decode(detail, type=Conversation).tools
+        for row, detail in enumerate(details.rows()):
+            has_tools = rules.tool_template and _decode(detail).tools
             try:
                 text, turns, counted = (renderer(True) if has_tools else plain).render(detail)
                 escaped[row] = ESCAPE in text
@@ -209,9 +228,20 @@ def render_conversations(rules: Rules, details: Texts, split_at: Sequence[AddedT
                 faults[row], escaped[row] = str(error), False
             except LimitError as error:
                 raise RecordError(row, str(error)) from None
-    column = Texts.from_bytes(texts)
-    gaps = np.array(list(TokenFinder(split_at).gaps(column, whole(column))), np.int64)
-    return Rendered(column, Ragged.from_rows(spans), counts, escaped, gaps, faults)
+    column, gaps = Texts.from_bytes(texts), _gaps(texts, split_at)
+    return Rendered(column, Ragged.from_rows(spans), np.array(counts, np.int32), escaped, gaps, faults)
+
+
+def _gaps(texts: list[bytes], tokens: Sequence[AddedToken]) -> Array:
+    """What TokenFinder finds of tokens that strip nothing, with no Python run for each."""
+    ids, split = {token.content.encode(): token.id for token in tokens}, TokenFinder(tokens).pattern.pattern
+    pieces = list(map(re.compile(b"(%b)" % split).split, texts))
+    counts = np.fromiter(map(len, pieces), np.int64, len(pieces))
+    starts = offsets_of(np.fromiter(map(len, chain.from_iterable(pieces)), np.int64))
+    rows, at = np.repeat(np.arange(len(texts)), counts // 2), 2 * positions_in(counts // 2) + 1
+    first = offsets_of(counts)[rows]
+    found = np.fromiter(map(ids.get, chain.from_iterable([some[1::2] for some in pieces])), np.int64)
+    return np.column_stack([rows, starts[first + at] - starts[first], starts[first + at + 1] - starts[first], found])
 
 
 def _in_bytes(text: str, turns: list[Turn]) -> tuple[bytes, list[int]]:

@@ -71,13 +71,14 @@ class ChatTemplate:
         tools = conversation.tools
         if tools and form.wrap_tools:
             tools = [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools]
-        messages = [self._handed_over(message, form) for message in conversation.messages]
+        messages = [
+            one if len(one) == 2 and "content" in one and not self.as_parts else self._handed_over(one, form)
+            for one in conversation.messages
+        ]
         given = {"messages": messages, "tools": tools, "add_generation_prompt": prompt}
         return render(self._template, self._variables | conversation.variables | given, size)
 
     def _handed_over(self, message: Message, form: Form) -> Message:
-        if len(message) == 2 and "content" in message and not self.as_parts:
-            return message
         message = {key: value for key, value in message.items() if key != PIECES}
         if form.fill_content:
             message.setdefault("content", "")
