@@ -15,9 +15,11 @@ from tokenmill.storage.store import Store
 COUNTED = (
     *("system", "user", "assistant", "tool", "tool_calls", "tools"),
     *("reasoning", "reasoning_left_out", "reasoning_misplaced", "text_left_out"),
+    *("empty_answers", "unanswered"),
 )
 """A conversation's messages by role, its calls, and whether its tools were rendered. Then its answers whose reasoning
 the template prints, leaves out, or prints after a think block of its own, and whose text beside a call it leaves out.
+Then its answers that say nothing, and whether it ends with a user's message.
 """
 
 

@@ -16,6 +16,8 @@ _WORDING = {
     "reasoning_left_out": "messages whose reasoning the template leaves out",
     "reasoning_misplaced": "messages whose think block follows the template's own",
     "text_left_out": "messages whose text beside a tool call the template leaves out",
+    "empty_answers": "answers with no text",
+    "unanswered": "conversations that end with a user's message",
 }
 
 

@@ -96,6 +96,14 @@ def test_tools_and_a_system_message_that_are_not_read_are_noted(tmp_path):
     assert "Check fields.messages.system" in notes
 
 
+def test_missing_answers_are_noted(tmp_path):
+    records = [{"prompt": chat("Hello", "Hi"), "chosen": "Good"}]
+    (note,) = build(tmp_path, chat_project(tmp_path, records, field={"columns": ["prompt", "chosen"]}))["notes"]
+    assert "1 of the 1 conversation of messages end with a user's message" in note
+    (note,) = build(tmp_path, chat_project(tmp_path, [chat("Hello", " ", "Well?", "Hi")]))["notes"]
+    assert "1 of 2 answers of messages have no text" in note
+
+
 def test_parquet_adds_no_null_to_a_call(tmp_path):
     """Its structs have every key that any record has."""
     others = CALL | {"arguments": {"day": 3}}
@@ -116,6 +124,7 @@ BAD = [
     ([{"role": "user", "content": [{"type": "image"}, "What is it?"]}, "A cat"], "a part of the type 'image'"),
     ([{"role": "user", "content": "What is it?", "images": ["a.png"]}, "A cat"], "has 'images'"),
     (["Hello", {"from": "function_call", "value": "weather(Oslo)"}], "no JSON with a `name`"),
+    (["Hello", {"role": "assistant", "content": None}], "message 2 has a null `content`"),
     (["Hello", 7], "message 2 is 7"),
     ({"messages": "Hello"}, "is a text, not a list of messages"),
     ({"messages": None}, "is null"),

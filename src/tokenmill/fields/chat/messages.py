@@ -135,6 +135,8 @@ def _message_of(given: Any) -> Message:
         message[CALLS], message["content"] = message.get("content"), ""
     _take_apart(message)
     if not any(key in message for key in ("content", REASONING, CALLS)):
+        if nulls := [key for key in ("content", "value") if key in given]:
+            raise BadRecord(f"has a null `{nulls[0]}`, and no tool call. Fill it in")
         raise BadRecord(f"has no `content` or `value`, but {', '.join(map(repr, given))[:80]}. Correct it")
     if role != ASSISTANT and (REASONING in message or CALLS in message):
         raise BadRecord(f"has reasoning or tool calls, and the role {role}. Only an assistant's may")

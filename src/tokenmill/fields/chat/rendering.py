@@ -187,9 +187,12 @@ def _counts(conversation: Conversation, marked: Marked) -> dict[str, int]:
         counts[role_of(message)] += 1
         if CALLS in message:
             counts["tool_calls"] += len(message[CALLS])
+        elif message["role"] == ASSISTANT and not message.get("content", "").strip():
+            counts["empty_answers"] += 1
         if message["role"] == ASSISTANT and (thought := thought_of(message)):
             counts["reasoning" if thought in text else "reasoning_left_out"] += 1
             counts["reasoning_misplaced"] += REASONING not in message and bool(_TWO_THOUGHTS.search(text))
+    counts["unanswered"] = int(conversation.messages[-1]["role"] == USER)
     for mark in marked.missing:
         counts["text_left_out"] += mark.key == "content" and mark.role == ASSISTANT
     for tool in (conversation.tools or ())[:1]:

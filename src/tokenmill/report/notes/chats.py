@@ -1,4 +1,4 @@
-"""Notes on what conversations or their field have, and their renderings lack."""
+"""Notes on conversations: what their renderings lack, and answers that are missing."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,8 @@ from tokenmill.display import plural
 from tokenmill.fields.chat.field import ChatField
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
+
+_MOST_EMPTY, _MOST_UNANSWERED = 0.01, 0.5
 
 
 def chat_notes(build: Build, release: Release) -> Iterator[str]:
@@ -37,4 +39,14 @@ def chat_notes(build: Build, release: Release) -> Iterator[str]:
             yield (
                 f"The chat template leaves out the text beside the tool calls of {plural(count, 'message')} of {name}. "
                 f"To train on it, set fields.{name}.chat_template to one that prints it."
+            )
+        if (count := counts["empty_answers"]) > _MOST_EMPTY * counts["assistant"]:
+            yield (
+                f"{count:,} of {plural(counts['assistant'], 'answer')} of {name} have no text, so a model would learn "
+                f"to stop at once. Check the column that fields.{name} takes them from."
+            )
+        if (count := counts["unanswered"]) > _MOST_UNANSWERED * release.manifest.ledger.records.kept:
+            yield (
+                f"{count:,} of the {kept} of {name} end with a user's message, which is not trained. A plain string "
+                f"that follows an answer is a user's. Check the roles, or fields.{name}.columns."
             )
