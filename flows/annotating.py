@@ -1,19 +1,22 @@
 """The flow `annotate`: a build's child on the GPU pool. It performs the model steps that its parent has listed."""
 
 from importlib import metadata
-from typing import Any, cast
+from typing import Any
 
 from prefect import Flow
+from pydantic import TypeAdapter
 
 from tokenmill.errors import TokenmillError
 from tokenmill.faults import retry_transient
-from tokenmill.operators.models.operator import Annotate
+from tokenmill.operators.models.steps import Annotate, AnnotateGroup
 from tokenmill.service.executor import threads
 from tokenmill.service.pools import CHILD_FLOW
 from tokenmill.service.served_flow import reporting_errors
 from tokenmill.storage.folder import File, Folder
 from tokenmill.storage.store import Store
 from tokenmill.tasks.routing import TaskRoute
+
+_STEPS = TypeAdapter[list[Any]](list[Annotate | AnnotateGroup])
 
 
 def annotate_parts(store: str, output: str, steps: dict[str, Any], version: str) -> dict[str, Any]:
@@ -26,9 +29,7 @@ def annotate_parts(store: str, output: str, steps: dict[str, Any], version: str)
             f"This worker cannot see the store, {store}. "
             "Use a URL or a shared disk that has the same path here, and give it the same credentials."
         )
-    listed = [
-        Annotate.model_validate(step) for step in cast(list[Any], retry_transient(lambda: shared.read_json(order)))
-    ]
+    listed = _STEPS.validate_python(retry_transient(lambda: shared.read_json(order)))
     with threads(1) as executor:
         route = TaskRoute(executor, shared, on_gpu=True)
         try:

@@ -7,49 +7,52 @@ from prefect.states import Completed
 from pydantic import Field
 
 from tokenmill.display import literal
-from tokenmill.engine.part import Part, join
+from tokenmill.engine.group import Group
 from tokenmill.engine.runner import Replay, Runner
 from tokenmill.faults import retry_transient
+from tokenmill.operators.corpus import start
 from tokenmill.recipe.reading import dataset_name_in, read_recipe
 from tokenmill.releases.output import require_links
 from tokenmill.report.summary import Summary
 from tokenmill.runtime import Runtime
 from tokenmill.service.served_flow import ServedFlow
 from tokenmill.steps.build import Build
+from tokenmill.steps.cut import cut_into_groups
+from tokenmill.steps.hashing import hash_files
 from tokenmill.steps.load import usable
 from tokenmill.tasks.bucket import bucket
 from tokenmill.tasks.encode import encode
-from tokenmill.tasks.load import cut, load
+from tokenmill.tasks.load import load
 from tokenmill.tasks.process import operate
 from tokenmill.tasks.publish import publish
 from tokenmill.tasks.report import report
-from tokenmill.tasks.runner import prefect_runner
+from tokenmill.tasks.runner import for_this_flow, prefect_runner
 from tokenmill.tasks.tokenizer import tokenizer
 from tokenmill.tasks.window import window
 from tokenmill.tasks.write import write
 
 
-def processed_parts(build: Build, run: Runner) -> Iterable[Part]:
+def processed_groups(build: Build, run: Runner) -> Iterable[Group]:
     """The start of the graph, which the flow `tokenizer` has too."""
-    inputs = run.spread(cut, build)
-    parts: Iterable[Part] = usable(build, run.each(load, build, inputs))
-    for operation in build.processing:
-        parts = operate(run, build, parts, operation)
-    return Replay(parts)
+    inputs = cut_into_groups(build.using(run))
+    loaded = usable(build, run.each(load, build, inputs))
+    return Replay(operate(run, build, loaded))
 
 
 def pipeline(build: Build, run: Runner) -> dict[str, Any]:
     """The whole graph, in the order that the data moves. A run gives it Prefect's runner, and `plan` a rehearsal.
 
-    `each` makes a task run for every part, `spread` one for every step, and `here` one in all. Stages are lazy, so a
-    part can be written while later ones are still being loaded.
+    `each` makes a task run for every group of parts, `spread` one for every step, and `here` one in all. Stages are
+    lazy, so a group can be written while later ones are still being loaded.
     """
-    parts = processed_parts(build, run)
-    scored = [operate(run, build, parts, operation) for operation in build.annotating]
-    vocabulary = run.spread(tokenizer, build, parts)
-    encoded = run.each(encode, build, parts, vocabulary)
-    # Models have only been started. All the encoding is done before the first of their scores is waited for.
-    planned = run.each(window, build, join(list(encoded) if scored else encoded, parts, *scored))
+    build = hash_files(build.using(run))
+    groups = processed_groups(build, run)
+    scoring = [start(operation, list(groups), run) for operation in build.annotating]
+    vocabulary = run.spread(tokenizer, build, groups)
+    encoded: Iterable[Group] = run.each(encode, build, groups, vocabulary)
+    for add_scores in scoring:  # the models work meanwhile, and all is encoded before the first score is waited for
+        encoded = add_scores(list(encoded))
+    planned = run.each(window, build, encoded)
     ordered = run.each(bucket, build, planned) if build.recipe.filled_layout.bucketed_by else planned
     written = run.each(write, build, ordered)
     release = run.here(publish, build, list(written))
@@ -69,6 +72,7 @@ def prepare_dataset(
     workers: Annotated[int | None, _titled("Workers")] = None,
     store: Annotated[str | None, _titled("Store")] = None,
     cluster: Annotated[str | None, _titled("Cluster")] = None,
+    rehash: Annotated[bool, _titled("Rehash")] = False,
 ) -> Any:
     """Turn a recipe's sources into token shards, redoing only what changed.
 
@@ -80,10 +84,10 @@ def prepare_dataset(
         workers: How many tasks run at once. By default, one for each core.
         store: The cache's folder or URL. By default, .store in the output.
         cluster: A Dask cluster to run the tasks on: tcp://HOST:PORT, or local.
+        rehash: Read every file to see whether it has changed, even if its size and times say that it has not.
     """
-    build = retry_transient(
-        lambda: Build.of(read_recipe(recipe, overrides), Runtime.of(workers, cluster, store), refit)
-    )
+    runtime = for_this_flow(Runtime.of(workers, cluster, store, rehash))
+    build = retry_transient(lambda: Build.of(read_recipe(recipe, overrides), runtime, refit))
     require_links(build.store.output)
     with prefect_runner(build, device) as run:
         summary = run.rebuild_damaged(lambda: pipeline(build, run))

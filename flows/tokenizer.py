@@ -4,20 +4,22 @@ from typing import Any
 
 from tokenmill.engine.runner import Runner
 from tokenmill.faults import retry_transient
-from tokenmill.flows.prepare import processed_parts
+from tokenmill.flows.prepare import processed_groups
 from tokenmill.recipe.reading import dataset_name_in, read_recipe
 from tokenmill.report.blocks import Section, Table
 from tokenmill.runtime import Runtime
 from tokenmill.service.artifacts import create_artifact
 from tokenmill.service.served_flow import ServedFlow
 from tokenmill.steps.build import Build
+from tokenmill.steps.hashing import hash_files
 from tokenmill.steps.trial import Trials, sized_specs, try_tokenizers
-from tokenmill.tasks.runner import prefect_runner
+from tokenmill.tasks.runner import for_this_flow, prefect_runner
 
 
 def compare_sizes(build: Build, run: Runner, vocab_sizes: list[int]) -> Trials:
     sized = sized_specs(build, vocab_sizes)
-    return try_tokenizers(build.using(run), sized, list(processed_parts(build, run)))
+    build = hash_files(build.using(run))
+    return try_tokenizers(build, sized, list(processed_groups(build, run)))
 
 
 def train_tokenizers(
@@ -28,11 +30,11 @@ def train_tokenizers(
     workers: int | None = None,
     store: str | None = None,
     cluster: str | None = None,
+    rehash: bool = False,
 ) -> dict[str, Any]:
     """Train a recipe's tokenizers at the given sizes, or at the recipe's own, and compare them."""
-    build = retry_transient(
-        lambda: Build.of(read_recipe(recipe, overrides), Runtime.of(workers, cluster, store), refit)
-    )
+    runtime = for_this_flow(Runtime.of(workers, cluster, store, rehash))
+    build = retry_transient(lambda: Build.of(read_recipe(recipe, overrides), runtime, refit))
     uses_models = any(operation.operator.wants_gpu for operation in build.processing)
     with prefect_runner(build, "auto" if uses_models else None) as run:
         trials = run.rebuild_damaged(lambda: compare_sizes(build, run, vocab_sizes))

@@ -8,7 +8,8 @@ from typing import Any
 from tokenmill.engine.part import Part
 from tokenmill.faults import retry_transient
 from tokenmill.recipe.reading import read_recipe
-from tokenmill.releases.output import require_links, running
+from tokenmill.releases.leases import running
+from tokenmill.releases.output import require_links
 from tokenmill.runtime import Runtime
 from tokenmill.steps.build import Build
 

@@ -4,7 +4,7 @@ Prefect's own cache is off: it would call a result whose file is gone a hit.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar, cast
@@ -15,9 +15,9 @@ from prefect.client.schemas.objects import State
 from prefect.context import TaskRunContext
 from prefect.states import Completed
 
-from tokenmill.display import literal, shorten
+from tokenmill.display import literal, shorten, some
 from tokenmill.engine.performer import Performer
-from tokenmill.engine.stage import call_stage
+from tokenmill.engine.stage import Bundle, call_stage
 from tokenmill.engine.step import Step
 from tokenmill.errors import TransientError
 from tokenmill.faults import RETRY_DELAYS, RETRY_JITTER, as_user_error
@@ -67,12 +67,13 @@ def stage_task(work: Callable[P, T], *, name_parts: bool = True) -> StageTask[P,
 
 
 def _subject(parameters: dict[str, Any]) -> str:
-    """The part or input that a run of a stage works on, if it is given just one."""
-    items: Sequence[Any] = parameters.get("parts") or parameters.get("inputs") or ()
-    if len(items) != 1:
+    """The group that a run of a stage works on, or its part or input if it is given just one."""
+    items: Any = parameters.get("parts") or parameters.get("inputs") or ()
+    if not isinstance(items, Bundle) and len(items) != 1:
         return ""
-    operations = parameters.get("operations")
-    return f"{operations[0].name} of {items[0].label}" if operations else str(items[0].label)
+    label = str((items if isinstance(items, Bundle) else items[0]).label)
+    names = [use.name for use in parameters.get("operations") or () if use.phase != "clean"]
+    return f"{some(names, 1)} of {label}" if names else label
 
 
 def corpus_task(work: Callable[P, T]) -> StageTask[P, T]:

@@ -14,7 +14,7 @@ __all__ = ["cut", "load"]
 @corpus_task
 def cut(build: Build) -> list[Input]:
     """Divide the sources into inputs of about `part_size`: large files are cut, and small ones grouped."""
-    return cut_corpus(build.corpus, build.recipe, tuple(build.schema.wanted.values()), build.performer)
+    return cut_corpus(build)
 
 
 @stage_task

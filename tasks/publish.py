@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from prefect.context import TaskRunContext
 
 from tokenmill import manifest
+from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.service.events import announce
 from tokenmill.steps.build import Build
@@ -15,7 +16,7 @@ __all__ = ["publish"]
 
 
 @corpus_task
-def publish(build: Build, parts: Sequence[Part]) -> Release:
+def publish(build: Build, parts: Sequence[Part | Group]) -> Release:
     """Check the ledger of all the written parts, and make them the current release in one atomic act.
 
     A release that is new emits the event `tokenmill.release.published`, at least once.

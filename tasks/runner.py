@@ -3,9 +3,11 @@
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from prefect.context import FlowRunContext
+from prefect.task_runners import TaskRunner
 
 from tokenmill.engine.performer import Done, Pending, made_by
 from tokenmill.engine.runner import Runner
@@ -13,7 +15,8 @@ from tokenmill.engine.stage import Context, Stage, products_in, with_marks
 from tokenmill.engine.step import R, Step
 from tokenmill.errors import InputError
 from tokenmill.faults import retry_transient
-from tokenmill.releases.output import running
+from tokenmill.releases.leases import running
+from tokenmill.runtime import Runtime
 from tokenmill.service.children import Route
 from tokenmill.service.executor import Executor, call_here, threads
 from tokenmill.service.progress import Progress
@@ -24,8 +27,9 @@ from tokenmill.tasks.routing import TaskRoute, model_route
 
 T = TypeVar("T")
 
-# Someone else's task runner does not say how many workers it has. A waiting task holds only references.
-_WORKERS_OF_A_GIVEN_RUNNER = 64
+# Someone else's task runner does not say how many workers it has, and a cluster can grow at any time, often because
+# tasks are waiting. So they are given tasks as if they had at least so many. A waiting task holds only references.
+_WORKERS_ELSEWHERE = 256
 
 
 class PrefectRunner(Runner):
@@ -59,7 +63,7 @@ class PrefectRunner(Runner):
             self._progress.finished(stage, done.cached)
             return done
 
-        self._progress.started(stage, self.parts)
+        self._progress.started(stage, self.groups)
         return wait
 
     def rebuild_damaged(self, attempt: Callable[[], T]) -> T:
@@ -90,13 +94,23 @@ def _call(
     return stage, parameters, {name: made_by(products_in(value)) for name, value in parameters.items()}
 
 
+def for_this_flow(runtime: Runtime) -> Runtime:
+    """Workers that are not this process's own threads hash the files too."""
+    return replace(runtime, hash_later=bool(runtime.cluster or _given_runner()))
+
+
+def _given_runner() -> TaskRunner[Any] | None:
+    context = FlowRunContext.get()
+    return context.task_runner if context and not isinstance(context.task_runner, NoRunnerGiven) else None
+
+
 @contextmanager
 def prefect_runner(build: Build, device: str | None = None) -> Iterator[PrefectRunner]:
     """`device` says where the build's model steps go, for a flow that runs them."""
     with ExitStack() as stack:
         stack.enter_context(running(build.store.output))
-        executor, workers = _executor(build, stack)
         progress = Progress(build.store.output)
+        executor, workers = _executor(build, stack, progress.say)
         stack.callback(progress.close)
         run = PrefectRunner(build, executor, workers, progress)
         if device and any(operation.operator.wants_gpu for operation in build.operations):
@@ -110,17 +124,17 @@ def prefect_runner(build: Build, device: str | None = None) -> Iterator[PrefectR
         progress.complete()
 
 
-def _executor(build: Build, stack: ExitStack) -> tuple[Executor, int]:
+def _executor(build: Build, stack: ExitStack, say: Callable[[str], None]) -> tuple[Executor, int]:
     """Where tasks run, and how many of them at once."""
-    context, runtime = FlowRunContext.get(), build.runtime
-    if context and not isinstance(context.task_runner, NoRunnerGiven):
+    runtime = build.runtime
+    if given := _given_runner():
         if runtime.cluster:
             raise InputError("This flow has been given both a task runner and a cluster. Leave one of them out.")
-        return Executor(context.task_runner, is_local=False), max(runtime.workers, _WORKERS_OF_A_GIVEN_RUNNER)
+        return Executor(given, is_local=False), max(runtime.workers, _WORKERS_ELSEWHERE)
     if not runtime.cluster:
         return stack.enter_context(threads(runtime.workers)), runtime.workers
-    from tokenmill.service.cluster import connect
+    from tokenmill.service.cluster import LOCAL, connect
 
     sources = [files[0].path for files in build.corpus.files if files]
-    cluster = stack.enter_context(connect(runtime, build.store, sources))
-    return cluster, cluster.threads()
+    cluster = stack.enter_context(connect(runtime, build.store, sources, say))
+    return cluster, runtime.workers if runtime.cluster == LOCAL else max(cluster.threads(), _WORKERS_ELSEWHERE)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.results import Vocabulary
 from tokenmill.steps.build import Build
@@ -12,7 +13,7 @@ __all__ = ["tokenizer"]
 
 
 @corpus_task
-def tokenizer(build: Build, parts: Iterable[Part]) -> Vocabulary:
+def tokenizer(build: Build, parts: Iterable[Part | Group]) -> Vocabulary:
     """Train, download or adopt the recipe's tokenizers, and number its labels. It takes all the parts.
 
     What the current release has pinned is kept, unless the build was opened with `refit`.

@@ -32,6 +32,10 @@ class DamagedError(TokenmillError):
     """A stored file is missing, or no longer has the content that was recorded for it."""
 
 
+class MissingError(DamagedError):
+    """A stored file is missing, or has another size. That can be found out about others without reading them."""
+
+
 def require(extra: str, *modules: str, purpose: str) -> None:
     """Fail, without importing anything, unless the modules of an extra are installed."""
     for module in modules:

@@ -22,6 +22,8 @@ from tokenmill.storage.store import release_id
 
 VERSION = 2
 """The newest format that is read. A release states the lowest that can read it."""
+MOST_LISTED = 1000
+"""With more shards than this in a split, a release has them in a binary index."""
 NAME = "manifest.json"
 RELEASES = "releases"
 _RELEASE_MANIFEST = re.compile(rf"{RELEASES}/([0-9a-f]{{16}})/{NAME}")

@@ -84,9 +84,13 @@ def _stem(number: int, shards: int) -> str:
     return f"{number:0{max(5, len(str(shards)))}}"
 
 
-def readable_path(output: Folder, release: str, name: str, file: File) -> str:
-    """Where to send a person for one of a release's files."""
-    return f"{output}/{RELEASES}/{release}/{name}" if isinstance(output, LocalFolder) else f"{output}/{file.path}"
+def dropped_path(output: Folder, manifest: Manifest) -> str | None:
+    """Where to send a person for the list of dropped records. It is a pattern if that is in pieces."""
+    if not (files := manifest.dropped_files):
+        return None
+    if isinstance(output, LocalFolder):
+        return f"{output}/{RELEASES}/{manifest.release}/{DROPPED if manifest.dropped else DROPPED_PIECES}"
+    return f"{output}/{files[0].path}" if len(files) == 1 else f"dropped_pieces in {output}/{NAME}"
 
 
 class Located(NamedTuple):

@@ -51,15 +51,22 @@ def _count(given: int | None, variable: str, default: int, meaning: str) -> int:
 
 @dataclass(frozen=True)
 class Runtime:
-    """A run's workers, cluster and store. Steps wait `patience` seconds for a worker that can take them."""
+    """A run's workers, cluster and store. Steps wait `patience` seconds for a worker that can take them.
+
+    With `rehash` it trusts no remembered digest of a file. With `hash_later`, files are hashed by its first tasks.
+    """
 
     workers: int
     cluster: str | None = None
     store: str | None = None
     patience: int = PATIENCE
+    rehash: bool = False
+    hash_later: bool = False
 
     @classmethod
-    def of(cls, workers: int | None = None, cluster: str | None = None, store: str | None = None) -> "Runtime":
+    def of(
+        cls, workers: int | None = None, cluster: str | None = None, store: str | None = None, rehash: bool = False
+    ) -> "Runtime":
         """What is not given comes from the environment, which is how the runs on a work pool get it."""
         if cluster := cluster or os.environ.get("TOKENMILL_CLUSTER") or None:
             if not re.fullmatch(r"local|(tcp|tls)://[^/@\s]+:\d+/?", cluster):
@@ -70,4 +77,5 @@ class Runtime:
             cluster,
             store or os.environ.get("TOKENMILL_STORE") or None,
             _count(None, "TOKENMILL_WORKER_WAIT", PATIENCE, "TOKENMILL_WORKER_WAIT"),
+            rehash,
         )

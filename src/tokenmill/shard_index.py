@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, pairwise, starmap
 from typing import Annotated, Any, Self, overload
 
 import numpy as np
@@ -92,6 +92,11 @@ class ShardTable:
 
     def slice(self, start: int, stop: int) -> Self:
         return type(self)(self.roles, {name: column[start:stop] for name, column in self.columns.items()})
+
+    def by_source(self) -> Iterator[Self]:
+        """Its runs of shards of one source."""
+        firsts = (np.flatnonzero(np.diff(self.columns["source"])) + 1).tolist()
+        return starmap(self.slice, pairwise([0, *firsts, len(self)]))
 
     def with_columns(self, **columns: Array) -> Self:
         return type(self)(self.roles, {**self.columns, **columns})

@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from tokenmill.columns import Column
 from tokenmill.errors import InputError
 from tokenmill.formats import FORMATS, is_main, refusal, write_shard
-from tokenmill.formats.megatron import index_pieces
+from tokenmill.formats.megatron import index_buffers
 from tokenmill.layouts import Buckets, Pack, Records, Stream
 from tokenmill.ragged import Ragged, offsets_of
 
@@ -96,7 +96,7 @@ def test_values_are_stored_in_their_columns_type():
 
 
 def test_megatron_offsets_pass_two_to_the_31():
-    starts = index_pieces(np.array([2**30] * 3, np.int32), np.dtype(np.int32))[2]
+    starts = index_buffers(np.array([2**30] * 3, np.int32), np.dtype(np.int32))[2]
     assert np.frombuffer(starts, np.int64).tolist() == [0, 2**32, 2**33]
 
 

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support.building import build, write_jsonl
 from tests.support.projects import dropped_in, project, ran, released, sentences, texts_in
-from tokenmill.engine import facts
-from tokenmill.operators import dedup
+from tokenmill.engine import exchange, facts
 from tokenmill.ragged import Texts
 
 
@@ -90,11 +89,11 @@ def test_dedup_in_many_tasks_gives_the_same_and_no_task_holds_all(tmp_path, monk
         write_jsonl(tmp_path / f"raw/{number}.jsonl", sentences(100 * (number + 1)))
     recipe = records(tmp_path, clean={"dedup": True})
     build(tmp_path, recipe, "output=one")
-    held, repeated = [], dedup._repeated
-    monkeypatch.setattr(dedup, "RECORDS_PER_TASK", 100)
-    monkeypatch.setattr(dedup, "_repeated", lambda hashes, train: held.append(len(hashes)) or repeated(hashes, train))
+    held, repeated = [], exchange.repeated_keys
+    monkeypatch.setattr(exchange, "KEYS_PER_TASK", 100)
+    monkeypatch.setattr(exchange, "repeated_keys", lambda keys: held.append(len(keys)) or repeated(keys))
     build(tmp_path, recipe)
-    assert (len(held), sum(held)) == (10, 1000)
-    assert max(held) < 160
+    assert (len(held), sum(held)) == (16, 1000)
+    assert max(held) < 120
     assert texts_in(tmp_path / "out") == sentences(400)
     assert released(tmp_path / "out") == released(tmp_path / "one")

@@ -126,7 +126,8 @@ def test_unfit_workers_are_reported_before_any_work(prefect_server, s3, tmp_path
     }
     with Dask(tmp_path) as cluster:
         command = ["run", small_parts(tmp_path), "--cluster", cluster.address, "--store", "s3://data/unfit"]
-        assert "has no worker" in tokenmill(*command, env=environment(**s3.variables), status=1).stderr
+        impatient = environment(**s3.variables, TOKENMILL_WORKER_WAIT=1)
+        assert "has had no worker for 1 seconds" in tokenmill(*command, env=impatient, status=1).stderr
         for index, (message, env) in enumerate(unfit.items()):
             with cluster.worker(f"unfit-{index}", env=env):
                 assert message in tokenmill(*command, env=environment(**s3.variables), status=2).stderr

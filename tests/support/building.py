@@ -9,7 +9,7 @@ import yaml
 from tokenmill.engine.runner import LocalRunner
 from tokenmill.flows.prepare import pipeline
 from tokenmill.recipe.reading import read_recipe
-from tokenmill.releases.output import running
+from tokenmill.releases.leases import running
 from tokenmill.runtime import Runtime
 from tokenmill.steps.build import Build
 from tokenmill.steps.forecast import forecast

@@ -8,6 +8,7 @@ import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -46,14 +47,17 @@ def _recipe(arguments: Namespace) -> tuple[str | dict[str, Any], list[str]]:
 
 
 def _runtime(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name, None) for name in ("workers", "cluster", "store")}
+    return {name: getattr(arguments, name, None) for name in ("workers", "cluster", "store", "rehash")}
 
 
-def _build(arguments: Namespace) -> "Build":
+def _build(arguments: Namespace, *, foreseen: bool = False) -> "Build":
+    """One that is only `foreseen` hashes no file that its flow would hash again, or on other machines."""
     from tokenmill.recipe.reading import read_recipe
     from tokenmill.steps.build import Build
 
-    return Build.of(read_recipe(*_recipe(arguments)), Runtime.of(**_runtime(arguments)), arguments.refit)
+    runtime = Runtime.of(**_runtime(arguments))
+    runtime = replace(runtime, hash_later=foreseen and bool(runtime.cluster or runtime.rehash))
+    return Build.of(read_recipe(*_recipe(arguments)), runtime, arguments.refit)
 
 
 @contextmanager
@@ -79,7 +83,7 @@ def connected(foresee: Callable[[], "Build"], verbose: bool) -> Iterator[None]:
 
 def run(arguments: Namespace) -> None:
     recipe, overrides = _recipe(arguments)
-    with connected(partial(_build, arguments), arguments.verbose):
+    with connected(partial(_build, arguments, foreseen=True), arguments.verbose):
         from tokenmill.flows import prepare
         from tokenmill.report.summary import Summary
 
@@ -97,7 +101,7 @@ def plan(arguments: Namespace) -> None:
 
 def tokenizer(arguments: Namespace) -> None:
     recipe, overrides = _recipe(arguments)
-    with connected(partial(_build, arguments), arguments.verbose):
+    with connected(partial(_build, arguments, foreseen=True), arguments.verbose):
         from tokenmill.flows.tokenizer import train_tokenizer
         from tokenmill.steps.trial import Trials
 

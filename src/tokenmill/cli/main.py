@@ -36,6 +36,7 @@ def parser() -> argparse.ArgumentParser:
         option("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key: layout.length=2048")
         option("--store", metavar="DIR", help="the cache's folder or URL (default: .store in the output)")
         option("--workers", type=int, metavar="N", help="steps at once (default: one for each core)")
+        option("--rehash", action="store_true", help="read every file, even one whose size and times are unchanged")
         if runs:
             option("--cluster", metavar="ADDRESS", help="run the steps on Dask: tcp://HOST:PORT, or local")
 

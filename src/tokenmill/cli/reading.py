@@ -55,4 +55,8 @@ def gc(arguments: Namespace) -> None:
         *(f"{verb} release {release}" for release in found.removed),
         f"{verb} {plural(found.files, 'file')}, {size(found.size)}. Keeping {', '.join(found.kept)}.",
     ]
+    if found.postponed:
+        lines = [
+            "A build is running here, or was killed in the last half hour. Nothing was removed: run gc again later."
+        ]
     _show(arguments, asdict(found), lines)

@@ -76,8 +76,8 @@ class LoadLines(Load):
 
 def load_lines(build: Build, kind: type[LoadLines], run: Runner) -> Iterator[Part]:
     """The parts of the build's one file, in order."""
-    inputs = cut_corpus(build.corpus, build.recipe, tuple(build.schema.wanted.values()), run)
-    run.parts = len(inputs)
+    inputs = cut_corpus(build.using(run))
+    run.groups = len(inputs)
     for input, done in zip(inputs, run.all(map(kind.of, inputs)), strict=True):
-        run.parts += len(done.result.parts) - 1
+        run.groups += len(done.result.parts) - 1
         yield from (replace(part, made_by=done.made_by) for part in parts_of(build, input, done.result))

@@ -135,7 +135,7 @@ def rank_words(build: Build, options: Options, run: Runner) -> Ranked:
             libraries=kinds.libraries(build.recipe.tokenizer),
             sides=tuple(part.loaded_texts.values()),
             segmenter=options.segmenter,
-            apart=options.segmenter == "jieba" and min(run.parts, run.workers) > 1,
+            apart=options.segmenter == "jieba" and min(run.groups, run.workers) > 1,
         )
 
     parts = Replay(load_lines(build, LoadPairs, run))

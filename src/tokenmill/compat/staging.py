@@ -10,12 +10,14 @@ from typing import Any
 
 from tokenmill.errors import InputError
 from tokenmill.recipe.reading import read_recipe
-from tokenmill.releases.output import leases, locked
+from tokenmill.releases.gc import needed_by_steps
+from tokenmill.releases.leases import leases
+from tokenmill.releases.output import locked
 from tokenmill.runtime import Runtime
 from tokenmill.sources.fetching import unreadable
 from tokenmill.steps.build import Build
 from tokenmill.storage.folder import LocalFolder
-from tokenmill.storage.store import DEFAULT_STORE, SHARDS, object_path, receipt_path
+from tokenmill.storage.store import DEFAULT_STORE, DIGESTS, SHARDS
 from tokenmill.storage.urls import is_url, redact
 
 _HIDDEN = ".tokenmill"
@@ -67,10 +69,8 @@ def tidy(build: Build, keys: Sequence[str]) -> None:
             return
         for lease in leases(hidden):
             hidden.delete(lease.path)
-        files = [file for key in keys if (receipt := build.store.receipt(key)) for file in receipt.files]
-        stored = [*map(receipt_path, keys), *(object_path(file.digest) for file in files)]
-        needed = {file.path for file in files} | {f"{DEFAULT_STORE}/{path}" for path in stored}
+        needed = set(needed_by_steps(build.store, keys))
         for entry in [*hidden.walk(DEFAULT_STORE), *hidden.walk(SHARDS)]:
-            if entry.path not in needed:
+            if entry.path not in needed and not entry.path.startswith(f"{DEFAULT_STORE}/{DIGESTS}/"):
                 hidden.delete(entry.path)
         shutil.rmtree(hidden.locate(_SCRATCH), ignore_errors=True)

@@ -11,14 +11,18 @@ _ALWAYS_COUNTED = ("load", "tokenizer", "encode", "window", "write")
 
 
 class Outcome(NamedTuple):
-    """One step that was performed or found cached. `serial` tells it from a twin, such as that of an equal file."""
+    """A step, of which 1 or 0 `ran`; or else all the steps of one stage in a large build's group, under its key.
+
+    A step of bookkeeping counts as no `steps`. `serial` tells an outcome from a twin, such as that of an equal file.
+    """
 
     stage: str
     key: str
     label: str
     files: tuple[str, ...]
     cheap: bool
-    cached: bool
+    steps: int
+    ran: int
     serial: int
 
 
@@ -32,7 +36,7 @@ class Journal:
     """The outcomes of one build's steps, in the order that they were met."""
 
     outcomes: list[Outcome] = field(default_factory=list)
-    _ran_before: set[str] = field(default_factory=set)
+    _ran_before: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def add(self, outcomes: Iterable[Outcome]) -> None:
         self.outcomes += outcomes
@@ -45,19 +49,22 @@ class Journal:
     def settled(self) -> list[Outcome]:
         """The outcomes, with twins counted alike: which of two finds the other's result is a race."""
         ran = self._ran()
-        return [outcome._replace(cached=outcome.key not in ran) for outcome in self.outcomes]
+        return [one._replace(ran=min(ran[one.key, one.stage], one.steps)) for one in self.outcomes]
 
     def keys(self) -> list[str]:
         return sorted({outcome.key for outcome in self.outcomes})
 
     def counts(self, stages: Sequence[str]) -> dict[str, StepCounts]:
         """By stage, in the order given."""
-        tally = Counter((outcome.stage, outcome.cached) for outcome in self.settled())
-        counted = {*_ALWAYS_COUNTED, *(stage for stage, _ in tally)}
-        return {
-            stage: StepCounts(ran=tally[stage, False], cached=tally[stage, True])
-            for stage in sorted(counted, key=stages.index)
-        }
+        steps, ran = Counter[str](), Counter[str]()
+        for outcome in self.settled():
+            steps[outcome.stage] += outcome.steps
+            ran[outcome.stage] += outcome.ran
+        counted = sorted({*_ALWAYS_COUNTED, *+steps}, key=stages.index)
+        return {stage: StepCounts(ran=ran[stage], cached=steps[stage] - ran[stage]) for stage in counted}
 
-    def _ran(self) -> set[str]:
-        return self._ran_before | {outcome.key for outcome in self.outcomes if not outcome.cached}
+    def _ran(self) -> Counter[tuple[str, str]]:
+        ran = Counter[tuple[str, str]]()
+        for one in self.outcomes:
+            ran[one.key, one.stage] = max(ran[one.key, one.stage], one.ran)
+        return self._ran_before + ran

@@ -9,13 +9,13 @@
 | an operator's key, such as `process.2` | what it measured |
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from tokenmill.engine.results import Accounts, DraftShard, Encoded, Origins, Rejects, Vocabulary
+from tokenmill.engine.results import Accounts, Copies, DraftShard, Encoded, Origins, Rejects, Vocabulary
 from tokenmill.engine.selection import Listed, Mask, Phase, Selection, Splitting
 from tokenmill.engine.stage import Product
 from tokenmill.errors import InputError
@@ -79,6 +79,7 @@ class Part(Product):
     masks: tuple[Mask, ...] = ()
     applied: Mapping[str, Visit] = field(default_factory=dict)
     """The operators that it has been through, by key."""
+    copies: tuple[Copies, ...] = ()
     vocabulary: Vocabulary | None = None
     accounts: Accounts | None = None
     shards: Mapping[str, DraftShard] = field(default_factory=dict)
@@ -135,24 +136,14 @@ class Part(Product):
         masks = tuple(mask for mask in self.masks if mask.phase != without)
         return Selection(hashes=self.column(HASH, ArrayColumn), splitting=self.splitting, masks=masks)
 
+    def bad_records(self) -> list[tuple[int, int, str]]:
+        """The piece, line and cause of each: those that loading refused, and those that only encoding did."""
+        return self.rejects.read(self.store) + (self.accounts.causes.read(self.store) if self.accounts else [])
+
     def about(self, what: str = "") -> dict[str, Any]:
         """The fields that say which part a step works on, and `what` of it."""
         label = f"{what} of {self.label}" if what else self.label
         return {"label": label, "files": tuple(name for name, _ in self.origins.pieces), "after": self.made_by}
-
-
-def join(*branches: Iterable[Part]) -> Iterator[Part]:
-    """The same parts from several branches of a pipeline, each with the columns and masks of all."""
-    for first, *others in zip(*branches, strict=True):
-        for other in others:
-            first = replace(
-                first,
-                columns={**other.columns, **first.columns},
-                masks=(*first.masks, *(mask for mask in other.masks if mask not in first.masks)),
-                applied={**first.applied, **other.applied},
-                made_by=first.made_by | other.made_by,
-            )
-        yield first
 
 
 def whole_corpus(parts: Iterable[Part], purpose: str) -> list[Part]:

@@ -1,13 +1,12 @@
 """Performing steps through the store's cache. This is the one place where caching is done."""
 
-import secrets
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from functools import cache, partial
 from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
-from tokenmill.engine.journal import Journal, Outcome
+from tokenmill.engine.journal import Journal
 from tokenmill.engine.step import R, Step
 from tokenmill.storage.store import Store
 
@@ -30,6 +29,9 @@ class Performer:
     """Performs steps one at a time, in the calling thread, and keeps a journal of them. A Runner spreads them out."""
 
     workers = 1
+    is_rehearsal = False
+    most_groups = 64
+    """How many groups a large build has at most, unless they would be too large."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -42,13 +44,17 @@ class Performer:
         twin.journal = Journal()
         return twin
 
+    def in_place(self) -> "Performer":
+        """A performer with the same journal, which starts no task."""
+        return self
+
     def attempt(self, step: Step[R]) -> Done[R]:
         """Recall a step's result, or else run the step and remember it. The journal is not told."""
         if (result := step.recall(self.store)) is not None:
             return Done(result, True, step.after)
-        result = step.run(self.store)
-        self.store.remember(step.key(), result)
-        return Done(result, False, step.after)
+        result = step.run_by(self)
+        step.remember(self.store, result)
+        return Done(result, step.was_idle(result), step.after)
 
     def submit(self, steps: Sequence[Step[R]]) -> list[Pending[Done[R]]]:
         """Start steps of one kind, wherever this performer runs them."""
@@ -59,7 +65,7 @@ class Performer:
 
         def wait(step: Step[R], pending: Pending[Done[R]]) -> Done[R]:
             done = pending()
-            self.journal.add([_outcome(step, done.cached)])
+            self.journal.add(step.outcomes(done.result, done.cached))
             return done
 
         return [cache(partial(wait, *started)) for started in zip(steps, self.submit(steps), strict=True)]
@@ -87,7 +93,3 @@ class Performer:
 def made_by(finished: Iterable[Any]) -> frozenset[str]:
     """All the task runs behind some finished steps or products."""
     return frozenset[str]().union(*(one.made_by for one in finished))
-
-
-def _outcome(step: Step[Any], cached: bool) -> Outcome:
-    return Outcome(step.stage, step.key(), step.label, step.files, step.cheap, cached, secrets.randbits(64))

@@ -4,7 +4,7 @@ Cheap steps are really done, into a scratch folder, so the keys of the steps aft
 is not: its old receipt or a guess stands in for it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
 from typing import Any, cast
@@ -34,7 +34,7 @@ class ScratchStore(Store):
     def _home(self, file: File) -> Folder:
         return self.scratch if self.scratch.size(file.path) is not None else super()._home(file)
 
-    def _write(self, folder: Folder, path: str, buffers: Sequence[Buffer]) -> None:
+    def _write(self, folder: Folder, path: str, buffers: Iterable[Buffer]) -> None:
         self.scratch.write(path, buffers)
 
     def keep_bulk(self, buffers: Sequence[Buffer]) -> File:
@@ -53,10 +53,14 @@ class ScratchStore(Store):
     def _mark_used(self, key: str) -> None:
         pass
 
+    def _forget(self, key: str) -> None:
+        pass
+
 
 class Rehearser(Performer):
     """A performer that does only cheap steps, and remembers none."""
 
+    is_rehearsal = True
     store: ScratchStore
 
     def attempt(self, step: Step[R]) -> Done[R]:
@@ -66,7 +70,7 @@ class Rehearser(Performer):
     def _foresee(self, step: Step[R]) -> R:
         if step.cheap:
             try:
-                return step.run(self.store)
+                return step.run_by(self)
             except DamagedError:
                 if self.store.found_damaged:
                     raise
@@ -88,7 +92,9 @@ def rehearse(build: Context, workers: int, pipeline: Callable[[Any, Runner], obj
     damaged = real.damaged
     while True:
         with TemporaryDirectory(prefix="tokenmill-plan-") as scratch:
-            rehearser = Rehearser(ScratchStore(real.folder, real.output, damaged, scratch=Folder.at(scratch)))
+            rehearser = Rehearser(
+                ScratchStore(real.folder, real.output, damaged, real.doubts, scratch=Folder.at(scratch))
+            )
             try:
                 with _RehearsingRunner.open(rehearser, workers) as run:
                     pipeline(build.using(rehearser), run)

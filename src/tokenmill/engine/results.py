@@ -48,6 +48,19 @@ class Rejects(Frozen):
         return [(piece, line, message) for piece, line, message in listed]
 
 
+class Copies(Frozen):
+    """What the records that were dropped for a `reason` are copies of. Some parts share the files.
+
+    `file` has a row for each such record: its `part` and `record`, the `name` and `line` of the one that was kept, and
+    perhaps a `value`. A name is a position in the list `names`. Here `part` says which rows are this part's.
+    """
+
+    reason: str
+    file: File
+    names: File
+    part: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Vocabulary(Product):
     """All that turns cells into ids: the tokenizers by name, and each field's label map or frame."""
@@ -140,8 +153,8 @@ class DraftShard(Frozen):
 class Accounts(Frozen):
     """What became of a part's records, bad ones aside.
 
-    `dropped` has the piece, line and reason of each dropped record; a reason counts from 1 in `reasons`. `causes` has
-    the piece, line and message of those that only encoding found to be bad.
+    `dropped` has the number, piece, line and reason of each dropped record; a reason counts from 1 in `reasons`.
+    `causes` has the piece, line and message of those that only encoding found to be bad.
     """
 
     records: RecordCounts = RecordCounts()

@@ -7,37 +7,47 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
+from tokenmill.engine.group import Group
 from tokenmill.engine.performer import Done, Pending, Performer
-from tokenmill.engine.stage import Context, Product, Stage, call_stage, products_in, with_marks
+from tokenmill.engine.stage import Bundle, Context, Stage, call_stage, products_in, with_marks
 from tokenmill.engine.step import R, Step
 from tokenmill.errors import DamagedError
 
 T = TypeVar("T")
 
+MOST_GROUPS = 256
+
 
 class Runner(Performer, ABC):
     """A performer that has several workers, and that runs whole stages too: with `each`, `spread` or `here`.
 
-    `parts` is how many parts the build expects, for showing progress.
+    `groups` is how many groups the build expects, for showing progress.
     """
 
     def __init__(self, performer: Performer, workers: int) -> None:
         super().__init__(performer.store)
         self.workers = workers
-        self.parts = 0
+        self.groups = 0
+        self.most_groups = max(performer.most_groups, min(4 * workers, MOST_GROUPS))
+        self._plain = performer
 
     @abstractmethod
     def submit_stage(self, stage: Stage[T], build: Context, arguments: Sequence[Any]) -> Pending[Done[T]]:
         """Start one call of a stage on a worker."""
 
-    def each(self, stage: Stage[list[T]], build: Context, items: Iterable[Product], *shared: Any) -> Iterator[T]:
-        """Call a stage once for every item, on the workers. The results come lazily, and in order."""
+    def in_place(self) -> Performer:
+        plain = self._plain.with_new_journal()
+        plain.journal = self.journal
+        return plain
+
+    def each(self, stage: Stage[Any], build: Context, bundles: Iterable[Bundle], *shared: Any) -> Iterator[Group]:
+        """Call a stage on the items of every bundle, on the workers. Groups of the results come lazily, in order."""
         portable = build.portable()
-        if isinstance(items, Sized):
-            self.parts = len(items)
-        for done in self.ahead(items, lambda item: self.submit_stage(stage, portable, ([item], *shared))):
+        if isinstance(bundles, Sized):
+            self.groups = len(bundles)
+        for done in self.ahead(bundles, lambda bundle: self.submit_stage(stage, portable, (bundle, *shared))):
             self.journal.add(outcome for product in products_in(done.result) for outcome in product.outcomes)
-            self.parts += len(done.result) - 1
+            self.groups += len(done.result) - 1
             yield from with_marks(done.result, done.made_by, frozenset())
 
     def spread(self, stage: Stage[T], build: Context, *arguments: Any) -> T:
@@ -49,7 +59,7 @@ class Runner(Performer, ABC):
         return self.spread(stage, build, *arguments)
 
     def rebuild_damaged(self, attempt: Callable[[], T]) -> T:
-        """Repeat a build that meets a damaged file, which by then has been removed, until it meets none."""
+        """Repeat a build that meets a damaged file. From then on the store checks files, so one pass mends all."""
         met: Counter[str] = Counter()
         while True:
             try:
@@ -58,6 +68,7 @@ class Runner(Performer, ABC):
                 met[str(error)] += 1
                 if met[str(error)] > 2:
                     raise
+                self.store.doubt(error)
                 self.journal.begin_again()
 
 
@@ -66,7 +77,7 @@ class LocalRunner(Runner):
 
     def __init__(self, performer: Performer, workers: int, pool: Executor) -> None:
         super().__init__(performer, workers)
-        self._performer, self._pool = performer, pool
+        self._pool = pool
 
     @classmethod
     @contextmanager
@@ -75,7 +86,7 @@ class LocalRunner(Runner):
             yield cls(performer, workers, pool)
 
     def submit(self, steps: Sequence[Step[R]]) -> list[Pending[Done[R]]]:
-        return [self._pool.submit(self._performer.attempt, step).result for step in steps]
+        return [self._pool.submit(self._plain.attempt, step).result for step in steps]
 
     def submit_stage(self, stage: Stage[T], build: Context, arguments: Sequence[Any]) -> Pending[Done[T]]:
         future = self._pool.submit(call_stage, stage.work, build, arguments)

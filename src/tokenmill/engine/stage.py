@@ -4,12 +4,16 @@ A stage may run in another process, so the outcomes of its steps come back with 
 product that it gives, until a runner takes them off, or until they reach publishing in a flow of someone's own.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
 
+from tokenmill.engine.fingerprint import fingerprint
 from tokenmill.engine.journal import Outcome
 from tokenmill.engine.performer import Performer
+from tokenmill.storage.store import Store
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -21,6 +25,32 @@ class Product:
 
     made_by: frozenset[str] = frozenset()
     outcomes: frozenset[Outcome] = frozenset()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Bundle(Product, ABC):
+    """What one task works on: some inputs, parts or steps.
+
+    In a large build it has the fingerprint of the flow's `code`, and work on it gets a receipt of its own.
+    """
+
+    label: str
+    code: str | None = None
+
+    @property
+    def is_large(self) -> bool:
+        return self.code is not None
+
+    @cached_property
+    def digest(self) -> str:
+        return fingerprint(self)
+
+    @abstractmethod
+    def items(self, store: Store) -> Iterator[Any]: ...
+
+    def through(self, work: Callable[..., Any], build: "Context", shared: Sequence[Any]) -> Any:
+        """The groups that a stage's function makes of its items."""
+        raise NotImplementedError
 
 
 class Context(Protocol):
@@ -60,10 +90,13 @@ def call_stage(work: Callable[..., T], build: Context, arguments: Sequence[Any])
     journal.add(build.performer.journal.settled())
     journal.add({outcome for product in products_in(arguments) for outcome in product.outcomes})
     earlier = len(journal.outcomes)
-    result = work(build.using(performer), *arguments)
+    if arguments and isinstance(bundle := arguments[0], Bundle):
+        result: T = bundle.through(work, build.using(performer), arguments[1:])
+    else:
+        result = work(build.using(performer), *arguments)
     own = journal.outcomes[earlier:]
     marked = with_marks(result, frozenset(), frozenset(journal.outcomes))
-    return marked, bool(own) and all(outcome.cached for outcome in own)
+    return marked, bool(own) and not any(outcome.ran for outcome in own)
 
 
 def with_marks(result: T, made_by: frozenset[str], outcomes: frozenset[Outcome]) -> T:

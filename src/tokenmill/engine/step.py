@@ -1,12 +1,18 @@
 """A step: a pure function of its fields, whose result the store remembers under a key."""
 
+import secrets
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
+from tokenmill.engine.journal import Outcome
 from tokenmill.frozen import Frozen
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store, digest_of_json, object_path
+
+if TYPE_CHECKING:
+    from tokenmill.engine.performer import Performer
 
 R = TypeVar("R", bound=Frozen)
 
@@ -29,6 +35,8 @@ class Step(Frozen, Generic[R]):
     unkeyed: ClassVar[frozenset[str]] = frozenset()
     cheap: ClassVar[bool] = False
     """`plan` rehearses cheap steps, and calls `guess` on the others."""
+    counted: ClassVar[bool] = True
+    """Whether a run's summary counts it. Bookkeeping, whose amount depends on the grouping, is not counted."""
     wants_gpu: ClassVar[bool] = False
     """Such a step has a field `device`, which is set where it runs."""
 
@@ -58,8 +66,26 @@ class Step(Frozen, Generic[R]):
         receipt = None if self.force else store.recall(self.key())
         return None if receipt is None else cast(R, self.result.model_validate(receipt.result))
 
+    def remember(self, store: Store, result: R) -> None:
+        store.remember(self.key(), result)
+
     def run(self, store: Store) -> R:
         raise NotImplementedError
+
+    def run_by(self, performer: "Performer") -> R:
+        """A step that is made of other steps gives them to the performer."""
+        return self.run(performer.store)
+
+    def was_idle(self, result: R) -> bool:
+        """Whether running it found all of its work cached."""
+        return False
+
+    def outcomes(self, result: R, cached: bool) -> Sequence[Outcome]:
+        """What the journal is told."""
+        steps, serial = int(self.counted), secrets.randbits(64)
+        return [
+            Outcome(self.stage, self.key(), self.label, self.files, self.cheap, steps, steps * (not cached), serial)
+        ]
 
     def guess(self, store: Store) -> R:
         """A stand-in for the result, whose files no store has, so that the steps that follow miss too."""

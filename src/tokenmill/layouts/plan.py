@@ -1,7 +1,8 @@
 """A plan says which tokens of which documents make each row. It is kept beside the shard."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -34,6 +35,22 @@ class Plan:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         return cls(*(arrays[field.name].astype(np.int64) for field in fields(cls)))
+
+    @classmethod
+    def join(cls, plans: Sequence["Plan"], documents: Sequence[int]) -> Self:
+        """The rows of several plans, each of which has so many documents."""
+        firsts = accumulate(documents, initial=0)
+        has_lanes = len(plans[0].groups) > 0
+        return cls(
+            offsets=offsets_of(np.concatenate([np.diff(plan.offsets) for plan in plans])),
+            document=np.concatenate([plan.document + first for plan, first in zip(plans, firsts, strict=False)]),
+            start=np.concatenate([plan.start for plan in plans]),
+            length=np.concatenate([plan.length for plan in plans]),
+            repeated=np.concatenate([plan.repeated for plan in plans]),
+            groups=offsets_of(np.concatenate([np.diff(plan.groups) for plan in plans]))
+            if has_lanes
+            else plans[0].groups,
+        )
 
     def arrays(self) -> dict[str, Array]:
         """The form that is stored: each array in the smallest unsigned type that holds it."""

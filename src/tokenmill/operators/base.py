@@ -1,6 +1,6 @@
 """What every operator answers, and an operation: an operator at its position in a recipe.
 
-Most operators need only one method of `Measure` or `Rewrite`. One that compares parts implements `apply` itself.
+Most operators need only one method of `Measure` or `Rewrite`. One that needs all the parts is a `CorpusOperator`.
 """
 
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field
 
 from tokenmill.columns import Column
-from tokenmill.engine.part import Part, Visit, whole_corpus
+from tokenmill.engine.part import Part, Visit
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.selection import Phase
 from tokenmill.frozen import Frozen
@@ -38,9 +38,11 @@ class Operator(Frozen, ABC):
     thresholds: ClassVar[frozenset[str]] = frozenset()
     """The keys that only choose among the records that it has measured, so that changing them repeats no step of it."""
     by_part: ClassVar[bool] = True
-    """Whether it is applied to each part in a task. Otherwise it sees them all, and hands out its own steps."""
+    """Whether `apply` is all of its work. Otherwise it is a `CorpusOperator`."""
     compares: ClassVar[bool] = False
     """Whether its verdict on one part depends on the others."""
+    tasks_of_a_group: ClassVar[int] = 0
+    """How many task runs it adds to a large build for each group, at most."""
     rewrites: ClassVar[bool] = False
     rewrites_messages: ClassVar[bool] = False
     """Whether it can rewrite a conversation, message by message."""
@@ -124,12 +126,14 @@ class Operation:
     """The chat fields, whose text is that of their messages."""
 
     def apply(self, parts: Iterable[Part], steps: Performer) -> Iterator[Part]:
-        """All the parts, in order. Those of its sources have been through the operator."""
-        every, ours = tee(whole_corpus(parts, self.key) if self.operator.compares else parts)
+        """All the parts, in order. Those of its sources have been through the operator's work on each part."""
+        every, ours = tee(parts)
         done = self.operator.apply(self, filter(self.covers, ours), steps)
-        return (self._visited(part, next(done) if self.covers(part) else part) for part in every)
+        for part in every:
+            after = next(done) if self.covers(part) else part
+            yield self.visited(part, after) if self.operator.by_part else after
 
-    def _visited(self, before: Part, after: Part) -> Part:
+    def visited(self, before: Part, after: Part) -> Part:
         visit = Visit(
             masks=len(before.masks),
             gained=len(after.masks) - len(before.masks),

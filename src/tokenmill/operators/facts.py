@@ -1,11 +1,8 @@
 """The hashes and lengths of the text that an operation reads. Loading found them, unless that text has changed."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-
 from tokenmill.engine.facts import Facts
 from tokenmill.engine.part import CHARACTERS, HASH, Part
-from tokenmill.engine.performer import Pending, Performer
+from tokenmill.engine.performer import Performer
 from tokenmill.engine.step import Step
 from tokenmill.operators.base import Operation
 from tokenmill.storage.columns import ArrayColumn, TextColumn
@@ -27,12 +24,7 @@ class FindFacts(Step[Facts]):
         return Facts.in_file(self.unknown_file())
 
 
-def with_facts(use: Operation, parts: Iterable[Part], steps: Performer) -> Iterator[tuple[Part, Facts]]:
-    def begin(part: Part) -> Pending[tuple[Part, Facts]]:
-        if (texts := use.texts(part)) == tuple(part.loaded_texts.values()):
-            loaded = Facts(hashes=part.column(HASH, ArrayColumn), characters=part.column(CHARACTERS, ArrayColumn))
-            return lambda: (part, loaded)
-        (wait,) = steps.start([FindFacts(**part.about(use.name), texts=texts)])
-        return lambda: (replace(part, made_by=wait().made_by), wait().result)
-
-    return steps.ahead(parts, begin)
+def facts_of(use: Operation, part: Part, steps: Performer) -> Facts:
+    if (texts := use.texts(part)) == tuple(part.loaded_texts.values()):
+        return Facts(hashes=part.column(HASH, ArrayColumn), characters=part.column(CHARACTERS, ArrayColumn))
+    return steps.perform(FindFacts(**part.about(use.name), texts=texts))

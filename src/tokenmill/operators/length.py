@@ -10,7 +10,7 @@ from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.selection import Threshold
 from tokenmill.operators.base import Operation, Operator
-from tokenmill.operators.facts import with_facts
+from tokenmill.operators.facts import facts_of
 from tokenmill.operators.measure import Measure
 from tokenmill.ragged import Array, Texts
 from tokenmill.settings import check_bounds
@@ -41,12 +41,11 @@ class SummedLength(Operator):
     """The length rules of `clean`. They add up the fields' characters, which loading has counted already."""
 
     version = 1
-    by_part = False
 
     min: int | None = None
     max: int | None = None
 
     def apply(self, use: Operation, parts: Iterable[Part], steps: Performer) -> Iterator[Part]:
-        for part, facts in with_facts(use, parts, steps):
-            mask = Threshold(reason=use.name, phase=use.phase, column=facts.characters, min=self.min, max=self.max)
-            yield part.with_mask(mask)
+        for part in parts:
+            column = facts_of(use, part, steps).characters
+            yield part.with_mask(Threshold(reason=use.name, phase=use.phase, column=column, min=self.min, max=self.max))

@@ -10,13 +10,13 @@ from tokenmill.operators.kinds import MODEL_OPERATORS, OPERATORS
 _OPERATORS = ("select", *dict.fromkeys(operator.stage for operator in OPERATORS.values()))
 _ROWS = ("window", "bucket", "write")
 
-STAGES = ("cut", "load", *_OPERATORS, "count", "tokenizer", "measure", "labels", "encode", "convert", *_ROWS)
+STAGES = ("cut", "load", *_OPERATORS, "count", "tokenizer", "measure", "labels", "encode", "convert", *_ROWS, "merge")
 """All that steps are counted as, in the order that the data meets them."""
 
 _TOKENS = ("count", "tokenizer", "encode", *_ROWS)
 _SELECTION = (OPERATORS["dedup"].stage, *_ROWS)
 _PROCESSING = (*_OPERATORS, *_TOKENS)
-_EVERYTHING = tuple(stage for stage in STAGES if stage != "measure")
+_EVERYTHING = tuple(stage for stage in STAGES if stage not in ("measure", "merge"))
 
 
 def _keys_of(operator: type[Operator]) -> list[str]:
@@ -57,6 +57,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "layout.count": (),
     "layout.bounds": (),
     "formats": ("write",),
+    "format_version": (),
 }
 """With the tokenizers pinned. A pattern also stands for the keys below it. No other stage runs; these may."""
 

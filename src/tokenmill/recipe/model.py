@@ -1,7 +1,7 @@
 """The recipe, and the rules that tie its keys together."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -63,6 +63,7 @@ class Recipe(Frozen):
     fields: dict[Name, AnyField] = {"text": TextField()}
     layout: AnyLayout = Stream()
     formats: Annotated[tuple[FormatName, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ("npy",)
+    format_version: Annotated[Literal[1, 2] | None, UNLESS_GIVEN] = None
 
     @property
     def token_fields(self) -> dict[str, TokenField]:

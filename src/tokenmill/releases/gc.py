@@ -7,15 +7,16 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenmill.errors import InputError
+from tokenmill.errors import DamagedError, InputError, TokenmillError
 from tokenmill.manifest import NAME, RELEASES, Manifest, find_manifest, read_manifest
+from tokenmill.releases.leases import leases
 from tokenmill.releases.listing import read_published
-from tokenmill.releases.output import TRAINED, leases, locked, refuse_release_folder
+from tokenmill.releases.output import TRAINED, locked, refuse_release_folder
 from tokenmill.storage.folder import PARTIAL, Entry, Folder, LocalFolder
 from tokenmill.storage.store import DEFAULT_STORE, OBJECTS, RECEIPTS, SHARDS, Store, object_path, receipt_path
 
@@ -32,6 +33,8 @@ class Collected:
     removed: list[str]
     files: int
     size: int
+    postponed: bool = False
+    """Whether it left all alone, because a build is running in object storage."""
 
 
 def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
@@ -42,6 +45,8 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
     with locked(output):
         current = read_manifest(output)
         running, since = _spared_since(output, read_published(output, current.release).time, dry_run)
+        if _is_building(output):
+            return Collected([current.release], [], 0, 0, postponed=True)
         store = Store(Folder.at(output.locate(DEFAULT_STORE)), output)
         entries = _release_entries(output)
         published = {release: read_published(output, release) for release in entries}
@@ -57,12 +62,27 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
         if not dry_run:
             # Manifests go first, so that a release is never listed with files missing.
             old = [entry for name in removed for entry in entries[name]]
-            for entry in sorted(old, key=lambda entry: not entry.path.endswith(f"/{NAME}")) + garbage:
-                output.delete(entry.path)
+            _delete(output, sorted(old, key=lambda entry: not entry.path.endswith(f"/{NAME}")) + garbage, current)
             for name in removed if isinstance(output, LocalFolder) else ():
                 for folder, _, _ in os.walk(output.locate(f"{RELEASES}/{name}"), topdown=False):
                     os.rmdir(folder)
     return Collected(kept, removed, len(garbage), sum(entry.size for entry in garbage))
+
+
+def _is_building(output: Folder) -> bool:
+    """In object storage a build cannot mark the old results that it uses, so it may need any."""
+    return not isinstance(output, LocalFolder) and any(lease.held for lease in leases(output))
+
+
+def _delete(output: Folder, entries: Iterable[Entry], current: Manifest) -> None:
+    """No lock keeps a build from starting in object storage meanwhile, so it looks for one every second."""
+    looked = -math.inf
+    for entry in entries:
+        if not isinstance(output, LocalFolder) and time.monotonic() - looked > 1:
+            looked = time.monotonic()
+            if _is_building(output) or read_manifest(output).release != current.release:
+                raise TokenmillError(f"{output}: a build has started, so gc has stopped. Run it again afterwards.")
+        output.delete(entry.path)
 
 
 def _release_entries(output: Folder) -> dict[str, list[Entry]]:
@@ -76,9 +96,8 @@ def _release_entries(output: Folder) -> dict[str, list[Entry]]:
 
 def _spared_since(output: Folder, published: float, dry_run: bool) -> tuple[float, float]:
     """When the oldest running build started, and the oldest that is running or has failed since the last publishing."""
-    if not isinstance(output, LocalFolder):
-        return (time.time() - _DAY,) * 2
-    running, unfinished = [math.inf], [math.inf]
+    # Earlier versions take no lease in object storage.
+    running, unfinished = [math.inf if isinstance(output, LocalFolder) else time.time() - _DAY], [math.inf]
     for lease in list(leases(output)):
         if lease.held:
             running.append(lease.started)
@@ -111,12 +130,24 @@ def _unneeded(store: Store, manifests: list[Manifest], keys: set[str], running: 
     output = store.output
     receipts = list(output.walk(f"{DEFAULT_STORE}/{RECEIPTS}"))
     keys = keys | {entry.path.rpartition("/")[2] for entry in receipts if recent(entry)}
-    files = [file for manifest in manifests for file in manifest.every_file()]
-    files += [file for key in keys if (receipt := store.receipt(key)) for file in receipt.files]
-    needed = {file.path for file in files}
-    needed |= {
-        f"{DEFAULT_STORE}/{path}" for path in [*map(receipt_path, keys), *(object_path(f.digest) for f in files)]
-    }
+    needed = set(needed_by_steps(store, keys))
+    for manifest in manifests:
+        needed.update(path for path, _ in manifest.every_path())
+        needed.update(f"{DEFAULT_STORE}/{object_path(file.digest)}" for file in manifest.own_files())
     for entry in [*receipts, *output.walk(f"{DEFAULT_STORE}/{OBJECTS}"), *output.walk(SHARDS), *_half_written(output)]:
         if entry.path not in needed and not recent(entry) and _OURS.fullmatch(entry.path.rpartition("/")[2]):
             yield entry
+
+
+def needed_by_steps(store: Store, keys: Iterable[str]) -> Iterator[str]:
+    """The paths in the output of some steps' receipts and files. A group's receipt stands for its parts' too."""
+    left, seen = list(keys), set[str]()
+    while left:
+        if (key := left.pop()) in seen or not (receipt := store.receipt(key)):
+            continue
+        seen.add(key)
+        yield f"{DEFAULT_STORE}/{receipt_path(key)}"
+        for file in filter(None, (*receipt.files, receipt.steps)):
+            yield from (file.path, f"{DEFAULT_STORE}/{object_path(file.digest)}")
+        with suppress(DamagedError):
+            left += store.keys_in(receipt)

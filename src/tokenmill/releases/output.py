@@ -11,7 +11,6 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from tokenmill import manifest
 from tokenmill.errors import InputError
@@ -26,7 +25,6 @@ REPORT_MARK = '<meta name="generator" content="tokenmill">'
 OWN_ENTRIES = (manifest.NAME, REPORT, CURRENT, RELEASES, SHARDS, TRAINED, DEFAULT_STORE)
 
 _LOCK = ".lock"
-_RUNNING = ".running"
 _MARKS = ".damaged.json"
 _UNSUPPORTED = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOLCK)
 
@@ -104,42 +102,6 @@ def locked(output: Folder) -> Iterator[None]:
         with _needing(output, "file locks"):
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield
-
-
-@contextmanager
-def running(output: Folder) -> Iterator[None]:
-    """Held for a whole build, so that `gc` knows since when files may be needed. A build that fails leaves it."""
-    if not isinstance(output, LocalFolder):
-        yield
-        return
-    path = Path(output.url, _RUNNING, uuid.uuid4().hex)
-    with locked(output):
-        path.parent.mkdir(exist_ok=True)
-        lease = path.open("w")
-        fcntl.flock(lease, fcntl.LOCK_EX)
-    with lease:
-        yield
-        path.unlink(missing_ok=True)
-
-
-class Lease(NamedTuple):
-    """The file that a build holds while it runs. One that is not `held` is that of a build that did not finish."""
-
-    path: str
-    started: float
-    held: bool
-
-
-def leases(output: LocalFolder) -> Iterator[Lease]:
-    """Call it under the lock."""
-    for entry in output.walk(_RUNNING):
-        with suppress(FileNotFoundError), open(output.locate(entry.path)) as lease:
-            try:
-                fcntl.flock(lease, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                yield Lease(entry.path, entry.modified, held=True)
-            else:
-                yield Lease(entry.path, entry.modified, held=False)
 
 
 def read_marks(output: Folder) -> frozenset[str]:

@@ -8,18 +8,21 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
-from tokenmill.errors import DamagedError
+from tokenmill.errors import DamagedError, MissingError
 from tokenmill.manifest import NAME, RELEASES, DamagedManifestError, Manifest, find_manifest
-from tokenmill.release_folders import CURRENT, PUBLISHED, readable_names, tracing_names
+from tokenmill.release_folders import CURRENT, PUBLISHED, links
 from tokenmill.releases.announcement import Announcement
 from tokenmill.releases.listing import Published
 from tokenmill.releases.output import locked, read_marks, write_marks
 from tokenmill.storage.folder import PARTIAL, Folder, LocalFolder
-from tokenmill.storage.store import Store
+from tokenmill.storage.store import SHARDS, Store
+
+_MOST_FLUSHED_APART = 5000
 
 
 def publish(manifest: Manifest, steps: Sequence[str], store: Store, announcement: Announcement) -> None:
@@ -27,14 +30,12 @@ def publish(manifest: Manifest, steps: Sequence[str], store: Store, announcement
     output, folder = store.output, f"{RELEASES}/{manifest.release}"
     content = [manifest.model_dump_json(indent=1).encode()]
     with locked(output):
-        files = {file.path: file for file in manifest.every_file()}
-        for file in files.values():
-            if output.size(file.path) != file.size:
-                raise DamagedError(f"{output}/{file.path} went missing during the build.")
+        if lost := next(output.missing(SHARDS, manifest.every_path()), None):
+            raise MissingError(f"{output}/{lost} went missing during the build.")
         output.write(
             f"{folder}/{PUBLISHED}", [Published(time=time.time(), steps=tuple(steps)).model_dump_json().encode()]
         )
-        durable = [*files, f"{folder}/{NAME}", f"{folder}/{PUBLISHED}"]
+        durable = [f"{folder}/{NAME}", f"{folder}/{PUBLISHED}"]
         if (_current_release(output) or announcement.replaces) != manifest.release:
             announcement.save(output)
             durable.append(announcement.path)
@@ -42,12 +43,21 @@ def publish(manifest: Manifest, steps: Sequence[str], store: Store, announcement
             _link_files(manifest, Path(output.url), Path(output.locate(folder)))
         output.write(f"{folder}/{NAME}", content)
         if isinstance(output, LocalFolder):
-            _flush(list(map(output.locate, durable)))
+            _flush(map(output.locate, chain(durable, (path for path, _ in manifest.every_path()))))
             _swap(Path(output.url), folder)
         else:
             output.write(NAME, content)
         if marks := read_marks(output):
-            write_marks(output, [path for path in marks if path in files and not store.intact(files[path])])
+            marked = {file for file in manifest.every_file() if file.path in marks}
+            write_marks(output, [file.path for file in marked if not store.intact(file)])
+
+
+def is_whole(manifest: Manifest, output: Folder) -> bool:
+    """Whether all of a release's files are there, at their sizes."""
+    try:
+        return next(output.missing(SHARDS, manifest.every_path()), None) is None
+    except DamagedError:  # in its index
+        return False
 
 
 def _current_release(output: Folder) -> str | None:
@@ -62,21 +72,35 @@ def _current_release(output: Folder) -> str | None:
 
 def _link_files(manifest: Manifest, root: Path, folder: Path) -> None:
     """Hard links, so that a copy of `current/` is a dataset."""
-    for name, file in (*readable_names(manifest), *tracing_names(manifest)):
-        source, link = root / file.path, folder / name
-        if link.exists() and link.samefile(source):
-            continue
-        link.parent.mkdir(parents=True, exist_ok=True)
-        partial = root / RELEASES / f"{PARTIAL}{uuid.uuid4().hex}"
-        try:
-            partial.hardlink_to(source)
-        except OSError:  # some file systems have only symbolic links
-            partial.symlink_to(os.path.relpath(source, link.parent))
-        partial.replace(link)
+    was_there = (folder / NAME).exists()
+    for name, path in links(manifest):
+        source, link = f"{root}/{path}", f"{folder}/{name}"
+        with suppress(OSError):
+            if not was_there:
+                os.link(source, link)
+                continue
+        _link_with_care(source, link, root)
 
 
-def _flush(paths: Sequence[str]) -> None:
+def _link_with_care(source: str, link: str, root: Path) -> None:
+    """The link may be there already, or lack its folder, or be on a file system that has only symbolic links."""
+    with suppress(FileNotFoundError):
+        if os.path.samefile(source, link):
+            return
+    os.makedirs(os.path.dirname(link), exist_ok=True)
+    partial = root / RELEASES / f"{PARTIAL}{uuid.uuid4().hex}"
+    try:
+        partial.hardlink_to(source)
+    except OSError:
+        partial.symlink_to(os.path.relpath(source, os.path.dirname(link)))
+    partial.replace(link)
+
+
+def _flush(files: Iterable[str]) -> None:
     """A release must survive a power cut once it is current. The store need not: its files are checked when read."""
+    if len(paths := list(islice(files, _MOST_FLUSHED_APART))) == _MOST_FLUSHED_APART:
+        os.sync()
+        return
     for path in [*paths, *{os.path.dirname(path) for path in paths}]:
         descriptor = os.open(path, os.O_RDONLY)
         try:

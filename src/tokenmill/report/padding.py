@@ -1,24 +1,19 @@
 """The padding that batches need, worked out from the histogram of lengths rather than by drawing them."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from tokenmill.manifest import Bucket
 from tokenmill.ragged import Array
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
+from tokenmill.steps.bucket import Histogram
 
 BATCH = 32
 
 
-def padding_needed(buckets: Sequence[Bucket], histograms: Sequence[File], store: Store) -> tuple[float, float]:
+def padding_needed(buckets: Sequence[Bucket], histogram: Histogram) -> tuple[float, float]:
     """The padding in an epoch of batches from one bucket each, and in an epoch of random batches."""
-    summed: Counter[int] = Counter()
-    for histogram in map(store.read_arrays, histograms):
-        summed.update(dict(zip(histogram["length"].tolist(), histogram["count"].tolist(), strict=True)))
-    lengths, counts = np.array(sorted(summed.items())).T
+    lengths, counts = histogram["length"], histogram["count"]
     cuts = np.searchsorted(lengths, [bucket.start for bucket in buckets[1:]])
     return sum(map(expected_padding, np.split(lengths, cuts), np.split(counts, cuts))), expected_padding(
         lengths, counts

@@ -52,10 +52,9 @@ class TokenizerQuality:
 
 def qualities(build: Build, release: Release, *fields: str) -> dict[str, list[Quality]]:
     """What was measured on some text fields, by source."""
-    columns, by_source = build.schema.columns_of(*fields), defaultdict(list)
-    for part in release.parts:
-        measured = [quality for column in columns if (quality := part.encoded(column).quality)]
-        by_source[build.corpus.sources[part.source].name].extend(measured)
+    columns, by_source = build.schema.columns_of(*fields), defaultdict[str, list[Quality]](list)
+    for source, measured in release.figures.quality.items():
+        by_source[build.corpus.sources[source].name] += [one for column in columns for one in measured.get(column, ())]
     return dict(by_source)
 
 
@@ -79,7 +78,7 @@ def tokenizer_quality(build: Build, release: Release) -> list[TokenizerQuality]:
             kind=tokenizer.kind,
             vocab_size=saved.vocab_size,
             unused=saved.vocab_size - int(np.unpackbits(used).sum()),
-            engine=", ".join(sorted({quality.engine for quality in every})),
+            engine=", ".join(sorted({engine for quality in every for engine in quality.engine.split(", ")})),
             note=tokenizer.note,
             total=Totals.of(every),
             sources={source: Totals.of(measured) for source, measured in by_source.items()},

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 
 import numpy as np
 
 from tokenmill.display import plural, share, size
-from tokenmill.engine.results import BINS_PER_OCTAVE, DraftShard
+from tokenmill.engine.results import BINS_PER_OCTAVE
+from tokenmill.ledger import Ledger
 from tokenmill.manifest import Manifest, Split
 from tokenmill.report.blocks import Block, Cell, Quoted, Section, Table
 from tokenmill.report.chart import Histogram
@@ -18,7 +18,6 @@ from tokenmill.report.quality import TokenizerQuality, tokenizer_quality
 from tokenmill.report.rows import sample_rows
 from tokenmill.report.summary import Summary
 from tokenmill.settings import TRAIN
-from tokenmill.steps.bucket import orders_of
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
 
@@ -31,21 +30,17 @@ def sections(build: Build, release: Release, summary: Summary) -> list[Section]:
     manifest = release.manifest
     every = [
         Section("summary", "Ledger and steps", list(_ledger(summary))),
-        *curation_sections(build.operations, release.parts, release.tallies),
+        *curation_sections(build.operations, release.sample, release.figures.tallies),
         Section("lengths", "Document lengths", [_lengths(build, release)]),
         Section("sources", "Sources and splits", [_sources(build, release), _splits(manifest)]),
         Section("tokenizer", "Tokenizer", [_tokenizer(tokenizer) for tokenizer in tokenizer_quality(build, release)]),
-        Section("buckets", "Buckets", list(_buckets(build, release))),
+        Section("buckets", "Buckets", list(_buckets(release))),
         Section("labels", "Labels", [_labels(release, field) for field in manifest.labels]),
         Section("loss", "Loss", list(loss_tables(manifest))),
         Section("rows", "Decoded rows", [sample_rows(build.store.output, manifest)]),
         Section("shards", "Shards", [_shards(manifest)]),
     ]
     return [hidden(section, build.operations) for section in every if section.blocks]
-
-
-def _drafts(release: Release) -> Iterator[tuple[str, DraftShard]]:
-    return (split for part in release.parts for split in part.shards.items())
 
 
 def _ledger(summary: Summary) -> Iterator[Block]:
@@ -67,8 +62,8 @@ def _ledger(summary: Summary) -> Iterator[Block]:
 
 
 def _lengths(build: Build, release: Release) -> Histogram:
-    counts = list(map(sum, zip_longest(*(draft.histogram for _, draft in _drafts(release)), fillvalue=0)))
-    first = next(index for index, count in enumerate(counts) if count)
+    histogram = release.figures.histogram
+    first, counts = min(histogram), [histogram.get(at, 0) for at in range(max(histogram) + 1)]
     # Short lengths leave some bins without a whole number. Rounding the edges up closes those gaps.
     edges = np.ceil(2 ** (np.arange(first, len(counts) + 1) / BINS_PER_OCTAVE))
     marks = [("row length", length)] if (length := release.manifest.layout.row_length) else []
@@ -84,25 +79,27 @@ def _lengths(build: Build, release: Release) -> Histogram:
 
 
 def _median_and_longest(build: Build, release: Release) -> str:
-    step = -(-len(release.parts) // _MOST_PARTS)
-    drafts = [draft for _, draft in _drafts(release)]
-    read = [draft for part in release.parts[::step] for draft in part.shards.values()] or drafts[:1]
-    stored = (build.store.read_arrays(draft.lengths) for draft in read)
+    """The median is that of some parts, of a large build."""
+    step = -(-len(release.sample) // _MOST_PARTS)
+    longest = release.figures.longest_document
+    if not (drafts := [draft for part in release.sample[::step] for draft in part.shards.values()]):
+        return f"The longest document has {plural(longest, 'token')}."
+    stored = (build.store.read_arrays(draft.lengths) for draft in drafts)
     lengths = [np.sum([one[f"of {name}"] for name in build.recipe.token_fields], axis=0) for one in stored]
-    median, longest = np.median(np.concatenate(lengths)), max(draft.longest_document for draft in drafts)
-    return (
-        f"The median document has {'about ' * (step > 1)}{plural(round(median), 'token')}, and the longest {longest:,}."
-    )
+    about = "about " * (step > 1 or release.groups[0].is_large)
+    median = round(np.median(np.concatenate(lengths)))
+    return f"The median document has {about}{plural(median, 'token')}, and the longest {longest:,}."
 
 
 def _sources(build: Build, release: Release) -> Table:
     manifest, rows = release.manifest, list[list[Cell]]()
     train = manifest.splits.get(TRAIN, Split(rows=0, shards=()))
+    pages = train.pages
     for index, source in enumerate(manifest.sources):
         files = build.corpus.files[index]
-        kept = sum(p.accounts.records.kept for p in release.parts if p.accounts and p.source == index)
-        tokens = sum(s.tokens for split in manifest.splits.values() for s in split.shards if s.source == index)
-        train_rows = sum(shard.rows for shard in train.shards if shard.source == index)
+        ledger = release.figures.ledgers.get(index, Ledger())
+        kept, tokens = ledger.records.kept, ledger.tokens.written
+        train_rows = sum(page.rows for page in pages if page.source == index)
         rows.append([Quoted(source.name), len(files), size(sum(f.size for f in files)), kept, tokens, train_rows])
     header = ["Source", "files", "size", "records kept", "tokens", "train rows"]
     if not (mixing := _mixing(manifest, train)):
@@ -114,9 +111,9 @@ def _sources(build: Build, release: Release) -> Table:
 def _mixing(manifest: Manifest, train: Split) -> list[list[Cell]]:
     """Weights choose rows, and one source's rows may hold many more tokens than another's."""
     rows, tokens = np.zeros((2, len(manifest.sources)))
-    for shard in train.shards:
-        rows[shard.source] += shard.rows
-        tokens[shard.source] += shard.tokens
+    for page in train.pages:
+        rows[page.source] += page.rows
+        tokens[page.source] += page.tokens
     weights = np.array([source.weight or 0 for source in manifest.sources]) * (rows > 0)
     if not weights.any():
         return []
@@ -129,10 +126,7 @@ def _mixing(manifest: Manifest, train: Split) -> list[list[Cell]]:
 
 
 def _splits(manifest: Manifest) -> Table:
-    rows = [
-        (Quoted(name), len(split.shards), split.rows, sum(shard.tokens for shard in split.shards))
-        for name, split in manifest.splits.items()
-    ]
+    rows = [(Quoted(name), len(split.shards), split.rows, split.tokens) for name, split in manifest.splits.items()]
     return Table(["Split", "shards", "rows", "tokens"], rows)
 
 
@@ -157,14 +151,13 @@ def _tokenizer(tokenizer: TokenizerQuality) -> Table:
     return Table(header, rows, caption)
 
 
-def _buckets(build: Build, release: Release) -> Iterator[Table]:
+def _buckets(release: Release) -> Iterator[Table]:
     manifest = release.manifest
     if (by := manifest.layout.bucketed_by) is None:
         return
     for name, split in manifest.splits.items():
         if split.buckets:
-            orders = orders_of(split, name, release.parts)
-            bucketed, random = padding_needed(split.buckets, [order.histogram for order in orders], build.store)
+            bucketed, random = padding_needed(split.buckets, release.histograms[name])
             rows = [(f"{b.start:,} to {b.longest[by]:,}", b.rows, share(b.rows, split.rows)) for b in split.buckets]
             caption = (
                 f"{name}: batches of {BATCH} are expected to need {bucketed:,.0f} tokens of padding in an epoch, "
@@ -177,8 +170,8 @@ def _labels(release: Release, field: str) -> Table:
     manifest = release.manifest
     names = manifest.labels[field].names
     counts: dict[str, Counter[int]] = {split: Counter() for split in manifest.splits}
-    for split, draft in _drafts(release):
-        counts[split].update(draft.labels[field])
+    for split, fields in release.figures.labels.items():
+        counts[split].update(fields[field])
     total = sum(counts.values(), Counter[int]())
     ids = sorted({*range(len(names)), *total}, key=lambda label: (-total[label], label))
     rows = [
@@ -199,7 +192,8 @@ def _shards(manifest: Manifest) -> Table:
             *(size(sum(file.size for file in shard.files[format].values())) for format in manifest.formats),
         )
         for name, split in manifest.splits.items()
-        for number, shard in enumerate(split.shards)
+        for number, shard in enumerate(split.shards[:_MOST_SHARDS])
     ]
-    caption = f"The first {_MOST_SHARDS} of {len(rows):,}." if len(rows) > _MOST_SHARDS else ""
+    count = sum(len(split.shards) for split in manifest.splits.values())
+    caption = f"The first {_MOST_SHARDS} of {count:,}." if count > _MOST_SHARDS else ""
     return Table(["Shard", "source", "rows", "tokens", *manifest.formats], rows[:_MOST_SHARDS], caption, name="shards")

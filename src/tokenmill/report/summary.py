@@ -5,7 +5,7 @@ from tokenmill.engine.journal import StepCounts
 from tokenmill.frozen import Frozen
 from tokenmill.ledger import RecordCounts, TokenCounts
 from tokenmill.recipe.changes import STAGES
-from tokenmill.release_folders import DROPPED, readable_path
+from tokenmill.release_folders import dropped_path
 from tokenmill.releases.output import REPORT
 from tokenmill.report.notes import notes
 from tokenmill.steps.build import Build
@@ -65,6 +65,6 @@ def summarize(build: Build, release: Release) -> Summary:
         rows={name: split.rows for name, split in manifest.splits.items()},
         changes=release.changes,
         notes=(*build.performer.notes, *notes(build, release)),
-        dropped_file=readable_path(output, manifest.release, DROPPED, manifest.dropped) if manifest.dropped else None,
+        dropped_file=dropped_path(output, manifest),
         report=f"{output}/{REPORT}",
     )

@@ -1,9 +1,9 @@
-"""Running the same tasks on a Dask cluster, whose workers are checked before they are given any work."""
+"""Running the same tasks on a Dask cluster, whose workers may come and go. Each is checked before it does any work."""
 
 import logging
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
@@ -21,7 +21,8 @@ from tokenmill.runtime import Runtime
 from tokenmill.service import preflight
 from tokenmill.service.dask_runner import SharingRunner
 from tokenmill.service.executor import Executor
-from tokenmill.storage.store import Store
+from tokenmill.storage.folder import PARTIAL
+from tokenmill.storage.store import OBJECTS, SHARDS, Store
 from tokenmill.storage.urls import redact
 
 LOCAL = "local"
@@ -42,18 +43,23 @@ class Cluster(Executor):
 
     runner: SharingRunner
 
-    def __init__(self, runner: SharingRunner, patience: float, *, gpu: bool = False) -> None:
+    def __init__(self, runner: SharingRunner, patience: float, checked: set[str], *, gpu: bool = False) -> None:
         super().__init__(runner, is_local=False)
-        self.patience, self.gpu = patience, gpu
+        self.patience, self.gpu, self._checked = patience, gpu, checked
 
     def gpu_workers(self) -> "Cluster | None":
-        on_gpus = Cluster(self.runner, self.patience, gpu=True)
+        on_gpus = Cluster(self.runner, self.patience, self._checked, gpu=True)
         return on_gpus if on_gpus.threads() else None
 
     def threads(self) -> int:
-        """How many steps the workers that are there now can run at once."""
-        workers = self.runner.client.scheduler_info(n_workers=-1)["workers"].values()
-        return sum(worker["nthreads"] for worker in workers if not self.gpu or worker["resources"].get(GPU, 0) >= 1)
+        """How many steps the workers that are there now can run at once. Those that are new are checked."""
+        workers = self.runner.client.scheduler_info(n_workers=-1)["workers"]
+        if new := sorted(workers.keys() - self._checked):
+            _check_workers(self.runner.client, new, self.runner.needs)
+            self._checked.update(new)
+        return sum(
+            worker["nthreads"] for worker in workers.values() if not self.gpu or worker["resources"].get(GPU, 0) >= 1
+        )
 
     def submit(
         self, task: Task[..., Any], parameters: Mapping[str, Any], after: Mapping[str, frozenset[str]]
@@ -75,7 +81,7 @@ class Cluster(Executor):
                     kind = f"worker with the resource {GPU}" if self.gpu else "worker"
                     raise TokenmillError(
                         f"The Dask cluster has had no {kind} for {self.patience:g} seconds. "
-                        "Start one, and run again: finished steps are kept."
+                        "Start one with `dask worker`, and run again: finished steps are kept."
                     )
         except distributed.KilledWorker:
             raise TokenmillError(
@@ -83,11 +89,16 @@ class Cluster(Executor):
             ) from None
         except CancelledError:
             raise TokenmillError("The Dask scheduler has gone. Run again: finished steps are kept.") from None
+        except TokenmillError:
+            raise
+        except Exception:
+            self.threads()  # a worker that has just joined may be unable even to unpickle a task
+            raise
         return super().wait(future)
 
 
 @contextmanager
-def connect(runtime: Runtime, store: Store, sources: Sequence[str]) -> Iterator[Cluster]:
+def connect(runtime: Runtime, store: Store, sources: Sequence[str], say: Callable[[str], None]) -> Iterator[Cluster]:
     """`sources` has one file of each source, which every worker must see."""
     address = str(runtime.cluster)
     with ExitStack() as stack:
@@ -98,20 +109,17 @@ def connect(runtime: Runtime, store: Store, sources: Sequence[str]) -> Iterator[
             runner = SharingRunner(address=address, client_kwargs={"timeout": _CONNECT_SECONDS})
         stack.enter_context(runner)
         try:
-            client = runner.client
+            runner.client.scheduler_info()
         except (OSError, ValueError) as error:
             raise TokenmillError(
                 f"Cannot reach the Dask cluster at {redact(address)} ({redact(str(error))}). "
                 "Start its scheduler, or leave out --cluster."
             ) from None
-        try:
-            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
-        except TimeoutError:
-            raise TokenmillError(
-                f"The Dask cluster at {redact(address)} has no worker. Start one: dask worker {redact(address)}"
-            ) from None
-        _check_workers(client, store, sources)
-        yield Cluster(runner, runtime.patience)
+        runner.needs = stack.enter_context(_needs(store, sources))
+        cluster = Cluster(runner, runtime.patience, set())
+        if not cluster.threads():
+            say(f"The Dask cluster at {redact(address)} has no worker yet. Waiting for one.")
+        yield cluster
         runner.finish()
 
 
@@ -130,24 +138,29 @@ def _local(workers: int) -> distributed.LocalCluster:
     )
 
 
-def _check_workers(client: distributed.Client, store: Store, sources: Sequence[str]) -> None:
-    ours = version("tokenmill")
+@contextmanager
+def _needs(store: Store, sources: Sequence[str]) -> Iterator[preflight.Needs]:
+    """The files that workers look for stay for the whole run. After a kill, `gc` takes them for half-written ones."""
+    probe = f"{PARTIAL}{uuid.uuid4().hex}"
+    folders = {"store": (store.folder, f"{OBJECTS}/{probe}"), "output": (store.output, f"{SHARDS}/{probe}")}
+    try:
+        for folder, path in folders.values():
+            folder.write(path, [b"."])
+        yield preflight.Needs(folders, sources, str(get_current_settings().api.url), preflight.versions())
+    finally:
+        for folder, path in folders.values():
+            with suppress(Exception):  # an outage has its own error already
+                folder.delete(path)
+
+
+def _check_workers(client: distributed.Client, workers: list[str], needs: preflight.Needs) -> None:
+    """A worker that has left meanwhile is passed over."""
+    ours = needs.libraries["tokenmill"]
     # The standard library's function, since a worker may have no tokenmill to run one of ours.
-    for worker, theirs in client.run(version, "tokenmill", on_error="return").items():
-        if theirs != ours:
+    for worker, theirs in client.run(version, "tokenmill", workers=workers, on_error="return").items():
+        if theirs != ours and not isinstance(theirs, OSError):
             has = f"tokenmill {theirs}" if isinstance(theirs, str) else "no tokenmill"
             raise InputError(f"The Dask worker {worker} has {has}, and this run has {ours}. Install the same there.")
-
-    probe = f".probe-{uuid.uuid4().hex}"
-    folders = {"store": store.folder, "output": store.output}
-    try:
-        for folder in folders.values():
-            folder.write(probe, [b"."])
-        api = get_current_settings().api.url
-        found = client.run(preflight.obstacle, folders, probe, sources, api, preflight.versions())
-    finally:
-        for folder in folders.values():
-            folder.delete(probe)
-    for worker, obstacle in found.items():
-        if obstacle:
+    for worker, obstacle in client.run(needs.obstacle, workers=workers, on_error="return").items():
+        if obstacle and not isinstance(obstacle, OSError):
             raise InputError(f"The Dask worker {worker} {obstacle}")

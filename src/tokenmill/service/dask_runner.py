@@ -13,13 +13,14 @@ from typing import Any
 from uuid import uuid4
 
 import cloudpickle
-from distributed import Client
+from distributed import Client, get_worker
 from prefect import Task
 from prefect.settings import get_current_settings
 from prefect_dask.task_runners import DaskTaskRunner, PrefectDaskFuture
 
+from tokenmill.errors import InputError
 from tokenmill.service.prefect_private import run_task, send_queued, shared_context
-from tokenmill.service.proxies import reach_directly
+from tokenmill.service.preflight import Needs
 
 # A killed run never says that it is over, so a worker forgets the oldest beyond this many.
 _RUNS_REMEMBERED = 64
@@ -29,13 +30,18 @@ _lock = threading.Lock()
 
 
 class SharingRunner(DaskTaskRunner):
-    """A Dask task runner whose workers enter a flow run's context once. Its tasks take no futures."""
+    """A Dask task runner whose workers enter a flow run's context once. Its tasks take no futures.
+
+    A worker first sees whether it meets the run's `needs`, since one that has just joined can be given a task at once.
+    """
+
+    needs: Needs
 
     @cached_property
     def _context(self) -> bytes | None:
         """None with a Prefect whose context cannot be shared. Tasks then take prefect-dask's own way."""
         shared = shared_context()
-        return bytes(cloudpickle.dumps((get_current_settings().api.url, shared.serialize()))) if shared else None
+        return bytes(cloudpickle.dumps((self.needs, shared.serialize()))) if shared else None
 
     def submit(
         self, task: Task[..., Any], parameters: dict[str, Any], wait_for: Any = None, dependencies: Any = None
@@ -75,10 +81,11 @@ def _entered(context: bytes) -> contextvars.Context:
         if context not in _contexts:
             if len(_contexts) == _RUNS_REMEMBERED:
                 _forget(next(iter(_contexts)))
+            needs, serialized = cloudpickle.loads(context)
+            if obstacle := needs.obstacle():
+                raise InputError(f"The Dask worker {get_worker().address} {obstacle}")
             entered, stack, shared = contextvars.Context(), ExitStack(), shared_context()
             assert shared is not None  # workers have the flow's version of Prefect
-            api_url, serialized = cloudpickle.loads(context)
-            reach_directly(api_url)  # for a worker that joined after the checks
             entered.run(shared.enter, serialized, stack)
             _contexts[context] = entered, stack
         return _contexts[context][0].copy()

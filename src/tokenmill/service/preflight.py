@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from urllib.parse import urlsplit
 
@@ -13,7 +14,7 @@ from tokenmill.storage.folder import Folder, filesystem
 from tokenmill.storage.urls import redact
 
 # These decide the bytes of some step, or the form of the messages between the flow and a worker.
-_LIBRARIES = ("prefect", "sentencepiece", "tokenizers", "jieba", "pyarrow")
+_LIBRARIES = ("tokenmill", "prefect", "sentencepiece", "tokenizers", "jieba", "pyarrow")
 _SHARE = "Use a URL or a shared disk that has the same path there, and give it the same credentials."
 
 
@@ -25,31 +26,38 @@ def versions() -> dict[str, str]:
     return found
 
 
-def obstacle(
-    folders: Mapping[str, Folder], probe: str, sources: Sequence[str], api: str, libraries: Mapping[str, str]
-) -> str | None:
-    """Why this worker cannot take part, as the rest of a sentence about it. `probe` is a file in each folder."""
-    for name, ours in versions().items():
-        if libraries.get(name, ours) != ours:
-            return f"has {name} {ours}, and this run has {libraries[name]}. Install the same there."
-    try:
-        with as_user_error():
-            for role, folder in folders.items():
-                if folder.size(probe) is None:
-                    return f"cannot see the {role}, {folder}. {_SHARE}"
-            for source in sources:
-                fs, path = filesystem(source)
-                if not fs.exists(path):
-                    return f"cannot see the source {redact(source)}. {_SHARE}"
-    except TokenmillError as error:
-        return f"cannot see the store, the output or a source. {error}"
-    reach_directly(api)
-    url = urlsplit(api)
-    try:
-        socket.create_connection((url.hostname, url.port or (443 if url.scheme == "https" else 80)), 5).close()
-    except OSError:
-        return (
-            f"cannot reach the Prefect server at {redact(api)}. "
-            "Set PREFECT_API_URL to one that it can reach, such as that of `tokenmill serve --host`."
-        )
-    return None
+@dataclass(frozen=True)
+class Needs:
+    """What a build needs of a worker. `folders` has, by role, a folder and a file that is in it."""
+
+    folders: Mapping[str, tuple[Folder, str]]
+    sources: Sequence[str]
+    api: str
+    libraries: Mapping[str, str]
+
+    def obstacle(self) -> str | None:
+        """Why this worker cannot take part, as the rest of a sentence about it."""
+        for name, ours in versions().items():
+            if self.libraries.get(name, ours) != ours:
+                return f"has {name} {ours}, and this run has {self.libraries[name]}. Install the same there."
+        try:
+            with as_user_error():
+                for role, (folder, probe) in self.folders.items():
+                    if folder.size(probe) is None:
+                        return f"cannot see the {role}, {folder}. {_SHARE}"
+                for source in self.sources:
+                    fs, path = filesystem(source)
+                    if not fs.exists(path):
+                        return f"cannot see the source {redact(source)}. {_SHARE}"
+        except TokenmillError as error:
+            return f"cannot see the store, the output or a source. {error}"
+        reach_directly(self.api)
+        url = urlsplit(self.api)
+        try:
+            socket.create_connection((url.hostname, url.port or (443 if url.scheme == "https" else 80)), 5).close()
+        except OSError:
+            return (
+                f"cannot reach the Prefect server at {redact(self.api)}. "
+                "Set PREFECT_API_URL to one that it can reach, such as that of `tokenmill serve --host`."
+            )
+        return None

@@ -2,7 +2,7 @@
 
 from tokenmill.sources.cutting import cut_file, needs_cutting
 from tokenmill.sources.finding import Found, find_files
-from tokenmill.sources.grouping import group_pieces
+from tokenmill.sources.grouping import expected_size, group_pieces
 from tokenmill.sources.inputs import SPACE_IN_WORD, ChangedError, Cut, InputFile, Piece, Reading, Wanted
 from tokenmill.sources.notes import FileNote, Note
 from tokenmill.sources.parts import RawPart, Reject, origins_of, read_parts
@@ -22,6 +22,7 @@ __all__ = [
     "Reject",
     "Wanted",
     "cut_file",
+    "expected_size",
     "find_files",
     "group_pieces",
     "library_versions",

@@ -1,14 +1,14 @@
 """A source's files, each with its format and a fingerprint of its content."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
 from tokenmill.errors import InputError
-from tokenmill.sources.digests import measure_once
-from tokenmill.sources.fetching import measure, open_path, refusing_unreadable
+from tokenmill.sources.digests import UNHASHED, Digests, Hashed, hash_file
+from tokenmill.sources.fetching import open_path, refusing_unreadable
 from tokenmill.sources.inputs import Compression, FileFault, FileFormat, InputFile
 from tokenmill.sources.listing import Match, matches_of
 from tokenmill.sources.naming import is_document, is_side_file, kind_of, needs_seeking, require_reader
@@ -29,10 +29,13 @@ class Found(NamedTuple):
     notes: list[FileNote]
 
 
-def find_files(source: Source, base: str, *, exclude: Sequence[str], workers: int) -> Found:
+def find_files(
+    source: Source, base: str, *, exclude: Sequence[str], workers: int, digests: Digests | None = None
+) -> Found:
     """Relative paths start at `base`. Nothing at or below a path or URL in `exclude` is read."""
+    digests = digests or Digests()
     if source.files:
-        return Found([_parallel(source.files, base, exclude, workers)], [])
+        return Found([_parallel(source.files, base, exclude, workers, digests)], [])
     data: list[Match] = []
     beside: list[Match] = []
     for pattern in (source.path,) if isinstance(source.path, str) else source.path or ():
@@ -48,7 +51,7 @@ def find_files(source: Source, base: str, *, exclude: Sequence[str], workers: in
     for match in sorted(data):
         unique.setdefault(match.real, match)
     side_files = sorted({match.name for match in beside if match.real not in unique})
-    files = _described(list(unique.values()), source.format, workers)
+    files = _described(list(unique.values()), source.format, workers, digests, digests.put_off)
     notes = [FileNote(Note.SIDE_FILES, name, 1) for name in side_files]
     if source.format is None and len(files) > 1:
         notes += [FileNote(Note.DOCUMENTS, file.name, 1) for file in files if is_document(file.name)]
@@ -66,14 +69,14 @@ def _head(match: Match) -> bytes:
         return stream.read(HEAD)
 
 
-def _parallel(patterns: dict[str, str], base: str, exclude: Sequence[str], workers: int) -> InputFile:
+def _parallel(patterns: dict[str, str], base: str, exclude: Sequence[str], workers: int, digests: Digests) -> InputFile:
     matches = []
     for column, pattern in patterns.items():
         first, *others = matches_of(pattern, base, exclude)
         if others:
             raise InputError(f"{redact(pattern)}: matches {len(others) + 1} files. Give one for the column {column!r}.")
         matches.append(first)
-    files = _described(matches, "lines", workers)
+    files = _described(matches, "lines", workers, digests, put_off=False)
     if archive := next((file for file in files if file.is_archive), None):
         raise InputError(f"{archive.name}: an archive cannot be one of the parallel files. Unpack it.")
     columns = tuple(zip(patterns, files, strict=True))
@@ -88,33 +91,41 @@ def _parallel(patterns: dict[str, str], base: str, exclude: Sequence[str], worke
     )
 
 
-def _described(matches: list[Match], given: SourceFormat | None, workers: int) -> list[InputFile]:
+def _described(
+    matches: list[Match], given: SourceFormat | None, workers: int, digests: Digests, put_off: bool
+) -> list[InputFile]:
     kinds = [_kind_of(match, given) for match in matches]
     for format in {format for format, _ in kinds}:
         require_reader(format)
+    known = [_known(match, digests) or (Hashed(match.size, UNHASHED) if put_off else None) for match in matches]
+    taken = _hashed([match for match, one in zip(matches, known, strict=True) if one is None], workers)
+    hashed = [one or digests.add(next(taken)) for one in known]
+    return [
+        InputFile(name=match.name, path=match.path, size=size, fingerprint=digest, format=format, compression=packing)
+        for match, (size, digest, _), (format, packing) in zip(matches, hashed, kinds, strict=True)
+    ]
+
+
+def _known(match: Match, digests: Digests) -> Hashed | None:
+    if match.tag:
+        return Hashed(match.size, match.tag)
+    with refusing_unreadable(match.name):
+        return digests.recall(match.path)
+
+
+def _hashed(matches: list[Match], workers: int) -> Iterator[Hashed]:
     pool = ThreadPoolExecutor(workers)
     try:
-        slow = {
-            match: pool.submit(_measured, match)
-            for match in matches
-            if not match.tag and (match.size >= _WORTH_A_THREAD or is_url(match.path))
-        }
-        files = []
-        for match, (format, compression) in zip(matches, kinds, strict=True):
-            size, fingerprint = slow[match].result() if match in slow else _measured(match)
-            files.append(
-                InputFile(
-                    name=match.name,
-                    path=match.path,
-                    size=size,
-                    fingerprint=fingerprint,
-                    format=format,
-                    compression=compression,
-                )
-            )
-        return files
+        is_slow = (match for match in matches if match.size >= _WORTH_A_THREAD or is_url(match.path))
+        slow = {match: pool.submit(hash_named, match.name, match.path) for match in is_slow}
+        return iter([slow[one].result() if one in slow else hash_named(one.name, one.path) for one in matches])
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def hash_named(name: str, path: str) -> Hashed:
+    with refusing_unreadable(name):
+        return hash_file(path)
 
 
 def _kind_of(match: Match, given: SourceFormat | None) -> tuple[FileFormat, Compression | None]:
@@ -129,10 +140,3 @@ def _kind_of(match: Match, given: SourceFormat | None) -> tuple[FileFormat, Comp
     if needs_seeking(format) and is_on_web(match.path):
         raise InputError(f"{match.name}: {format} cannot be streamed from a web server. Download the file.")
     return format, compression
-
-
-def _measured(match: Match) -> tuple[int, str]:
-    if match.tag:
-        return match.size, match.tag
-    with refusing_unreadable(match.name):
-        return measure(match.path) if is_url(match.path) else measure_once(match.path)

@@ -25,6 +25,11 @@ def is_compressed(file: InputFile) -> bool:
     return file.compression is not None or file.is_archive or READERS[file.format].compressed
 
 
+def expected_size(file: InputFile) -> int:
+    """Of its content."""
+    return file.size * (_USUAL_COMPRESSION if is_compressed(file) else 1)
+
+
 def group_pieces(
     files: Sequence[InputFile], cuts: Mapping[str, Sequence[Cut]], part_size: int
 ) -> list[tuple[Piece, ...]]:
@@ -49,7 +54,7 @@ def group_pieces(
 
 
 def _weight(file: InputFile, part_size: int) -> int:
-    return max(file.size * (_USUAL_COMPRESSION if is_compressed(file) else 1), part_size // _FILES_IN_PART, 1)
+    return max(expected_size(file), part_size // _FILES_IN_PART, 1)
 
 
 def _hash(file: InputFile) -> int:

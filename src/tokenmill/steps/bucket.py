@@ -1,21 +1,29 @@
 """Bucket: each shard's rows in length order, and at each release the bounds from the summed histograms."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
 from tokenmill.columns import Column
+from tokenmill.engine.bundles import look_over
+from tokenmill.engine.group import Arrays, Group
 from tokenmill.engine.part import Part
-from tokenmill.engine.results import Ordered
+from tokenmill.engine.performer import Performer
+from tokenmill.engine.results import DraftShard, Ordered
 from tokenmill.engine.step import Step
 from tokenmill.layouts.base import Layout
-from tokenmill.manifest import Bucket, Split
+from tokenmill.manifest import Bucket
 from tokenmill.ragged import Array
 from tokenmill.steps.build import Setup
 from tokenmill.storage import arrays
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
+
+Histogram: TypeAlias = Mapping[str, Array]
+"""As `Ordered` describes it."""
 
 
 class Order(Step[Ordered]):
@@ -54,47 +62,59 @@ def bucket_part(setup: Setup, part: Part) -> Part:
     return replace(part, shards=shards)
 
 
-def orders_of(split: Split, name: str, parts: Sequence[Part]) -> Iterator[Ordered]:
-    for shard in split.shards:
-        if (ordered := parts[shard.part].shards[name].ordered) is None:
-            raise parts[shard.part].lacks("bucket")
-        yield ordered
+def _histograms_of(steps: Performer, group: Group) -> Arrays:
+    """Each split's summed histogram. Its arrays are named `<split>/<array>`."""
+    found = defaultdict(list)
+    for part in group.parts(steps.store):
+        for split, shard in part.shards.items():
+            found[split].append(_histogram(part, shard, steps.store))
+    named = {f"{split}/{name}": array for split, some in found.items() for name, array in _summed(some).items()}
+    return Arrays.of(named, group, steps.store)
 
 
-def with_buckets(split: Split, name: str, parts: Sequence[Part], layout: Layout, columns: Sequence[Column]) -> Split:
-    """The split, with its buckets and its shards' orders if the layout has buckets."""
-    if layout.bucketed_by is None or not split.shards:
-        return split
-    orders, store = list(orders_of(split, name, parts)), parts[0].store
-    histograms = [{key: array.copy() for key, array in store.read_arrays(one.histogram).items()} for one in orders]
-    buckets, rows = _choose_buckets(layout, columns, histograms)
-    shards = (
-        shard.model_copy(update={"order": ordered.order, "bucket_rows": counts})
-        for shard, ordered, counts in zip(split.shards, orders, rows, strict=True)
-    )
-    return split.model_copy(update={"shards": tuple(shards), "buckets": buckets})
+def _histogram(part: Part, shard: DraftShard, store: Store) -> dict[str, Array]:
+    if shard.ordered is None:
+        raise part.lacks("bucket")
+    return {name: array.copy() for name, array in store.read_arrays(shard.ordered.histogram).items()}
 
 
-def _choose_buckets(
-    layout: Layout, columns: Sequence[Column], histograms: Sequence[Mapping[str, Array]]
-) -> tuple[tuple[Bucket, ...], list[tuple[int, ...]]]:
-    """A split's buckets, and how many rows each of its shards has in each."""
+def _summed(histograms: Sequence[Histogram]) -> Histogram:
     every = {name: np.concatenate([histogram[name] for histogram in histograms]) for name in histograms[0]}
-    distinct, position = np.unique(every["length"], return_inverse=True)
-    starts = layout.bucket_starts(distinct, np.bincount(position, every["count"]).astype(np.int64))
+    order = np.argsort(every["length"], kind="stable")
+    firsts = np.unique(every["length"][order], return_index=True)[1]
+    return {name: (np.add if name == "count" else np.maximum).reduceat(a[order], firsts) for name, a in every.items()}
 
-    def bucket_of(lengths: Array) -> Array:
-        return np.searchsorted(starts, lengths, "right") - 1
 
-    buckets, of_entry = [], bucket_of(every["length"])
-    for index, start in enumerate(starts):
-        inside = of_entry == index
+def split_histograms(setup: Setup, groups: Sequence[Group]) -> dict[str, Histogram]:
+    """For each split that has rows, if the layout has buckets."""
+    summed: dict[str, Histogram] = {}
+    if setup.recipe.filled_layout.bucketed_by:
+        for found in look_over(setup.performer, Order.stage, _histograms_of, groups):
+            named = Arrays(held=found.read(setup.store))
+            for split in setup.recipe.split_names:
+                if histogram := named.read(setup.store, f"{split}/"):
+                    summed[split] = _summed([summed[split], histogram]) if split in summed else histogram
+    return summed
+
+
+def choose_buckets(layout: Layout, columns: Sequence[Column], histogram: Histogram) -> tuple[Bucket, ...]:
+    length, count = histogram["length"], histogram["count"]
+    starts, buckets = layout.bucket_starts(length, count), []
+    for start, inside in zip(starts, np.split(np.arange(len(length)), length.searchsorted(starts[1:])), strict=True):
         longest = {
-            column.name: every[f"of {column.follows or column.name}"][inside].max()
+            column.name: histogram[f"of {column.follows or column.name}"][inside].max()
             for column in columns
             if column.shape == "ragged"
         }
-        count = every["count"][inside]
-        buckets.append(Bucket(start=start, rows=count.sum(), tokens=count @ every["length"][inside], longest=longest))
-    rows = [np.bincount(bucket_of(some["length"]), some["count"], len(starts)).astype(np.int64) for some in histograms]
-    return tuple(buckets), [tuple(some.tolist()) for some in rows]
+        tokens = count[inside] @ length[inside]
+        buckets.append(Bucket(start=start, rows=count[inside].sum(), tokens=tokens, longest=longest))
+    return tuple(buckets)
+
+
+def bucket_rows(part: Part, shard: DraftShard, buckets: Sequence[Bucket]) -> tuple[int, ...]:
+    """How many of a shard's rows are in each bucket."""
+    if not buckets:
+        return ()
+    histogram = _histogram(part, shard, part.store)
+    bucket = np.searchsorted([one.start for one in buckets], histogram["length"], "right") - 1
+    return tuple(np.bincount(bucket, histogram["count"], len(buckets)).astype(np.int64).tolist())

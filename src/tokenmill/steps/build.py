@@ -54,7 +54,8 @@ class Setup:
         return replace(self, performer=performer)
 
     def portable(self) -> "Setup":
-        return Setup(*(getattr(self, field.name) for field in fields(Setup)))
+        setup = Setup(*(getattr(self, field.name) for field in fields(Setup)))
+        return setup.using(self.performer.in_place().with_new_journal())
 
     def splitting(self, source: int) -> Splitting:
         if (named := self.recipe.sources[source].split) or not self.split_ranges:
@@ -92,7 +93,7 @@ class Build(Setup):
                 raise origin.error("formats", refusal)
         given = dict(_given_tokenizers(origin))
         operations = tuple(_operations(origin, schema))
-        corpus = Corpus.find(origin, store, runtime.workers)
+        corpus = Corpus.find(origin, store, runtime)
         history = History(output, previous, was_recovered, corpus.listing, recipe.stored(), refit)
         return cls(
             recipe, schema, operations, history.split_ranges, Performer(store), origin, runtime, corpus, history, given

@@ -1,8 +1,8 @@
 """The corpus: the files that a recipe's sources stand for, as a build finds them when it starts."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tokenmill.errors import InputError
@@ -10,7 +10,9 @@ from tokenmill.manifest import SourceEntry
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.releases.inputs import ListedFile
 from tokenmill.releases.output import OWN_ENTRIES
+from tokenmill.runtime import Runtime
 from tokenmill.sources import FileNote, InputFile, find_files
+from tokenmill.sources.digests import Digests
 from tokenmill.sources.settings import Source
 from tokenmill.storage.store import Store
 from tokenmill.storage.urls import redact, resolve
@@ -23,14 +25,20 @@ class Corpus:
     files: Sequence[Sequence[InputFile]]
     sources: tuple[SourceEntry, ...]
     notes: tuple[FileNote, ...] = ()
+    digests: Digests = field(default_factory=Digests)
+    hashing_runs: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """By path, the task run that hashed a file, if one did."""
 
     @classmethod
-    def find(cls, origin: RecipeFile, store: Store, workers: int) -> "Corpus":
+    def find(cls, origin: RecipeFile, store: Store, runtime: Runtime) -> "Corpus":
+        digests = Digests(store, rehash=runtime.rehash, put_off=runtime.hash_later)
         files, entries, notes = [], list[SourceEntry](), list[FileNote]()
         for index, source in enumerate(origin.recipe.sources):
             exclude = _never_read(source, origin, store)
             try:
-                found, noted = find_files(source, origin.base, exclude=exclude, workers=workers)
+                found, noted = find_files(
+                    source, origin.base, exclude=exclude, workers=runtime.workers, digests=digests
+                )
             except InputError as error:
                 raise origin.error(f"sources.{index}", str(error)) from None
             name = source.name or redact(source.path if isinstance(source.path, str) else summarize_files(found))
@@ -38,7 +46,10 @@ class Corpus:
             files.append(found)
             notes += noted
             entries.append(SourceEntry(name=f"{name} ({index})" if taken else name, weight=source.weight))
-        return cls(files, tuple(entries), tuple(dict.fromkeys(notes)))
+        return cls(files, tuple(entries), tuple(dict.fromkeys(notes)), digests)
+
+    def hashed_by(self, *files: InputFile) -> frozenset[str]:
+        return frozenset[str]().union(*(self.hashing_runs.get(file.path, ()) for file in files))
 
     @cached_property
     def listing(self) -> tuple[ListedFile, ...]:

@@ -7,8 +7,10 @@ from tokenmill.display import aligned, literal, plural, some
 from tokenmill.engine.journal import Outcome, StepCounts
 from tokenmill.engine.rehearsal import rehearse
 from tokenmill.engine.runner import Runner
+from tokenmill.errors import MissingError
 from tokenmill.frozen import Frozen
 from tokenmill.recipe.changes import STAGES, stages_of
+from tokenmill.releases.publish import is_whole
 from tokenmill.steps.build import Build
 from tokenmill.storage.folder import digest_of
 
@@ -19,6 +21,8 @@ class Redo(Frozen):
     stage: str
     why: str
     steps: tuple[str, ...]
+    """What they work on. In a large build, one entry stands for a group's."""
+    count: int
 
 
 class Forecast(Frozen):
@@ -31,7 +35,7 @@ class Forecast(Frozen):
         lines = aligned([("stage", "to run", "cached"), *((stage, n.ran, n.cached) for stage, n in self.steps.items())])
         by_reason: dict[str, list[str]] = defaultdict(list)
         for redo in self.redo:
-            by_reason[redo.why].append(f"{redo.stage} {len(redo.steps):,}")
+            by_reason[redo.why].append(f"{redo.stage} {redo.count:,}")
         reasons = [f"{why}: {', '.join(stages)}" for why, stages in by_reason.items()]
         said = " ".join(by_reason)
         reasons += [f"{name} was {change}: no step" for name, change in self.files.items() if name not in said]
@@ -42,18 +46,22 @@ class Forecast(Frozen):
 
 
 def forecast(build: Build, pipeline: Callable[[Build, Runner], object]) -> Forecast:
-    journal, history = rehearse(build, build.runtime.workers, pipeline), build.history
-    redo = tuple(_explain(build, [outcome for outcome in journal.settled() if not outcome.cached]))
+    history, store = build.history, build.store
+    if history.previous and not is_whole(history.previous, store.output):
+        store.doubt(MissingError())  # as a run would come to, when it publishes
+    journal = rehearse(build, build.runtime.workers, pipeline)
+    redo = tuple(_explain(build, [outcome for outcome in journal.settled() if outcome.ran]))
     return Forecast(steps=journal.counts(STAGES), redo=redo, files=history.changed_files, keys=history.changed_keys)
 
 
 def _explain(build: Build, steps: Sequence[Outcome]) -> Iterator[Redo]:
-    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
     refitted = any(step.stage == "tokenizer" and not step.cheap for step in steps)
     given = [f"the file of the {name} has changed" for name in build.given if _given_changed(build, name)]
     for step in sorted(steps, key=lambda step: STAGES.index(step.stage)):
-        groups[step.stage, _why(build, step, refitted, given)].append(step.label)
-    return (Redo(stage=stage, why=why, steps=tuple(labels)) for (stage, why), labels in groups.items())
+        groups[step.stage, _why(build, step, refitted, given)].append(step)
+    for (stage, why), found in groups.items():
+        yield Redo(stage=stage, why=why, steps=tuple(one.label for one in found), count=sum(one.ran for one in found))
 
 
 def _given_changed(build: Build, name: str) -> bool:

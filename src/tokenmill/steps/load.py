@@ -10,6 +10,7 @@ from pydantic import SerializeAsAny
 
 from tokenmill import sources
 from tokenmill.engine.facts import Facts
+from tokenmill.engine.group import Group
 from tokenmill.engine.part import CHARACTERS, HASH, Part, Position
 from tokenmill.engine.processes import in_process
 from tokenmill.engine.results import Origins, Rejects
@@ -162,25 +163,22 @@ def parts_of(setup: Setup, input: Input, loaded: Loaded) -> Iterator[Part]:
         )
 
 
-def usable(build: Build, loaded: Iterable[Part]) -> Iterator[Part]:
-    """The same parts. At their end, a corpus that is no use is refused."""
-    parts = []
-    for part in loaded:
-        parts.append(part)
-        yield part
-    refuse_useless(build, parts)
+def usable(build: Build, loaded: Iterable[Group]) -> Iterator[Group]:
+    """The same groups. At their end, a corpus that is no use is refused."""
+    groups = []
+    for group in loaded:
+        groups.append(group)
+        yield group
+    refuse_useless(build, groups)
 
 
-def refuse_useless(build: Build, parts: Sequence[Part]) -> None:
-    def late(part: Part) -> Rejects:
-        return part.accounts.causes if part.accounts else Rejects()
-
-    good = sum(part.records - late(part).count for part in parts)
-    bad = sum(part.rejects.count + late(part).count for part in parts)
+def refuse_useless(build: Build, groups: Sequence[Group]) -> None:
+    good, bad = sum(group.contents.records for group in groups), sum(group.contents.rejects for group in groups)
     limit = build.recipe.clean.max_bad_share
     if bad > limit * (good + bad):
-        worst = max(parts, key=lambda part: part.rejects.count + late(part).count)
-        rejects = worst.rejects.read(build.store) + late(worst).read(build.store)
+        parts = max(groups, key=lambda group: group.contents.rejects).parts(build.store)
+        worst = max(parts, key=lambda part: len(part.bad_records()))
+        rejects = worst.bad_records()
         piece = Counter(piece for piece, _, _ in rejects).most_common(1)[0][0]
         _, line, message = next(reject for reject in rejects if reject[0] == piece)
         raise InputError(

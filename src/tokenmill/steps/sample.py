@@ -11,22 +11,16 @@ from typing import Any
 import numpy as np
 
 from tokenmill.engine.facts import draw
-from tokenmill.engine.part import Part
 from tokenmill.engine.selection import Selection
 from tokenmill.engine.step import Step
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Array, Texts, positions_in
 from tokenmill.settings import TRAIN
-from tokenmill.steps.affixes import AffixedText, affixed_texts
-from tokenmill.steps.build import Setup
+from tokenmill.steps.affixes import AffixedText
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.settings import TokenizerSpec, TrainedSpec
-
-_MARGIN = 1.5  # a survey lists this many times the records that are expected to fill the sample
-_SPARE_RECORDS = 64
-_WIDER = 8
 
 
 class Sample(Frozen):
@@ -129,61 +123,3 @@ class Count(Step[Tallied]):
 
     def guess(self, store: Store) -> Tallied:
         return Tallied(tally=self.unknown_file(), size=1)
-
-
-def count_steps(setup: Setup, spec: TokenizerSpec, fields: Sequence[str], parts: Sequence[Part]) -> list[Count]:
-    cap: int | None = dict(spec).get("sample_size")
-    texts = {
-        part: tuple(affixed_texts(setup, part, fields).values())
-        for part in parts
-        if cap is None or part.splitting.rest == TRAIN
-    }
-    bounds = _bounds(setup, texts, cap) if cap else {}
-    return [
-        Count(
-            **part.about(),
-            libraries=kinds.libraries(spec),
-            spec=spec,
-            texts=some,
-            sample=_sample(setup, part, **bounds) if cap else None,
-        )
-        for part, some in texts.items()
-    ]
-
-
-def _sample(setup: Setup, part: Part, **bounds: Any) -> Sample:
-    """The thresholds of `annotate` do not apply yet, so that a new one trains no tokenizer."""
-    return Sample(selection=part.selection(without="annotate"), seed=setup.recipe.seed, **bounds)
-
-
-def _bounds(setup: Setup, texts: dict[Part, tuple[AffixedText, ...]], cap: int) -> dict[str, float]:
-    """The keys of a Sample that hold it to `cap` bytes. There are none if the whole train split fits."""
-    expected = sum(text.column.size * part.splitting.rest_share for part, some in texts.items() for text in some)
-    if expected <= cap:
-        return {}
-    limit = _MARGIN * cap / expected + _SPARE_RECORDS / max(sum(part.records for part in texts), 1)
-    while True:
-        steps = (
-            Survey(**part.about(), texts=some, sample=_sample(setup, part, threshold=min(limit, 1), huge=cap))
-            for part, some in texts.items()
-        )
-        surveys = [done.result for done in setup.performer.all(steps)]
-        if any(survey.candidates.size < 0 for survey in surveys):
-            return {"threshold": 0, "huge": cap}  # `plan` has only guessed them
-        if (total := sum(survey.size for survey in surveys)) <= cap:
-            return {}
-        room = cap * (1 - sum(survey.huge_size for survey in surveys) / total)
-        threshold = _threshold([survey.candidates for survey in surveys], room, setup.store)
-        if threshold is not None or limit >= 1:
-            return {"threshold": 1 if threshold is None else threshold, "huge": cap, "share": cap / total}
-        limit *= _WIDER  # many records were dropped, or a few hold most of the text
-
-
-def _threshold(candidates: Sequence[File], room: float, store: Store) -> float | None:
-    """The draw of the first record that does not fit, though one is always taken. None if they all fit."""
-    listed = [np.stack([arrays["draws"], arrays["sizes"]]) for arrays in map(store.read_arrays, candidates)]
-    draws, sizes = np.concatenate(listed, axis=1)
-    order = np.argsort(draws)
-    if (fitting := int(np.searchsorted(np.cumsum(sizes[order]), room, "right"))) == len(order):
-        return None
-    return float(max(draws[order[fitting]], np.nextafter(draws[sizes > 0].min(), 1)))

@@ -4,21 +4,25 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 
-from tokenmill.engine.part import Part, whole_corpus
-from tokenmill.engine.performer import Done, made_by
+from tokenmill.engine.bundles import look_over
+from tokenmill.engine.group import Group, all_groups, digest_of_list
+from tokenmill.engine.part import Part
+from tokenmill.engine.performer import Done, Performer, made_by
 from tokenmill.engine.step import Step
 from tokenmill.errors import DamagedError, InputError
 from tokenmill.manifest import SavedTokenizer
 from tokenmill.releases.history import settings_of
+from tokenmill.releases.splits import Ranges
 from tokenmill.steps.affixes import affixed_texts
 from tokenmill.steps.build import Build, Setup
-from tokenmill.steps.sample import count_steps
+from tokenmill.steps.counting import Sampling, count_groups, read_tallies
 from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store, digest_of_json, name_in_output
+from tokenmill.storage.store import Store, name_in_output
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import Files, Tokenizer
 from tokenmill.tokenizers.settings import CharSpec, PretrainedSpec, TokenizerSpec, TrainedSpec
 
+_TRAINING = "Training a tokenizer"
 _KEPT_OPEN = 4
 _open: OrderedDict[tuple[str, ...], Tokenizer] = OrderedDict()
 _opening = threading.Lock()
@@ -78,16 +82,20 @@ class TokenizerStep(Step[SavedTokenizer]):
 
 
 class Train(TokenizerStep):
+    """`digest` is that of the parts' tallies, which stays the same however `tallies` has them in files."""
+
     version = 2
+    unkeyed = frozenset({"tallies"})
 
     spec: TokenizerSpec
     tallies: tuple[File, ...]
+    digest: str
     previous: dict[str, File] | None = None
 
     def run(self, store: Store) -> SavedTokenizer:
         assert isinstance(self.spec, TrainedSpec)
         previous = read_files(self.previous, store) if self.previous else None
-        return self._ship(_keep(kinds.fit(self.spec, map(store.read_arrays, self.tallies), previous), store), store)
+        return self._ship(_keep(kinds.fit(self.spec, read_tallies(self.tallies, store), previous), store), store)
 
 
 class Download(TokenizerStep):
@@ -117,11 +125,15 @@ class Adopt(TokenizerStep):
         return self.run(store)
 
 
-def digest_of_text(setup: Setup, tokenizer: str, parts: Iterable[Part]) -> str:
+def digest_of_text(setup: Setup, tokenizer: str, groups: Sequence[Group]) -> str:
     """Of all the text that a tokenizer gets, prefixes and suffixes included."""
     fields = setup.recipe.fields_of(tokenizer)
-    texts = (text for part in parts for text in affixed_texts(setup, part, fields).values())
-    return digest_of_json([(text.prefix, text.column.file.digest, text.suffix) for text in texts])
+    return digest_of_list(look_over(setup.performer, "tokenizer", _texts_of, groups, setup.portable(), fields))
+
+
+def _texts_of(steps: Performer, group: Group, setup: Setup, fields: Sequence[str]) -> list[tuple[str, str, str]]:
+    texts = (text for part in group.parts(steps.store) for text in affixed_texts(setup, part, fields).values())
+    return [(text.prefix, text.column.file.digest, text.suffix) for text in texts]
 
 
 def _label(name: str, what: str) -> str:
@@ -129,7 +141,7 @@ def _label(name: str, what: str) -> str:
     return f"of {field} ({what})" if field else f"({what})"
 
 
-def fit_tokenizer(build: Build, name: str, parts: Iterable[Part]) -> Done[SavedTokenizer]:
+def fit_tokenizer(build: Build, name: str, parts: Iterable[Part | Group]) -> Done[SavedTokenizer]:
     """Only training, and a pinned `char` that may need more characters, wait for the parts."""
     spec, history, steps = build.recipe.tokenizers[name], build.history, build.performer
     if name in build.given:
@@ -139,7 +151,7 @@ def fit_tokenizer(build: Build, name: str, parts: Iterable[Part]) -> Done[SavedT
     pin = history.standing_pin(before.pin if before else None, settings, build.store, needs_files=trained)
     if before and pin:
         try:
-            if not isinstance(spec, CharSpec) or pin.data == digest_of_text(build, name, parts):
+            if not isinstance(spec, CharSpec) or pin.data == digest_of_text(build, name, all_groups(parts, _TRAINING)):
                 return steps.one(Adopt(label=_label(name, "pinned"), saved=before.model_copy(update={"pin": pin})))
             for file in before.files.values():
                 build.store.restore(file)
@@ -153,21 +165,27 @@ def fit_tokenizer(build: Build, name: str, parts: Iterable[Part]) -> Done[SavedT
     if isinstance(spec, PretrainedSpec):
         done, data = steps.one(Download(label=spec.pretrained, force=history.refit, spec=spec)), ""
     else:
-        parts = whole_corpus(parts, "Training a tokenizer")
-        done = train(build, name, spec, parts, before.files if before and pin else None)
-        data = digest_of_text(build, name, parts)
+        groups = all_groups(parts, _TRAINING)
+        done = train(build, name, spec, groups, previous=before.files if before and pin else None)
+        data = digest_of_text(build, name, groups)
     return done._replace(result=done.result.model_copy(update={"pin": history.new_pin(settings, data, build.store)}))
 
 
 def train(
-    build: Build, name: str, spec: TokenizerSpec, parts: Sequence[Part], previous: dict[str, File] | None = None
+    build: Build,
+    name: str,
+    spec: TokenizerSpec,
+    groups: Sequence[Group],
+    *,
+    previous: dict[str, File] | None = None,
+    held_out: Ranges = (),
 ) -> Done[SavedTokenizer]:
     fields = build.recipe.fields_of(name)
     key = f"fields.{fields[0]}.tokenizer" if build.recipe.token_fields[fields[0]].tokenizer else "tokenizer"
-    counted = list(build.performer.all(count_steps(build, spec, fields, parts)))
-    if not (tallies := tuple(done.result.tally for done in counted if done.result.size)):
+    counted = count_groups(Sampling(build.portable(), spec, fields, held_out), groups, build.performer)
+    if not (tallies := tuple(file for done in counted for file in done.result.files)):
         raise InputError(
-            f"{parts[0].label}: no usable record to train the tokenizer on: the train split has no text. Check the "
+            f"{groups[0].label}: no usable record to train the tokenizer on: the train split has no text. Check the "
             "files, `splits`, `clean` and `process`, or give a tokenizer with `path` or `pretrained`."
         )
     step = Train(
@@ -177,6 +195,7 @@ def train(
         force=build.history.refit,
         spec=spec,
         tallies=tallies,
+        digest=digest_of_list(done.result.digests for done in counted),
         previous=previous,
     )
     try:

@@ -1,12 +1,12 @@
 """Training a recipe's tokenizers alone, at several sizes, and comparing them on text that they were not trained on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 from pydantic import ValidationError
 
 from tokenmill.display import aligned, literal, share
+from tokenmill.engine.group import Group, sample_parts
 from tokenmill.engine.journal import StepCounts
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Done, made_by
@@ -22,13 +22,14 @@ from tokenmill.releases.output import TRAINED
 from tokenmill.settings import TRAIN
 from tokenmill.steps.affixes import AffixedText, affixed_texts
 from tokenmill.steps.build import Build
+from tokenmill.steps.counting import holding_out
 from tokenmill.steps.quality import measure_quality
 from tokenmill.steps.tokenizer import fit_tokenizer, open_tokenizer, train
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
 from tokenmill.tokenizers.settings import TokenizerSpec, TrainedSpec
 
-_HOLDING_OUT = {"ranges": (SplitRange(split="held out", start=0, stop=0.1),)}
+_HOLDING_OUT = (SplitRange(split="held out", start=0, stop=0.1),)
 _MEASURED_PARTS = 8
 _MEASURED_BYTES = 1_000_000
 
@@ -110,16 +111,16 @@ def sized_specs(build: Build, sizes: Sequence[int]) -> dict[str, list[TokenizerS
     return {name: [_resized(build, spec, size) for size in dict.fromkeys(sizes)] for name, spec in specs.items()}
 
 
-def try_tokenizers(build: Build, sized: Mapping[str, Sequence[TokenizerSpec]], parts: Sequence[Part]) -> Trials:
+def try_tokenizers(build: Build, sized: Mapping[str, Sequence[TokenizerSpec]], groups: Sequence[Group]) -> Trials:
     """A tokenizer that is given no sizes is fitted as a build would fit it."""
-    trials = []
+    trials, parts = [], sample_parts(groups, build.store, 8 * _MEASURED_PARTS)
     for name, specs in sized.items():
-        fitted = [train(build, name, spec, parts) for spec in specs] or [fit_tokenizer(build, name, parts)]
+        fitted = [train(build, name, spec, groups) for spec in specs] or [fit_tokenizer(build, name, groups)]
         measured = _measure(build, name, fitted, parts, on_train=False)
         if not measured[0].size and len(fitted) > 1:
             # The recipe holds nothing out, so twins trained without a tenth of the records are compared on that tenth.
-            apart = [replace(part, splitting=part.splitting.model_copy(update=_HOLDING_OUT)) for part in parts]
-            measured = _measure(build, name, [train(build, name, spec, apart) for spec in specs], apart, on_train=False)
+            twins = [train(build, name, spec, groups, held_out=_HOLDING_OUT) for spec in specs]
+            measured = _measure(build, name, twins, [holding_out(part, _HOLDING_OUT) for part in parts], on_train=False)
         held_out = measured[0].size > 0
         if not held_out:
             measured = _measure(build, name, fitted, parts, on_train=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import made_by
 from tokenmill.engine.results import Vocabulary
@@ -13,7 +14,7 @@ from tokenmill.steps.labels import fit_label_maps
 from tokenmill.steps.tokenizer import fit_tokenizer, open_tokenizer, read_files
 
 
-def fit_vocabulary(build: Build, parts: Iterable[Part]) -> Vocabulary:
+def fit_vocabulary(build: Build, parts: Iterable[Part | Group]) -> Vocabulary:
     """Only training, and numbering labels, go through the parts, which they may do several times."""
     fitted = {name: fit_tokenizer(build, name, parts) for name in build.recipe.tokenizers}
     numbered = fit_label_maps(build, parts)

@@ -38,7 +38,7 @@ class Window(Step[Windowed]):
     """
 
     stage = "window"
-    version = 2
+    version = 3
     result = Windowed
     cheap = True
 
@@ -145,7 +145,8 @@ def _count(ids: Array) -> dict[int, int]:
 def _keep_dropped(verdicts: Verdicts, origins: Mapping[str, Array], store: Store) -> File | None:
     if not len(records := np.flatnonzero(verdicts.reason != KEPT)):
         return None
-    return store.keep_arrays(**{name: at[records] for name, at in origins.items()}, reason=verdicts.reason[records])
+    where = {name: at[records] for name, at in origins.items()}
+    return store.keep_arrays(**where, record=_compact(records), reason=verdicts.reason[records])
 
 
 def content_of(setup: Setup, part: Part) -> Content:

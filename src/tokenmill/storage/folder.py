@@ -5,16 +5,17 @@ import os
 import re
 import sys
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Annotated, Any
 
 from blake3 import blake3
 from pydantic import AfterValidator, Field
 
-from tokenmill.errors import DamagedError
+from tokenmill.errors import DamagedError, MissingError
 from tokenmill.frozen import Frozen
 from tokenmill.storage.arrays import Buffer
 from tokenmill.storage.filesystems import filesystem as filesystem
@@ -83,7 +84,11 @@ class Folder:
     def read(self, path: str) -> Buffer:
         raise NotImplementedError
 
-    def write(self, path: str, buffers: Sequence[Buffer]) -> None:
+    def read_range(self, path: str, start: int, stop: int) -> Buffer:
+        return self.read(path)[start:stop]
+
+    def write(self, path: str, buffers: Iterable[Buffer]) -> None:
+        """Buffers that come from an iterator are never all held at once."""
         raise NotImplementedError
 
     def start_flushing(self, path: str) -> None:
@@ -92,6 +97,10 @@ class Folder:
     def size(self, path: str) -> int | None:
         """None if there is no such file."""
         raise NotImplementedError
+
+    def missing(self, folder: str, files: Iterable[tuple[str, int]]) -> Iterator[str]:
+        """Those of some paths below a folder that are not there at their sizes."""
+        return (path for path, size in files if self.size(path) != size)
 
     def delete(self, path: str) -> None:
         """Remove a file, if it is there."""
@@ -105,9 +114,9 @@ class Folder:
         try:
             data = self.read(file.path)
         except FileNotFoundError:
-            raise DamagedError(f"{self}/{file.path} is missing.") from None
+            raise MissingError(f"{self}/{file.path} is missing.") from None
         if len(data) != file.size:
-            raise DamagedError(f"{self}/{file.path} has {len(data):,} bytes, not {file.size:,}.")
+            raise MissingError(f"{self}/{file.path} has {len(data):,} bytes, not {file.size:,}.")
         if digest_of(data) != file.digest:
             raise DamagedError(f"{self}/{file.path} is damaged: its digest differs from the recorded one.")
         return data
@@ -127,7 +136,7 @@ class LocalFolder(Folder):
     def read(self, path: str) -> Buffer:
         return map_file(self.locate(path))
 
-    def write(self, path: str, buffers: Sequence[Buffer]) -> None:
+    def write(self, path: str, buffers: Iterable[Buffer]) -> None:
         target = Path(self.locate(path))
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f"{PARTIAL}{uuid.uuid4().hex}")
@@ -183,9 +192,25 @@ class RemoteFolder(Folder):
         data: bytes = fs.cat_file(key)
         return data
 
-    def write(self, path: str, buffers: Sequence[Buffer]) -> None:
+    def read_range(self, path: str, start: int, stop: int) -> Buffer:
         fs, key = self._at(path)
-        fs.pipe_file(key, b"".join(buffers))
+        data: bytes = fs.cat_file(key, start=start, end=stop) if start < stop else b""
+        return data
+
+    def write(self, path: str, buffers: Iterable[Buffer]) -> None:
+        fs, key = self._at(path)
+        if isinstance(buffers, Sequence):
+            fs.pipe_file(key, b"".join(buffers))
+            return
+        with NamedTemporaryFile(prefix="tokenmill-upload-") as spool:
+            spool.writelines(buffers)
+            spool.flush()
+            fs.put_file(spool.name, key)
+
+    def missing(self, folder: str, files: Iterable[tuple[str, int]]) -> Iterator[str]:
+        """A listing answers for a thousand files in one request."""
+        there = {hash((entry.path, entry.size)) for entry in self.walk(folder)}
+        return (path for path, size in files if hash((path, size)) not in there)
 
     def size(self, path: str) -> int | None:
         fs, key = self._at(path)

@@ -6,15 +6,18 @@ read is *kept* in the store. What a release holds is *shipped* straight to the o
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Annotated
 
+from blake3 import blake3
 from pydantic import BaseModel, JsonValue
 
-from tokenmill.errors import DamagedError
+from tokenmill.errors import DamagedError, MissingError
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Array, Texts
+from tokenmill.settings import UNLESS_GIVEN
 from tokenmill.storage import arrays
 from tokenmill.storage.arrays import Buffer
 from tokenmill.storage.folder import File, Folder, LocalFolder, digest_of
@@ -23,11 +26,15 @@ DEFAULT_STORE = ".store"
 OBJECTS = "objects"
 RECEIPTS = "receipts/v1"
 SHARDS = "shards"
+DIGESTS = "digests/v1"
 
 
 class Receipt(Frozen):
+    """A step's result, and the files that it names. That of a group also lists the keys of its parts' `steps`."""
+
     result: JsonValue
     files: tuple[File, ...]
+    steps: Annotated[File | None, UNLESS_GIVEN] = None
 
 
 def files_in(value: object) -> Iterator[File]:
@@ -66,28 +73,63 @@ def _size(buffers: Sequence[Buffer]) -> int:
 class Store:
     """The folder of cached results, and the output beside it.
 
-    `damaged` holds the paths in the output that `verify` has marked; they count as missing.
+    `damaged` holds the paths in the output that `verify` has marked; they count as missing. `doubts` has the kinds of
+    damage that this run has met, which make it check receipts more closely.
     """
 
     folder: Folder
     output: Folder
     damaged: frozenset[str] = frozenset()
+    doubts: set[type[DamagedError]] = field(default_factory=set, compare=False)
+
+    def doubt(self, error: DamagedError) -> None:
+        self.doubts.add(type(error))
 
     def receipt(self, key: str) -> Receipt | None:
         """A step's receipt, whether or not its files are still there. A damaged receipt is none."""
+        body = self.read_sealed(receipt_path(key))
+        return None if body is None else Receipt.model_validate_json(body)
+
+    def read_sealed(self, path: str) -> bytes | None:
+        """What `write_sealed` put at a path in the store, unless that is missing or damaged."""
         try:
-            digest, _, body = bytes(self.folder.read(receipt_path(key))).partition(b"\n")
-        except FileNotFoundError:
+            digest, _, body = bytes(self.folder.read(path)).partition(b"\n")
+        except (FileNotFoundError, NotADirectoryError):
             return None
-        return Receipt.model_validate_json(body) if digest == digest_of(body).encode() else None
+        return body if digest == digest_of(body).encode() else None
+
+    def write_sealed(self, path: str, body: bytes) -> None:
+        """A file that is not named after its content starts with the digest of that."""
+        self._write(self.folder, path, [digest_of(body).encode(), b"\n", body])
 
     def recall(self, key: str) -> Receipt | None:
-        """A step's receipt, if all of its files are there at their sizes."""
-        receipt = self.receipt(key)
-        if receipt is None or not all(map(self.has, receipt.files)):
+        """A step's receipt, if all of its files are there at their sizes. A group's is trusted until there is doubt."""
+        if (receipt := self.receipt(key)) is None:
+            return None
+        is_trusted = receipt.steps is not None and not self.damaged and not self.doubts
+        if not is_trusted and not (
+            all(map(self._is_sound, receipt.files)) and all(map(self.recall, self.keys_in(receipt)))
+        ):
+            if receipt.steps:
+                self._forget(key)  # or a worker without the doubt would trust it
             return None
         self._mark_used(key)
         return receipt
+
+    def _is_sound(self, file: File) -> bool:
+        """Once one file has had the wrong content at the right size, they are all read."""
+        with suppress(DamagedError):
+            return self.has(file) and (DamagedError not in self.doubts or self.read(file) is not None)
+        return False
+
+    def _forget(self, key: str) -> None:
+        self.folder.delete(receipt_path(key))
+
+    def keep_keys(self, keys: Sequence[str]) -> File:
+        return self.keep([" ".join(keys).encode()])
+
+    def keys_in(self, receipt: Receipt) -> list[str]:
+        return str(self.read(receipt.steps), "ascii").split() if receipt.steps else []
 
     def _mark_used(self, key: str) -> None:
         """`gc` spares the files of receipts that a running build has touched."""
@@ -95,14 +137,15 @@ class Store:
             with suppress(OSError):
                 os.utime(self.folder.locate(receipt_path(key)))
 
-    def remember(self, key: str, result: BaseModel) -> None:
-        body = Receipt(result=result.model_dump(mode="json"), files=tuple(files_in(result))).model_dump_json().encode()
-        self._write(self.folder, receipt_path(key), [digest_of(body).encode(), b"\n", body])
+    def remember(self, key: str, result: BaseModel, *, files: Sequence[File] = (), steps: File | None = None) -> None:
+        """The `files` are by default those in the result."""
+        receipt = Receipt(result=result.model_dump(mode="json"), files=tuple(files or files_in(result)), steps=steps)
+        self.write_sealed(receipt_path(key), receipt.model_dump_json().encode())
 
     def _home(self, file: File) -> Folder:
         return self.folder if file.path.startswith(f"{OBJECTS}/") else self.output
 
-    def _write(self, folder: Folder, path: str, buffers: Sequence[Buffer]) -> None:
+    def _write(self, folder: Folder, path: str, buffers: Iterable[Buffer]) -> None:
         folder.write(path, buffers)
 
     def has(self, file: File) -> bool:
@@ -146,6 +189,17 @@ class Store:
     def ship_one(self, suffix: str, buffers: Sequence[Buffer]) -> File:
         return self.ship({suffix: buffers})[suffix]
 
+    def ship_joined(self, suffix: str, read: Callable[[], Iterable[Buffer]]) -> File:
+        """`ship_one` for content that is too large to hold. `read` gives it in pieces, and is called twice."""
+        hasher, size = blake3(), 0
+        for piece in read():
+            hasher.update(piece)
+            size += len(piece)
+        digest = hasher.hexdigest(16)
+        file = File(path=f"{SHARDS}/{digest_of_json([(suffix, digest)])}.{suffix}", size=size, digest=digest)
+        self._write(self.output, file.path, iter(read()))
+        return file
+
     def restore(self, file: File) -> None:
         """Make a file of the output whole, from the copy of it that was kept."""
         if not self.intact(file):
@@ -158,6 +212,13 @@ class Store:
         except DamagedError:
             self._discard(file)
             raise
+
+    def read_range(self, file: File, start: int, stop: int) -> Buffer:
+        """Some of a file's bytes, unchecked."""
+        try:
+            return self._home(file).read_range(file.path, start, stop)
+        except FileNotFoundError:
+            raise MissingError(f"{self._home(file)}/{file.path} is missing.") from None
 
     def _discard(self, file: File) -> None:
         self._home(file).delete(file.path)

@@ -1,36 +1,38 @@
-"""What the operators that run a model share. Their steps go wherever there is a GPU, all at once."""
+"""What the operators that run a model share. Their steps go wherever there is a GPU."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
 from tokenmill.columns import Column
+from tokenmill.engine.bundles import Worked
+from tokenmill.engine.exchange import Findings
+from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
-from tokenmill.engine.performer import Done, Performer
+from tokenmill.engine.performer import Done, Pending, Performer, made_by
 from tokenmill.engine.selection import Threshold
-from tokenmill.engine.step import Step
-from tokenmill.engine.subset import Select, Subset
-from tokenmill.frozen import Frozen
+from tokenmill.engine.subset import Subset
 from tokenmill.operators import models
-from tokenmill.operators.base import Operation, Operator, joined_texts
+from tokenmill.operators.base import Operation
+from tokenmill.operators.corpus import CorpusOperator
 from tokenmill.operators.distribution import distribution
 from tokenmill.operators.models.reference import ModelRef, ModelSpec, Precision
+from tokenmill.operators.models.steps import Annotate, AnnotateGroup, Scored, select_step
 from tokenmill.report.blocks import Section
 from tokenmill.settings import UNLESS_GIVEN, check_bounds
-from tokenmill.storage.columns import ArrayColumn, TextColumn
+from tokenmill.storage.columns import ArrayColumn
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
 
 
-class ModelOperator(Operator):
+class ModelOperator(CorpusOperator):
     """An operator that gives each record a model's value. Under `annotate`, dropped records get one too."""
 
     version = 1
     stage = "annotate"
-    by_part = False
     wants_gpu = True
 
     model: str = Field(min_length=1)
@@ -63,31 +65,58 @@ class ModelOperator(Operator):
         width = self._found and self._found.width
         return Column(name=name, dtype="float32", shape="fixed" if width else "scalar", width=width)
 
-    def apply(self, use: Operation, parts: Iterable[Part], steps: Performer) -> Iterator[Part]:
-        """Starts every step before it returns, so that other stages go on meanwhile."""
+    def start(self, use: Operation, groups: Sequence[Group], steps: Performer) -> Sequence[Pending[Done[Findings]]]:
+        """Starts a step for each group before it returns, so that other stages go on meanwhile."""
         assert self._found is not None
-        parts = list(parts)
+        keys: dict[str, Any] = {"spec": self.spec, "model": self._found}
+        if groups[0].is_large:
+            keys |= {"columns": use.columns, "sources": sorted(use.sources), "skips_dropped": use.phase == "process"}
+            compound = [
+                AnnotateGroup(
+                    label=f"{use.name} of {g.label}", after=g.made_by, contents=g.contents, code=g.code, **keys
+                )
+                for g in groups
+            ]
+            return [partial(_of_group, wait) for wait in steps.start(compound)]
+        held = [list(group.parts(steps.store)) for group in groups]
+        parts = [part for some in held for part in some if use.covers(part)]
         subsets = [Done(Subset(), True, frozenset[str]())] * len(parts)
         if use.phase == "process":
-            selects = (Select(**part.about(use.name), masks=part.masks, records=part.records) for part in parts)
-            subsets = list(steps.all(selects))
-        started = steps.start(
-            [
-                Annotate(
-                    **part.about(use.name) | {"after": part.made_by | subset.made_by},
-                    spec=self.spec,
-                    model=self._found,
-                    texts=use.texts(part),
-                    subset=subset.result,
-                )
-                for part, subset in zip(parts, subsets, strict=True)
-            ]
-        )
-        return (self._with_values(use, part, wait()) for part, wait in zip(parts, started, strict=True))
+            subsets = list(steps.all(select_step(part, use.name) for part in parts))
+        single = [
+            Annotate(
+                **part.about(use.name) | {"after": part.made_by | subset.made_by},
+                texts=use.texts(part),
+                subset=subset.result,
+                **keys,
+            )
+            for part, subset in zip(parts, subsets, strict=True)
+        ]
+        started = dict(zip(parts, steps.start(single), strict=True))
+        return [partial(_of_parts, list(map(started.get, some))) for some in held]
 
-    def _with_values(self, use: Operation, part: Part, done: Done["Scored"]) -> Part:
-        column = ArrayColumn(file=done.result.values)
-        return replace(part.with_columns({use.key: column}), made_by=part.made_by | done.made_by)
+    def finish(self, use: Operation, part: Part, found: File, steps: Performer) -> Part:
+        return part.with_columns({use.key: ArrayColumn(file=found)})
+
+
+class _Values(Findings):
+    """The file of a model's values for each part that it applies to."""
+
+    files: tuple[File | None, ...]
+
+    def by_part(self, parts: int, store: Store) -> Iterator[File | None]:
+        return iter(self.files)
+
+
+def _of_group(wait: Pending[Done[Worked]]) -> Done[Findings]:
+    done = wait()
+    return Done(_Values(files=done.result.value), done.cached, done.made_by)
+
+
+def _of_parts(started: Sequence[Pending[Done[Scored]] | None]) -> Done[Findings]:
+    finished = [wait() if wait else None for wait in started]
+    values = _Values(files=tuple(done.result.values if done else None for done in finished))
+    return Done(values, False, made_by(filter(None, finished)))
 
 
 class Score(ModelOperator):
@@ -104,8 +133,8 @@ class Score(ModelOperator):
         check_bounds(self.min, self.max)
         return self
 
-    def _with_values(self, use: Operation, part: Part, done: Done["Scored"]) -> Part:
-        scored = super()._with_values(use, part, done)
+    def finish(self, use: Operation, part: Part, found: File, steps: Performer) -> Part:
+        scored = super().finish(use, part, found, steps)
         if self.min is None and self.max is None:
             return scored
         mask = Threshold(
@@ -122,43 +151,3 @@ class Score(ModelOperator):
     def section(self, use: Operation, parts: Sequence[Part], tally: Counter[str]) -> Section | None:
         caption = f"{self.kind_name} by {self.model}"
         return distribution(use, parts, (self.min, self.max), caption, log=self.logarithmic)
-
-
-class Scored(Frozen):
-    values: File
-
-
-class Annotate(Step[Scored]):
-    """A model's value for each record of a part, keyed by the text and by the model's content.
-
-    Whoever runs the step sets its `device`.
-    """
-
-    stage = "annotate"
-    version = 1
-    result = Scored
-    wants_gpu = True
-
-    spec: ModelSpec
-    model: ModelRef
-    texts: tuple[TextColumn, ...]
-    subset: Subset = Subset()
-    device: Literal["cpu", "cuda"] = "cpu"
-
-    def keyed(self) -> dict[str, Any]:
-        """Spelt out, because scores are costly and not repeatable to the bit: those in a store must stay valid."""
-        key = {
-            "libraries": [],
-            "spec": self.spec.model_dump(exclude={"model", "revision"}),
-            "model": self.model.digest,
-            "cells": [column.file.model_dump() for column in self.texts],
-        }
-        return key | self.subset.model_dump(exclude_none=True)
-
-    def run(self, store: Store) -> Scored:
-        texts = joined_texts(self.texts, store)
-        values = models.annotate(self.spec, self.model, self.subset.take(texts, store), self.device)
-        return Scored(values=store.keep_arrays(values=self.subset.spread_values(values, len(texts), store)))
-
-    def guess(self, store: Store) -> Scored:
-        return Scored(values=self.unknown_file())

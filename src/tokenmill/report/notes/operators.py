@@ -8,4 +8,4 @@ from tokenmill.steps.publish import Release
 
 
 def operator_notes(build: Build, release: Release) -> Iterator[str]:
-    return curation_notes(build.operations, release.parts, release.tallies)
+    return curation_notes(build.operations, release.sample, release.figures.tallies)

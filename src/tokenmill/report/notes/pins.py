@@ -13,7 +13,7 @@ from tokenmill.tokenizers.settings import TrainedSpec
 
 
 def pin_notes(build: Build, release: Release) -> Iterator[str]:
-    manifest, parts, history = release.manifest, release.parts, build.history
+    manifest, groups, history = release.manifest, release.groups, build.history
     if history.previous and history.was_recovered:
         yield (
             f"The output's {NAME} was missing or damaged. The tokenizers, labels and splits were taken from the newest "
@@ -29,10 +29,10 @@ def pin_notes(build: Build, release: Release) -> Iterator[str]:
     yield from _unpinned(build, release)
     for name, saved in manifest.tokenizers.items():
         trained = isinstance(build.recipe.tokenizers[name], TrainedSpec)
-        if trained and saved.pin and saved.pin.data != digest_of_text(build, name, parts):
+        if trained and saved.pin and saved.pin.data != digest_of_text(build, name, groups):
             yield f"The pinned {name} was reused, though the data has changed. --refit trains it again."
     for name, labels in manifest.labels.items():
-        if labels.pin and labels.pin.data != digest_of_labels(name, parts):
+        if labels.pin and labels.pin.data != digest_of_labels(name, groups, build.performer):
             yield f"The pinned labels of {name} were reused, though the data has changed. --refit numbers them anew."
 
 

@@ -1,12 +1,11 @@
 """Notes on a dataset that holds less to learn from than its author probably expects."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tokenmill.display import plural, share, some
-from tokenmill.engine.part import Part
 from tokenmill.fields.base import MaskedField
-from tokenmill.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS
+from tokenmill.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, Ledger
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
 
@@ -40,21 +39,17 @@ def record_notes(build: Build, release: Release) -> Iterator[str]:
 
 def _dropped(build: Build, release: Release) -> Iterator[str]:
     """Of the whole corpus, or else of each source: a small one can vanish without showing in the total."""
-    if whole := _most_dropped(build, release.parts, "Most records"):
+    if whole := _most_dropped(build, release.manifest.ledger, "Most records"):
         yield whole
         return
     for number, source in enumerate(release.manifest.sources):
-        parts = [part for part in release.parts if part.source == number]
-        if note := _most_dropped(build, parts, f"Most records of the source {source.name}"):
+        ledger = release.figures.ledgers.get(number, Ledger())
+        if note := _most_dropped(build, ledger, f"Most records of the source {source.name}"):
             yield note
 
 
-def _most_dropped(build: Build, parts: Sequence[Part], subject: str) -> str | None:
-    kept, dropped = 0, Counter[str]()
-    for part in parts:
-        assert part.accounts is not None
-        kept += part.accounts.records.kept
-        dropped += Counter(part.accounts.records.dropped) + Counter({BAD_RECORD: part.rejects.count})
+def _most_dropped(build: Build, ledger: Ledger, subject: str) -> str | None:
+    kept, dropped = ledger.records.kept, Counter(ledger.records.dropped)
     read, keys = kept + dropped.total(), {}
     for use in build.operations:
         for reason in use.operator.reasons(use.name):
@@ -101,8 +96,7 @@ def _shrunk(build: Build, release: Release) -> Iterator[str]:
 
 
 def _untrained(build: Build, release: Release) -> Iterator[str]:
-    shards = (shard for part in release.parts for shard in part.shards.values())
-    if not (count := sum(next(iter(shard.written.values())).untrained for shard in shards if shard.written)):
+    if not (count := release.figures.untrained):
         return
     rows = sum(split.rows for split in release.manifest.splits.values())
     masked = [f"fields.{name}.loss" for name, field in build.recipe.token_fields.items() if not field.is_learnt]

@@ -67,9 +67,10 @@ _WORDING = {
 
 def source_notes(build: Build, release: Release) -> Iterator[str]:
     counts: defaultdict[Note, Counter[str]] = defaultdict(Counter)
-    for notes in (build.corpus.notes, *(part.notes for part in release.parts)):
-        for kind, file, count in notes:
-            counts[kind][file] += count
+    for kind, file, count in build.corpus.notes:
+        counts[kind][file] += count
+    for kind, found in release.figures.notes.items():
+        counts[kind].update(found)
     if any("\n" in affix for field in build.recipe.token_fields.values() for affix in field.affixes):
         counts.pop(Note.PROSE_AS_LINES, None)  # the recipe puts the newlines back
     for kind, (thing, sentence) in _WORDING.items():

@@ -1,0 +1,89 @@
+"""Operators that see the whole corpus, and hand out steps of their own: those that compare parts, and models."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tokenmill.engine.bundles import for_light_work, on_bundle
+from tokenmill.engine.exchange import Bookkeeping, Findings
+from tokenmill.engine.group import Contents, Group, pack
+from tokenmill.engine.part import Part
+from tokenmill.engine.performer import Done, Pending, Performer
+from tokenmill.engine.selection import Listed
+from tokenmill.operators.base import Operation, Operator
+from tokenmill.ragged import Array
+from tokenmill.storage.columns import ArrayColumn
+from tokenmill.storage.folder import digest_of
+from tokenmill.storage.store import Store
+
+
+class CorpusOperator(Operator):
+    """An operator whose work is in three turns: `apply` on each part, `start` on all, and `finish` on each."""
+
+    by_part = False
+    tasks_of_a_group = 3
+
+    def apply(self, use: Operation, parts: Iterable[Part], steps: Performer) -> Iterator[Part]:
+        return iter(parts)
+
+    @abstractmethod
+    def start(self, use: Operation, groups: Sequence[Group], steps: Performer) -> Sequence[Pending[Done[Findings]]]:
+        """What it finds in each group."""
+
+    @abstractmethod
+    def finish(self, use: Operation, part: Part, found: Any, steps: Performer) -> Part:
+        """The part, given its share of the findings."""
+
+
+def start(use: Operation, groups: Sequence[Group], steps: Performer) -> Callable[[Iterable[Group]], Iterator[Group]]:
+    """Start an operation. The function that it gives adds the results to the groups, which may have moved on."""
+    assert isinstance(use.operator, CorpusOperator)
+    pending = use.operator.start(use, groups, steps)
+    performer = steps if use.operator.rewrites else for_light_work(steps, groups)
+
+    def begin(item: tuple[Group, Pending[Done[Findings]]]) -> Pending[Group]:
+        group, done = item[0], item[1]()
+        bare = replace(group, copies=(), made_by=group.made_by | done.made_by)
+        found = done.result.model_copy(update={"copies": None})
+        (wait,) = performer.start([on_bundle("process", _finish, bare, use, found)])
+        copies = (*group.copies, *filter(None, [done.result.copies]))
+        return lambda: replace(group, contents=wait().result.value, copies=copies, made_by=wait().made_by)
+
+    return lambda later: performer.ahead(zip(later, pending, strict=True), begin)
+
+
+def _finish(steps: Performer, group: Group, use: Operation, found: Findings) -> Contents:
+    operator = use.operator
+    assert isinstance(operator, CorpusOperator)
+    parts = (
+        use.visited(part, operator.finish(use, part, share, steps) if use.covers(part) else part)
+        for part, share in zip(group.parts(steps.store), found.by_part(len(group), steps.store), strict=True)
+    )
+    return pack(parts, steps.store if group.is_large else None)[0]
+
+
+def with_drops(use: Operation, part: Part, found: dict[str, Array] | None, steps: Performer) -> Part:
+    """What `finish` is for an operator whose findings are the records to drop."""
+    if found is not None and not len(found["record"]):
+        return part
+    step = KeepRecords(label=part.label, records=b"" if found is None else found["record"].tobytes())
+    file = step.unknown_file() if found is None else steps.perform(step).file
+    return part.with_mask(Listed(reason=use.name, phase=use.phase, local=False, files=(file,)))
+
+
+class KeepRecords(Bookkeeping[ArrayColumn]):
+    """Puts one part's share of a group's findings in a file of its own, which no other part's change will alter."""
+
+    version = 1
+    result = ArrayColumn
+
+    records: bytes
+
+    def keyed(self) -> dict[str, Any]:
+        return {"records": digest_of(self.records)}
+
+    def run(self, store: Store) -> ArrayColumn:
+        return ArrayColumn(file=store.keep_arrays(records=np.frombuffer(self.records, "<u4")), name="records")
