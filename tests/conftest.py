@@ -107,3 +107,11 @@ def prefect_server(_shared_server, monkeypatch):
     monkeypatch.setenv("PREFECT_API_AUTH_STRING", _shared_server.password)
     with temporary_settings({"api.url": _shared_server.url, "api.auth_string": _shared_server.password}):
         yield _shared_server
+
+
+@pytest.fixture
+def make_large(monkeypatch):
+    """Call it, and from then on a few parts are a large build."""
+    from tests.support import scaling
+
+    return lambda groups=4: scaling.make_large(monkeypatch, groups)

@@ -54,6 +54,7 @@ def test_the_tokenizers_page(prefect_server, tmp_path):
     assert "<|im_end|>" in (tmp_path / "data/chat/current/tokenizer/tokenizer.json").read_text()
 
 
+@pytest.mark.slow
 def test_the_reading_page(tmp_path):
     write_jsonl(tmp_path / "raw/a.jsonl", sentences(0, 400))
     formats = ["npy", "tfrecord", "parquet"]

@@ -48,6 +48,7 @@ def falls(losses):
 
 
 @pytest.mark.usefixtures("book")
+@pytest.mark.slow
 def test_the_torch_language_model_learns_and_resumes(run):
     whole, _ = run("language_model_torch.py", "language_model", "--steps=12")
     halves = [run("language_model_torch.py", "language_model", "--steps=6", "--checkpoint=saved.pt") for _ in range(2)]
@@ -56,10 +57,12 @@ def test_the_torch_language_model_learns_and_resumes(run):
 
 
 @pytest.mark.usefixtures("book")
+@pytest.mark.slow
 def test_the_keras_language_model_learns(run):
     assert falls(run("language_model_keras.py", "language_model", "--steps=30")[0])
 
 
+@pytest.mark.slow
 def test_the_chatbot_learns_to_answer(run, tmp_path):
     asks = ["{}", "and the {}", "what of the {}"]
     pairs = [f"{ask.format(animal)}\t{sound}\n" for animal, sound in SOUNDS.items() for ask in asks]

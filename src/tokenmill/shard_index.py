@@ -176,6 +176,11 @@ class IndexedShards(Sequence[Shard]):
         shard = self.table(page).shard(chosen - self._firsts[page])
         return self._moved(chosen, shard) if self._moved else shard
 
+    def rows_before(self, number: int) -> int:
+        page = bisect_right(self._firsts, number) - 1
+        in_page = self.table(page).columns["rows"][: number - self._firsts[page]]
+        return sum(earlier.rows for earlier in self.index_of.pages[:page]) + int(in_page.sum())
+
     def tables(self) -> Iterator[ShardTable]:
         """Every page's, of which none is held on to."""
         return map(self._read, range(len(self.index_of.pages)))

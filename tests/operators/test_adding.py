@@ -25,5 +25,5 @@ def test_the_operator_on_the_architecture_page_runs(tmp_path):
     code = "from tests.support.building import build; build('.', 'recipe.yaml')"
     paths = environment(PYTHONPATH=f"{package.parent}:{ROOT}")
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=paths, check=True)
-    assert dropped_in(tmp_path / "out") == [{"file": "raw/a.jsonl", "line": 2, "reason": "digits"}]
+    assert dropped_in(tmp_path / "out") == [{"file": "raw/a.jsonl", "line": 2, "reason": "digits", "value": 0.666667}]
     assert "digits" in Path(tmp_path, "out/report.html").read_text()

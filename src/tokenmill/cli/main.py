@@ -76,6 +76,8 @@ def parser() -> argparse.ArgumentParser:
     trace = reading(command("trace", "reading.trace", "name the files and lines behind a row"))
     trace.add_argument("--row", type=int, required=True, metavar="N", help="counted from 0")
     trace.add_argument("--split", default="train", help="default: train")
+    why = reading(command("why", "reading.why", "say what became of a record"))
+    why.add_argument("record", metavar="FILE:LINE", help="as trace names it; the end of the file's path is enough")
     gc = reading(command("gc", "reading.gc", "drop old releases, and whatever only they need"))
     gc.add_argument("--keep", type=int, default=1, metavar="N", help="how many releases to keep (default: 1)")
     gc.add_argument("--dry-run", action="store_true", help="only say what would go")

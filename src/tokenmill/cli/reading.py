@@ -1,9 +1,10 @@
-"""The commands that take a dataset: inspect, verify, trace and gc. None starts or imports Prefect."""
+"""The commands that take a dataset: inspect, verify, trace, why and gc. None starts or imports Prefect."""
 
 import json
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import asdict
+from typing import Any
 
 from tokenmill.display import aligned, literal, plural, size
 from tokenmill.errors import InputError
@@ -33,6 +34,25 @@ def trace(arguments: Namespace) -> None:
     rows = [(f"{span['file']}:{span['line']}", span["start"], span["length"]) for span in spans]
     table = aligned([("record", "start", "length"), *rows])
     _show(arguments, spans, table if rows else ["This row has no tokens: it only keeps a lane in place."])
+
+
+def why(arguments: Namespace) -> None:
+    from tokenmill.releases.why import why
+
+    found = why(arguments.folder, arguments.record)
+    _show(arguments, found, (literal(_told(fate)) for fate in [found, *found.get("also", ())]))
+
+
+def _told(fate: dict[str, Any]) -> str:
+    if fate["kept"]:
+        first, *more = rows = fate["rows"]
+        if not more:
+            return f"Kept: it is in row {first} of {fate['split']}."
+        listed = f"{first} to {more[-1]}" if more[-1] - first == len(more) else ", ".join(map(str, rows))
+        return f"Kept: it is in rows {listed} of {fate['split']}."
+    value = f", with the value {fate['value']}" if "value" in fate else ""
+    copy = f" It is a copy of {fate['of']['file']}:{fate['of']['line']}." if "of" in fate else ""
+    return f"Dropped by {fate['reason']}{value}.{copy} {fate.get('detail', '')}".rstrip()
 
 
 def verify(arguments: Namespace) -> int:

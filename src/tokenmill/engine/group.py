@@ -32,12 +32,16 @@ _SHARED = {"store", "vocabulary", "copies", *(field.name for field in fields(Pro
 
 
 class Contents(Frozen):
-    """A group's parts, which are `held` or in a `file`. How many each source has, and their records, good and bad."""
+    """A group's parts, which are `held` or in a `file`. How many each source has.
+
+    Then their records, good and bad, and the bytes of their text.
+    """
 
     label: str
     sources: dict[int, int]
     records: int
     rejects: int
+    size: int
     file: File | None = None
     held: Annotated[tuple[Any, ...], Field(exclude=True)] = ()
 
@@ -145,17 +149,21 @@ def _stored_part() -> type[Frozen]:
     return model
 
 
-_Facts = tuple[str, int, int, int]
+_Facts = tuple[str, int, int, int, int]
 
 
 def _facts(part: Part) -> _Facts:
-    return part.label, part.source, part.records, part.rejects.count
+    size = sum(column.size for column in part.loaded_texts.values())
+    late = part.accounts.causes.count if part.accounts else 0
+    return part.label, part.source, part.records - late, part.rejects.count + late, size
 
 
 def _contents(facts: Sequence[_Facts], **parts: Any) -> Contents:
-    labels, sources, records, rejects = zip(*facts, strict=True)
+    labels, sources, records, rejects, sizes = zip(*facts, strict=True)
     label = labels[0] + (f" and {len(labels) - 1:,} more parts" if len(labels) > 1 else "")
-    return Contents(label=label, sources=Counter(sources), records=sum(records), rejects=sum(rejects), **parts)
+    return Contents(
+        label=label, sources=Counter(sources), records=sum(records), rejects=sum(rejects), size=sum(sizes), **parts
+    )
 
 
 def all_groups(items: Iterable[Part | Group], purpose: str) -> list[Group]:

@@ -63,7 +63,7 @@ class Comparison(CorpusOperator):
         """About how many keys a group has."""
 
     @abstractmethod
-    def keys(self, use: Operation, parts: Iterator[Candidates], store: Store) -> tuple[Array, File | None]:
+    def key_rows(self, use: Operation, parts: Iterator[Candidates], store: Store) -> tuple[Array, File | None]:
         """A group's rows of `key_row`, and a file of whatever else it needs to have later."""
 
     @abstractmethod
@@ -114,7 +114,7 @@ class Meeting:
 
     def each_group(self, kind: type[Step[R]], what: str, given: Sequence[Done[Any]], **keys: Any) -> list[Done[R]]:
         """A step for each group, which reads its section of the `file` of every result that is `given`."""
-        keys |= {"after": made_by(given), "given": tuple(done.result.file for done in given)}
+        keys = {"after": made_by(given)} | keys | {"given": tuple(done.result.file for done in given)}
         steps = (
             kind(label=f"{what} of {label}", number=number, own=done.result.own, **keys)  # type: ignore[call-arg]
             for number, (label, done) in enumerate(zip(self.labels, self.scattered, strict=True))
@@ -136,7 +136,9 @@ class Scatter(GroupStep[Scattered]):
     def run(self, store: Store) -> Scattered:
         operator, names = self.use.operator, list[tuple[str, int]]()
         assert isinstance(operator, Comparison)
-        rows, own = operator.keys(self.use, (Candidates.of(*one, store) for one in self.numbered(store, names)), store)
+        rows, own = operator.key_rows(
+            self.use, (Candidates.of(*one, store) for one in self.numbered(store, names)), store
+        )
         return Scattered(keys=exchange.scatter(store, rows, self.buckets), names=store.keep_json(names), own=own)
 
     def guess(self, store: Store) -> Scattered:
@@ -174,3 +176,7 @@ class Collecting(Bookkeeping[R]):
 
     def collect(self, store: Store, row: Row) -> tuple[Array, Array]:
         return exchange.collect(store, self.given, self.number, row)
+
+    def read_own(self, store: Store) -> dict[str, Array]:
+        assert self.own
+        return store.read_arrays(self.own)

@@ -34,7 +34,7 @@ class Dedup(Comparison):
     def keys_in(self, use: Operation, group: Group) -> float:
         return group.contents.records
 
-    def keys(self, use: Operation, parts: Iterator[Candidates], store: Store) -> tuple[Array, None]:
+    def key_rows(self, use: Operation, parts: Iterator[Candidates], store: Store) -> tuple[Array, None]:
         runs = []
         for kept in parts:
             key, rest = kept.part.column(use.key, ArrayColumn).read(store)[kept.records].T

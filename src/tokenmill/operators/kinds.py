@@ -22,6 +22,8 @@ KINDS = (
     "pii",
     "replace",
     "dedup",
+    "near_dedup",
+    "line_dedup",
     "decontaminate",
     "perplexity",
     "classifier",

@@ -15,7 +15,6 @@ from uuid import uuid4
 import cloudpickle
 from distributed import Client, get_worker
 from prefect import Task
-from prefect.settings import get_current_settings
 from prefect_dask.task_runners import DaskTaskRunner, PrefectDaskFuture
 
 from tokenmill.errors import InputError

@@ -12,7 +12,7 @@ from tokenmill.sources.content import content_of
 from tokenmill.sources.fetching import stored_chunks
 from tokenmill.sources.inputs import Cut, FileFault, InputFile, Piece, Reading
 from tokenmill.sources.readers import READERS
-from tokenmill.storage.urls import is_on_web
+from tokenmill.storage.urls import is_on_hub, is_on_web
 
 
 def is_enterable(file: InputFile, reading: Reading) -> bool:
@@ -22,8 +22,8 @@ def is_enterable(file: InputFile, reading: Reading) -> bool:
 
 
 def needs_cutting(file: InputFile, reading: Reading) -> bool:
-    """Other large files are streamed."""
-    return file.size > reading.part_size and is_enterable(file, reading)
+    """Other large files are streamed. So are the hub's, since cutting one would download it two more times."""
+    return file.size > reading.part_size and is_enterable(file, reading) and not is_on_hub(file.path)
 
 
 def cut_file(file: InputFile, reading: Reading) -> tuple[Cut, ...]:

@@ -19,21 +19,24 @@ from tokenmill.storage.urls import is_on_web, is_url, redact
 
 CHUNK = 1 << 20
 _HASHED_AT_ONCE = 1 << 17
-_REMOTE_BLOCK = 8 << 20
+REMOTE_BLOCK = 8 << 20
 _TAG = "etag-"
 
 
 def tag_of(url: str, info: Mapping[str, Any]) -> str | None:
-    """The fingerprint that object storage gives a file. A web server's ETag is often only a time, so it is not used."""
-    tag = info.get("ETag") or info.get("md5Hash") or info.get("etag")
+    """The fingerprint that object storage or the hub gives a file. A web server's ETag is often only a time."""
+    tag = next(filter(None, map(info.get, ("ETag", "md5Hash", "etag", "blob_id"))), None)
     return _TAG + str(tag).strip('"') if tag and not is_on_web(url) else None
 
 
-def open_path(path: str) -> BinaryIO:
+def open_path(path: str, *, ahead: bool = True) -> BinaryIO:
+    """From a URL, it fetches `ahead` of what is asked for."""
     if not is_url(path):
         return open(path, "rb", buffering=0)
     fs, key = filesystem(path)
-    options: dict[str, Any] = {"block_size": 0 if is_on_web(path) else _REMOTE_BLOCK}
+    options: dict[str, Any] = {"block_size": 0 if is_on_web(path) else REMOTE_BLOCK}
+    if not ahead and not is_on_web(path):
+        options["cache_type"] = "none"
     if is_on_web(path) and redact(path).lower().endswith((*SUFFIXES, *TAR_SUFFIXES)):
         # Many servers call such a file's own compression its Content-Encoding, which the client would then undo.
         options |= {"auto_decompress": False, "headers": {"Accept-Encoding": "identity"}}
@@ -67,10 +70,10 @@ def refusing_unreadable(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def opened(file: InputFile) -> Iterator[BinaryIO]:
+def opened(file: InputFile, *, ahead: bool = True) -> Iterator[BinaryIO]:
     with refusing_unreadable(file.name):
         try:
-            with open_path(file.path) as stream:
+            with open_path(file.path, ahead=ahead) as stream:
                 if not is_url(file.path) and os.fstat(stream.fileno()).st_size != file.size:
                     raise file.changed()
                 yield stream

@@ -65,7 +65,7 @@ def _is_passed_over(match: Match, pattern: str, given: SourceFormat | None) -> b
 
 
 def _head(match: Match) -> bytes:
-    with refusing_unreadable(match.name), open_path(match.path) as stream:
+    with refusing_unreadable(match.name), open_path(match.path, ahead=False) as stream:
         return stream.read(HEAD)
 
 

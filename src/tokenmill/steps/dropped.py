@@ -66,8 +66,7 @@ def _lines(part: Part, read_arrays: Callable[[File], Any], read_json: Callable[[
     """In the order of files and lines. The functions read the files that a group's parts share."""
     assert part.accounts is not None
     entries = [
-        (piece, line, f'"{BAD_RECORD}", "detail": {_quoted(message)}')
-        for piece, line, message in part.bad_records()
+        (piece, line, f'"{BAD_RECORD}", "detail": {_quoted(message)}') for piece, line, message in part.bad_records()
     ]
     if part.accounts.dropped:
         dropped = part.store.read_arrays(part.accounts.dropped)

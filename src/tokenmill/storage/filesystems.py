@@ -1,10 +1,13 @@
 """The fsspec file system behind a URL."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
 from tokenmill.errors import InputError, require
-from tokenmill.storage.urls import is_on_web, redact
+from tokenmill.storage.urls import is_on_hub, is_on_web, redact
+
+_ON_HUB = re.compile(r"hf://(datasets/|(?!datasets\b))[\w.-]+/[\w.-]+([@/]|$)")
 
 
 def filesystem(url: str) -> tuple[Any, str]:
@@ -17,8 +20,11 @@ def filesystem(url: str) -> tuple[Any, str]:
         return WebFileSystem.configured(), url
     if url.startswith("s3://"):
         require("s3", "s3fs", purpose=redact(url))
+    fresh = {"skip_instance_cache": True} if is_on_hub(url) else {}  # the hub's keeps its listings, whatever it is told
+    if is_on_hub(url) and not _ON_HUB.match(url):
+        raise InputError(f"{redact(url)}: names no dataset. Write hf://datasets/OWNER/NAME, and then any path in it.")
     try:
-        fs, path = url_to_fs(url, use_listings_cache=False)
+        fs, path = url_to_fs(url, use_listings_cache=False, **fresh)
     except (ImportError, ValueError) as error:
         # fsspec's ImportError says which package to install.
         remedy = "Install that where tokenmill is installed" if isinstance(error, ImportError) else "Check the URL"

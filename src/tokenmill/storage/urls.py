@@ -21,6 +21,10 @@ def is_on_web(path: str) -> bool:
     return path.startswith(("http://", "https://"))
 
 
+def is_on_hub(path: str) -> bool:
+    return path.startswith("hf://")
+
+
 def redact(text: str) -> str:
     """The text without the user, password and query of any URL in it."""
     return _QUERY.sub(r"\1", _CREDENTIALS.sub(lambda found: found[1] or "://", text))

@@ -5,10 +5,11 @@ from typing import IO, Any
 
 from tokenmill.sources import signatures
 from tokenmill.sources.content import refuse
-from tokenmill.sources.fetching import CHUNK, check_unchanged, opened
+from tokenmill.sources.fetching import CHUNK, REMOTE_BLOCK, check_unchanged, opened
 from tokenmill.sources.inputs import FileFault, Member, Readable, Reading
 from tokenmill.sources.readers import columnar
 from tokenmill.sources.readers.batch import Batch
+from tokenmill.storage.urls import is_url
 
 
 def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
@@ -18,9 +19,9 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
             # In a zip, a seek backwards starts again. With no buffer, each row group is read in one pass forwards.
             yield from _batches(stream, reading, buffer_size=0)
         return
-    with opened(readable.file) as stream:
+    with opened(readable.file, ahead=False) as stream:
         try:
-            yield from _batches(stream, reading, buffer_size=CHUNK)
+            yield from _batches(stream, reading, buffer_size=REMOTE_BLOCK if is_url(readable.file.path) else CHUNK)
         except FileFault:
             check_unchanged(readable.file)
             raise
