@@ -18,7 +18,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--peers", required=True, help="the Python that has datatrove")
-    parser.add_argument("--only", action="append", choices=["jobs", "bpe", "reading", "models", "chat", "compat"])
+    names = ["jobs", "encoding", "bpe", "reading", "models", "chat", "compat"]
+    parser.add_argument("--only", action="append", choices=names)
     options = parser.parse_args()
     corpus = options.corpus
     if not (corpus / "corpus.json").exists():
@@ -26,7 +27,7 @@ def main():
         subprocess.run([sys.executable, script, corpus, "--cache", corpus / "packages"], check=True)
 
     benchmarks = {"jobs": [corpus, "--peers", options.peers], "bpe": [corpus], "reading": [corpus], "models": [corpus]}
-    benchmarks["chat"] = [corpus]
+    benchmarks["chat"] = benchmarks["encoding"] = [corpus]
     if public := os.environ.get("TOKENMILL_TEST_DATA"):
         benchmarks["compat"] = [Path(public, "data")]
     rows = []

@@ -74,9 +74,9 @@ def vocabulary_by_tokenmill(path, split):
 def vocabulary_by_rustbpe(path, split):
     import rustbpe
 
-    assert split == "whitespace"
+    pattern = {"whitespace": r"[\s\x1c-\x1f]+|[^\s\x1c-\x1f]+", "gpt4": None}[split]  # its default is GPT-4's
     tokenizer = rustbpe.Tokenizer()
-    tokenizer.train_from_iterator(documents_of(path), VOCAB_SIZE - 1, pattern=r"[\s\x1c-\x1f]+|[^\s\x1c-\x1f]+")
+    tokenizer.train_from_iterator(documents_of(path), VOCAB_SIZE - 1, pattern=pattern)
     return [bytes(spelling) for spelling, _ in tokenizer.get_mergeable_ranks()]
 
 
@@ -137,7 +137,7 @@ def compare_training(split, targets, options):
     for peer, target in targets.items():
         job = f"BPE training, {split} split"
         report_medians(job, peer, seconds["tokenmill"], seconds[peer], "s", target)
-        if peer == "rustbpe":
+        if split == "whitespace":
             report_medians(f"{job}, peak memory", peer, memory["tokenmill"], memory[peer], "MiB", 1)
 
 
@@ -212,6 +212,7 @@ def main():
         return
     # Training goes first: a child's peak memory starts from its parent's.
     compare_training("whitespace", {"rustbpe": 3}, options)
+    compare_training("gpt4", {"rustbpe": 4}, options)
     compare_training("gpt2", {"tokenizers": 8, "gigatoken": 1}, options)
     for split in ("gpt2", "whitespace"):
         compare_encoding("English", "en", split, 8, options)

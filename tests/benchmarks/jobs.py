@@ -19,6 +19,7 @@ from huggingface_hub import hf_hub_download
 import tokenmill
 from tests.benchmarks.inputs import Inputs
 from tests.benchmarks.measuring import cost_of, report, take_turns
+from tests.support import published
 from tests.support.running import COMMAND, without_server
 
 PEERS = Path(__file__).with_name("peers")
@@ -35,9 +36,9 @@ def files_digest(paths):
     return hasher.hexdigest()
 
 
-def documents_digest(runs):
+def documents_digest(runs, end=END):
     """Of runs of whole documents' ids, in whatever order the documents come."""
-    documents = (document for ids in runs for document in np.split(ids, np.flatnonzero(ids == END) + 1)[:-1])
+    documents = (document for ids in runs for document in np.split(ids, np.flatnonzero(ids == end) + 1)[:-1])
     digests = sorted(hashlib.sha1(document).digest() for document in documents)
     return len(digests), hashlib.sha256(b"".join(digests)).hexdigest()
 
@@ -54,9 +55,13 @@ def arrow_ids(output):
             yield from (batch["ids"].flatten().to_numpy() for batch in pa.ipc.open_stream(file))
 
 
+def datatrove_ids(output, dtype=np.uint16):
+    return (np.fromfile(path, dtype) for path in sorted(output.glob("*.ds")))
+
+
 IDS = {
     "tokenmill": stream_ids,
-    "datatrove": lambda output: (np.fromfile(path, np.uint16) for path in sorted(output.glob("*.ds"))),
+    "datatrove": datatrove_ids,
     "HF datasets": arrow_ids,
     "lean": lambda output: map(np.load, sorted(output.glob("*.npy"))),
 }
@@ -141,6 +146,40 @@ def gpt2(bench):
     report("the gpt2 job, 10×, no start-up", "itself at 1×", large, small, "s", large / small, 11, most=True)
     one = net("one worker", 10, "tokenmill")
     report("the gpt2 job, 10×, no start-up", "one worker", large, one, "s", one / large, 1.6)
+
+
+def with_published(bench, name):
+    """Both sides read the same tokenizer.json, and end each document with the same token."""
+    definition, source = published.definition(name), bench.inputs.jsonl(10)
+    setting = f"tokenizer={{path: {definition}, eos: '{published.END}'}}"
+    ours, theirs = bench.output("tokenmill"), bench.output("datatrove")
+    sides = {"tokenmill": bench.run(ours, source, setting)}
+    if bench.peers:
+        sides["datatrove"] = bench.side(theirs, bench.peers, PEERS / "by_datatrove.py", source, theirs, definition)
+
+    def check():
+        end, dtype = published.library(definition).token_to_id(published.END), next(stream_ids(ours)).dtype
+        found = documents_digest(stream_ids(ours), end)
+        assert found[0] > 1
+        assert not bench.peers or documents_digest(datatrove_ids(theirs, dtype), end) == found
+
+    bench.run(bench.output("tiny"), bench.inputs.jsonl(0), setting)()
+    cost = take_turns(sides, bench.repeats, check)
+    job, mine = f"JSONL to {name} shards, 10×", cost["tokenmill"]
+    if bench.peers:
+        other = cost["datatrove"].seconds
+        report(job, "datatrove", mine.seconds, other, "s", other / mine.seconds, 25)
+    else:
+        report(job, None, mine.seconds, None, "s", None, None)
+    report(f"peak memory of {job}", None, mine.tree, None, "MiB", None, LIMIT, most=True)
+
+
+def llama3(bench):
+    with_published(bench, "Llama 3")
+
+
+def smollm2(bench):
+    with_published(bench, "SmolLM2")
 
 
 def plain(bench, name, source, copies):
@@ -263,7 +302,7 @@ def start_up(bench):
         report(name, "importing Prefect", cost[name], cost["import"], "s", cost[name] / cost["import"], 0.5, most=True)
 
 
-JOBS = {job.__name__: job for job in (gpt2, windows, prepare_data, rebuilding, scale, start_up)}
+JOBS = {job.__name__: job for job in (llama3, smollm2, gpt2, windows, prepare_data, rebuilding, scale, start_up)}
 
 
 def main():

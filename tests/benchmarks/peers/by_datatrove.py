@@ -1,4 +1,4 @@
-"""JSONL to gpt2 ids with datatrove, on every core and with no shuffle: by_datatrove.py FOLDER OUTPUT TOKENIZER_JSON"""
+"""JSONL to ids with datatrove, on every core and with no shuffle: by_datatrove.py FOLDER OUTPUT TOKENIZER_JSON"""
 
 import os
 import sys
