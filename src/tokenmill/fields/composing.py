@@ -51,15 +51,16 @@ class Composed(NamedTuple):
     notes: list[tuple[int, Note]]
 
 
-def compose(composer: Composer, inputs: Sequence[Texts], records: int, reading: Reading) -> Composed:
+def compose(composer: Composer, inputs: Sequence[Texts], reading: Reading) -> Composed:
     """To be called through `in_process`."""
     normalize: Edit = partial(unicodedata.normalize, reading.normalize) if reading.normalize else str
+    records = len(inputs[0])
     texts, details, problems, notes = [b""] * records, [b""] * records, {}, list[tuple[int, Note]]()
     with limited():
         one = composer.start(normalize, lambda kind: notes.append((row, kind)))
         for row, cells in enumerate(zip(*(column.rows() for column in inputs), strict=True)):
             try:
-                text, detail = one(list(map(msgspec.json.decode, cells)), sum(map(len, cells)))
+                text, detail = one(msgspec.json.decode(b"[%b]" % b",".join(cells)), sum(map(len, cells)))
                 texts[row], details[row] = text.encode(), msgspec.json.encode(detail)
                 if len(texts[row]) > reading.max_record_size:
                     raise BadRecord(too_large(reading))

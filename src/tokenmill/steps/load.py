@@ -12,17 +12,17 @@ from tokenmill import sources
 from tokenmill.engine.facts import Facts
 from tokenmill.engine.group import Group
 from tokenmill.engine.part import CHARACTERS, HASH, Part, Position
-from tokenmill.engine.processes import in_process
 from tokenmill.engine.results import Origins, Rejects
 from tokenmill.engine.step import Step
 from tokenmill.errors import InputError, RecordError
-from tokenmill.fields.composing import Composer, compose
+from tokenmill.fields.composing import Composer
 from tokenmill.fields.values import Names
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Texts
 from tokenmill.recipe.schema import Check
 from tokenmill.sources import FileNote, Note, Piece, RawPart, Reading
 from tokenmill.steps.build import Build, Setup
+from tokenmill.steps.composing import compose_part
 from tokenmill.steps.corpus import summarize_files
 from tokenmill.steps.cut import Input
 from tokenmill.storage.columns import TextColumn
@@ -119,7 +119,7 @@ class Load(Step[Loaded]):
         columns, are_text = list(raw.columns[:at]), [want.text for want in self.reading.wanted[:at]]
         for name, composer in self.composers.items():
             try:
-                made = in_process(compose, composer, raw.columns[at : at + counts[name]], len(raw), self.reading)
+                made = compose_part(composer, raw.columns[at : at + counts[name]], self.reading)
             except RecordError as error:
                 raise InputError(f"{self._origin(raw, error.row)}: field {name}: {error.cause}") from None
             except InputError as error:

@@ -8,7 +8,7 @@ import pytest
 
 import tokenmill
 from tests.support.building import build
-from tests.support.chats import built, chat, chat_project, marked_rows, trained_in
+from tests.support.chats import CHATML, built, chat, chat_project, marked_rows, trained_in
 from tests.support.running import in_process
 from tokenmill import InputError
 
@@ -139,6 +139,19 @@ def test_inspect_and_the_report_show_the_mask(tmp_path, layout):
     page = (tmp_path / "out/report.html").read_text()
     assert "<mark>⟦&lt;b&gt;B&lt;|im_end|&gt;⟧</mark>" in page
     assert "turns trained" in page
+
+
+def test_slices_change_no_row_and_no_line(tmp_path, monkeypatch):
+    records = conversations(30)
+    records[17], records[25] = [{"role": "narrator"}], chat("A", "B", {"role": "tool", "content": "C"})
+    recipe = chat_project(tmp_path, records, CHATML.replace("in messages", "in messages if message.role != 'tool'"))
+    recipe["clean"] = {"bad_records": "skip"}
+    whole = build(tmp_path, recipe)["release"]
+    monkeypatch.setattr("tokenmill.steps.composing.SLICE", 500)
+    monkeypatch.setattr("tokenmill.steps.masked._SLICE", 700)
+    assert build(tmp_path, recipe | {"output": "sliced"})["release"] == whole
+    dropped = (tmp_path / "sliced/current/dropped.jsonl").read_text().splitlines()
+    assert [json.loads(line)["line"] for line in dropped] == [18, 26]
 
 
 def test_the_bytes_do_not_depend_on_the_workers(tmp_path):

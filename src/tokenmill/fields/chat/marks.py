@@ -9,6 +9,8 @@ from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
+import msgspec
+
 from tokenmill.fields.chat.messages import (
     ASSISTANT,
     CALLS,
@@ -29,7 +31,7 @@ _MARK = re.compile("\ud800([0-9]+)\ud801")
 _THOUGHT = re.compile(r"\s*<think>\n*(.*?)\n*</think>\n*(.*)", re.DOTALL)
 
 
-class Mark(NamedTuple):
+class Mark(msgspec.Struct, gc=False):
     """The end of a `text` of message number `message`. A template must print those that are `required`."""
 
     message: int
@@ -39,7 +41,7 @@ class Mark(NamedTuple):
     required: bool
 
 
-class Place(NamedTuple):
+class Place(msgspec.Struct, gc=False):
     """Where a marked text is in a rendering. If the template has changed the text, only its `stop` is known."""
 
     start: int

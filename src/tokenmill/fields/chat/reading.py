@@ -54,11 +54,9 @@ class ChatComposer(Composer):
                 _put_first(messages, system)
             elif isinstance(system, str) and system and not _has_system(messages) and SYSTEM not in names:
                 note(Note.UNREAD_SYSTEM)
-            if self.tools is None and parsed(tools) and "tools" not in names:
+            if tools and self.tools is None and parsed(tools) and "tools" not in names:
                 note(Note.UNREAD_TOOLS)
-            if not isinstance(variables := parsed(variables) or {}, dict):
-                raise BadRecord(f"column {_VARIABLES!r} is not an object. Correct it")
-            given = {name: value for name, value in variables.items() if value is not None}
+            given = _variables_in(variables) if variables else {}
             conversation = Conversation(messages, None if self.tools is None else tools_of(tools), given)
             if normalize is not str:
                 conversation = conversation.edited(normalize)
@@ -93,6 +91,12 @@ def _rendered(templates: list[tuple[str, RecordTemplate]], columns: dict[str, An
         if (content := "".join(pieces)) or role != SYSTEM:
             messages.append({"role": role, "content": content, **({PIECES: pieces} if len(pieces) > 1 else {})})
     return messages
+
+
+def _variables_in(cell: Any) -> dict[str, Any]:
+    if not isinstance(variables := parsed(cell), dict):
+        raise BadRecord(f"column {_VARIABLES!r} is not an object. Correct it")
+    return {name: value for name, value in variables.items() if value is not None}
 
 
 def _has_system(messages: list[Message]) -> bool:

@@ -248,7 +248,7 @@ def _gaps(texts: list[bytes], tokens: Sequence[AddedToken]) -> Array:
 
 
 def _in_bytes(text: str, turns: list[Turn]) -> tuple[bytes, list[int]]:
-    bounds = [at for turn in turns for at in turn[:2]]
+    bounds = [at for turn in turns for at in (turn.start, turn.stop)]
     if text.isascii():
         return text.encode(), bounds
     if ESCAPE in text and BREAK in text:

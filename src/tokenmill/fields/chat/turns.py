@@ -12,7 +12,8 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import NamedTuple
+
+import msgspec
 
 from tokenmill.errors import InputError
 from tokenmill.fields.chat.marks import Marked, Place, any_of
@@ -39,7 +40,7 @@ Render = Callable[[Conversation, bool], str]
 """Renders a probe, with or without the generation prompt."""
 
 
-class Turn(NamedTuple):
+class Turn(msgspec.Struct, gc=False):
     """The characters of one message of the assistant's."""
 
     start: int
@@ -92,7 +93,8 @@ class Turns:
         text, places, turns = marked.text, marked.places, []
         after, role, at = 0, SYSTEM, 0
         while at < len(places):
-            _, end, mark = place = places[at]
+            place = places[at]
+            end, mark = place.stop, place.mark
             at += 1
             if mark.role != ASSISTANT:
                 after, role = end, mark.role
@@ -100,7 +102,10 @@ class Turns:
                 start = self._start(text, after, place, role)
                 while at < len(places) and places[at].mark.message == mark.message:
                     end, at = places[at].stop, at + 1
-                limit = next((other.start for other in places[at:] if other.mark.role != ASSISTANT), None)
+                other = at
+                while other < len(places) and places[other].mark.role == ASSISTANT:
+                    other += 1
+                limit = places[other].start if other < len(places) else None
                 after, role = self._end(text, end, limit, mark.message), ASSISTANT
                 turns.append(Turn(start, after, mark.message))
             elif (header := self._leads[USER].anchor) and header in text[places[at - 2].stop : place.start]:

@@ -73,6 +73,8 @@ def _decode_together(batch: Batch, reading: Reading) -> bool:
                 batch.cells.append(list(map(str.encode, values)))
             elif want.required and ABSENT in values:
                 return False
+            elif want.as_json and values.count(ABSENT) == len(values):
+                batch.cells.append([b"null"] * len(values))
             else:
                 batch.cells.append([cell_of(value, column, want) for value in values])
     except (msgspec.DecodeError, RecursionError, BadRecord):
