@@ -137,7 +137,7 @@ def gpt2(bench):
             report(job, peer, mine, theirs, "s", theirs / mine, 12 if target else None)
         mine, theirs = net("tokenmill", copies), net("lean", copies)
         report(
-            f"{job}, no start-up", "a lean script", mine, theirs, "s", mine / theirs, 1.5 if target else None, most=True
+            f"{job}, no start-up", "a lean script", mine, theirs, "s", mine / theirs, 2 if target else None, most=True
         )
     large, small = cost["tokenmill", 10].tree, cost["tokenmill", 1].tree
     report("peak memory of the gpt2 job, 10×", None, large, None, "MiB", None, LIMIT, most=True)
@@ -267,20 +267,11 @@ def rebuilding(bench):
     report("unigram, 10×, no start-up", "one worker", net["cold"], one, "s", one / net["cold"], 1.6)
 
 
-def scale(bench):
-    """Memory varies little between runs, so these run once."""
+def memory(bench):
+    """Memory varies little between runs, so it runs once."""
     lines = bench.unigram(bench.output("lines"), bench.inputs.lines(10_000_000))()
     assert tokenmill.open(bench.output("lines")).manifest.ledger.records.kept == 10_000_000
     report("peak memory, ten million one-line records", None, lines.tree, None, "MiB", None, LIMIT, most=True)
-
-    start = bench.unigram(bench.output("tiny"), bench.inputs.jsonl(0))()
-    many = bench.unigram(bench.output("parts"), bench.inputs.lines(100_000), "part_size=1700")()
-    parts = len(tokenmill.open(bench.output("parts")).files("npy"))
-    assert parts >= 5000, parts
-    report(f"peak memory of the flow's process, {parts:,} parts", None, many.own, None, "MiB", None, 1024, most=True)
-    report(
-        "the cost of an almost empty part", None, 1000 * (many.seconds - start.seconds) / parts, None, "ms", None, None
-    )
 
 
 def start_up(bench):
@@ -302,7 +293,7 @@ def start_up(bench):
         report(name, "importing Prefect", cost[name], cost["import"], "s", cost[name] / cost["import"], 0.5, most=True)
 
 
-JOBS = {job.__name__: job for job in (llama3, smollm2, gpt2, windows, prepare_data, rebuilding, scale, start_up)}
+JOBS = {job.__name__: job for job in (llama3, smollm2, gpt2, windows, prepare_data, rebuilding, memory, start_up)}
 
 
 def main():

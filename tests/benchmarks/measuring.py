@@ -40,11 +40,15 @@ def medians(jobs, repeats):
 
 @dataclass
 class Cost:
-    """`tree` and `own` are peaks of resident MiB: summed over all the command's processes, and of its first."""
+    """`tree` and `own` are peaks of resident MiB: summed over all the command's processes, and of its first.
+
+    `cpu` is the first's processor time.
+    """
 
     seconds: float
     tree: float
     own: float
+    cpu: float
 
 
 def _read_inputs(command):
@@ -63,7 +67,7 @@ def cost_of(command, *, fresh=None, env=None):
         shutil.rmtree(path)
     os.sync()  # so that no run pays for the writing of the one before
     _read_inputs(command)
-    tree = own = 0
+    tree = own = cpu = 0
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
         process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, env=env)
@@ -71,6 +75,7 @@ def cost_of(command, *, fresh=None, env=None):
             with suppress(psutil.Error):
                 sizes = [member.memory_info().rss for member in (process, *process.children(recursive=True))]
                 tree, own = max(tree, sum(sizes)), max(own, sizes[0])
+                cpu = sum(process.cpu_times()[:2])
             for _ in range(20):
                 if process.poll() is None:
                     time.sleep(0.005)
@@ -78,7 +83,7 @@ def cost_of(command, *, fresh=None, env=None):
         log.seek(0)
         if process.returncode:
             raise subprocess.SubprocessError(log.read().decode(errors="replace")[-3000:])
-    return Cost(seconds, tree / 2**20, own / 2**20)
+    return Cost(seconds, tree / 2**20, own / 2**20, cpu)
 
 
 def take_turns(sides, repeats, check=lambda: None):
@@ -92,6 +97,6 @@ def take_turns(sides, repeats, check=lambda: None):
         if not turn:
             check()
     return {
-        name: Cost(*(median(getattr(cost, figure) for cost in runs) for figure in ("seconds", "tree", "own")))
+        name: Cost(*(median(getattr(cost, figure) for cost in runs) for figure in ("seconds", "tree", "own", "cpu")))
         for name, runs in costs.items()
     }
