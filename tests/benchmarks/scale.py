@@ -132,7 +132,7 @@ def storage(bench, parts):
         for node in range(4):
             relay.requests.clear()
             cost_of([sys.executable, "-c", _EPOCH, node], env=bench.env | {"TOKENMILL_HOME": f"{folder}/{node}"})
-            names = (request.path.rpartition("/")[2] for request in relay.requests if request.method == "GET")
+            names = (path.rpartition("/")[2] for method, path in relay.requests if method == "GET")
             fetched.append(sum(sizes.get(name, 0) for name in names) / 1e6)
         job = "the most that one of 4 nodes fetches in an epoch of `blocks`"
         report(job, "its quarter", max(fetched), quarter, "MB", max(fetched) / quarter, 1.3, most=True)

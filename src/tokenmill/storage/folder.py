@@ -99,8 +99,9 @@ class Folder:
         raise NotImplementedError
 
     def missing(self, folder: str, files: Iterable[tuple[str, int]]) -> Iterator[str]:
-        """Those of some paths below a folder that are not there at their sizes."""
-        return (path for path, size in files if self.size(path) != size)
+        """Those of some paths below a folder that are not there at their sizes. One listing answers for all."""
+        there = {hash((entry.path, entry.size)) for entry in self.walk(folder)}
+        return (path for path, size in files if hash((path, size)) not in there and self.size(path) != size)
 
     def delete(self, path: str) -> None:
         """Remove a file, if it is there."""
@@ -166,10 +167,14 @@ class LocalFolder(Folder):
 
     def walk(self, path: str) -> Iterator[Entry]:
         for folder, _, names in os.walk(self.locate(path)):
+            inside = os.path.relpath(folder, self.url)
+            start = "" if inside == "." else f"{inside}/"
             for name in names:
-                with suppress(FileNotFoundError):  # a running build has just renamed it
+                try:
                     status = os.lstat(f"{folder}/{name}")
-                    yield Entry(os.path.relpath(f"{folder}/{name}", self.url), status.st_size, status.st_mtime)
+                except FileNotFoundError:  # a running build has just renamed it
+                    continue
+                yield Entry(start + name, status.st_size, status.st_mtime)
 
     def map(self, file: File) -> Buffer:
         """A file's content, with only its size checked."""
@@ -206,11 +211,6 @@ class RemoteFolder(Folder):
             spool.writelines(buffers)
             spool.flush()
             fs.put_file(spool.name, key)
-
-    def missing(self, folder: str, files: Iterable[tuple[str, int]]) -> Iterator[str]:
-        """A listing answers for a thousand files in one request."""
-        there = {hash((entry.path, entry.size)) for entry in self.walk(folder)}
-        return (path for path, size in files if hash((path, size)) not in there)
 
     def size(self, path: str) -> int | None:
         fs, key = self._at(path)
