@@ -92,7 +92,7 @@ class GroupStep(Bookkeeping[R]):
 class Scattered(Frozen):
     """A group's keys, in a section for each bucket. `own` is whatever it keeps for itself, and `names` its pieces."""
 
-    keys: File
+    file: File
     names: File
     own: File | None = None
 

@@ -90,7 +90,7 @@ class Comparison(CorpusOperator):
             for group in joined
         )
         meeting = Meeting(use, list(steps.all(scatters)), [group.label for group in joined], steps)
-        shared: dict[str, Any] = {"after": made_by(meeting.scattered), "keys": meeting.files("keys"), "operator": self}
+        shared: dict[str, Any] = {"after": made_by(meeting.scattered), "given": meeting.files("file"), "operator": self}
         judges = (Judge(label=f"bucket {at + 1} of {buckets}", bucket=at, **shared) for at in range(buckets))
         found = self.conclude(meeting, list(steps.all(judges)))
         return [partial(_from_part, found[group], first) for group, first in places]
@@ -139,10 +139,10 @@ class Scatter(GroupStep[Scattered]):
         rows, own = operator.key_rows(
             self.use, (Candidates.of(*one, store) for one in self.numbered(store, names)), store
         )
-        return Scattered(keys=exchange.scatter(store, rows, self.buckets), names=store.keep_json(names), own=own)
+        return Scattered(file=exchange.scatter(store, rows, self.buckets), names=store.keep_json(names), own=own)
 
     def guess(self, store: Store) -> Scattered:
-        return Scattered(keys=self.unknown_file(), names=self.unknown_file(), own=self.unknown_file())
+        return Scattered(file=self.unknown_file(), names=self.unknown_file(), own=self.unknown_file())
 
 
 class Judge(Step[Routed]):
@@ -153,15 +153,15 @@ class Judge(Step[Routed]):
     cheap = True
 
     operator: SkipValidation[Comparison]
-    keys: SkipValidation[tuple[File, ...]]
+    given: SkipValidation[tuple[File, ...]]
     bucket: int
 
     def keyed(self) -> dict[str, Any]:
         return super().keyed() | {"operator": self.operator.keyed()}
 
     def run(self, store: Store) -> Routed:
-        verdicts, groups = self.operator.judge(*exchange.collect(store, self.keys, self.bucket, self.operator.key_row))
-        return Routed(file=keep_sections(store, verdicts, groups, len(self.keys)))
+        verdicts, groups = self.operator.judge(*exchange.collect(store, self.given, self.bucket, self.operator.key_row))
+        return Routed(file=keep_sections(store, verdicts, groups, len(self.given)))
 
     def guess(self, store: Store) -> Routed:
         return Routed(file=self.unknown_file())
