@@ -1,6 +1,6 @@
 """What the settings in a recipe have in common: kinds of value, and the way to refuse them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Discriminator, Field, TypeAdapter, ValidationError
@@ -49,6 +49,14 @@ UNLESS_GIVEN = Field(exclude_if=lambda value: value in (None, ()))
 def one_or_many(value: object) -> object:
     """One item stands for a list of it."""
     return [value] if isinstance(value, str | dict) else value
+
+
+def as_list(value: object) -> Sequence[Any]:
+    """The same for items of any type."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+SourceColumns = Annotated[tuple[SourceColumn, ...], BeforeValidator(as_list)]
 
 
 def check_bounds(low: float | None, high: float | None) -> None:

@@ -11,7 +11,7 @@ from tests.support.building import build, plan, write_jsonl
 from tests.support.curating import reasons, records
 from tests.support.projects import project, ran, refusal, sentences, texts_in
 from tests.support.reporting import report
-from tokenmill.operators import replace
+from tokenmill.operators import patterns
 
 
 def swap(pattern, replacement, **keys):
@@ -76,7 +76,7 @@ def test_the_funnel_has_the_records_and_bytes_left_after_each_operator(tmp_path)
 
 
 def test_a_pattern_that_does_not_finish_fails_the_run_unless_its_record_is_dropped(tmp_path, monkeypatch):
-    monkeypatch.setattr(replace, "SECONDS", 0.05)
+    monkeypatch.setattr(patterns, "SECONDS", 0.05)
     texts, endless = ["fine", "a" * 60 + "!"], swap("^(a|aa)+$", "")
     assert re.match(r"raw/a.jsonl:2: process.0: the pattern", refusal(tmp_path, records(tmp_path, texts, [endless])))
     assert build(tmp_path, records(tmp_path, texts, [{"kind": "length", "max": 9}, endless]))["records"]["kept"] == 1

@@ -6,6 +6,7 @@
 | HASH, CHARACTERS | the hash and the length of the text as it was loaded |
 | `detail/<field>` | what a composed field has beside its text, such as a conversation's messages |
 | `ids/<column>` | a column's ids or numbers |
+| `cells/<column>` | another column of the source, as JSON |
 | an operator's key, such as `process.2` | what it measured |
 """
 
@@ -31,6 +32,10 @@ HASH, CHARACTERS = "@hash", "@characters"
 
 PartColumn: TypeAlias = TextColumn | ArrayColumn | Encoded
 C = TypeVar("C", TextColumn, ArrayColumn, Encoded)
+
+
+def cells_of(column: str | int) -> str:
+    return f"cells/{column!r}"
 
 
 class Position(NamedTuple):
@@ -122,6 +127,10 @@ class Part(Product):
         column = self.columns[name]
         assert isinstance(column, kind)
         return column
+
+    def cells(self, column: str | int) -> TextColumn:
+        """A column of the source that the recipe reads beside its fields, as JSON."""
+        return self.column(cells_of(column), TextColumn)
 
     def encoded(self, name: str) -> Encoded:
         return self.column(f"ids/{name}", Encoded)

@@ -30,6 +30,8 @@ class Performer:
 
     workers = 1
     is_rehearsal = False
+    processes = 1
+    """How many processes the steps that it runs may share, for work that holds the GIL."""
     most_groups = 64
     """How many groups a large build has at most, unless they would be too large."""
 

@@ -19,7 +19,7 @@ from tokenmill.engine.selection import Phase
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Texts
 from tokenmill.report.blocks import Section
-from tokenmill.settings import UNLESS_GIVEN, Name, one_or_many
+from tokenmill.settings import UNLESS_GIVEN, Name, SourceColumn, one_or_many
 from tokenmill.storage.columns import TextColumn
 from tokenmill.storage.store import Store
 
@@ -49,6 +49,8 @@ class Operator(Frozen, ABC):
     wants_gpu: ClassVar[bool] = False
     drops_as_asked: ClassVar[bool] = False
     """Whether its keys say how many records it drops, so that no number of them is a surprise."""
+    needs_columns: ClassVar[bool] = False
+    """Whether it is a mistake if no record has one of its `source_columns`."""
 
     name: Annotated[Name | None, UNLESS_GIVEN] = None
     sources: Annotated[Names | None, UNLESS_GIVEN] = None
@@ -56,12 +58,17 @@ class Operator(Frozen, ABC):
 
     @property
     def kind_name(self) -> str:
-        return str(dict(self)["kind"])
+        return str(vars(self)["kind"])
 
     @property
     def text_fields(self) -> tuple[str, ...] | None:
         """The fields that it reads, unless that is all of them."""
         return self.fields
+
+    @property
+    def source_columns(self) -> tuple[SourceColumn, ...]:
+        """The columns of the sources that it reads beside the fields. `Part.cells` gives them."""
+        return ()
 
     def resolve(self, base: str, seed: int) -> Self:
         """The operator with what it needs beyond its keys, such as a model. Relative paths start at `base`."""

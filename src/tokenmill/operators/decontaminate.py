@@ -19,7 +19,7 @@ from tokenmill.operators.funnel import Passage
 from tokenmill.operators.overlaps import CountInTrain, FindOverlaps, FoundBenchmark, IndexBenchmarks, grams_in
 from tokenmill.ragged import Array, Ragged
 from tokenmill.report.blocks import Quoted, Samples, Section, Table
-from tokenmill.settings import SourceColumn
+from tokenmill.settings import SourceColumns, as_list
 from tokenmill.sources import Reading, Wanted, find_files
 from tokenmill.sources.settings import Clean, Source
 from tokenmill.storage.columns import ArrayColumn, TextColumn
@@ -29,14 +29,10 @@ _PART_SIZE = 1 << 20
 _MOSTLY_SHORT = 0.5
 
 
-def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
-
-
 class Benchmark(Source):
     """One entry of `against`: a source, and its columns that must not be trained on."""
 
-    columns: Annotated[tuple[SourceColumn, ...], BeforeValidator(_listed), Field(min_length=1)] = ("text",)
+    columns: Annotated[SourceColumns, Field(min_length=1)] = ("text",)
 
     @model_validator(mode="before")
     @classmethod
@@ -72,7 +68,7 @@ class Decontaminate(Operator):
     version = 1
 
     kind: Literal["decontaminate"] = "decontaminate"
-    against: Annotated[tuple[Benchmark, ...], BeforeValidator(_listed), Field(min_length=1)]
+    against: Annotated[tuple[Benchmark, ...], BeforeValidator(as_list), Field(min_length=1)]
     ngram: int = Field(13, ge=1, le=1000)
     _found: tuple[FoundBenchmark, ...] = ()
 

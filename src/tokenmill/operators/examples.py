@@ -8,7 +8,7 @@ from itertools import islice
 from tokenmill.display import excerpt
 from tokenmill.engine.part import Part
 from tokenmill.operators.base import Operation
-from tokenmill.operators.funnel import GIVEN, Passage
+from tokenmill.operators.funnel import GIVEN, Passage, dropped_as
 from tokenmill.report.blocks import Block, Samples, Table
 from tokenmill.storage.columns import ArrayColumn
 
@@ -25,6 +25,13 @@ def dropped_examples(passages: Iterable[Passage], reason: str) -> Iterator[tuple
 def dropped_samples(passages: Iterable[Passage], reason: str) -> Samples:
     found = dropped_examples(passages, reason)
     return Samples([(f"dropped: {passage.origin(record)}", excerpt(passage.text(record))) for passage, record in found])
+
+
+def drop_blocks(use: Operation, parts: Sequence[Part], tally: Counter[str], caption: str) -> list[Block]:
+    """How many records an operator with one reason dropped, and some of them."""
+    table = Table(["Records", "count"], [("read", tally[GIVEN]), ("dropped", tally[dropped_as(use.name)])], caption)
+    samples = dropped_samples((Passage(use, part) for part in parts), use.name)
+    return [table, samples] if samples.texts else [table]
 
 
 def _changed(passage: Passage) -> list[int]:

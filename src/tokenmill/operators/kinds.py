@@ -12,6 +12,7 @@ from tokenmill.operators.models.operator import ModelOperator
 from tokenmill.settings import by_kind
 
 KINDS = (
+    "where",
     "length",
     "sample",
     "language",
@@ -28,6 +29,9 @@ KINDS = (
     "perplexity",
     "classifier",
     "embedding",
+    "filter",
+    "map",
+    "score",
 )
 
 OPERATORS: dict[str, type[Operator]] = {

@@ -15,7 +15,7 @@ from tokenmill.frozen import Frozen
 from tokenmill.layouts import AnyLayout, Stream
 from tokenmill.operators.kinds import AnyModelOperator, AnyOperator
 from tokenmill.recipe.operators import OWN_REASONS, Entry, list_operators
-from tokenmill.settings import TRAIN, UNLESS_GIVEN, Conflict, Location, Name, Size, one_or_many
+from tokenmill.settings import TRAIN, UNLESS_GIVEN, Conflict, Location, Name, Size, SourceColumn, one_or_many
 from tokenmill.sources.settings import Clean, Source
 from tokenmill.storage.urls import redact
 from tokenmill.tokenizers.settings import BpeSpec, TokenizerSpec, TrainedSpec
@@ -87,6 +87,11 @@ class Recipe(Frozen):
     def operators(self) -> list[Entry]:
         """All that `clean`, `process` and `annotate` ask for, in the order that they apply."""
         return list(list_operators(self.clean, self.process, self.annotate))
+
+    @property
+    def source_columns(self) -> list[SourceColumn]:
+        """Those that are read beside the fields'."""
+        return list(dict.fromkeys(column for operator in self.process for column in operator.source_columns))
 
     @property
     def field_tokenizers(self) -> dict[str, str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tokenmill.columns import Column
+from tokenmill.engine.part import cells_of
 from tokenmill.errors import InputError
 from tokenmill.fields.chat.field import ChatField, ChatSettings
 from tokenmill.fields.composing import Composer, detail_of
@@ -85,6 +86,7 @@ class Schema:
             joiner = "\n" if text and name not in self.recipe.tagged_fields else " "
             for column, at in () if name in self.composers else field.source_columns(name).items():
                 wanted[column] = Wanted(column=at, joiner=joiner, text=text, many=text or self.converters[name].many)
+        wanted |= {cells_of(column): Wanted.any_value(column) for column in self.recipe.source_columns}
         inputs = (want for composer in self.composers.values() for want in composer.inputs())
         return wanted | {f"{_INPUT}{number}": want for number, want in enumerate(inputs)}
 

@@ -95,9 +95,9 @@ class Build(Setup):
         operations = tuple(_operations(origin, schema))
         corpus = Corpus.find(origin, store, runtime)
         history = History(output, previous, was_recovered, corpus.listing, recipe.stored(), refit)
-        return cls(
-            recipe, schema, operations, history.split_ranges, Performer(store), origin, runtime, corpus, history, given
-        )
+        performer = Performer(store)
+        performer.processes = 1 if runtime.cluster else runtime.workers  # a cluster has a worker for each core already
+        return cls(recipe, schema, operations, history.split_ranges, performer, origin, runtime, corpus, history, given)
 
 
 def _given_tokenizers(origin: RecipeFile) -> Iterator[tuple[str, Files]]:

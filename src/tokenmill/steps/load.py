@@ -23,6 +23,7 @@ from tokenmill.recipe.schema import Check
 from tokenmill.sources import FileNote, Note, Piece, RawPart, Reading
 from tokenmill.steps.build import Build, Setup
 from tokenmill.steps.composing import compose_part
+from tokenmill.steps.cells import refuse_absent_columns
 from tokenmill.steps.corpus import summarize_files
 from tokenmill.steps.cut import Input
 from tokenmill.storage.columns import TextColumn
@@ -188,3 +189,4 @@ def refuse_useless(build: Build, groups: Sequence[Group]) -> None:
     if not good:
         files = summarize_files(build.corpus.listing)
         raise InputError(f"{files}: no usable record. Check the files, and their format.")
+    refuse_absent_columns(build, groups)

@@ -21,6 +21,7 @@ from tokenmill.steps.figures import Figures
 from tokenmill.steps.indexing import index_split
 from tokenmill.steps.inventory import Inventory
 from tokenmill.steps.load import refuse_useless
+from tokenmill.steps.losses import list_reasons, refuse_emptied
 from tokenmill.storage.store import release_id
 
 _PARTS_IN_SAMPLE = 32
@@ -124,13 +125,9 @@ def _is_indexed(build: Build, figures: Figures) -> bool:
 
 
 def _nothing_left(build: Build, ledger: Ledger) -> InputError:
-    dropped = ledger.records.dropped
-    reasons = ", ".join(f"{count:,} as {reason}" for reason, count in dropped.items())
-    for use in reversed(build.operations):
-        if use.operator.thresholds and dropped.keys() & use.operator.reasons(use.name):
-            keys = " and ".join(key for key in type(use.operator).model_fields if key in use.operator.thresholds)
-            problem = f"every record was dropped ({reasons}). Widen {keys}; the scores are kept for the next run"
-            return build.origin.error(use.key, problem)
-    cause = f"all were dropped ({reasons})" if not ledger.records.kept else "the texts give no tokens"
+    refuse_emptied(build, ledger.records)
+    cause = (
+        f"all were dropped ({list_reasons(ledger.records)})" if not ledger.records.kept else "the texts give no tokens"
+    )
     source = build.corpus.sources[0].name
     return InputError(f"{source}: no usable record: {cause}. Check the column, `clean` and the layout.")

@@ -16,6 +16,7 @@ from tokenmill.releases.splits import Ranges
 from tokenmill.steps.affixes import affixed_texts
 from tokenmill.steps.build import Build, Setup
 from tokenmill.steps.counting import Sampling, count_groups, read_tallies
+from tokenmill.steps.losses import count_records, refuse_emptied
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store, name_in_output
 from tokenmill.tokenizers import kinds
@@ -184,6 +185,7 @@ def train(
     key = f"fields.{fields[0]}.tokenizer" if build.recipe.token_fields[fields[0]].tokenizer else "tokenizer"
     counted = count_groups(Sampling(build.portable(), spec, fields, held_out), groups, build.performer)
     if not (tallies := tuple(file for done in counted for file in done.result.files)):
+        refuse_emptied(build, count_records(part for group in groups for part in group.parts(build.store)))
         raise InputError(
             f"{groups[0].label}: no usable record to train the tokenizer on: the train split has no text. Check the "
             "files, `splits`, `clean` and `process`, or give a tokenizer with `path` or `pretrained`."

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from tokenmill.report.curation import curation_notes
 from tokenmill.steps.build import Build
+from tokenmill.steps.cells import absent_columns
 from tokenmill.steps.publish import Release
 
 
 def operator_notes(build: Build, release: Release) -> Iterator[str]:
-    return curation_notes(build.operations, release.sample, release.figures.tallies)
+    yield from absent_columns(build, release.groups)
+    yield from curation_notes(build.operations, release.sample, release.figures.tallies)

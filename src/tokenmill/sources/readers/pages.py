@@ -62,10 +62,9 @@ def _decoded(html: bytes, declared: str | None) -> str:
     if not html.isascii():
         with suppress(UnicodeDecodeError):
             return codecs.getincrementaldecoder("utf-8")().decode(html)
-    for name in (declared and map_encoding_to_html5(declared, fallback_utf8=False), declared):
+    for name in (map_encoding_to_html5(declared, fallback_utf8=False), declared) if declared else ():
         with suppress(LookupError, ValueError):
-            if name:
-                return html.decode(name, "replace").encode(errors="replace").decode()
+            return html.decode(name or "unknown", "replace").encode(errors="replace").decode()
     return html.decode(detect_encoding(html, from_html_meta=True), "replace")
 
 

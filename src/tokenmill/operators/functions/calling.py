@@ -1,0 +1,96 @@
+"""Calling a user's function on some records, in a worker process. Whatever goes wrong there is bad input."""
+
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from inspect import isawaitable, isgenerator
+from typing import Any
+
+import msgspec
+
+from tokenmill.display import shorten
+from tokenmill.errors import InputError, RecordError
+from tokenmill.operators.functions.code import Code
+from tokenmill.operators.functions.importing import importable
+from tokenmill.ragged import Texts
+
+Check = Callable[[Any, Mapping[str, str], Mapping[str, Any]], Any]
+"""Takes what the function returned, and the record's texts and other cells. It gives what is kept of the result."""
+
+
+class _WrongResult(Exception):
+    """What a function should have returned, as a sentence."""
+
+
+def as_verdict(result: Any, texts: Mapping[str, str], cells: Mapping[str, Any]) -> bool:
+    if isinstance(result, Mapping) or isawaitable(result) or isgenerator(result):
+        raise _WrongResult("A filter returns whether to keep the record.")
+    return bool(result)
+
+
+def as_number(result: Any, texts: Mapping[str, str], cells: Mapping[str, Any]) -> float:
+    if not hasattr(result, "__float__"):
+        raise _WrongResult("A score is a number. Return NaN for a record that has none.")
+    return float(result)
+
+
+def as_edits(result: Any, texts: Mapping[str, str], cells: Mapping[str, Any]) -> dict[str, bytes]:
+    """The texts that have changed. The function may give back its whole record."""
+    if not isinstance(result, Mapping):
+        raise _WrongResult(f"A map returns a dict of new texts, such as {{{next(iter(texts))!r}: ...}}.")
+    for key, value in result.items():
+        if key in texts and not isinstance(value, str):
+            raise _WrongResult(f"{key!r} must be a string. To drop the record, make it empty.")
+        if key not in texts and (key not in cells or cells[key] != value):
+            raise _WrongResult(f"A map can change only {', '.join(map(repr, texts))}, not {key!r}.")
+    return {key: result[key].encode() for key, old in texts.items() if result.get(key, old) != old}
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function with its keyword `args` as JSON, and the `check` of its results. `base` is the recipe's folder."""
+
+    code: Code
+    base: str
+    version: str | None
+    args: bytes
+    check: Check
+
+    def on(self, texts: Mapping[str, Texts], cells: Mapping[str, Texts]) -> list[Any]:
+        """A result for each record. `cells` are JSON. To be called through `in_process`."""
+        results: list[Any] = []
+        with importable(self.code, self.base, self.version):
+            function, args = self._function(), msgspec.json.decode(self.args)
+            for row in range(len(next(iter(texts.values())))):
+                own = {name: column.string(row) for name, column in texts.items()}
+                others = {name: msgspec.json.decode(column[row].data) for name, column in cells.items()}
+                try:
+                    result = function(others | own, **args)
+                    results.append(self.check(result, own, others))
+                except _WrongResult as wrong:
+                    raise RecordError(row, f"returned {shorten(repr(result), 80)}. {wrong}") from None
+                except (Exception, SystemExit) as error:
+                    raise RecordError(row, f"raised {self._explain(error)}") from None
+        return results
+
+    def _function(self) -> Any:
+        try:
+            function = getattr(import_module(self.code.module), self.code.name)
+        except (Exception, SystemExit) as error:
+            raise InputError(f"importing it raised {self._explain(error)}") from None
+        if not callable(function):
+            raise InputError(f"it is a {type(function).__name__}, not a function. Name a function.")
+        return function
+
+    def _explain(self, error: BaseException) -> str:
+        """With the user's own lines from the traceback: the one that failed, and the one that led there."""
+        paths = {module.path for module in self.code.modules.values()}
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        own = [frame for frame in frames if frame.filename in paths] or [f for f in frames if f.filename != __file__]
+        places = dict.fromkeys(f"{frame.filename}:{frame.lineno}" for frame in own[-1:] + own[:1])
+        cause = shorten(" ".join(f"{type(error).__name__}: {error}".split()), 300).rstrip(":. ")
+        at = f" at {', called from '.join(places)}" if places else ""
+        if isinstance(error, KeyError):
+            return f"{cause}{at}. A function is given the text fields, and the columns that `columns` lists."
+        return f"{cause}{at}. Correct the function" + ("." if places else ", or its `args`.")
