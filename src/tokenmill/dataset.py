@@ -11,10 +11,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from tokenmill.errors import InputError
 from tokenmill.faults import retry_transient
-from tokenmill.formats import FORMATS, FormatName
+from tokenmill.formats import FORMATS, StoredAs, documents
 from tokenmill.loaders.batches import Batches
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.shards import Shards
+from tokenmill.ragged import Texts, offsets_of
 from tokenmill.release_folders import locate
 from tokenmill.settings import Size
 from tokenmill.storage.folder import File
@@ -109,8 +110,10 @@ class Dataset:
         )
         return Batches(self.shards, options)
 
-    def files(self, format: FormatName) -> list[str]:
+    def files(self, format: StoredAs) -> list[str]:
         """The paths or URLs of this release's shards, in row order. For `megatron`, the path prefixes."""
+        if format == "documents":
+            return [self.folder.locate(file.path) for _, file in self._documents()]
         if format not in self.manifest.formats:
             present = ", ".join(self.manifest.formats)
             raise InputError(f"{self.folder}: written as {present}, not {format}. Add it to `formats` and run again.")
@@ -118,18 +121,32 @@ class Dataset:
         files = (item for shard in self.shards.split.shards for item in shard.files[format].items())
         return kind.paths([self.folder.locate(file.path) for suffix, file in files if kind.is_main(suffix)])
 
+    def documents(self) -> Iterator[dict[str, Any]]:
+        """The split's records in the order of its shards: their text fields, `carry` columns, `file` and `line`."""
+        return (one for format, file in self._documents() for one in documents.read(format, self._read(file)))
+
+    def _documents(self) -> Iterator[tuple[str, File]]:
+        if not self.manifest.recipe.get("documents"):
+            raise InputError(f"{self.folder}: it has no documents. Add `documents: jsonl` to its recipe and run again.")
+        return (item for shard in self.shards.split.shards for item in shard.files["documents"].items())
+
     def trace(self, row: int) -> list[dict[str, Any]]:
-        """The record behind each stretch of a row: its `file` and `line`, and the stretch's `start` and `length`."""
+        """The record behind each stretch of a row: its `file` and `line`, and the stretch's `start` and `length`.
+
+        The record's `carry` columns follow.
+        """
         number, position = self.shards.locate(self._row_number(row))
         shard = self.shards.split.shards[number]
         plan, origins = self.shards.arrays(shard.plan), self.shards.arrays(shard.origins)
         spans = slice(*plan["offsets"][position : position + 2].tolist())
         stretches, start = [], 0
+        carried = Texts(origins["carry"], offsets_of(origins["carry_length"])) if "carry" in origins else None
         for document, length in zip(plan["document"][spans].tolist(), plan["length"][spans].tolist(), strict=True):
             part = shard.part + (int(origins["part"][document]) if "part" in origins else 0)
             file, first_line = self._inputs["parts"][part][origins["piece"][document]]
             name, line = self._inputs["files"][file]["name"], first_line + int(origins["line"][document])
-            stretches.append({"file": name, "line": line, "start": start, "length": length})
+            cells = json.loads(carried.string(document)) if carried else {}
+            stretches.append({"file": name, "line": line, "start": start, "length": length, **cells})
             start += length
         return stretches
 

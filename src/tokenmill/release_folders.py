@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from tokenmill import formats
 from tokenmill.errors import InputError
+from tokenmill.formats.documents import DOCUMENTS
 from tokenmill.manifest import NAME, RELEASES, Manifest, Pin, read_manifest
 from tokenmill.shard_index import IndexedShards, Shard
 from tokenmill.storage.folder import File, Folder, LocalFolder
@@ -62,6 +63,8 @@ def _of_shard(split: str, shards: int, number: int, shard: Shard) -> Iterator[tu
 
 def _name_pattern(split: str, role: str) -> str:
     format, _, suffix = role.rpartition("/")
+    if format == DOCUMENTS:
+        return f"{DOCUMENTS}/{split}/{{}}.{suffix}"
     is_main = format and formats.is_main(cast(formats.FormatName, format), suffix)
     return f"{split}/{{}}.{suffix}" if is_main else f"index/{split}/{{}}.{suffix}"
 

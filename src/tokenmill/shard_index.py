@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import Field
 
 from tokenmill.faults import retry_transient
-from tokenmill.formats import FormatName
+from tokenmill.formats import StoredAs
 from tokenmill.frozen import Frozen
 from tokenmill.ragged import Array
 from tokenmill.storage.arrays import unpack
@@ -40,7 +40,7 @@ class Shard(Frozen):
     tokens: int
     plan: File
     origins: File
-    files: dict[FormatName, dict[FileName, File]]
+    files: dict[StoredAs, dict[FileName, File]]
     order: File | None = None
     bucket_rows: tuple[int, ...] = ()
     groups: int = 0

@@ -31,8 +31,12 @@ def trace(arguments: Namespace) -> None:
         spans = dataset.trace(arguments.row)
     except IndexError as error:
         raise InputError(str(error)) from None
-    rows = [(f"{span['file']}:{span['line']}", span["start"], span["length"]) for span in spans]
-    table = aligned([("record", "start", "length"), *rows])
+    keys = ["start", "length", *map(str, dataset.manifest.recipe.get("carry", ()))]
+    rows = [
+        (f"{span['file']}:{span['line']}", span["start"], span["length"], *(str(span[key]) for key in keys[2:]))
+        for span in spans
+    ]
+    table = aligned([("record", *keys), *rows])
     _show(arguments, spans, table if rows else ["This row has no tokens: it only keeps a lane in place."])
 
 

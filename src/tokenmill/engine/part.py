@@ -6,7 +6,7 @@
 | HASH, CHARACTERS | the hash and the length of the text as it was loaded |
 | `detail/<field>` | what a composed field has beside its text, such as a conversation's messages |
 | `ids/<column>` | a column's ids or numbers |
-| `cells/<column>` | another column of the source, as JSON |
+| `cells/<column>`, `carry/<column>` | another column of the source, as JSON |
 | an operator's key, such as `process.2` | what it measured |
 """
 
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from tokenmill.engine.carried import Carried
 from tokenmill.engine.results import Accounts, Copies, DraftShard, Encoded, Origins, Rejects, Vocabulary
 from tokenmill.engine.selection import Listed, Mask, Phase, Selection, Splitting
 from tokenmill.engine.stage import Product
@@ -131,6 +132,10 @@ class Part(Product):
     def cells(self, column: str | int) -> TextColumn:
         """A column of the source that the recipe reads beside its fields, as JSON."""
         return self.column(cells_of(column), TextColumn)
+
+    @property
+    def carried(self) -> Carried | None:
+        return Carried.among(self.columns)
 
     def encoded(self, name: str) -> Encoded:
         return self.column(f"ids/{name}", Encoded)

@@ -6,7 +6,7 @@ from typing import Any
 from tokenmill.engine.stage import Product
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import LossMask
-from tokenmill.formats import FormatName
+from tokenmill.formats import StoredAs
 from tokenmill.frozen import Frozen
 from tokenmill.ledger import RecordCounts, TokenCounts
 from tokenmill.manifest import LabelMap, SavedTokenizer
@@ -147,7 +147,7 @@ class DraftShard(Frozen):
     labels: dict[str, dict[int, int]] = {}
     loss: dict[str, dict[str, int]] = {}
     ordered: Ordered | None = None
-    written: dict[FormatName, Written] = {}
+    written: dict[StoredAs, Written] = {}
 
 
 class Accounts(Frozen):

@@ -14,9 +14,11 @@ from tokenmill.formats.tfrecord import TFRecord
 from tokenmill.layouts.base import Layout
 from tokenmill.ragged import Array, Ragged
 
-__all__ = ["FORMATS", "FormatName", "is_main", "libraries", "refusal", "warm", "write_shard"]
+__all__ = ["FORMATS", "FormatName", "StoredAs", "is_main", "libraries", "refusal", "warm", "write_shard"]
 
 FormatName = Literal["npy", "tfrecord", "megatron", "parquet"]
+StoredAs = FormatName | Literal["documents"]
+"""What a shard has files for."""
 
 FORMATS: dict[FormatName, Format] = {"npy": Npy(), "megatron": Megatron(), "tfrecord": TFRecord(), "parquet": Parquet()}
 """From the quickest to read at random to the slowest. A dataset reads the first that it has."""

@@ -28,6 +28,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "seed": _SELECTION,
     "part_size": _EVERYTHING,
     "splits": _SELECTION,
+    "carry": ("cut", "load", "window", "write"),
     **{f"sources.*.{key}": _EVERYTHING for key in ("path", "files", "format", "rename", "encoding", "header")},
     **{f"sources.*.{key}": _EVERYTHING for key in ("delimiter", "records")},
     "sources.*.split": _SELECTION,
@@ -36,7 +37,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     **{f"clean.{key}": _SELECTION for key in ("min_chars", "max_chars", "dedup")},
     **{f"clean.{key}": _EVERYTHING for key in ("normalize", "bad_records", "max_record_size")},
     "clean.max_bad_share": (),
-    "process": _PROCESSING,
+    "process": ("cut", "load", *_PROCESSING),
     **{
         f"annotate.*.{key}": _ROWS if key in operator.thresholds else (operator.stage, *_ROWS)
         for operator in MODEL_OPERATORS.values()
@@ -57,6 +58,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "layout.count": (),
     "layout.bounds": (),
     "formats": ("write",),
+    "documents": ("write",),
     "format_version": (),
 }
 """With the tokenizers pinned. A pattern also stands for the keys below it. No other stage runs; these may."""

@@ -11,11 +11,22 @@ from tokenmill.fields.kinds import AnyField
 from tokenmill.fields.text import TextField
 from tokenmill.fields.tokens import TokensField
 from tokenmill.formats import FormatName
+from tokenmill.formats.documents import DOCUMENTS, DocumentFormat
 from tokenmill.frozen import Frozen
 from tokenmill.layouts import AnyLayout, Stream
 from tokenmill.operators.kinds import AnyModelOperator, AnyOperator
 from tokenmill.recipe.operators import OWN_REASONS, Entry, list_operators
-from tokenmill.settings import TRAIN, UNLESS_GIVEN, Conflict, Location, Name, Size, SourceColumn, one_or_many
+from tokenmill.settings import (
+    TRAIN,
+    UNLESS_GIVEN,
+    Conflict,
+    Location,
+    Name,
+    Size,
+    SourceColumn,
+    SourceColumns,
+    one_or_many,
+)
 from tokenmill.sources.settings import Clean, Source
 from tokenmill.storage.urls import redact
 from tokenmill.tokenizers.settings import BpeSpec, TokenizerSpec, TrainedSpec
@@ -23,6 +34,8 @@ from tokenmill.tokenizers.settings import BpeSpec, TokenizerSpec, TrainedSpec
 SHARED_TOKENIZER = "tokenizer"
 _RELEASE_FOLDERS = ("index", SHARED_TOKENIZER)
 _BATCH_SUFFIXES = ("_length", "_mask", "_segment_ids")
+_PLACE_KEYS = ("file", "line")
+_TRACING_KEYS = (*_PLACE_KEYS, "start", "length", "kept", "split", "rows", "reason", "value", "of", "detail")
 
 
 def _kind_alone(value: object) -> object:
@@ -49,6 +62,7 @@ class Recipe(Frozen):
     sources: Annotated[
         tuple[Annotated[Source, BeforeValidator(_path_alone)], ...], BeforeValidator(one_or_many), Field(min_length=1)
     ]
+    carry: Annotated[SourceColumns, Field(max_length=100), UNLESS_GIVEN] = ()
     part_size: Size = 32_000_000
     splits: dict[Name, Annotated[float, Field(gt=0, le=1)]] = Field({}, max_length=100)
     clean: Clean = Clean()
@@ -63,6 +77,7 @@ class Recipe(Frozen):
     fields: dict[Name, AnyField] = {"text": TextField()}
     layout: AnyLayout = Stream()
     formats: Annotated[tuple[FormatName, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ("npy",)
+    documents: Annotated[DocumentFormat | None, UNLESS_GIVEN] = None
     format_version: Annotated[Literal[1, 2] | None, UNLESS_GIVEN] = None
 
     @property
@@ -91,7 +106,8 @@ class Recipe(Frozen):
     @property
     def source_columns(self) -> list[SourceColumn]:
         """Those that are read beside the fields'."""
-        return list(dict.fromkeys(column for operator in self.process for column in operator.source_columns))
+        read = [column for operator in self.process for column in operator.source_columns]
+        return list(dict.fromkeys([*self.carry, *read]))
 
     @property
     def field_tokenizers(self) -> dict[str, str]:
@@ -134,6 +150,7 @@ class Recipe(Frozen):
         self._check_fields()
         self._check_layout()
         self._check_operators()
+        self._check_documents()
         if len(set(self.formats)) < len(self.formats):
             raise Conflict("formats", "a format is listed twice")
         return self
@@ -145,7 +162,7 @@ class Recipe(Frozen):
         if total > 1 + 1e-9:
             raise Conflict("splits", f"the shares add up to {total:g}, which is more than 1")
         for name in self.split_names:
-            if name in _RELEASE_FOLDERS:
+            if name in _RELEASE_FOLDERS or (name == DOCUMENTS and self.documents):
                 raise Conflict("splits", f"a release has a folder of its own named {name!r}. Rename the split")
         train = {index: source for index, source in enumerate(self.sources) if source.split in (None, TRAIN)}
         for index, source in train.items():
@@ -172,6 +189,20 @@ class Recipe(Frozen):
                 raise Conflict(
                     f"fields.{name}", "ids need the tokenizer that made them. Set its `path` or `pretrained`"
                 )
+
+    def _check_documents(self) -> None:
+        """A document, and what `trace` and `why` give, are flat."""
+        texts = [column for name, field in self.token_fields.items() for column in field.source_columns(name)]
+        taken = {*_TRACING_KEYS, *(texts if self.documents else ())}
+        for index, column in enumerate(map(str, self.carry)):
+            if column in taken:
+                remedy = "Carry it once, under a name that its source's `rename` gives it"
+                raise Conflict(f"carry.{index}", f"a traced record already has a key named {column!r}. {remedy}")
+            taken.add(column)
+        for name in set(texts).intersection(_PLACE_KEYS) if self.documents else ():
+            raise Conflict(f"fields.{name}", f"a document already has a key named {name!r}. Choose another name")
+        if self.documents and self.format_version == 1:
+            raise Conflict("documents", "format_version 1 has no documents. Remove one of the two keys")
 
     def _check_layout(self) -> None:
         layout = self.layout

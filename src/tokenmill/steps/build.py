@@ -10,6 +10,7 @@ from tokenmill.engine.performer import Performer
 from tokenmill.engine.results import Vocabulary
 from tokenmill.engine.selection import SplitRange, Splitting
 from tokenmill.errors import InputError
+from tokenmill.formats import documents
 from tokenmill.operators.base import Operation
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import RecipeFile
@@ -91,6 +92,8 @@ class Build(Setup):
         for format in recipe.formats:
             if refusal := formats.refusal(format, recipe.layout, schema.row_columns()):
                 raise origin.error("formats", refusal)
+        if recipe.documents:
+            documents.libraries(recipe.documents)
         given = dict(_given_tokenizers(origin))
         operations = tuple(_operations(origin, schema))
         corpus = Corpus.find(origin, store, runtime)

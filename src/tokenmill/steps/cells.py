@@ -31,7 +31,7 @@ def refuse_absent_columns(build: Build, groups: Sequence[Group]) -> None:
 def absent_columns(setup: Setup, groups: Sequence[Group]) -> Iterator[str]:
     """Notes for the summary."""
     asked = [(f"{use.key}.columns", use.operator.source_columns, use.sources) for use in setup.operations]
-    for key, columns, sources in asked:
+    for key, columns, sources in [*asked, ("carry", setup.recipe.carry, setup.recipe.source_numbers(None))]:
         for column in columns:
             if is_absent(setup, groups, column, sources):
                 yield f"{key}: no record has {_named(column)}."

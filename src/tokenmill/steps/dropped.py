@@ -73,6 +73,11 @@ def _lines(part: Part, read_arrays: Callable[[File], Any], read_json: Callable[[
         reasons, details = ["", *map(json.dumps, part.accounts.reasons)], _values(part, dropped)
         for copies in part.copies:
             details |= _copies(read_arrays(copies.file), read_json(copies.names), copies.part)
+        if carried := part.carried:
+            for record, cells in zip(
+                dropped["record"].tolist(), carried.objects(dropped["record"], part.store), strict=True
+            ):
+                details[record] = f"{details.get(record, '')}, {cells[1:-1].decode()}"
         columns = zip(*(dropped[name].tolist() for name in ("piece", "line", "reason", "record")), strict=True)
         listed = {(piece, line) for piece, line, _ in part.accounts.causes.read(part.store)}
         entries += [

@@ -1,7 +1,7 @@
 """A large release's splits: their shards go in a binary index, and a small split's scraps of shards are merged."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, tee
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby, tee
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from tokenmill import formats
 from tokenmill.columns import Column, Rows
 from tokenmill.engine.bundles import perform_many
 from tokenmill.engine.step import Step
+from tokenmill.formats import StoredAs, documents
 from tokenmill.layouts.plan import Plan
 from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.shard_index import SHARDS_IN_PAGE, Index, Page, Shard, ShardTable
@@ -17,6 +18,7 @@ from tokenmill.sources.boundaries import Cutter
 from tokenmill.steps.build import Setup
 from tokenmill.steps.inventory import Inventory
 from tokenmill.storage import arrays
+from tokenmill.storage.arrays import Buffer
 from tokenmill.storage.folder import File, digest_of
 from tokenmill.storage.store import Store
 
@@ -73,6 +75,9 @@ def _scraps(tables: Iterable[ShardTable], limit: int) -> Iterator[ShardTable]:
 def _merged(
     setup: Setup, runs: Iterable[ShardTable], split: str, columns: Sequence[Column], count: int
 ) -> Iterator[ShardTable]:
+    libraries = [name for format in setup.recipe.formats for name in formats.libraries(format)]
+    libraries += documents.libraries(setup.recipe.documents) if setup.recipe.documents else ()
+
     def step(run: ShardTable) -> Merge:
         parts = run.columns["part"]
         relative = run.with_columns(
@@ -80,7 +85,7 @@ def _merged(
         )
         return Merge(
             label=f"{split} from part {parts[0]:,}",
-            libraries=tuple(name for format in setup.recipe.formats for name in formats.libraries(format)),
+            libraries=tuple(libraries),
             roles=run.roles,
             table=b"".join(arrays.pack(relative.columns)),
             columns=tuple(columns),
@@ -113,13 +118,14 @@ class Merge(Step[Shard]):
     def run(self, store: Store) -> Shard:
         shards = list(ShardTable(self.roles, arrays.unpack(self.table)))
         origins = [_read(shard.origins, store) for shard in shards]
-        documents = [len(one["line"]) for one in origins]
-        plan = Plan.join([Plan.from_arrays(_read(shard.plan, store)) for shard in shards], documents)
-        joined = {name: np.concatenate([one[name] for one in origins]) for name in ("piece", "line")}
-        joined["part"] = np.repeat([shard.part for shard in shards], documents).astype(np.uint32)
+        counts = [len(one["line"]) for one in origins]
+        plan = Plan.join([Plan.from_arrays(_read(shard.plan, store)) for shard in shards], counts)
+        joined = {name: np.concatenate([one[name] for one in origins]) for name in origins[0]}
+        joined["part"] = np.repeat([shard.part for shard in shards], counts).astype(np.uint32)
         rows = self._rows(shards, store)
         if (tokens := int(plan.length.sum())) != sum(shard.tokens for shard in shards):
             raise AssertionError(f"{self.label}: the merged shard has other tokens than its scraps.")
+        files = {name: self._content(name, shards, rows, store) for name in shards[0].files}
         return Shard(
             source=0,
             part=0,
@@ -127,10 +133,19 @@ class Merge(Step[Shard]):
             tokens=tokens,
             plan=store.ship_one("plan", arrays.pack(plan.arrays())),
             origins=store.ship_one("origins", arrays.pack(joined)),
-            files={name: store.ship(formats.write_shard(name, self.columns, rows)) for name in shards[0].files},
+            files={name: store.ship(content) for name, content in files.items()},
             order=self._order(rows, store),
             groups=max(len(plan.groups) - 1, 0),
         )
+
+    def _content(
+        self, name: StoredAs, shards: Sequence[Shard], rows: Rows, store: Store
+    ) -> Mapping[str, Sequence[Buffer]]:
+        if name != "documents":
+            return formats.write_shard(name, self.columns, rows)
+        (format,) = shards[0].files[name]
+        read = (documents.read(format, bytes(store.read(shard.files[name][format]))) for shard in shards)
+        return documents.write(format, chain.from_iterable(read))
 
     def _rows(self, shards: Sequence[Shard], store: Store) -> Rows:
         name = next(name for name in formats.FORMATS if name in shards[0].files)

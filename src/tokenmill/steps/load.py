@@ -9,9 +9,10 @@ import numpy as np
 from pydantic import SerializeAsAny
 
 from tokenmill import sources
+from tokenmill.engine.carried import CARRY
 from tokenmill.engine.facts import Facts
 from tokenmill.engine.group import Group
-from tokenmill.engine.part import CHARACTERS, HASH, Part, Position
+from tokenmill.engine.part import CHARACTERS, HASH, Part, Position, cells_of
 from tokenmill.engine.results import Origins, Rejects
 from tokenmill.engine.step import Step
 from tokenmill.errors import InputError, RecordError
@@ -148,6 +149,7 @@ def parts_of(setup: Setup, input: Input, loaded: Loaded) -> Iterator[Part]:
     count, cells = len(loaded.parts), setup.schema.cells
     for number, stored in enumerate(loaded.parts):
         columns = dict(zip(cells, stored.columns, strict=True))
+        carried = {f"{CARRY}{column}": columns[cells_of(column)] for column in setup.recipe.carry}
         yield Part(
             label=input.label + (f" ({number + 1} of {count})" if count > 1 else ""),
             records=stored.records,
@@ -157,7 +159,7 @@ def parts_of(setup: Setup, input: Input, loaded: Loaded) -> Iterator[Part]:
             origins=Origins(pieces=sources.origins_of(input.pieces, stored.members), file=stored.origins),
             rejects=stored.rejects,
             splitting=setup.splitting(input.source),
-            columns={**columns, HASH: stored.facts.hashes, CHARACTERS: stored.facts.characters},
+            columns={**columns, **carried, HASH: stored.facts.hashes, CHARACTERS: stored.facts.characters},
             loaded_texts={name: column for name, column in columns.items() if cells[name]},
             label_names=stored.label_names,
             notes=tuple(FileNote(kind, input.pieces[at].file.name, amount) for kind, at, amount in stored.notes),

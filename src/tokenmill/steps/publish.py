@@ -95,7 +95,7 @@ def _assemble(
         splits[name] = split.model_copy(update={"rows": sum(page.rows for page in split.pages)})
     dropped = list_dropped(inventory.dropping, build.performer, in_pieces=is_indexed)
     manifest = Manifest(
-        version=2 if is_indexed or figures.loss else 1,
+        version=2 if is_indexed or figures.loss or recipe.documents else 1,
         release="",
         recipe=build.history.recipe_with_ranges(),
         layout=recipe.filled_layout,

@@ -5,10 +5,11 @@ This is the one place where records are dropped: the operators before it have on
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
+from tokenmill.engine.carried import Carried
 from tokenmill.engine.part import Part
 from tokenmill.engine.results import BINS_PER_OCTAVE, Accounts, DraftShard, Origins, Rejects
 from tokenmill.engine.selection import KEPT, Selection, Verdicts
@@ -20,6 +21,7 @@ from tokenmill.frozen import Frozen
 from tokenmill.layouts import AnyLayout
 from tokenmill.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, RecordCounts, TokenCounts
 from tokenmill.ragged import Array
+from tokenmill.settings import UNLESS_GIVEN
 from tokenmill.steps.build import Setup
 from tokenmill.storage import arrays
 from tokenmill.storage.folder import File
@@ -49,6 +51,7 @@ class Window(Step[Windowed]):
     origins: Origins
     layout: AnyLayout
     labels: tuple[str, ...]
+    carried: Annotated[Carried | None, UNLESS_GIVEN] = None
 
     def keyed(self) -> dict[str, Any]:
         return super().keyed() | {"origins": self.origins.file.digest}
@@ -102,11 +105,13 @@ class Window(Step[Windowed]):
         values = self.content.values
         for name, value in values.items():
             lengths[name] = lengths[value.of] if value.of else value.numbers.lengths(store)[records]
+        places = {key: _compact(at[records]) for key, at in origins.items()}
+        places |= self.carried.arrays(records, store) if self.carried else {}
         return DraftShard(
             rows=len(plan),
             groups=max(len(plan.groups) - 1, 0),
             plan=store.ship_one("plan", arrays.pack(plan.arrays())),
-            origins=store.ship_one("origins", arrays.pack({key: _compact(at[records]) for key, at in origins.items()})),
+            origins=store.ship_one("origins", arrays.pack(places)),
             kept=store.keep_arrays(records=_compact(records)),
             lengths=store.keep_arrays(**{f"of {name}": _compact(length) for name, length in lengths.items()}),
             tokens=TokenCounts(
@@ -179,6 +184,7 @@ def window_part(setup: Setup, part: Part) -> Part:
         origins=part.origins,
         layout=setup.recipe.layout.for_planning(),
         labels=tuple(part.vocabulary.labels),
+        carried=part.carried,
     )
     windowed = setup.performer.perform(step)
     return replace(part, shards=windowed.shards, accounts=windowed.accounts)

@@ -10,11 +10,13 @@ from tokenmill.engine.part import Part
 from tokenmill.engine.results import DraftShard, Written
 from tokenmill.engine.step import Step
 from tokenmill.fields.content import Content, KeptDocuments
-from tokenmill.formats import FormatName
+from tokenmill.formats import FormatName, StoredAs
+from tokenmill.formats.documents import DOCUMENTS
 from tokenmill.layouts import AnyLayout
 from tokenmill.layouts.plan import Plan
 from tokenmill.ragged import Ragged
 from tokenmill.steps.build import Setup
+from tokenmill.steps.documents import write_documents
 from tokenmill.steps.window import content_of
 from tokenmill.storage.columns import ArrayColumn
 from tokenmill.storage.folder import File
@@ -76,8 +78,10 @@ def write_part(setup: Setup, part: Part) -> Part:
         )
         return setup.performer.perform(step)
 
-    shards = dict(part.shards)
+    shards, recipe = dict(part.shards), setup.recipe
     for split, shard in part.shards.items():
-        written = {format: write(split, shard, format) for format in setup.recipe.formats if shard.rows}
+        written: dict[StoredAs, Written] = {name: write(split, shard, name) for name in recipe.formats if shard.rows}
+        if written and recipe.documents:
+            written[DOCUMENTS] = write_documents(setup, part, split, shard, recipe.documents)
         shards[split] = shard.model_copy(update={"written": written})
     return replace(part, shards=shards)

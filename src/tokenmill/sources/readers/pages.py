@@ -62,10 +62,11 @@ def _decoded(html: bytes, declared: str | None) -> str:
     if not html.isascii():
         with suppress(UnicodeDecodeError):
             return codecs.getincrementaldecoder("utf-8")().decode(html)
-    for name in (map_encoding_to_html5(declared, fallback_utf8=False), declared) if declared else ():
+    for name in (declared and map_encoding_to_html5(declared, fallback_utf8=False), declared):
         with suppress(LookupError, ValueError):
-            return html.decode(name or "unknown", "replace").encode(errors="replace").decode()
-    return html.decode(detect_encoding(html, from_html_meta=True), "replace")
+            if name:
+                return html.decode(name, "replace").encode(errors="replace").decode()
+    return html.decode(detect_encoding(html, from_html_meta=True) or "utf-8", "replace")
 
 
 def main_text(tree: Any) -> str:
