@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from tokenmill.engine.group import Group, all_groups
+from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.runner import Runner
 from tokenmill.errors import InputError
 from tokenmill.operators.base import Operation
-from tokenmill.operators.corpus import start
+from tokenmill.operators.corpus import apply_all, start
 from tokenmill.steps.build import Setup
 from tokenmill.tasks.caching import stage_task
 
@@ -29,12 +29,7 @@ def process(build: Setup, parts: Sequence[Part], operations: Sequence[Operation]
     for part in parts:
         if part.vocabulary or part.applied:
             raise InputError(f"{part.label} has been processed or encoded already. Call process once, before encode.")
-    for use in build.operations:
-        parts = list(use.apply(parts, build.performer))
-        if parts and not use.operator.by_part:
-            groups = all_groups(parts, use.key) if use.operator.compares else [Group.of([part]) for part in parts]
-            parts = [part for group in start(use, groups, build.performer)(groups) for part in group.parts(build.store)]
-    return list(parts)
+    return apply_all(build.operations, parts, build.performer)
 
 
 def apply_each(operations: Sequence[Operation], parts: Iterable[Part], steps: Performer) -> Iterable[Part]:

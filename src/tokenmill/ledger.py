@@ -18,6 +18,14 @@ class RecordCounts(Frozen):
         dropped = dict(sorted((Counter(self.dropped) + Counter(other.dropped)).items()))
         return RecordCounts(read=self.read + other.read, kept=self.kept + other.kept, dropped=dropped)
 
+    def dropped_by_operator(self) -> dict[str, int]:
+        """For people. An operator's rules are summed, unless just one of them dropped anything."""
+        rules = Counter(reason.partition(".")[0] for reason in self.dropped)
+        summed = Counter[str]()
+        for reason, count in self.dropped.items():
+            summed[reason if rules[name := reason.partition(".")[0]] == 1 else name] += count
+        return dict(summed)
+
 
 class TokenCounts(Frozen):
     """Tokens of kept records. Padding is apart from `written`."""

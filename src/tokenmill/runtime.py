@@ -54,6 +54,7 @@ class Runtime:
     """A run's workers, cluster and store. Steps wait `patience` seconds for a worker that can take them.
 
     With `rehash` it trusts no remembered digest of a file. With `hash_later`, files are hashed by its first tasks.
+    A preview leaves them `unchecked`.
     """
 
     workers: int
@@ -62,6 +63,7 @@ class Runtime:
     patience: int = PATIENCE
     rehash: bool = False
     hash_later: bool = False
+    unchecked: bool = False
 
     @classmethod
     def of(

@@ -1,4 +1,4 @@
-"""The commands that take a recipe: run, plan and tokenizer."""
+"""The commands that take a recipe: run, plan, preview and tokenizer."""
 
 import gc
 import json
@@ -97,6 +97,16 @@ def plan(arguments: Namespace) -> None:
 
     found = forecast(_build(arguments), pipeline)
     print(json.dumps(found.model_dump(mode="json")) if arguments.json else "\n".join(found.lines()))
+
+
+def preview(arguments: Namespace) -> None:
+    from tokenmill.recipe.reading import read_recipe
+    from tokenmill.report.preview import preview
+
+    if arguments.records < 1:
+        raise InputError(f"--records {arguments.records}: a preview needs a record. Give 1 or more.")
+    found = preview(read_recipe(arguments.recipe, arguments.set), Runtime.of(), arguments.records)
+    print(json.dumps(found.facts()) if arguments.json else "\n".join(found.lines()))
 
 
 def tokenizer(arguments: Namespace) -> None:

@@ -66,6 +66,10 @@ def parser() -> argparse.ArgumentParser:
     run = building(command("run", "building.run", "build a dataset, redoing only what changed"))
     run.add_argument("--device", choices=DEVICES, default="auto", help="where model steps run (default: auto)")
     building(command("plan", "building.plan", "say what a run would redo, and why"), runs=False)
+    option = command("preview", "building.preview", "try a recipe's operators on a sample of each source").add_argument
+    option("recipe", metavar="RECIPE", help="a .yaml recipe")
+    option("--records", type=int, default=1000, metavar="N", help="how many of each source (default: 1000)")
+    option("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key: process.0.min=0.8")
     train = building(command("tokenizer", "building.tokenizer", "train only the tokenizer, and compare sizes"))
     train.add_argument("--vocab-size", type=int, action="append", default=[], metavar="N", help="may be repeated")
 

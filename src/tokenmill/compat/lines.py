@@ -41,7 +41,7 @@ class LoadLines(Load):
     def run(self, store: Store) -> Loaded:
         (piece,) = self.pieces
         try:
-            return Loaded(parts=tuple(self._keep(raw, store) for raw in self._read(piece)))
+            return Loaded(parts=tuple(self.keep(raw, store) for raw in self._read(piece)))
         except FileFault as fault:
             # Here there is no recipe, in which the usual remedies could be set.
             message = _NOT_UTF8 if "encoding:" in fault.message else fault.message

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenmill.engine.bundles import for_light_work, on_bundle
 from tokenmill.engine.exchange import Bookkeeping, Findings
-from tokenmill.engine.group import Contents, Group, pack
+from tokenmill.engine.group import Contents, Group, all_groups, pack
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Done, Pending, Performer
 from tokenmill.engine.selection import Listed
@@ -53,6 +53,16 @@ def start(use: Operation, groups: Sequence[Group], steps: Performer) -> Callable
         return lambda: replace(group, contents=wait().result.value, copies=copies, made_by=wait().made_by)
 
     return lambda later: performer.ahead(zip(later, pending, strict=True), begin)
+
+
+def apply_all(operations: Sequence[Operation], parts: Sequence[Part], steps: Performer) -> list[Part]:
+    """Some operations on parts that are all held here. One that compares needs the whole corpus."""
+    for use in operations:
+        parts = list(use.apply(parts, steps))
+        if parts and not use.operator.by_part:
+            groups = all_groups(parts, use.key) if use.operator.compares else [Group.of([part]) for part in parts]
+            parts = [part for group in start(use, groups, steps)(groups) for part in group.parts(steps.store)]
+    return list(parts)
 
 
 def _finish(steps: Performer, group: Group, use: Operation, found: Findings) -> Contents:

@@ -58,7 +58,7 @@ def drawn(
     if unscored := len(every) - len(finite):
         caption += f" Left out: {plural(unscored, 'record')} with no finite score."
     shown = np.maximum(finite, finite[finite > 0].min(initial=np.inf)) if log and finite.max() > 0 else finite
-    log = log and shown.min() > 0
+    log = bool(log and shown.min() > 0)
     low, high = shown.min(), max(shown.max(), shown.min() + abs(shown.min()) / 100 + 1e-6)
     usual = max([np.quantile(shown, 0.99), *(limit for _, limit in marks)])
     if not log and high - low > 3 * (usual - low) > 0:

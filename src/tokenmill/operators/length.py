@@ -1,6 +1,8 @@
 """`length`: keeps records by their number of characters, which are code points."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Literal, Self
 
 from pydantic import NonNegativeInt, model_validator
@@ -10,9 +12,11 @@ from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.selection import Threshold
 from tokenmill.operators.base import Operation, Operator
+from tokenmill.operators.distribution import distribution
 from tokenmill.operators.facts import facts_of
 from tokenmill.operators.measure import Measure
 from tokenmill.ragged import Array, Texts
+from tokenmill.report.blocks import Section
 from tokenmill.settings import check_bounds
 
 
@@ -32,6 +36,10 @@ class Length(Measure):
     @property
     def bounds(self) -> tuple[int | None, int | None]:
         return self.min, self.max
+
+    def section(self, use: Operation, parts: Sequence[Part], tally: Counter[str]) -> Section:
+        found = distribution(use, parts, self.bounds, "Characters in a record", log=True)
+        return replace(found, title=f"Length: {use.name}")
 
     def measure(self, texts: Texts) -> Array:
         return count_characters(texts)

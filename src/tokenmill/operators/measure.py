@@ -38,7 +38,7 @@ class Measure(Operator):
             yield part.with_columns({use.key: column}).with_mask(mask)
 
     def section(self, use: Operation, parts: Sequence[Part], tally: Counter[str]) -> Section | None:
-        return distribution(use, parts, self.bounds, self.kind_name)
+        return distribution(use, parts, self.bounds, f"As {self.kind_name} measures it")
 
 
 class MeasureTexts(Step[ArrayColumn]):

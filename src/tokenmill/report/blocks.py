@@ -51,10 +51,11 @@ class Samples:
 
 @dataclass(frozen=True)
 class Fold:
-    """Blocks that a page shows only when their title is clicked."""
+    """Blocks that a page shows only when their title is clicked. A terminal leaves out a `minor` one's samples."""
 
     title: str
     blocks: Sequence["Block"]
+    minor: bool = False
 
 
 Block: TypeAlias = Table | Samples | Histogram | Fold

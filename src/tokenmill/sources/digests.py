@@ -51,11 +51,13 @@ def hash_file(path: str) -> Hashed:
 class Digests:
     """The digests that one build trusts: those that its output's last run left in the store, unless it must `rehash`.
 
-    With `put_off`, the other files stay UNHASHED for now.
+    With `put_off`, the other files stay UNHASHED for now. With `unchecked`, no file needs one.
     """
 
-    def __init__(self, store: Store | None = None, *, rehash: bool = False, put_off: bool = False) -> None:
-        self.put_off, self._rehash = put_off, rehash
+    def __init__(
+        self, store: Store | None = None, *, rehash: bool = False, put_off: bool = False, unchecked: bool = False
+    ) -> None:
+        self.put_off, self.unchecked, self._rehash = put_off, unchecked, rehash
         self._stored: dict[str, str] = json.loads((store and store.read_sealed(_path(store))) or "{}")
         self._used: dict[str, str] = {}
 

@@ -6,6 +6,7 @@ Files are read, never mapped: a mapped file that someone truncates kills the pro
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, BinaryIO
 
 from blake3 import blake3
@@ -21,6 +22,9 @@ CHUNK = 1 << 20
 _HASHED_AT_ONCE = 1 << 17
 REMOTE_BLOCK = 8 << 20
 _TAG = "etag-"
+
+UNCHECKED = "unchecked"
+"""The fingerprint of a file that a preview samples. It is never hashed, so nothing may be cached under it."""
 
 
 def tag_of(url: str, info: Mapping[str, Any]) -> str | None:
@@ -86,6 +90,8 @@ def opened(file: InputFile, *, ahead: bool = True) -> Iterator[BinaryIO]:
 
 
 def check_unchanged(file: InputFile) -> None:
+    if file.fingerprint == UNCHECKED:
+        return
     if file.fingerprint.startswith(_TAG):
         fs, key = filesystem(file.path)
         fingerprint = tag_of(file.path, fs.info(key))
@@ -100,6 +106,9 @@ def stored_chunks(file: InputFile, cut: Cut | None = None) -> Iterator[bytes]:
     left, digest = (cut.stop - cut.start, cut.digest) if cut else (file.size, file.fingerprint)
     hasher = blake3()
     with opened(file) as stream:
+        if digest == UNCHECKED:
+            yield from iter(partial(stream.read, CHUNK), b"")
+            return
         if cut:
             stream.seek(cut.start)
         while True:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tokenmill.errors import InputError
 from tokenmill.sources.digests import UNHASHED, Digests, Hashed, hash_file
-from tokenmill.sources.fetching import open_path, refusing_unreadable
+from tokenmill.sources.fetching import UNCHECKED, open_path, refusing_unreadable
 from tokenmill.sources.inputs import Compression, FileFault, FileFormat, InputFile
 from tokenmill.sources.listing import Match, matches_of
 from tokenmill.sources.naming import is_document, is_side_file, kind_of, needs_seeking, require_reader
@@ -107,6 +107,8 @@ def _described(
 
 
 def _known(match: Match, digests: Digests) -> Hashed | None:
+    if digests.unchecked:
+        return Hashed(match.size, UNCHECKED)
     if match.tag:
         return Hashed(match.size, match.tag)
     with refusing_unreadable(match.name):

@@ -62,25 +62,25 @@ def _in_order(pieces: int, members: Iterable[tuple[int, str]]) -> list[tuple[int
 def read_parts(pieces: tuple[Piece, ...], reading: Reading) -> Iterator[RawPart]:
     """At least one part, which can be empty. A change to a file is raised at the end: keep nothing before then."""
     cutter = _cutter_for(pieces, reading)
-    waiting: deque[_Run] = deque()
+    waiting: deque[Run] = deque()
     notes: Counter[tuple[Note, int]] = Counter()
 
     def part(count: int) -> RawPart:
-        raw = replace(_part(_take(waiting, count), len(pieces), reading), notes=dict(notes))
+        raw = replace(join_runs(_take(waiting, count), len(pieces), reading), notes=dict(notes))
         notes.clear()
         return raw
 
     for index, piece in enumerate(pieces):
-        for member, found in _read(piece, reading):
+        for member, found in read_piece(piece, reading):
             if isinstance(found, Noted):
                 notes[found.kind, index] += found.amount
                 continue
-            waiting.append(_Run.of(found, index, member, reading))
+            waiting.append(Run.of(found, index, member, reading))
             yield from map(part, cutter.add(*marks_of(found.records)) if cutter else ())
     yield part(sum(len(run.lines) for run in waiting))
 
 
-def _read(piece: Piece, reading: Reading) -> Iterator[tuple[str | None, Batch | PackedBatch | Noted]]:
+def read_piece(piece: Piece, reading: Reading) -> Iterator[tuple[str | None, Batch | PackedBatch | Noted]]:
     """What the readers find in a piece, each with the name of its member. Here a fault gets its origin."""
     try:
         for readable in members_of(piece.file, reading) if piece.file.is_archive else [piece]:
@@ -111,7 +111,7 @@ def _cutter_for(pieces: tuple[Piece, ...], reading: Reading) -> Cutter | None:
 
 
 @dataclass(frozen=True)
-class _Run:
+class Run:
     """Consecutive records of one file, packed so that none costs a Python object. Bad ones have empty cells."""
 
     piece: int
@@ -121,7 +121,7 @@ class _Run:
     faults: dict[int, str]
 
     @classmethod
-    def of(cls, batch: Batch | PackedBatch, piece: int, member: str | None, reading: Reading) -> "_Run":
+    def of(cls, batch: Batch | PackedBatch, piece: int, member: str | None, reading: Reading) -> "Run":
         if isinstance(batch, PackedBatch):
             return cls(piece, member, batch.columns, batch.lines, {})
         columns = []
@@ -133,13 +133,13 @@ class _Run:
             columns.append(Texts.from_bytes(cells))
         return cls(piece, member, columns, batch.lines, batch.faults)
 
-    def slice(self, start: int, stop: int) -> "_Run":
+    def slice(self, start: int, stop: int) -> "Run":
         faults = {row - start: message for row, message in self.faults.items() if start <= row < stop}
         columns = [column.slice(start, stop) for column in self.columns]
         return replace(self, columns=columns, lines=self.lines[start:stop], faults=faults)
 
 
-def _take(waiting: deque[_Run], count: int) -> list[_Run]:
+def _take(waiting: deque[Run], count: int) -> list[Run]:
     runs = []
     while count:
         run = waiting.popleft()
@@ -155,7 +155,7 @@ def _joined(arrays: Sequence[Array], dtype: type[np.generic]) -> Array:
     return np.concatenate([np.empty(0, dtype), *arrays])
 
 
-def _part(runs: list[_Run], pieces: int, reading: Reading) -> RawPart:
+def join_runs(runs: list[Run], pieces: int, reading: Reading) -> RawPart:
     members = tuple(dict.fromkeys((run.piece, run.member) for run in runs if run.member is not None))
     number_of = {origin: number for number, origin in enumerate(_in_order(pieces, members))}
     numbers = [number_of[run.piece, run.member] for run in runs]

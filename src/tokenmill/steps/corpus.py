@@ -31,7 +31,7 @@ class Corpus:
 
     @classmethod
     def find(cls, origin: RecipeFile, store: Store, runtime: Runtime) -> "Corpus":
-        digests = Digests(store, rehash=runtime.rehash, put_off=runtime.hash_later)
+        digests = Digests(store, rehash=runtime.rehash, put_off=runtime.hash_later, unchecked=runtime.unchecked)
         files, entries, notes = [], list[SourceEntry](), list[FileNote]()
         for index, source in enumerate(origin.recipe.sources):
             exclude = _never_read(source, origin, store)

@@ -49,7 +49,7 @@ class Figures:
     def of(cls, setup: Setup, part: Part) -> Self:
         measured = {name: one.quality for name, one in part.columns.items() if isinstance(one, Encoded)}
         figures = cls(
-            ledgers={part.source: _ledger(part)},
+            ledgers={part.source: ledger_of(part)},
             labels={split: shard.labels for split, shard in part.shards.items()},
             quality={part.source: {name.removeprefix("ids/"): [one] for name, one in measured.items() if one}},
             tallies=tally_parts(setup.operations, [part]),
@@ -105,7 +105,7 @@ def _joined(measured: Sequence[Quality], store: Store) -> Quality:
     return measured[0].model_copy(update=sums | {"engine": engine, "used": store.keep_arrays(bits=np.asarray(used))})
 
 
-def _ledger(part: Part) -> Ledger:
+def ledger_of(part: Part) -> Ledger:
     assert part.accounts is not None
     counted, bad = part.accounts.records, part.rejects.count
     dropped = counted.dropped | ({BAD_RECORD: bad + counted.dropped.get(BAD_RECORD, 0)} if bad else {})

@@ -80,9 +80,9 @@ class Load(Step[Loaded]):
         return super().keyed() | {"pieces": pieces} | sources.library_versions(self.pieces)
 
     def run(self, store: Store) -> Loaded:
-        return Loaded(parts=tuple(self._keep(part, store) for part in sources.read_parts(self.pieces, self.reading)))
+        return Loaded(parts=tuple(self.keep(part, store) for part in sources.read_parts(self.pieces, self.reading)))
 
-    def _keep(self, raw: RawPart, store: Store) -> StoredPart:
+    def keep(self, raw: RawPart, store: Store) -> StoredPart:
         piece, line, notes = raw.piece, raw.line, Counter(raw.notes)
         columns, are_text, problems = self._compose(raw, notes)
         rejects = [(reject.piece, reject.line, reject.message) for reject in raw.rejects]
@@ -140,8 +140,12 @@ def _distinct(cells: Texts, names: Names) -> list[str]:
     return sorted({item for cell in set(cells.strings()) for item in names.items(cell)})
 
 
+def load_step(setup: Setup, input: Input) -> Load:
+    return Load.of(input, setup.schema.checks, setup.schema.composers)
+
+
 def load_input(setup: Setup, input: Input) -> Iterator[Part]:
-    return parts_of(setup, input, setup.performer.perform(Load.of(input, setup.schema.checks, setup.schema.composers)))
+    return parts_of(setup, input, setup.performer.perform(load_step(setup, input)))
 
 
 def parts_of(setup: Setup, input: Input, loaded: Loaded) -> Iterator[Part]:

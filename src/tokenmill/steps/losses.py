@@ -16,7 +16,7 @@ def count_records(parts: Iterable[Part]) -> RecordCounts:
     for part in parts:
         read += part.records + part.rejects.count
         dropped.update(part.selection().verdicts(part.store).dropped() | {BAD_RECORD: part.rejects.count})
-    return RecordCounts(read=read, kept=read - dropped.total(), dropped=dict(+dropped))
+    return RecordCounts(read=read, kept=read - dropped.total(), dropped=dict(sorted((+dropped).items())))
 
 
 def list_reasons(records: RecordCounts) -> str:

@@ -100,7 +100,7 @@ class RuleSet(Operator):
             count = tally[dropped_as(reason)]
             rows.append((Quoted(rule.name), Quoted(_setting(rule)), count, share(count, tally[GIVEN])))
             if blocks := list(_evidence(reason, rule, sampled)):
-                folds.append(Fold(f"{rule.name}: {count:,} dropped", blocks))
+                folds.append(Fold(f"{rule.name}: {count:,} dropped", blocks, minor=not count))
         caption = (
             f"{self.kind_name} was given {plural(tally[GIVEN], 'record')}. Each goes for the first rule it breaks."
         )

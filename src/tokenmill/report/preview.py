@@ -1,0 +1,104 @@
+"""`preview`: what a recipe's operators do to a sample of each source. It has a store of its own, and writes no more."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from tempfile import TemporaryDirectory
+
+from tokenmill.display import literal, plural
+from tokenmill.engine.group import Group
+from tokenmill.engine.part import Part
+from tokenmill.engine.performer import Performer
+from tokenmill.fields.base import MaskedField
+from tokenmill.ledger import RecordCounts
+from tokenmill.operators.corpus import apply_all
+from tokenmill.operators.funnel import LEFT, tally_parts
+from tokenmill.recipe.reading import RecipeFile
+from tokenmill.report.blocks import Section
+from tokenmill.report.curation import curation_notes, curation_sections, hidden
+from tokenmill.report.terminal import render_lines
+from tokenmill.runtime import Runtime
+from tokenmill.sources import Reading
+from tokenmill.sources.sampling import sample_records
+from tokenmill.steps.build import Build
+from tokenmill.steps.cells import absent_columns
+from tokenmill.steps.cut import Input
+from tokenmill.steps.encode import encode_part
+from tokenmill.steps.figures import ledger_of
+from tokenmill.steps.load import Loaded, load_step, parts_of, refuse_useless
+from tokenmill.steps.losses import count_records
+from tokenmill.steps.vocabulary import fit_vocabulary
+from tokenmill.steps.window import window_part
+from tokenmill.storage.folder import Folder
+from tokenmill.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Preview:
+    """`left` has the records that are left after each operator, by its key in the recipe."""
+
+    records: RecordCounts
+    left: dict[str, int]
+    notes: list[str]
+    sections: list[Section]
+
+    def facts(self) -> dict[str, object]:
+        return {"records": self.records.model_dump(), "left": self.left, "notes": self.notes}
+
+    def lines(self) -> Iterator[str]:
+        """The funnel comes last, where a terminal shows it."""
+        for section in sorted(self.sections, key=lambda section: section.key == "funnel"):
+            yield from render_lines(section)
+            yield ""
+        dropped = ", ".join(f"{count:,} as {name}" for name, count in self.records.dropped_by_operator().items())
+        yield literal(
+            f"Kept {self.records.kept:,} of {plural(self.records.read, 'sampled record')}"
+            + f"; dropped {dropped}" * bool(dropped)
+            + "."
+        )
+        yield from (literal(f"Note: {note}") for note in self.notes)
+
+
+def preview(origin: RecipeFile, runtime: Runtime, count: int) -> Preview:
+    with TemporaryDirectory(prefix="tokenmill-preview-") as folder:
+        build = Build.of(origin, replace(runtime, store=folder, cluster=None, unchecked=True))
+        operations, loaded = build.operations, list(_samples(build, count))
+        refuse_useless(build, groups := [Group.of([part]) for part in loaded])
+        parts = apply_all(operations, loaded, build.performer)
+        records, tallies = _count(build, parts, folder), tally_parts(operations, parts)
+        left = {use.key: tallies[use.key][LEFT] for use in operations if build.recipe.process}
+        notes = [f"{key} leaves no record of this sample." for key, number in left.items() if not number][:1]
+        notes += [
+            *absent_columns(build, groups),
+            *curation_notes(operations, parts, tallies),
+            *_limits(build, count, loaded),
+        ]
+        sections = [hidden(section, operations) for section in curation_sections(operations, parts, tallies)]
+        return Preview(records, left, notes, [section for section in sections if section.blocks])
+
+
+def _samples(build: Build, count: int) -> Iterator[Part]:
+    recipe, wanted = build.recipe, tuple(build.schema.wanted.values())
+    for number, (source, files) in enumerate(zip(recipe.sources, build.corpus.files, strict=True)):
+        reading = Reading.of(source, recipe.clean, wanted, recipe.part_size)
+        pieces, raw = sample_records(files, reading, count)
+        input = Input(number, pieces, reading, number, len(recipe.sources))
+        yield from parts_of(build, input, Loaded(parts=(load_step(build, input).keep(raw, build.store),)))
+
+
+def _count(build: Build, parts: list[Part], folder: str) -> RecordCounts:
+    """Only where a record's tokens can get it dropped is the sample encoded, by a tokenizer fitted on it if need be."""
+    recipe, records = build.recipe, count_records(parts)
+    has_masks = any(isinstance(field, MaskedField) for field in recipe.fields.values())
+    if not records.kept or not (has_masks or recipe.layout.longest_record(whole=len(recipe.token_fields) > 1)):
+        return records
+    store = Store(build.store.folder, Folder.at(f"{folder}/output"))
+    build = replace(build, performer=Performer(store), history=replace(build.history, previous=None))
+    vocabulary = fit_vocabulary(build, parts)
+    planned = (window_part(build, encode_part(build, replace(part, store=store), vocabulary)) for part in parts)
+    return sum((ledger_of(part).records for part in planned), RecordCounts())
+
+
+def _limits(build: Build, count: int, parts: list[Part]) -> Iterator[str]:
+    is_cut = any(part.records + part.rejects.count >= count for part in parts)
+    if is_cut and (names := [use.name for use in build.operations if use.operator.compares]):
+        yield f"A sample has fewer copies than its corpus, so a run will find more of them for {' and '.join(names)}."
