@@ -120,8 +120,8 @@ def test_the_report_shows_the_numbers_or_the_commonest_cells(tmp_path):
     made = report(tmp_path, records(tmp_path, cells, [where(not_in=[2]), where(min=2), "pii"]))
     assert [tuple(row.values()) for row in made.table("process-1")[:3]] == [
         ("3", "kept", 2),
-        ("1", "kept", 1),
         ("2", "dropped", 1),
+        ("1", "kept", 1),
     ]
     histogram = made.sections["process-2"].blocks[0]
     assert (sum(histogram.counts), histogram.marks) == (3, [("min", 2)])

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.browser import chromium_page
 from tests.support.building import build, write_jsonl, write_recipe
+from tests.support.curating import prose, records
 from tests.support.projects import LAYOUTS, project, sentences
 from tests.support.running import tokenmill
 
@@ -35,6 +36,22 @@ def test_the_page_on_a_phone(tmp_path):
         assert page.locator("#lengths svg:visible text").first.bounding_box()["height"] >= 11
         assert "The median document has" in page.inner_text("#lengths")
         assert reads_right_to_left(page.locator("#rows pre").first)
+
+
+@pytest.mark.parametrize("width", [390, 1100])
+def test_the_funnel_and_its_rules_fit_the_page(tmp_path, width):
+    texts = [*map(prose, range(9)), prose(1), "short", "of the " * 99, "1 2 3 " * 30 + prose(2), prose(30) + "\nmenu"]
+    build(tmp_path, records(tmp_path, texts, ["gopher_repetition", "gopher_quality", "c4", "near_dedup"]))
+    with chromium_page(viewport={"width": width, "height": 800}) as page:
+        page.goto((tmp_path / "out/report.html").as_uri())
+        rule = page.locator(".fold", has_text="gopher_short_doc: 1 dropped")
+        assert not rule.locator("pre.dropped").is_visible()
+        rule.locator("summary").click()
+        assert (rule.locator("pre.dropped").inner_text(), rule.locator("svg:visible").count()) == ("short", 1)
+        for side in ("Width", "Height"):
+            hidden = f"all => Math.max(...all.map(one => one.scroll{side} - one.client{side}))"
+            assert page.locator(".scroll").evaluate_all(hidden) <= 1
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])

@@ -83,7 +83,9 @@ class Language(Operator):
         others = f"The {_MOST_SHOWN} commonest of {len(counts):,}." if len(counts) > _MOST_SHOWN else ""
         shares = distribution(use, parts, (self.min, None), f"The share of each text in {' or '.join(self.wanted)}")
         table = Table(["Main language", "code", "records", "share"], rows, others)
-        return replace(shares, title=f"Language: {use.name}", blocks=[table, *shares.blocks])
+        return replace(
+            shares, title=f"Language: {use.name}" if self.name else "Language", blocks=[table, *shares.blocks]
+        )
 
 
 def _known_languages() -> dict[str, str]:

@@ -39,7 +39,7 @@ class Length(Measure):
 
     def section(self, use: Operation, parts: Sequence[Part], tally: Counter[str]) -> Section:
         found = distribution(use, parts, self.bounds, "Characters in a record", log=True)
-        return replace(found, title=f"Length: {use.name}")
+        return replace(found, title=f"Length: {use.name}" if self.name else "Length")
 
     def measure(self, texts: Texts) -> Array:
         return count_characters(texts)

@@ -175,7 +175,8 @@ class Where(Operator):
             cells, dropped = passage.part.cells(self.column).read(passage.part.store), set(passage.dropped(use.name))
             records = passage.reaching()[: _VALUES_COUNTED // len(sampled)].tolist()
             counts.update((cells.string(record), "dropped" if record in dropped else "kept") for record in records)
-        rows = [(Quoted(shorten(cell, 120)), fate, count) for (cell, fate), count in counts.most_common(_VALUES_SHOWN)]
+        commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0][1]))[:_VALUES_SHOWN]  # dropped first
+        rows = [(Quoted(shorten(cell, 120)), fate, count) for (cell, fate), count in commonest]
         caption = f"The commonest cells of {self.column}, in {plural(counts.total(), 'record')}."
         return Table(["Cell", "is", "records"], rows, caption)
 

@@ -3,16 +3,22 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from html import escape
 
 WIDE, NARROW, _HEIGHT = 760, 320, 240
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 24, 26, 44
 _INK, _GRID, _BAR, _MARK = "#57606a", "#e4e7eb", "#3b7dd8", "#c2410c"
+_DROPPED_BAR = "#e8845a"
+_HIDDEN_SHARE = 0.01
 
 
 @dataclass(frozen=True)
 class Histogram:
-    """Bar i counts the values from `edges[i]` to `edges[i + 1]`. `marks` are named values to draw a line at."""
+    """Bar i counts the values from `edges[i]` to `edges[i + 1]`. `marks` are named values to draw a line at.
+
+    Bars beyond a mark named `min` or `max` have another colour.
+    """
 
     edges: Sequence[float]
     counts: Sequence[int]
@@ -39,7 +45,7 @@ class Histogram:
     def _x_ticks(self) -> list[float]:
         low, high = self._range
         if not self.log or high < 5 * low:
-            return [tick for tick in _ticks(low, high) if low <= tick <= high]
+            return [tick for tick in _ticks(low, high, 8 if self.width == WIDE else 4) if low <= tick <= high]
         factors = (1,) if high > (3000 if self.width == WIDE else 30) * low else (1, 2, 5)
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         return [tick for power in powers for factor in factors if low <= (tick := factor * 10.0**power) <= high]
@@ -58,19 +64,41 @@ class Histogram:
             + "</svg>"
         )
 
+    @cached_property
+    def has_long_tail(self) -> bool:
+        """Whether most bars would be too low to compare. Beside a threshold, those are the ones that matter."""
+        counts = [count for count in self.counts if count]
+        has_threshold = any(name in ("min", "max") for name, _ in self.marks)
+        return has_threshold and 2 * sum(count < _HIDDEN_SHARE * max(counts) for count in counts) >= len(counts) > 0
+
+    def height_of(self, count: float) -> float:
+        return math.log1p(count) if self.has_long_tail else count
+
+    def _y_ticks(self) -> list[float]:
+        if not self.has_long_tail:
+            return [tick for tick in _ticks(0, max(*self.counts, 1)) if tick == int(tick)]
+        return [0, *(10.0**power for power in range(1, math.floor(math.log10(max(self.counts))) + 1))]
+
+    def _is_dropped(self, low: float, high: float) -> bool:
+        return any((name == "min" and high <= at) or (name == "max" and low >= at) for name, at in self.marks)
+
     def _shapes(self) -> Iterator[str]:
-        floor, y_ticks = _HEIGHT - _BOTTOM, [tick for tick in _ticks(0, max(*self.counts, 1)) if tick == int(tick)]
-        scale = (floor - _TOP) / max(y_ticks[-1], *self.counts)
+        floor, y_ticks = _HEIGHT - _BOTTOM, self._y_ticks()
+        scale = (floor - _TOP) / self.height_of(max(y_ticks[-1], *self.counts))
         for tick in y_ticks:
-            y = floor - tick * scale
+            y = floor - self.height_of(tick) * scale
             yield f'<path d="M{_LEFT} {y:.1f}H{self.width - _RIGHT}" stroke="{_GRID}"/>'
             yield _text(_LEFT - 8, y + 4, _figure(tick), "end")
         for low, high, count in zip(self.edges, self.edges[1:], self.counts, strict=False):
             if count:
-                x, width, height = self._x(low), max(self._x(high) - self._x(low) - 1, 1), max(count * scale, 1)
+                x, width = self._x(low), max(self._x(high) - self._x(low) - 1, 1)
+                height, fill = (
+                    max(self.height_of(count) * scale, 1),
+                    _DROPPED_BAR if self._is_dropped(low, high) else _BAR,
+                )
                 yield (
                     f'<rect x="{x:.1f}" y="{floor - height:.1f}" width="{width:.1f}" height="{height:.1f}" '
-                    f'fill="{_BAR}"><title>{_figure(low)} to {_figure(high)}: {count:,}</title></rect>'
+                    f'fill="{fill}"><title>{_figure(low)} to {_figure(high)}: {count:,}</title></rect>'
                 )
         for tick in self._x_ticks():
             yield f'<path d="M{self._x(tick):.1f} {floor}v4" stroke="{_INK}"/>'
@@ -80,16 +108,17 @@ class Histogram:
             yield f'<path d="M{x:.1f} {_TOP - 6}V{floor}" stroke="{_MARK}" stroke-dasharray="4 3" stroke-width="1.5"/>'
             yield _text(x, y, f"{name} {_figure(value)}", "end" if x > self.width / 2 else "start", _MARK)
         yield _text((_LEFT + self.width - _RIGHT) / 2, _HEIGHT - 8, self.x_label)
-        yield f'<g transform="rotate(-90)">{_text(-(_TOP + floor) / 2, 16, self.y_label)}</g>'
+        y_label = self.y_label + " (log scale)" * self.has_long_tail
+        yield f'<g transform="rotate(-90)">{_text(-(_TOP + floor) / 2, 16, y_label)}</g>'
 
 
 def _text(x: float, y: float, words: str, anchor: str = "middle", colour: str = _INK) -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{colour}">{escape(words)}</text>'
 
 
-def _ticks(low: float, high: float) -> list[float]:
-    """About five round numbers that span a range."""
-    rough = (high - low) / 4 or 1
+def _ticks(low: float, high: float, most: int = 4) -> list[float]:
+    """Round numbers that span a range, in about `most` steps or fewer."""
+    rough = (high - low) / most or 1
     unit = 10.0 ** math.floor(math.log10(rough))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
     return [count * step for count in range(math.floor(low / step), math.ceil(high / step) + 1)]

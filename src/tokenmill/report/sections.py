@@ -45,7 +45,9 @@ def sections(build: Build, release: Release, summary: Summary) -> list[Section]:
 
 def _ledger(summary: Summary) -> Iterator[Block]:
     records, tokens = summary.records, summary.tokens
-    dropped: list[Sequence[Cell]] = [(f"− dropped: {reason}", count) for reason, count in records.dropped.items()]
+    dropped: list[Sequence[Cell]] = [
+        (f"− dropped: {reason}", count) for reason, count in records.dropped_by_operator().items()
+    ]
     yield Table(["Records", "count"], [("read", records.read), *dropped, ("= kept", records.kept)])
     yield Table(
         ["Tokens", "count"],

@@ -38,7 +38,7 @@ class Summary(Frozen):
     def lines(self) -> list[str]:
         records, tokens = self.records, self.tokens
         steps = [f"{stage} {count.ran}/{count.ran + count.cached}" for stage, count in self.steps.items()]
-        dropped = ", ".join(f"{count:,} {reason}" for reason, count in records.dropped.items())
+        dropped = ", ".join(f"{count:,} {reason}" for reason, count in records.dropped_by_operator().items())
         cut = f", {tokens.truncated:,} cut off" if tokens.truncated else ""
         facts = [
             ("rows", ", ".join(f"{count:,} {split}" for split, count in self.rows.items())),

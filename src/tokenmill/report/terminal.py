@@ -1,5 +1,6 @@
 """The report's sections as lines for a terminal. A histogram is one line, and so is each sample."""
 
+import math
 from collections.abc import Iterator
 
 from tokenmill.display import aligned, literal, shorten
@@ -36,8 +37,8 @@ def _block(block: Block) -> Iterator[str]:
 
 def _bars(chart: Histogram) -> str:
     """Such as `0 ▁▃█▅▂┃▁ ▁ 0.9, with ┃ at max 0.3`."""
-    highest = max(*chart.counts, 1)
-    bars = [_BARS[-(-count * (len(_BARS) - 1) // highest)] for count in chart.counts]
+    highest = chart.height_of(max(*chart.counts, 1))
+    bars = [_BARS[math.ceil(chart.height_of(count) / highest * (len(_BARS) - 1))] for count in chart.counts]
     for _, value in sorted(chart.marks, key=lambda mark: -mark[1]):
         bars.insert(sum(low + high < 2 * value for low, high in zip(chart.edges, chart.edges[1:], strict=False)), "┃")
     marks = " and ".join(f"{name} {value:g}" for name, value in chart.marks)
