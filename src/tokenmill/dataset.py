@@ -15,9 +15,9 @@ from tokenmill.formats import FORMATS, StoredAs, documents
 from tokenmill.loaders.batches import Batches
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.shards import Shards
-from tokenmill.ragged import Texts, offsets_of
 from tokenmill.release_folders import locate
 from tokenmill.settings import Size
+from tokenmill.shard_index import carried_in
 from tokenmill.storage.folder import File
 
 if TYPE_CHECKING:
@@ -139,14 +139,12 @@ class Dataset:
         shard = self.shards.split.shards[number]
         plan, origins = self.shards.arrays(shard.plan), self.shards.arrays(shard.origins)
         spans = slice(*plan["offsets"][position : position + 2].tolist())
-        stretches, start = [], 0
-        carried = Texts(origins["carry"], offsets_of(origins["carry_length"])) if "carry" in origins else None
+        stretches, start, carried = [], 0, carried_in(origins)
         for document, length in zip(plan["document"][spans].tolist(), plan["length"][spans].tolist(), strict=True):
             part = shard.part + (int(origins["part"][document]) if "part" in origins else 0)
             file, first_line = self._inputs["parts"][part][origins["piece"][document]]
             name, line = self._inputs["files"][file]["name"], first_line + int(origins["line"][document])
-            cells = json.loads(carried.string(document)) if carried else {}
-            stretches.append({"file": name, "line": line, "start": start, "length": length, **cells})
+            stretches.append({"file": name, "line": line, "start": start, "length": length, **carried(document)})
             start += length
         return stretches
 

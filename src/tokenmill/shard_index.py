@@ -4,6 +4,7 @@ A large release's manifest lists only the pages, and a page is read when one of 
 docs/format.md specifies the bytes.
 """
 
+import json
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from pydantic import Field
 from tokenmill.faults import retry_transient
 from tokenmill.formats import StoredAs
 from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array
+from tokenmill.ragged import Array, Texts, offsets_of
 from tokenmill.storage.arrays import unpack
 from tokenmill.storage.folder import File, Folder
 from tokenmill.storage.store import SHARDS
@@ -52,6 +53,14 @@ class Shard(Frozen):
 
     def every_file(self) -> list[File]:
         return list(self.files_by_role().values())
+
+
+def carried_in(origins: Mapping[str, Array]) -> Callable[[int], dict[str, Any]]:
+    """What gives a document's `carry` columns, from its shard's origins."""
+    if "carry" not in origins:
+        return lambda _: {}
+    objects = Texts(origins["carry"], offsets_of(origins["carry_length"]))
+    return lambda document: json.loads(objects.string(document))
 
 
 def suffix_of(role: str) -> str:

@@ -44,7 +44,7 @@ def test_records_that_the_layout_drops_are_counted_too(tmp_path):
 
 def test_it_shows_the_funnel_thresholds_drops_edits_and_clusters_all_masked(tmp_path):
     texts = ["call \x1b[2J me@mill.org", "me@mill.org " + prose(1), "me@mill.org " + prose(1), prose(2) + " teh"]
-    process = [{"kind": "length", "min": 30}, {"kind": "replace", "pattern": "teh", "with": "the"}, "dedup", "pii"]
+    process = [{"kind": "length", "min": 30}, {"kind": "replace", "pattern": "teh", "with": "the"}, "near_dedup", "pii"]
     shown = preview(tmp_path, records(tmp_path, texts, process)).stdout
     for expected in (
         "with ┃ at min 30",
@@ -54,7 +54,7 @@ def test_it_shows_the_funnel_thresholds_drops_edits_and_clusters_all_masked(tmp_
         "records left",
     ):
         assert expected in shown
-    assert shown.endswith("Kept 2 of 4 sampled records; dropped 1 as dedup, 1 as length.\n")
+    assert shown.endswith("Kept 2 of 4 sampled records; dropped 1 as length, 1 as near_dedup.\n")
     assert "mill.org" not in shown
 
 

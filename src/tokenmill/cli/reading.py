@@ -8,6 +8,7 @@ from typing import Any
 
 from tokenmill.display import aligned, literal, plural, size
 from tokenmill.errors import InputError
+from tokenmill.ledger import TRACING_KEYS
 from tokenmill.storage.folder import Folder
 
 
@@ -44,7 +45,9 @@ def why(arguments: Namespace) -> None:
     from tokenmill.releases.why import why
 
     found = why(arguments.folder, arguments.record)
-    _show(arguments, found, (literal(_told(fate)) for fate in [found, *found.get("also", ())]))
+    lines = [_told(fate) for fate in [found, *found.get("also", ())]]
+    lines += [f"  {key}: {value}" for key, value in found.items() if key not in TRACING_KEYS]
+    _show(arguments, found, map(literal, lines))
 
 
 def _told(fate: dict[str, Any]) -> str:

@@ -14,6 +14,7 @@ from tokenmill.formats import FormatName
 from tokenmill.formats.documents import DOCUMENTS, DocumentFormat
 from tokenmill.frozen import Frozen
 from tokenmill.layouts import AnyLayout, Stream
+from tokenmill.ledger import TRACING_KEYS
 from tokenmill.operators.kinds import AnyModelOperator, AnyOperator
 from tokenmill.recipe.operators import OWN_REASONS, Entry, list_operators
 from tokenmill.settings import (
@@ -35,7 +36,6 @@ SHARED_TOKENIZER = "tokenizer"
 _RELEASE_FOLDERS = ("index", SHARED_TOKENIZER)
 _BATCH_SUFFIXES = ("_length", "_mask", "_segment_ids")
 _PLACE_KEYS = ("file", "line")
-_TRACING_KEYS = (*_PLACE_KEYS, "start", "length", "kept", "split", "rows", "reason", "value", "of", "detail")
 
 
 def _kind_alone(value: object) -> object:
@@ -193,7 +193,7 @@ class Recipe(Frozen):
     def _check_documents(self) -> None:
         """A document, and what `trace` and `why` give, are flat."""
         texts = [column for name, field in self.token_fields.items() for column in field.source_columns(name)]
-        taken = {*_TRACING_KEYS, *(texts if self.documents else ())}
+        taken = {*TRACING_KEYS, *(texts if self.documents else ())}
         for index, column in enumerate(map(str, self.carry)):
             if column in taken:
                 remedy = "Carry it once, under a name that its source's `rename` gives it"

@@ -3,6 +3,7 @@
 import json
 from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tokenmill.errors import InputError
 from tokenmill.manifest import Manifest, Split
 from tokenmill.release_folders import locate
-from tokenmill.shard_index import IndexedShards
+from tokenmill.shard_index import IndexedShards, carried_in
 from tokenmill.storage.arrays import unpack
 from tokenmill.storage.folder import File, Folder
 
@@ -26,10 +27,10 @@ def why(path: str, place: str) -> dict[str, Any]:
     inputs = json.loads(bytes(folder.read_checked(manifest.inputs)))
     name = _full_name(given, [file["name"] for file in inputs["files"]], manifest)
     fates = [
-        {"kept": True, "split": split_name, "rows": rows}
+        {"kept": True, "split": split_name, **found}
         for part, piece, first_line in _pieces_with(inputs, name, line)
         for split_name, split in manifest.splits.items()
-        if (rows := _rows_with(folder, split, part, piece, line - first_line))
+        if (found := _rows_with(folder, split, part, piece, line - first_line))
     ]
     fates += _dropped(folder, manifest, name, line)
     if not fates:
@@ -51,31 +52,38 @@ def _full_name(given: str, names: list[str], manifest: Manifest) -> str:
 
 
 def _pieces_with(inputs: Any, name: str, line: int) -> Iterator[tuple[int, int, int]]:
-    """For each source that has the file, the part, piece and first line of the last piece that starts by that line."""
-    last: dict[int, tuple[int, int, int]] = {}
+    """For each source that has the file, the part, piece and first line of the last pieces that start by that line.
+
+    A file that cannot be cut, such as a compressed one, is one piece in all of its parts.
+    """
+    last: dict[int, list[tuple[int, int, int]]] = {}
     for part, pieces in enumerate(inputs["parts"]):
         for piece, (file, first_line) in enumerate(pieces):
             if inputs["files"][file]["name"] == name and first_line <= line:
-                last[file] = part, piece, first_line
-    return iter(last.values())
+                if file not in last or last[file][0][2] != first_line:
+                    last[file] = []
+                last[file].append((part, piece, first_line))
+    return chain.from_iterable(last.values())
 
 
-def _rows_with(folder: Folder, split: Split, part: int, piece: int, line: int) -> list[int]:
+def _rows_with(folder: Folder, split: Split, part: int, piece: int, line: int) -> dict[str, Any]:
+    """The record's `rows` and carried columns, if the split has it."""
+
     def read(file: File) -> dict[str, Any]:
         return unpack(bytes(folder.read_checked(file)))
 
     if (number := bisect_right(split.shards, part, key=lambda shard: shard.part) - 1) < 0:
-        return []
+        return {}
     shard = split.shards[number]
     origins = read(shard.origins)
     is_it = (origins["piece"] == piece) & (origins["line"] == line) & (origins.get("part", 0) == part - shard.part)
     if not is_it.any():
-        return []
+        return {}
     plan = read(shard.plan)
     spans = np.flatnonzero(is_it[plan["document"]])
     in_shard = np.unique(np.searchsorted(plan["offsets"], spans, side="right") - 1)
-    rows: list[int] = (_rows_before(split, number) + in_shard).tolist()
-    return rows
+    rows = (_rows_before(split, number) + in_shard).tolist()
+    return {"rows": rows, **carried_in(origins)(int(is_it.argmax()))} if rows else {}
 
 
 def _rows_before(split: Split, number: int) -> int:

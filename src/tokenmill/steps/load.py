@@ -23,8 +23,8 @@ from tokenmill.ragged import Texts
 from tokenmill.recipe.schema import Check
 from tokenmill.sources import FileNote, Note, Piece, RawPart, Reading
 from tokenmill.steps.build import Build, Setup
-from tokenmill.steps.composing import compose_part
 from tokenmill.steps.cells import refuse_absent_columns
+from tokenmill.steps.composing import compose_part
 from tokenmill.steps.corpus import summarize_files
 from tokenmill.steps.cut import Input
 from tokenmill.storage.columns import TextColumn
