@@ -1,7 +1,7 @@
 """Every benchmark, one after another: python -m tests.benchmarks CORPUS_DIR --peers PYTHON
 
 The corpus is made if it is missing. Rows are printed as they come, and `results.md` and `results.svg` are left in the
-corpus's folder. The benchmark of the ERNIE reader needs the public files of TOKENMILL_TEST_DATA.
+corpus's folder. Those of the ERNIE reader and of curation need the public files of TOKENMILL_TEST_DATA.
 """
 
 import argparse
@@ -19,7 +19,7 @@ def main():
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--peers", required=True, help="the Python that has datatrove")
     names = ["jobs", "encoding", "bpe", "reading", "models", "chat", "compat"]
-    parser.add_argument("--only", action="append", choices=[*names, "scale", "copies"])
+    parser.add_argument("--only", action="append", choices=[*names, "scale", "copies", "curation"])
     options = parser.parse_args()
     corpus = options.corpus
     if not (corpus / "corpus.json").exists():
@@ -30,6 +30,7 @@ def main():
     benchmarks["chat"] = benchmarks["encoding"] = benchmarks["scale"] = [corpus]
     if public := os.environ.get("TOKENMILL_TEST_DATA"):
         benchmarks["compat"] = [Path(public, "data")]
+        benchmarks["curation"] = [corpus, public, "--peers", options.peers]
     rows = []
     for name, arguments in benchmarks.items():
         if name in (options.only or benchmarks):

@@ -17,7 +17,7 @@ def _turned(text, copy):
     return f"{text[at + 1 :]} {text[:at]}" if at > 0 else text
 
 
-def _made(path, make):
+def made(path, make):
     if not path.exists():
         partial = path.with_name(f"partial-{path.name}")
         shutil.rmtree(partial, ignore_errors=True)
@@ -61,7 +61,7 @@ class Inputs:
                 lines = (json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts)
                 (folder / f"{number:03}.jsonl").write_text("".join(lines), encoding="utf-8")
 
-        return _made(self.corpus / f"jsonl-{copies}x", make)
+        return made(self.corpus / f"jsonl-{copies}x", make)
 
     def lists(self, copies):
         """The same as one file of `[text]` lines, which is what `prepare-data` reads."""
@@ -71,7 +71,7 @@ class Inputs:
                 for texts in self._copies(copies):
                     file.writelines(json.dumps([text], ensure_ascii=False) + "\n" for text in texts)
 
-        return _made(self.corpus / f"lists-{copies}x", make)
+        return made(self.corpus / f"lists-{copies}x", make)
 
     def lines(self, count):
         """One file of short, distinct lines."""
@@ -82,7 +82,7 @@ class Inputs:
                 starts = (number * 7 % (len(words) - 8) for number in range(count))
                 file.writelines(f"{number} {' '.join(words[at : at + 6])}\n" for number, at in enumerate(starts))
 
-        return _made(self.corpus / f"lines-{count}", make)
+        return made(self.corpus / f"lines-{count}", make)
 
     def conversations(self, count):
         """`{"messages": […]}` lines in ten files. On average one has 4.4 messages, and 1.9 kB of text."""
@@ -102,7 +102,7 @@ class Inputs:
                             messages += message("user", 400), message("assistant", 1400)
                         file.write(json.dumps({"messages": messages}, ensure_ascii=False) + "\n")
 
-        return _made(self.corpus / f"conversations-{count}", make)
+        return made(self.corpus / f"conversations-{count}", make)
 
     def nested(self, copies):
         """The lines of `jsonl`, with each text at the path `page.body.text`."""
@@ -113,7 +113,7 @@ class Inputs:
                 lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
                 (folder / f"{number:03}.jsonl").write_text("".join(lines), encoding="utf-8")
 
-        return _made(self.corpus / f"nested-{copies}x", make)
+        return made(self.corpus / f"nested-{copies}x", make)
 
     def unigram(self):
         """The file of a SentencePiece model, trained with the library's defaults."""
@@ -123,4 +123,4 @@ class Inputs:
             train = sentencepiece.SentencePieceTrainer.train
             train(sentence_iterator=lines, model_prefix=str(folder / "unigram"), vocab_size=16000, minloglevel=2)
 
-        return _made(self.corpus / "unigram", make) / "unigram.model"
+        return made(self.corpus / "unigram", make) / "unigram.model"

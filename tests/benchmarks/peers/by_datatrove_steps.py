@@ -1,6 +1,6 @@
 """One of datatrove's curation steps on texts in memory: by_datatrove_steps.py STEP TEXTS_JSON [BENCHMARK_JSONL]
 
-It prints the processor's seconds, and what became of each text.
+STEP may be several rule sets, joined by commas. It prints the processor's seconds, and what became of each text.
 """
 
 import json
@@ -25,8 +25,8 @@ RULES = {
 }
 
 
-def keeps(step):
-    return lambda text: step.filter(Document(text, "0")) is True
+def keeps(*steps):
+    return lambda text: all(step.filter(Document(text, "0")) is True for step in steps)
 
 
 def decontamination(benchmark, folder):
@@ -46,9 +46,11 @@ if __name__ == "__main__":
         if name == "pii":
             step = PIIFormatter(email_replacement="email@example.com", ip_replacement="192.0.2.1").format
         else:
-            step = decontamination(*benchmark, folder) if benchmark else keeps(RULES[name]())
+            step = (
+                decontamination(*benchmark, folder) if benchmark else keeps(*(RULES[one]() for one in name.split(",")))
+            )
         texts = json.loads(Path(path).read_text())
-        list(map(step, texts[:20]))  # loads spaCy
+        list(map(step, (text[1:] for text in texts[:20])))  # loads spaCy
         start = time.process_time()
         results = list(map(step, texts))
         print(json.dumps({"seconds": time.process_time() - start, "results": results}))

@@ -1,0 +1,57 @@
+"""As much web text as a benchmark needs, from about a thousand real pages.
+
+Each copy of the pages has its rarer words swapped among those of the same length and case. So the rules decide as they
+do on the real pages, and no copy is like another. A tenth of the records are planted near copies.
+"""
+
+import json
+import re
+from collections import Counter, defaultdict
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+
+from tests.benchmarks.inputs import made
+from tests.support.curating import web_records
+
+_COMMON_WORDS = 200
+_NEAR_COPIES = 10
+_END = "\0"
+
+
+def real_pages(public):
+    names = ("c4-en", "articles-trafilatura")
+    return [record["text"] for name in names for record in web_records(Path(public), name)]
+
+
+def pages_like(real):
+    """Without end."""
+    pieces = re.split(r"\b([A-Z]?[a-z]+)\b", _END.join(text.replace(_END, "") for text in real))
+    numbers = {piece: number for number, piece in enumerate(dict.fromkeys(pieces))}
+    spellings, ids = np.array(list(numbers), object), np.array([numbers[piece] for piece in pieces])
+    alike = defaultdict(list)
+    for word, _ in Counter(pieces[1::2]).most_common()[_COMMON_WORDS:]:
+        alike[len(word), word.islower()].append(numbers[word])
+    rng, before = np.random.default_rng(0), []
+    for copy in count():
+        swapped = np.arange(len(spellings))
+        for words in alike.values():
+            swapped[words] = rng.permutation(words)
+        pages = "".join(spellings[swapped[ids]].tolist()).split(_END)
+        for at in range(copy % _NEAR_COPIES, len(before), _NEAR_COPIES):
+            pages[at] = f"{before[at]} Thank you for reading."
+        yield from (before := pages)
+
+
+def web_files(corpus, public, size, files):
+    """A folder of JSONL files, with about `size` bytes of text in all."""
+
+    def make(folder):
+        real = real_pages(public)
+        pages, each = pages_like(real), max(round(size / files / np.mean([len(text.encode()) for text in real])), 1)
+        for number in range(files):
+            lines = (json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in islice(pages, each))
+            (folder / f"{number:03}.jsonl").write_text("".join(lines), encoding="utf-8")
+
+    return made(Path(corpus).resolve() / f"web-{size}-{files}", make)
