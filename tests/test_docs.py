@@ -1,5 +1,6 @@
 """The commands in the docs run as they stand, and the links lead somewhere."""
 
+import gzip
 import re
 import shlex
 from contextlib import chdir
@@ -10,6 +11,9 @@ import pytest
 
 from tests.support.building import build, write_jsonl
 from tests.support.corpora import sentences
+from tests.support.curating import page as web_page
+from tests.support.curating import prose, response
+from tests.support.projects import dropped_in
 from tests.support.running import in_process
 from tokenmill.cli.main import parser
 
@@ -55,6 +59,18 @@ def test_the_tokenizers_page(prefect_server, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_curation_page(prefect_server, tmp_path):
+    (_, recipe), (_, function), *_ = blocks(ROOT / "docs/curation.md")
+    (tmp_path / "web.yaml").write_text(recipe)
+    (tmp_path / "clean.py").write_text(function)
+    write_jsonl(tmp_path / "gsm8k.jsonl", [{"question": prose(2, 1)}])
+    (tmp_path / "crawl").mkdir()
+    pages = (response(web_page(f"{prose(seed)}\n-- the miller").encode()) for seed in (0, 0, 1, 2))
+    (tmp_path / "crawl/a.warc.gz").write_bytes(gzip.compress(b"".join(pages)))
+    assert follow("docs/curation.md", tmp_path)["document"]["text"] == prose(1).replace("\n", "\n\n")
+    assert [entry["reason"] for entry in dropped_in(tmp_path / "data/web")] == ["near_dedup", "decontaminate"]
+
+
 def test_the_reading_page(tmp_path):
     write_jsonl(tmp_path / "raw/a.jsonl", sentences(0, 400))
     formats = ["npy", "tfrecord", "parquet"]

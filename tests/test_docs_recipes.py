@@ -96,5 +96,9 @@ def test_the_reader_on_the_format_page_gives_our_rows_and_traces(tmp_path, layou
 
 @pytest.mark.parametrize("kind", OPERATORS)
 def test_every_operator_and_its_keys_are_documented(kind):
-    text = page("recipe.md") + page("models.md") * (kind in MODEL_OPERATORS)
+    text = (
+        page("curation.md")
+        + page("models.md") * (kind in MODEL_OPERATORS)
+        + page("sources.md") * (kind == "decontaminate")
+    )
     assert [key for key in {kind, *keys_of(OPERATORS[kind])} if f"`{key}`" not in text] == []

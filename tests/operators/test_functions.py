@@ -11,9 +11,10 @@ import pytest
 
 from tests.support.building import build, build_of, carry_out, plan, write_jsonl, write_recipe
 from tests.support.curating import reasons, records
-from tests.support.projects import dropped_in, project, ran, refusal, released, texts_in
+from tests.support.projects import dropped_in, project, ran, refusal, released, sentences, texts_in
 from tests.support.reporting import report
 from tests.support.running import in_process, result
+from tests.support.scaling import make_large
 from tokenmill import TokenmillError
 from tokenmill.flows.prepare import pipeline
 
@@ -283,3 +284,16 @@ def test_an_operator_that_drops_everything_is_named(tmp_path, tokenizer):
     process = [{"kind": "length", "min": 2}, call("filter", "long_enough", name="strict", args={"least": 9})]
     refused = refusal(tmp_path, records(tmp_path, ["a", "ab"], process, tokenizer=tokenizer))
     assert re.match(r"\S*recipe.yaml:\d+: process.1: every record was dropped \(1 as length, 1 as strict\)", refused)
+
+
+def test_a_large_build_gives_the_same_release_and_sees_an_edit(tmp_path, monkeypatch):
+    write(tmp_path, own=OWN)
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"text": text, "n": n % 5} for n, text in enumerate(sentences(200))])
+    process = [{"kind": "where", "column": "n", "min": 1}, call("score", "length", min=9), call("map", "shout")]
+    recipe = project(tmp_path, files=0, process=process, part_size=1000, carry="n", documents="jsonl")
+    small = build(tmp_path, recipe, "output=small")["release"]
+    make_large(monkeypatch)
+    assert build(tmp_path, recipe)["release"] == small
+    assert ran(build(tmp_path, recipe, workers=3)) == {}
+    write(tmp_path, own=OWN.replace("upper", "title"))
+    assert build(tmp_path, recipe)["release"] != small
