@@ -97,19 +97,20 @@ def test_packed_fine_tuning_learns(run, tmp_path):
 def run_small(run, tmp_path, request):
     """Runs an example on a small, new model of some architecture, with a tokenizer of our own."""
 
-    def run_small(name, architecture, steps):
+    def run_small(name, architecture, steps, rate=0.01):
         import torch
         import transformers
 
         tokenizer, model = save_tokenizer(tmp_path / "model"), getattr(transformers, architecture)
         sizes = {"hidden_size": 32, "intermediate_size": 64, "d_ff": 64, "num_hidden_layers": 2, "num_layers": 2}
+        sizes["dropout_rate"] = 0
         tokens = {"eos_token_id": tokenizer.token_to_id("</s>"), "decoder_start_token_id": 0}
         config = model.config_class(vocab_size=tokenizer.get_vocab_size(), num_attention_heads=2, **sizes, **tokens)
         request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
         torch.set_num_threads(1)  # on a busy machine, threads wait for each other longer than they work
         torch.manual_seed(0)
         model(config).save_pretrained(tmp_path / "model")
-        arguments = "--model=model", f"--steps={steps}", "--rate=0.01"
+        arguments = "--model=model", f"--steps={steps}", f"--rate={rate}"
         return run(f"{name}.py", name, *arguments, settings=["tokenizer={path: model/tokenizer.json}"])
 
     return run_small
@@ -135,6 +136,6 @@ def test_dpo_starts_level_with_its_reference_and_learns(run_small, tmp_path):
 def test_translation_learns(run_small, tmp_path):
     pairs = [{"en": "cat", "de": "Katze"}, {"en": "dog", "de": "Hund"}, {"en": "cow", "de": "Kuh"}]
     pq.write_table(pa.table({"translation": pairs}), tmp_path / "wmt.parquet")
-    losses, last = run_small("translation", "T5ForConditionalGeneration", 60)
+    losses, last = run_small("translation", "T5ForConditionalGeneration", 60, rate=0.003)
     assert falls(losses)
     assert last == "'translate English to German: cat</s>' -> 'Katze</s>'"

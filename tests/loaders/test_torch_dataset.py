@@ -39,6 +39,19 @@ def test_rows_of_one_length_have_the_ids_and_labels_of_the_loader(name):
         assert (batch["labels"][batch["attention_mask"] == 0] == -100).all()
 
 
+@pytest.mark.parametrize("name", ["stream", "pack"])
+def test_a_collator_of_ones_own_may_change_the_rows_before_it_calls_ours(name):
+    rows = dataset(sample(name))
+
+    def collate(items):
+        for item in items:
+            item["labels"] = item["labels"] + 1
+        return rows.collate(items)
+
+    batch, ours = next(iter(DataLoader(rows, len(rows), collate_fn=collate))), whole(rows)
+    assert plain([batch]) == plain([ours | {"labels": ours["labels"] + 1}])
+
+
 def test_only_answers_are_learnt():
     ds = sample("prompts")
     for number, item in enumerate(dataset(ds)):

@@ -1,7 +1,7 @@
 """A dataset's rows as transformers' models take them, for trainers that shuffle, shard and resume for themselves."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,23 +52,60 @@ class ModelRows(data.Dataset[Item]):
     def __getitem__(self, position: int) -> Item:
         return self.__getitems__([position])[0]
 
-    def __getitems__(self, positions: Sequence[int]) -> list[Item]:
+    def __getitems__(self, positions: Sequence[int]) -> Sequence[Item]:
         """A `DataLoader` asks for a whole batch's rows at once."""
         rows = read_rows(self._shards, np.array([self._mixture.row(operator.index(at)) for at in positions]))
-        columns = _of_records(self._roles.named(rows)) if self._roles else _of_fixed(rows)
-        return [dict(zip(columns, item, strict=True)) for item in zip(*map(_apart, columns.values()), strict=True)]
+        return _items(_of_records(self._roles.named(rows))) if self._roles else _Stacked(_of_fixed(rows))
 
     def collate(self, items: Sequence[Mapping[str, torch.Tensor]]) -> Batch:
         """The Trainer first takes out the keys that its model does not name, so this goes by those that are left."""
+        batch: Batch = items.tensors() if isinstance(items, _Stacked) and items.is_whole else self._padded(items)
+        if any(column.name == "document_lengths" for column in self._shards.manifest.columns) and not self._roles:
+            batch |= _keeping_documents_apart(batch)
+        return batch
+
+    def _padded(self, items: Sequence[Mapping[str, torch.Tensor]]) -> Batch:
         pads = {"input_ids": self._roles.inputs.pad if self._roles else 0, "labels": IGNORED}
-        batch: Batch = {}
+        batch = {}
         for key, first in items[0].items():
             tensors = [item[key] for item in items]
             is_ragged = self._roles is not None and first.ndim > 0
             batch[key] = pad_sequence(tensors, True, pads.get(key, 0)) if is_ragged else torch.stack(tensors)
-        if any(column.name == "document_lengths" for column in self._shards.manifest.columns) and not self._roles:
-            batch |= _keeping_documents_apart(batch)
         return batch
+
+
+class _Stacked(Sequence[Item]):
+    """Rows of one length, which are taken apart only if someone looks at one. That costs more than reading them."""
+
+    def __init__(self, columns: Rows) -> None:
+        self._columns = columns
+        self._items: list[Item] | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """An item that has been handed out may have been changed."""
+        return self._items is None
+
+    def tensors(self) -> Batch:
+        return {key: torch.from_numpy(column) for key, column in self._columns.items()}
+
+    def __len__(self) -> int:
+        return len(self._columns["input_ids"])
+
+    def __iter__(self) -> Iterator[Item]:
+        return iter(self._taken_apart())
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._taken_apart()[at]
+
+    def _taken_apart(self) -> list[Item]:
+        if self._items is None:
+            self._items = _items(self._columns)
+        return self._items
+
+
+def _items(columns: Rows) -> list[Item]:
+    return [dict(zip(columns, item, strict=True)) for item in zip(*map(_apart, columns.values()), strict=True)]
 
 
 def _of_fixed(rows: Rows) -> Rows:
