@@ -73,6 +73,7 @@ def prepare_dataset(
     store: Annotated[str | None, _titled("Store")] = None,
     cluster: Annotated[str | None, _titled("Cluster")] = None,
     rehash: Annotated[bool, _titled("Rehash")] = False,
+    force: Annotated[bool, _titled("Force")] = False,
 ) -> Any:
     """Turn a recipe's sources into token shards, redoing only what changed.
 
@@ -85,9 +86,10 @@ def prepare_dataset(
         store: The cache's folder or URL. By default, .store in the output.
         cluster: A Dask cluster to run the tasks on: tcp://HOST:PORT, or local.
         rehash: Read every file to see whether it has changed, even if its size and times say that it has not.
+        force: Publish the build even if it fails the recipe's checks.
     """
     runtime = for_this_flow(Runtime.of(workers, cluster, store, rehash))
-    build = retry_transient(lambda: Build.of(read_recipe(recipe, overrides), runtime, refit))
+    build = retry_transient(lambda: Build.of(read_recipe(recipe, overrides), runtime, refit, force=force))
     require_links(build.store.output)
     with prefect_runner(build, device) as run:
         summary = run.rebuild_damaged(lambda: pipeline(build, run))

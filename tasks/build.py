@@ -23,6 +23,7 @@ def open_build(
     *,
     refit: bool = False,
     store: str | os.PathLike[str] | None = None,
+    force: bool = False,
 ) -> Iterator[Build]:
     """Read a recipe and find its files. This gives the first argument of every stage's task.
 
@@ -30,7 +31,7 @@ def open_build(
     """
     origin = read_recipe(recipe if isinstance(recipe, Mapping) else os.fspath(recipe), overrides)
     runtime = Runtime.of(store=None if store is None else os.fspath(store))
-    build = retry_transient(lambda: Build.of(origin, runtime, refit))
+    build = retry_transient(lambda: Build.of(origin, runtime, refit, force=force))
     require_links(build.store.output)
     with running(build.store.output):
         yield build

@@ -4,7 +4,6 @@ from typing import Any
 
 from prefect.context import TaskRunContext
 
-from tokenmill.releases.output import REPORT
 from tokenmill.report.report import Report
 from tokenmill.service.artifacts import create_artifact, link_to_summary
 from tokenmill.service.run_log import tell
@@ -19,7 +18,7 @@ __all__ = ["report"]
 def report(build: Build, release: Release) -> dict[str, Any]:
     """Write `report.html`, record the run's artifacts, and give its summary: what `run --json` prints."""
     made, output = Report.of(build, release), build.store.output
-    output.write(REPORT, [made.page().encode()])
+    made.save(output)
     if TaskRunContext.get():
         first, *others = made.sections
         summary = create_artifact(first, output, made.heading() + "\n\n")

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
+import tokenmill
 from tests.support.building import build, write_jsonl
 from tests.support.corpora import sentences
 from tests.support.curating import page as web_page
 from tests.support.curating import prose, response
 from tests.support.projects import dropped_in
-from tests.support.running import in_process
+from tests.support.running import in_process, result
 from tokenmill.cli.main import parser
 
 ROOT = Path(__file__).parents[1]
@@ -25,10 +26,9 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def follow(page, folder):
+def follow(page, folder, **variables):
     """Carry out a page's commands and code from top to bottom, beside some text. Gives the code's variables."""
     write_jsonl(folder / "raw/a.jsonl", sentences(0, 400))
-    variables = {}
     for language, text in blocks(ROOT / page):
         if language == "python":
             with chdir(folder):
@@ -56,6 +56,32 @@ def test_the_tokenizers_page(prefect_server, tmp_path):
     assert len(list((tmp_path / "data/wiki/trained").iterdir())) == 2
     in_process("run", "chat.yaml", cwd=tmp_path)
     assert "<|im_end|>" in (tmp_path / "data/chat/current/tokenizer/tokenizer.json").read_text()
+
+
+def test_the_releases_page(prefect_server, tmp_path):
+    (tmp_path / "wiki.yaml").write_text(dict(blocks(ROOT / "docs/releases.md"))["yaml"])
+    follow("docs/releases.md", tmp_path)
+    assert [one["current"] for one in result(in_process("releases", tmp_path / "data/wiki", "--json"))] == [False, True]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_the_training_page(tmp_path, monkeypatch):
+    from tests.loaders.trainers import model_for
+
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    write_jsonl(
+        tmp_path / "instructions.jsonl", [{"prompt": f"{n} + {n}", "completion": f"{2 * n}"} for n in range(40)]
+    )
+    for name in ("web", "books"):
+        write_jsonl(tmp_path / f"{name}.jsonl", sentences(len(name), 100))
+    for language, text in blocks(ROOT / "docs/training.md"):
+        if language == "yaml":
+            (tmp_path / "recipe.yaml").write_text(text)
+            build(tmp_path, tmp_path / "recipe.yaml", "tokenizer={kind: bpe, vocab_size: 270}")
+    variables = follow("docs/training.md", tmp_path, model=model_for("causal"), translator=model_for("translation"))
+    assert len(variables["rows"]) == len(variables["train"])
+    assert len(variables["ids"]) == tokenmill.open(tmp_path / "data/pretraining").manifest.splits["train"].tokens
 
 
 @pytest.mark.slow

@@ -15,7 +15,8 @@ from tokenmill.formats import FORMATS, StoredAs, documents
 from tokenmill.loaders.batches import Batches
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.shards import Shards
-from tokenmill.release_folders import locate
+from tokenmill.manifest import noticing_removal
+from tokenmill.release_folders import Located, locate
 from tokenmill.settings import Size
 from tokenmill.shard_index import carried_in
 from tokenmill.storage.folder import File
@@ -28,10 +29,17 @@ class Dataset:
     """A sequence of rows. It stays on the release that it opened, whatever is published later, also when pickled."""
 
     def __init__(
-        self, path: str, split: str = "train", *, release: str | None = None, cache_size: int | str | None = None
+        self,
+        path: str | Located,
+        split: str = "train",
+        *,
+        release: str | None = None,
+        cache_size: int | str | None = None,
     ) -> None:
         self._cache_size = None if cache_size is None else _in_bytes(cache_size)
-        self.folder, self.manifest, _ = retry_transient(lambda: locate(path, release))
+        self.folder, self.manifest, _ = (
+            path if isinstance(path, Located) else retry_transient(lambda: locate(path, release))
+        )
         if split not in self.manifest.splits:
             present = ", ".join(self.manifest.splits)
             raise InputError(f"{self.folder}: there is no split {split!r}. Choose one of: {present}.")
@@ -118,7 +126,7 @@ class Dataset:
             present = ", ".join(self.manifest.formats)
             raise InputError(f"{self.folder}: written as {present}, not {format}. Add it to `formats` and run again.")
         kind = FORMATS[format]
-        files = (item for shard in self.shards.split.shards for item in shard.files[format].items())
+        files = self._files(format)
         return kind.paths([self.folder.locate(file.path) for suffix, file in files if kind.is_main(suffix)])
 
     def documents(self) -> Iterator[dict[str, Any]]:
@@ -128,7 +136,11 @@ class Dataset:
     def _documents(self) -> Iterator[tuple[str, File]]:
         if not self.manifest.recipe.get("documents"):
             raise InputError(f"{self.folder}: it has no documents. Add `documents: jsonl` to its recipe and run again.")
-        return (item for shard in self.shards.split.shards for item in shard.files["documents"].items())
+        return self._files("documents")
+
+    def _files(self, format: StoredAs) -> Iterator[tuple[str, File]]:
+        with noticing_removal(self.folder, self.release):
+            yield from (item for shard in self.shards.split.shards for item in shard.files[format].items())
 
     def trace(self, row: int) -> list[dict[str, Any]]:
         """The record behind each stretch of a row: its `file` and `line`, and the stretch's `start` and `length`.
@@ -153,7 +165,7 @@ class Dataset:
         return json.loads(self._read(self.manifest.inputs))
 
     def _read(self, file: File) -> bytes:
-        return bytes(retry_transient(lambda: self.folder.read_checked(file)))
+        return bytes(self.shards.checked(file))
 
     def _row_number(self, row: int) -> int:
         row = operator.index(row)

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ValidationError, field_serializer
 
 from tokenmill.columns import Column
-from tokenmill.errors import InputError
+from tokenmill.errors import DamagedError, InputError
 from tokenmill.formats import FormatName
 from tokenmill.frozen import Frozen
 from tokenmill.layouts import AnyLayout
@@ -205,6 +206,20 @@ def stored_releases(folder: Folder) -> list[str]:
     """The releases that have a manifest in an output, in no order."""
     found = (_RELEASE_MANIFEST.fullmatch(entry.path) for entry in folder.walk(RELEASES))
     return [match[1] for match in found if match]
+
+
+@contextmanager
+def noticing_removal(folder: Folder, release: str) -> Iterator[None]:
+    """Around reading a release's files: if the whole release has gone from its output, that is no damage."""
+    try:
+        yield
+    except (DamagedError, FileNotFoundError):
+        if folder.size(f"{RELEASES}/{release}/{NAME}") is None and stored_releases(folder):
+            raise InputError(
+                f"{folder}: release {release} was removed by `tokenmill gc` while it was open. Open the dataset again "
+                "for the current release, and give `gc` a --keep that spares those in use."
+            ) from None
+        raise
 
 
 def read_manifest(folder: Folder, release: str | None = None) -> Manifest:

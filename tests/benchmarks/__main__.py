@@ -18,7 +18,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--peers", required=True, help="the Python that has datatrove")
-    names = ["jobs", "encoding", "bpe", "reading", "models", "chat", "compat"]
+    names = ["jobs", "encoding", "bpe", "reading", "exporting", "models", "chat", "compat"]
     parser.add_argument("--only", action="append", choices=[*names, "scale", "copies", "curation"])
     options = parser.parse_args()
     corpus = options.corpus
@@ -27,7 +27,7 @@ def main():
         subprocess.run([sys.executable, script, corpus, "--cache", corpus / "packages"], check=True)
 
     benchmarks = {"jobs": [corpus, "--peers", options.peers], "bpe": [corpus], "reading": [corpus], "models": [corpus]}
-    benchmarks["chat"] = benchmarks["encoding"] = benchmarks["scale"] = [corpus]
+    benchmarks["chat"] = benchmarks["encoding"] = benchmarks["exporting"] = benchmarks["scale"] = [corpus]
     if public := os.environ.get("TOKENMILL_TEST_DATA"):
         benchmarks["compat"] = [Path(public, "data")]
         benchmarks["curation"] = [corpus, public, "--peers", options.peers]

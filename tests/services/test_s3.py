@@ -4,6 +4,8 @@ import gzip
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
+from itertools import groupby
 
 import pytest
 import s3fs
@@ -12,14 +14,16 @@ import tokenmill
 from tests.sources.archiving import parquet_of, tar_of, zip_of
 from tests.sources.reading import prepare, read_source, run
 from tests.support.building import build, write_jsonl
-from tests.support.projects import sentences
-from tests.support.running import environment
+from tests.support.projects import sentences, whole_release
+from tests.support.running import environment, in_process, result
 from tests.support.serving import S3
 from tests.support.web import Relay
 from tokenmill import faults
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.faults import RETRY_DELAYS, retry_transient
+from tokenmill.releases.rollback import roll_back
 from tokenmill.sources import ChangedError, fetching
+from tokenmill.storage.folder import Folder
 
 pytestmark = pytest.mark.services
 
@@ -182,3 +186,25 @@ def test_a_damaged_local_copy_is_fetched_again(s3, url, tmp_path):
         copy.write_bytes(copy.read_bytes()[:-8] + bytes(8))
     assert copies
     assert rows() == expected
+
+
+def test_a_rollback_that_fails_at_any_write_leaves_a_whole_release(s3, front, url, tmp_path):
+    recipe = recipe_for(tmp_path, url)
+    first, second = (build(tmp_path, recipe, f"layout={{kind: stream, length: {size}}}")["release"] for size in (8, 9))
+    seen = []
+    for allowed in range(10):
+        writes = []
+        front.refuse = lambda request, writes=writes, allowed=allowed: (
+            403 if request.command == "PUT" and (writes.append(request) or len(writes) > allowed) else None
+        )
+        with suppress(TokenmillError, OSError):
+            roll_back(Folder.at(url), first)
+        seen.append(whole_release(url))
+        if len(writes) <= allowed:
+            break
+    assert [release for release, _ in groupby(seen)] == [second, first]
+    front.refuse = lambda request: None
+    assert [one["current"] for one in result(in_process("releases", url, "--json"))] == [False, True]
+    assert list(result(in_process("diff", url, first, second, "--json"))["keys"]) == ["layout.length"]
+    in_process("export", url, "--format", "bin", "--to", tmp_path / "to")
+    assert (tmp_path / "to/train.bin").stat().st_size == 2 * tokenmill.open(url).manifest.ledger.tokens.written

@@ -32,10 +32,10 @@ def write_jsonl(path, records):
     return path
 
 
-def build_of(folder, recipe, *overrides, refit=False, workers=2, rehash=False):
+def build_of(folder, recipe, *overrides, refit=False, workers=2, rehash=False, force=False):
     """A recipe is a dict, which is saved in the folder, or a file's path."""
     path = write_recipe(folder, recipe) if isinstance(recipe, dict) else recipe
-    return Build.of(read_recipe(str(path), overrides), Runtime(workers, rehash=rehash), refit)
+    return Build.of(read_recipe(str(path), overrides), Runtime(workers, rehash=rehash), refit, force=force)
 
 
 class WatchedRunner(LocalRunner):

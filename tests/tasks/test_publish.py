@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.building import write_recipe
 from tests.support.projects import project
-from tests.support.running import eventually
+from tests.support.running import eventually, in_process, result, tokenmill, without_server
 from tokenmill.errors import DamagedError
 from tokenmill.flows import prepare
 from tokenmill.releases.announcement import Announcement
@@ -66,3 +66,19 @@ def test_damage_met_while_reporting_sends_no_second_event_and_going_back_sends_o
     failing_once(monkeypatch, Report, "page", DamagedError("a file is damaged."))
     releases = [prepare(recipe, overrides)["release"] for overrides in ([], ["layout.length=8"], [])]
     assert eventually(lambda: len(found := sent(releases[0])) > 2 and found) == releases
+
+
+def test_a_refused_build_sends_none_and_a_forced_one_and_a_rollback_send_one_each(recipe, sent, tmp_path):
+    first, bad = prepare(recipe)["release"], ["--set", "layout.length=8", "--set", "checks.min_records=21"]
+    assert "it kept 20 records, and checks.min_records is 21" in in_process("run", recipe, *bad, status=2).stderr
+    forced = result(in_process("run", recipe, *bad, "--force", "--json"))["release"]
+    assert "event" not in in_process("rollback", tmp_path / "out").stderr
+    assert eventually(lambda: len(found := sent(first)) > 2 and found) == [first, forced, first]
+
+
+def test_a_rollback_that_reaches_no_server_leaves_its_event_to_the_next(recipe, sent, tmp_path):
+    first, second = prepare(recipe)["release"], prepare(recipe, ["layout.length=8"])["release"]
+    done = tokenmill("rollback", tmp_path / "out", env=without_server(tmp_path / "home"))
+    assert "The release event was not sent" in done.stderr
+    assert prepare(recipe)["previous"] == first
+    assert eventually(lambda: len(found := sent(first)) > 2 and found) == [first, second, first]

@@ -87,7 +87,9 @@ def run(arguments: Namespace) -> None:
         from tokenmill.flows import prepare
         from tokenmill.report.summary import Summary
 
-        summary = prepare(recipe, overrides, arguments.refit, arguments.device, **_runtime(arguments))
+        summary = prepare(
+            recipe, overrides, arguments.refit, arguments.device, force=arguments.force, **_runtime(arguments)
+        )
     print(json.dumps(summary) if arguments.json else "\n".join(Summary.model_validate(summary).lines()))
 
 

@@ -59,12 +59,15 @@ def parser() -> argparse.ArgumentParser:
             option("--verbose", action="store_true", help="show Prefect's log lines")
         return added
 
-    def reading(added: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    def reading(added: argparse.ArgumentParser, *, one_release: bool = True) -> argparse.ArgumentParser:
         added.add_argument("folder", metavar="DIR", help="a dataset's folder or URL")
+        if one_release:
+            added.add_argument("--release", help="one that `releases` lists (default: the current one)")
         return added
 
     run = building(command("run", "building.run", "build a dataset, redoing only what changed"))
     run.add_argument("--device", choices=DEVICES, default="auto", help="where model steps run (default: auto)")
+    run.add_argument("--force", action="store_true", help="publish the build even if it fails the recipe's checks")
     building(command("plan", "building.plan", "say what a run would redo, and why"), runs=False)
     option = command("preview", "building.preview", "try a recipe's operators on a sample of each source").add_argument
     option("recipe", metavar="RECIPE", help="a .yaml recipe")
@@ -82,7 +85,19 @@ def parser() -> argparse.ArgumentParser:
     trace.add_argument("--split", default="train", help="default: train")
     why = reading(command("why", "reading.why", "say what became of a record"))
     why.add_argument("record", metavar="FILE:LINE", help="as trace names it; the end of the file's path is enough")
-    gc = reading(command("gc", "reading.gc", "drop old releases, and whatever only they need"))
+    export = reading(command("export", "reading.export", "merge the shards into the files of another program"))
+    export.add_argument("--format", required=True, choices=("megatron", "bin", "llmc", "hf"), help="bin is nanoGPT's")
+    export.add_argument("--to", required=True, metavar="FOLDER", help="a new folder, which appears whole")
+
+    reading(command("releases", "releases.releases", "list a dataset's releases, newest first"), one_release=False)
+    diff = reading(command("diff", "releases.diff", "compare two releases"), one_release=False)
+    diff.add_argument("old", nargs="?", metavar="OLD", help="default: the one before NEW")
+    diff.add_argument("new", nargs="?", metavar="NEW", help="default: the current one")
+    diff.add_argument("--release", help="another way to give NEW")
+    rollback = reading(command("rollback", "releases.rollback", "make an earlier release current"), one_release=False)
+    rollback.add_argument("earlier", nargs="?", metavar="RELEASE", help="default: the one before the current one")
+    rollback.add_argument("--release", help="another way to give RELEASE")
+    gc = reading(command("gc", "reading.gc", "drop old releases, and whatever only they need"), one_release=False)
     gc.add_argument("--keep", type=int, default=1, metavar="N", help="how many releases to keep (default: 1)")
     gc.add_argument("--dry-run", action="store_true", help="only say what would go")
 

@@ -1,6 +1,7 @@
-"""The commands that take a dataset: inspect, verify, trace, why and gc. None starts or imports Prefect."""
+"""The commands that take a dataset: inspect, verify, trace, why, export and gc. None starts or imports Prefect."""
 
 import json
+import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -12,7 +13,7 @@ from tokenmill.ledger import TRACING_KEYS
 from tokenmill.storage.folder import Folder
 
 
-def _show(arguments: Namespace, result: object, lines: Iterable[str]) -> None:
+def show(arguments: Namespace, result: object, lines: Iterable[str]) -> None:
     print(json.dumps(result) if arguments.json else "\n".join(lines))
 
 
@@ -20,14 +21,14 @@ def inspect(arguments: Namespace) -> None:
     from tokenmill.release_folders import locate
     from tokenmill.report.overview import facts, overview
 
-    folder, manifest, _ = locate(arguments.folder)
-    _show(arguments, facts(manifest), overview(folder, manifest, arguments.split, arguments.rows))
+    folder, manifest, _ = locate(arguments.folder, arguments.release)
+    show(arguments, facts(manifest), overview(folder, manifest, arguments.split, arguments.rows))
 
 
 def trace(arguments: Namespace) -> None:
     from tokenmill.dataset import Dataset
 
-    dataset = Dataset(arguments.folder, arguments.split)
+    dataset = Dataset(arguments.folder, arguments.split, release=arguments.release)
     try:
         spans = dataset.trace(arguments.row)
     except IndexError as error:
@@ -38,16 +39,16 @@ def trace(arguments: Namespace) -> None:
         for span in spans
     ]
     table = aligned([("record", *keys), *rows])
-    _show(arguments, spans, table if rows else ["This row has no tokens: it only keeps a lane in place."])
+    show(arguments, spans, table if rows else ["This row has no tokens: it only keeps a lane in place."])
 
 
 def why(arguments: Namespace) -> None:
     from tokenmill.releases.why import why
 
-    found = why(arguments.folder, arguments.record)
+    found = why(arguments.folder, arguments.record, arguments.release)
     lines = [_told(fate) for fate in [found, *found.get("also", ())]]
     lines += [f"  {key}: {value}" for key, value in found.items() if key not in TRACING_KEYS]
-    _show(arguments, found, map(literal, lines))
+    show(arguments, found, map(literal, lines))
 
 
 def _told(fate: dict[str, Any]) -> str:
@@ -65,12 +66,25 @@ def _told(fate: dict[str, Any]) -> str:
 def verify(arguments: Namespace) -> int:
     from tokenmill.releases.verify import verify
 
-    found = verify(Folder.at(arguments.folder))
+    found = verify(Folder.at(arguments.folder), arguments.release)
     verdict = f"Release {found.release} is whole: {plural(found.files, 'file')}, {size(found.size)}."
     if found.problems:
         verdict = f"Release {found.release} has {plural(len(found.problems), 'problem')}. {found.remedy}"
-    _show(arguments, asdict(found), map(literal, [*found.problems, verdict]))
+    show(arguments, asdict(found), map(literal, [*found.problems, verdict]))
     return 1 if found.problems else 0
+
+
+def export(arguments: Namespace) -> None:
+    from tokenmill.exports.folder import export_release
+    from tokenmill.release_folders import locate
+
+    made = export_release(locate(arguments.folder, arguments.release), arguments.format, arguments.to)
+    for note in made.notes:
+        print(literal(f"note: {note}"), file=sys.stderr)
+    count = plural(sum(map(len, made.files.values())), "file")
+    result = {"release": made.manifest.release, "files": made.files, **made.extra, "notes": made.notes}
+    title = f"Release {made.manifest.release} is in {made.target}, as {count} of {arguments.format}."
+    show(arguments, result, map(literal, [title, *(f"  {line}" for line in made.usage)]))
 
 
 def gc(arguments: Namespace) -> None:
@@ -86,4 +100,4 @@ def gc(arguments: Namespace) -> None:
         lines = [
             "A build is running here, or was killed in the last half hour. Nothing was removed: run gc again later."
         ]
-    _show(arguments, asdict(found), lines)
+    show(arguments, asdict(found), lines)

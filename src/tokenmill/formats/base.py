@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenmill.columns import Column, Rows
 from tokenmill.layouts.base import Layout
-from tokenmill.ragged import Array, Ragged
+from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.storage.arrays import Buffer
 
 ShardFiles: TypeAlias = dict[str, list[Buffer]]
@@ -30,6 +30,10 @@ class Format(ABC):
     def open(self, columns: Sequence[Column], files: Mapping[str, Buffer]) -> Reader:
         """Takes the same time whatever the number of rows, as far as the format allows."""
 
+    def read_all(self, columns: Sequence[Column], files: Mapping[str, Buffer], rows: int) -> Rows:
+        """Every row of a shard. Arrays may be file views."""
+        return as_rows(columns, list(map(self.open(columns, files), range(rows))))
+
     @abstractmethod
     def is_main(self, suffix: str) -> bool:
         """Whether other programs read this file as a shard. The rest are indexes, kept out of the shards' glob."""
@@ -44,6 +48,20 @@ class Format(ABC):
     def paths(self, main_files: list[str]) -> list[str]:
         """What the format's own reader is given, for one shard's main files."""
         return main_files
+
+
+def as_rows(columns: Sequence[Column], read: Sequence[Sequence[Any]]) -> Rows:
+    """Some rows that a Reader gave, copied into columns."""
+    rows: Rows = {}
+    for column, values in zip(columns, zip(*read, strict=True), strict=True):
+        if column.shape == "ragged":
+            lengths = np.fromiter(map(len, values), np.int64, len(values))
+            rows[column.name] = Ragged(np.concatenate(values), offsets_of(lengths))
+        elif column.shape == "fixed":
+            rows[column.name] = np.frombuffer(b"".join(values), column.dtype).reshape(len(values), -1)
+        else:
+            rows[column.name] = np.fromiter(values, column.dtype, len(values))
+    return rows
 
 
 def as_ragged(data: Array | Ragged) -> Ragged:

@@ -13,7 +13,7 @@ from tokenmill.columns import Column, Rows
 from tokenmill.formats.base import Format, Reader, ShardFiles, as_ragged, values_of
 from tokenmill.formats.npy import npy_buffers, npy_values
 from tokenmill.layouts.base import Layout
-from tokenmill.ragged import Array, offsets_of
+from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.storage.arrays import Buffer, buffer_of
 
 _HEADER = struct.Struct("<9sQBQQ")
@@ -27,11 +27,15 @@ def _stored_type(column: Column) -> np.dtype[Any]:
     return np.dtype(_STORED_AS.get(column.dtype, column.dtype))
 
 
+def index_header(documents: int, dtype: np.dtype[Any]) -> bytes:
+    return _HEADER.pack(_MAGIC, _VERSION, _CODES[dtype.name], documents, documents + 1)
+
+
 def index_buffers(lengths: Array, dtype: np.dtype[Any]) -> list[Buffer]:
     """The `.idx` file for documents of these lengths."""
     count = len(lengths)
     return [
-        _HEADER.pack(_MAGIC, _VERSION, _CODES[dtype.name], count, count + 1),
+        index_header(count, dtype),
         buffer_of(lengths.astype(np.int32)),
         buffer_of(offsets_of(lengths)[:-1] * dtype.itemsize),
         buffer_of(np.arange(count + 1, dtype=np.int64)),
@@ -61,6 +65,13 @@ class Megatron(Format):
             return [ids, *(values[row] for values in beside)]
 
         return read
+
+    def read_all(self, columns: Sequence[Column], files: Mapping[str, Buffer], rows: int) -> Rows:
+        text, *others = columns
+        offsets = offsets_of(np.frombuffer(files["idx"], np.int32, rows, _HEADER.size))
+        ids = np.frombuffer(files["bin"], _stored_type(text)).astype(text.dtype, copy=False)
+        beside = {one.name: npy_values(files[f"{one.name}.column.npy"], one.dtype, one.width) for one in others}
+        return {text.name: Ragged(ids, offsets), **beside}
 
     def is_main(self, suffix: str) -> bool:
         return suffix in ("bin", "idx")

@@ -34,6 +34,16 @@ def _suffixes(columns: Sequence[Column]) -> list[str]:
     return [f"{column.name}.values.npy" for column in columns]
 
 
+def _tables(columns: Sequence[Column], files: Mapping[str, Buffer]) -> Rows:
+    tables: Rows = {}
+    for column, suffix in zip(columns, _suffixes(columns), strict=True):
+        tables[column.name] = values = npy_values(files[suffix], column.dtype, column.width)
+        if column.shape == "ragged":
+            offsets = npy_values(files[f"{column.follows or column.name}.offsets.npy"], np.int64)
+            tables[column.name] = Ragged(values, offsets)
+    return tables
+
+
 class Npy(Format):
     def write(self, columns: Sequence[Column], rows: Rows) -> ShardFiles:
         files = {}
@@ -44,15 +54,11 @@ class Npy(Format):
                 files[f"{column.name}.offsets.npy"] = npy_buffers(data.offsets)
         return files
 
+    def read_all(self, columns: Sequence[Column], files: Mapping[str, Buffer], rows: int) -> Rows:
+        return _tables(columns, files)
+
     def open(self, columns: Sequence[Column], files: Mapping[str, Buffer]) -> Reader:
-        tables: list[Array | Ragged] = []
-        for column, suffix in zip(columns, _suffixes(columns), strict=True):
-            values = npy_values(files[suffix], column.dtype, column.width)
-            if column.shape == "ragged":
-                offsets = npy_values(files[f"{column.follows or column.name}.offsets.npy"], np.int64)
-                tables.append(Ragged(values, offsets))
-            else:
-                tables.append(values)
+        tables = list(_tables(columns, files).values())
         if len(tables) == 2:
             # Ids and length, the usual case. A loop here would double the cost of finding a row.
             first, second = tables

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenmill.columns import IGNORED, LABELS, Column, Rows
 from tokenmill.errors import InputError
-from tokenmill.formats.base import as_ragged, values_of
+from tokenmill.formats.base import as_ragged, as_rows, values_of
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.shards import Shards
 from tokenmill.manifest import Manifest
@@ -21,15 +21,7 @@ Batch: TypeAlias = dict[str, Any]
 def read_rows(shards: Shards, numbers: Array) -> Rows:
     """The rows' columns. Where windows overlap, also `repeated`, from the plans."""
     manifest = shards.manifest
-    rows: Rows = {}
-    for column, values in zip(manifest.columns, zip(*shards.read(numbers), strict=True), strict=True):
-        if column.shape == "ragged":
-            lengths = np.fromiter(map(len, values), np.int64, len(values))
-            rows[column.name] = Ragged(np.concatenate(values), offsets_of(lengths))
-        elif column.shape == "fixed":
-            rows[column.name] = np.frombuffer(b"".join(values), column.dtype).reshape(len(values), -1)
-        else:
-            rows[column.name] = np.fromiter(values, column.dtype, len(values))
+    rows = as_rows(manifest.columns, shards.read(numbers))
     if manifest.layout.repeats_tokens:
         every, located = shards.split.shards, map(shards.locate, numbers.tolist())
         rows["repeated"] = np.array([shards.arrays(every[number].plan)["repeated"][row] for number, row in located])

@@ -6,17 +6,19 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections import deque
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from tokenmill.columns import Rows
 from tokenmill.faults import retry_transient
 from tokenmill.formats import FORMATS
 from tokenmill.formats.base import Reader
 from tokenmill.loaders.streams import alike
-from tokenmill.manifest import Manifest
+from tokenmill.manifest import Manifest, Shard, noticing_removal
 from tokenmill.ragged import Array, offsets_of
 from tokenmill.release_folders import locate
 from tokenmill.shard_index import IndexedShards
@@ -88,7 +90,8 @@ class Shards:
     def counts(self, page: int, name: str) -> Array:
         """The `rows`, `groups` or `bucket_rows` of each shard of a page."""
         if isinstance(shards := self.split.shards, IndexedShards):
-            return shards.table(page).columns[name]
+            with self._noticing_removal():
+                return shards.table(page).columns[name]
         return np.array([getattr(shard, name) for shard in shards[slice(*self.first_shards[page : page + 2])]])
 
     def first_rows(self, numbers: Array) -> Array:
@@ -130,6 +133,16 @@ class Shards:
             arrays = self.mapped[file.path] = unpack(*self._map(file.path, [file]))
         return arrays
 
+    def checked(self, file: File) -> Buffer:
+        """Any file of the release, with its digest checked. No copy of it is kept."""
+        with self._noticing_removal():
+            return retry_transient(partial(self.folder.read_checked, file))
+
+    def whole(self, shard: Shard) -> Rows:
+        """All the rows of one shard, with their digests checked."""
+        files = {suffix: self.checked(file) for suffix, file in shard.files[self._format].items()}
+        return FORMATS[self._format].read_all(self.manifest.columns, files, shard.rows)
+
     def download(self, number: int) -> None:
         """Put in the cache what reading a remote shard's rows needs."""
         shard = self.split.shards[number]
@@ -151,19 +164,24 @@ class Shards:
         return self.first_shards[page] + at, starts[at], starts[at + 1]
 
     def _open(self, number: int) -> Reader:
-        files = self.split.shards[number].files[self._format]
+        with self._noticing_removal():  # a page of the index may have to be read
+            files = self.split.shards[number].files[self._format]
         content = dict(zip(files, self._map(number, list(files.values())), strict=True))
         reader = self.mapped[number] = FORMATS[self._format].open(self.manifest.columns, content)
         return reader
 
     def _map(self, key: int | str, files: list[File]) -> list[Buffer]:
         _MAPS.admit(self, key, len(files))
-        if isinstance(self.folder, LocalFolder):
-            return list(map(self.folder.map, files))
-        if self._cache.size is not None:
-            self._let_go_of_evicted()
-            self._evictable[key] = files
-        return [retry_transient(partial(self._cache.map, self.folder, file)) for file in files]
+        with self._noticing_removal():
+            if isinstance(self.folder, LocalFolder):
+                return list(map(self.folder.map, files))
+            if self._cache.size is not None:
+                self._let_go_of_evicted()
+                self._evictable[key] = files
+            return [retry_transient(partial(self._cache.map, self.folder, file)) for file in files]
+
+    def _noticing_removal(self) -> AbstractContextManager[None]:
+        return noticing_removal(self.folder, self.manifest.release)
 
     def _let_go_of_evicted(self) -> None:
         """A removed file takes up its room for as long as it is mapped."""

@@ -60,6 +60,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "formats": ("write",),
     "documents": ("write",),
     "format_version": (),
+    "checks": (),
 }
 """With the tokenizers pinned. A pattern also stands for the keys below it. No other stage runs; these may."""
 

@@ -16,6 +16,7 @@ from tokenmill.frozen import Frozen
 from tokenmill.layouts import AnyLayout, Stream
 from tokenmill.ledger import TRACING_KEYS
 from tokenmill.operators.kinds import AnyModelOperator, AnyOperator
+from tokenmill.recipe.checks import Checks
 from tokenmill.recipe.operators import OWN_REASONS, Entry, list_operators
 from tokenmill.settings import (
     TRAIN,
@@ -79,6 +80,7 @@ class Recipe(Frozen):
     formats: Annotated[tuple[FormatName, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ("npy",)
     documents: Annotated[DocumentFormat | None, UNLESS_GIVEN] = None
     format_version: Annotated[Literal[1, 2] | None, UNLESS_GIVEN] = None
+    checks: Checks = Checks()
 
     @property
     def token_fields(self) -> dict[str, TokenField]:
@@ -140,8 +142,8 @@ class Recipe(Frozen):
         return frozenset(number for number, name in enumerate(known_as) if names is None or name in names)
 
     def stored(self) -> dict[str, Any]:
-        """What a manifest keeps. Where the output lies is no part of a release, and neither are credentials."""
-        stored: dict[str, Any] = _redacted(self.model_dump(mode="json", exclude={"output"}))
+        """What a manifest keeps. Where the output lies is no part of a release, nor are checks or credentials."""
+        stored: dict[str, Any] = _redacted(self.model_dump(mode="json", exclude={"output", "checks"}))
         return stored
 
     @model_validator(mode="after")

@@ -5,6 +5,7 @@ which sends it under the same id.
 """
 
 from contextlib import suppress
+from time import time as now
 from uuid import UUID, uuid4
 
 from pydantic import Field, ValidationError
@@ -23,6 +24,8 @@ class Announcement(Frozen):
     changes: tuple[str, ...]
     event: UUID = Field(default_factory=uuid4)
     sent: bool = False
+    time: float = Field(default_factory=now)
+    """When a build made it current. A rollback keeps this, and what the release replaced then."""
 
     @property
     def path(self) -> str:

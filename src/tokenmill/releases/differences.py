@@ -31,7 +31,7 @@ def differences(history: History, manifest: Manifest, held_out: int) -> Iterator
     for kind in ("added", "edited", "renamed", "removed"):
         if names := [name for name, change in history.changed_files.items() if change == kind]:
             yield f"{plural(len(names), 'file')} {kind}: {some(names)}"
-    if keys := [f"{key} {_value(old)} → {_value(new)}" for key, old, new in history.changed_values]:
+    if keys := [f"{key} {show_value(old)} → {show_value(new)}" for key, old, new in history.changed_values]:
         yield f"recipe keys: {some(keys, 6)}"
     for name, saved in manifest.tokenizers.items():
         if name in before.tokenizers and saved.files != before.tokenizers[name].files:
@@ -50,5 +50,5 @@ def differences(history: History, manifest: Manifest, held_out: int) -> Iterator
     yield f"{records:+,} records, {manifest.ledger.tokens.written - before.ledger.tokens.written:+,} tokens"
 
 
-def _value(value: object) -> str:
+def show_value(value: object) -> str:
     return "none" if value is None else shorten(json.dumps(value, ensure_ascii=False), 60)

@@ -20,9 +20,10 @@ from tokenmill.storage.folder import PARTIAL, Folder, LocalFolder
 from tokenmill.storage.store import DEFAULT_STORE, SHARDS
 
 REPORT = "report.html"
+REFUSED_REPORT = "report.refused.html"
 TRAINED = "trained"
 REPORT_MARK = '<meta name="generator" content="tokenmill">'
-OWN_ENTRIES = (manifest.NAME, REPORT, CURRENT, RELEASES, SHARDS, TRAINED, DEFAULT_STORE)
+OWN_ENTRIES = (manifest.NAME, REPORT, REFUSED_REPORT, CURRENT, RELEASES, SHARDS, TRAINED, DEFAULT_STORE)
 
 _LOCK = ".lock"
 _MARKS = ".damaged.json"

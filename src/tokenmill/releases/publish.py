@@ -19,6 +19,7 @@ from tokenmill.release_folders import CURRENT, PUBLISHED, links
 from tokenmill.releases.announcement import Announcement
 from tokenmill.releases.listing import Published
 from tokenmill.releases.output import locked, read_marks, write_marks
+from tokenmill.storage.arrays import Buffer
 from tokenmill.storage.folder import PARTIAL, Folder, LocalFolder
 from tokenmill.storage.store import SHARDS, Store
 
@@ -39,14 +40,7 @@ def publish(manifest: Manifest, steps: Sequence[str], store: Store, announcement
         if (_current_release(output) or announcement.replaces) != manifest.release:
             announcement.save(output)
             durable.append(announcement.path)
-        if isinstance(output, LocalFolder):
-            _link_files(manifest, Path(output.url), Path(output.locate(folder)))
-        output.write(f"{folder}/{NAME}", content)
-        if isinstance(output, LocalFolder):
-            _flush(map(output.locate, chain(durable, (path for path, _ in manifest.every_path()))))
-            _swap(Path(output.url), folder)
-        else:
-            output.write(NAME, content)
+        make_current(output, manifest, content, durable)
         if marks := read_marks(output):
             marked = {file for file in manifest.every_file() if file.path in marks}
             write_marks(output, [file.path for file in marked if not store.intact(file)])
@@ -58,6 +52,19 @@ def is_whole(manifest: Manifest, output: Folder) -> bool:
         return next(output.missing(SHARDS, manifest.every_path()), None) is None
     except DamagedError:  # in its index
         return False
+
+
+def make_current(output: Folder, manifest: Manifest, content: Sequence[Buffer], durable: Sequence[str]) -> None:
+    """Call it under the lock. `content` is the manifest's file, and the `durable` paths go to the disk first."""
+    folder = f"{RELEASES}/{manifest.release}"
+    if isinstance(output, LocalFolder):
+        _link_files(manifest, Path(output.url), Path(output.locate(folder)))
+    output.write(f"{folder}/{NAME}", content)
+    if isinstance(output, LocalFolder):
+        _flush(map(output.locate, chain(durable, (path for path, _ in manifest.every_path()))))
+        _swap(Path(output.url), folder)
+    else:
+        output.write(NAME, content)
 
 
 def _current_release(output: Folder) -> str | None:

@@ -86,14 +86,18 @@ def _gaps(ranges: Ranges) -> Iterator[tuple[float, float]]:
     return ((start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if not _same(start, stop))
 
 
-def count_newly_held_out(output: Folder, before: Manifest, now: Manifest) -> int:
-    """How many records were in train before, and are in another split now. Files that were edited are not counted."""
+def count_newly_held_out(output: Folder, before: Manifest, now: Manifest, split: str = TRAIN) -> int:
+    """How many records were in train, or in `split`, before, and are in another that is held out now.
+
+    Files that were edited are not counted.
+    """
     numbers: dict[str, int] = {}
 
     def origins(manifest: Manifest, shards: Sequence[Shard]) -> Iterator[Array]:
         """Each record as one number, made of its file's content and its line."""
         inputs = Inputs.parse(output.read_checked(manifest.inputs))
-        files = np.array([numbers.setdefault(file.fingerprint, len(numbers)) for file in inputs.files])
+        contents = [file.fingerprint for file in inputs.files] + [f"{m.fingerprint} {m.name}" for m in inputs.members]
+        files = np.array([numbers.setdefault(content, len(numbers)) for content in contents])
         for shard in shards:
             stored = arrays.unpack(output.read_checked(shard.origins))
             later = stored.get("part", np.zeros(1, np.int64)).astype(np.int64)  # only a merged shard has any
@@ -103,13 +107,13 @@ def count_newly_held_out(output: Folder, before: Manifest, now: Manifest) -> int
             yield (files[file] << _LINE_BITS) + first_line + stored["line"].astype(np.int64)
 
     def held_out(manifest: Manifest) -> Array:
-        shards = [shard for name, split in manifest.splits.items() if name != TRAIN for shard in split.shards]
+        shards = [shard for name, one in manifest.splits.items() if name not in (TRAIN, split) for shard in one.shards]
         return np.unique(np.concatenate([np.zeros(0, np.int64), *origins(manifest, shards)]))
 
-    if TRAIN not in before.splits or not len(newly := np.setdiff1d(held_out(now), held_out(before))):
+    if split not in before.splits or not len(newly := np.setdiff1d(held_out(now), held_out(before))):
         return 0
     was_train = np.zeros(len(newly), bool)
-    for records in origins(before, before.splits[TRAIN].shards):
+    for records in origins(before, before.splits[split].shards):
         positions = np.minimum(np.searchsorted(newly, records), len(newly) - 1)
         was_train[positions[newly[positions] == records]] = True
     return int(was_train.sum())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tokenmill.errors import DamagedError
 from tokenmill.layouts.plan import Plan
-from tokenmill.manifest import NAME, RELEASES, Manifest
+from tokenmill.manifest import NAME, RELEASES, Manifest, find_manifest
 from tokenmill.release_folders import CURRENT, locate, readable_names, tracing_names
 from tokenmill.releases.output import locked, read_marks, write_marks
 from tokenmill.runtime import cores
@@ -28,9 +28,12 @@ class Verified:
     remedy: str
 
 
-def verify(given: Folder) -> Verified:
-    """Of an output's current release, or of the release whose folder, or copy of that, is given."""
-    output, manifest, is_copy = locate(given.url)
+def verify(given: Folder, release: str | None = None) -> Verified:
+    """Of an output's current release, or of the one that is named, or whose folder, or copy of that, is given."""
+    output, manifest, is_copy = locate(given.url, release)
+    if release and not is_copy:
+        is_named_current = (current := find_manifest(output)) and current.release == release
+        given = output if is_named_current else Folder.at(output.locate(f"{RELEASES}/{release}"))
     if lost := [page.file for split in manifest.splits.values() for page in split.pages if _is_lost(output, page.file)]:
         manifest = manifest.model_copy(update={"splits": {}})  # without its index, a shard cannot be found
     files = {file.path: file for file in (*filter(None, lost), *manifest.every_file())}

@@ -18,12 +18,12 @@ from tokenmill.storage.folder import File, Folder
 _NAMES_SHOWN = 3
 
 
-def why(path: str, place: str) -> dict[str, Any]:
+def why(path: str, place: str, release: str | None = None) -> dict[str, Any]:
     """`place` is FILE:LINE. If several sources read that file, what the others did with it is under `also`."""
     given, _, number = place.rpartition(":")
     if not given or not number.isascii() or not number.isdigit() or (line := int(number)) < 1:
         raise InputError(f"{place!r} is not a record. Give FILE:LINE, with the line counted from 1, such as a.jsonl:3.")
-    folder, manifest, _ = locate(path)
+    folder, manifest, _ = locate(path, release)
     inputs = json.loads(bytes(folder.read_checked(manifest.inputs)))
     name = _full_name(given, [file["name"] for file in inputs["files"]], manifest)
     fates = [

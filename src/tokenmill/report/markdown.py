@@ -65,7 +65,8 @@ def render_section(section: Section) -> str:
 
 
 def render_heading(name: str, summary: Summary, announcement: Announcement | None) -> str:
-    paragraphs = [f"# {code(name)}", f"Release `{summary.release}` ({summary.status}) is in {code(summary.output)}."]
+    where = f"is {'not ' * summary.is_refused}in {code(summary.output)}"
+    paragraphs = [f"# {code(name)}", f"Release `{summary.release}` ({summary.status}) {where}."]
     paragraphs += [f"**Note:** {_words(note)}" for note in summary.notes]
     if announcement and announcement.changes:
         paragraphs.append(f"## Since the release before, {code(str(announcement.replaces))}")

@@ -6,6 +6,7 @@ from typing import Any
 from tokenmill.dataset import Dataset
 from tokenmill.display import aligned, literal, size, some
 from tokenmill.manifest import Manifest
+from tokenmill.release_folders import Located
 from tokenmill.report.loss import loss_lines
 from tokenmill.report.rows import LEGEND, decoded, has_masks, origins
 from tokenmill.storage.folder import Folder
@@ -63,7 +64,7 @@ def overview(folder: Folder, manifest: Manifest, split: str | None, rows: int) -
     splits = [(name, n["rows"], n["shards"], n["tokens"], size(n["bytes"])) for name, n in known["splits"].items()]
     yield from aligned([("split", "rows", "shards", "tokens", "size"), *splits])
     split = split or next(name for name, some in manifest.splits.items() if some.rows)
-    dataset = Dataset(folder.url, split, release=manifest.release)
+    dataset = Dataset(Located(folder, manifest), split)
     if rows and has_masks(manifest):
         yield f"\n{LEGEND}"
     for row in range(min(rows, len(dataset))):

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from tokenmill.display import dataset_name
-from tokenmill.manifest import Manifest
+from tokenmill.manifest import RELEASES, Manifest
 from tokenmill.releases.announcement import Announcement, find_announcement
+from tokenmill.releases.output import REFUSED_REPORT, REPORT
 from tokenmill.report.blocks import Section
 from tokenmill.report.markdown import render_heading
 from tokenmill.report.page import render_page
@@ -12,6 +13,7 @@ from tokenmill.report.sections import sections
 from tokenmill.report.summary import Summary, summarize
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
+from tokenmill.storage.folder import Folder
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,19 @@ class Report:
     def of(cls, build: Build, release: Release) -> "Report":
         output, manifest, summary = build.store.output, release.manifest, summarize(build, release)
         announcement = find_announcement(output, manifest.release)
+        if release.is_refused:
+            announcement = Announcement(release=manifest.release, replaces=summary.previous, changes=release.changes)
         return cls(dataset_name(output), manifest, summary, announcement, sections(build, release, summary))
+
+    def save(self, output: Folder) -> None:
+        """A release's own folder gets the page too, for a rollback to put back."""
+        page = [self.page().encode()]
+        if self.summary.is_refused:
+            output.write(REFUSED_REPORT, page)
+            return
+        output.write(f"{RELEASES}/{self.manifest.release}/{REPORT}", page)
+        output.write(REPORT, page)
+        output.delete(REFUSED_REPORT)
 
     def heading(self) -> str:
         """What the summary's artifact starts with, in markdown."""

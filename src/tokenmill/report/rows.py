@@ -9,6 +9,7 @@ from tokenmill.dataset import Dataset
 from tokenmill.display import shorten, some
 from tokenmill.manifest import Manifest
 from tokenmill.ragged import Array
+from tokenmill.release_folders import Located
 from tokenmill.report.blocks import TRAINED, Samples
 from tokenmill.storage.folder import Folder
 from tokenmill.tokenizers.base import Tokenizer
@@ -25,7 +26,7 @@ LEGEND = f"Trained tokens are between {TRAINED[0]} and {TRAINED[1]}."
 
 def sample_rows(folder: Folder, manifest: Manifest) -> Samples:
     split = next(name for name, split in manifest.splits.items() if split.rows)
-    dataset = Dataset(folder.url, split, release=manifest.release)
+    dataset = Dataset(Located(folder, manifest), split)
     rows = np.unique(np.linspace(0, len(dataset) - 1, _ROWS).astype(np.int64)).tolist()
     samples, marked = [sample for row in rows for sample in _samples(dataset, row)], has_masks(manifest)
     return Samples(samples, LEGEND if marked else "", marked)

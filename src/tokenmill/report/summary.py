@@ -1,15 +1,18 @@
 """A run's summary: what `run --json` prints, and its short form for a terminal."""
 
+from pydantic import Field
+
 from tokenmill.display import literal
 from tokenmill.engine.journal import StepCounts
 from tokenmill.frozen import Frozen
 from tokenmill.ledger import RecordCounts, TokenCounts
 from tokenmill.recipe.changes import STAGES
 from tokenmill.release_folders import dropped_path
-from tokenmill.releases.output import REPORT
+from tokenmill.releases.output import REFUSED_REPORT, REPORT
 from tokenmill.report.notes import notes
 from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
+from tokenmill.storage.folder import Folder
 
 
 class Summary(Frozen):
@@ -24,16 +27,19 @@ class Summary(Frozen):
     notes: tuple[str, ...]
     dropped_file: str | None
     report: str
+    is_refused: bool = Field(False, exclude=True)
 
     @property
     def status(self) -> str:
+        if self.is_refused:
+            return "refused by its checks"
         if self.previous == self.release:
             return "unchanged"
         return f"replaces {self.previous}" if self.previous else "the first"
 
     @property
     def title(self) -> str:
-        return f"Release {self.release} ({self.status}) is in {self.output}"
+        return f"Release {self.release} ({self.status}) is {'not ' * self.is_refused}in {self.output}"
 
     def lines(self) -> list[str]:
         records, tokens = self.records, self.tokens
@@ -65,6 +71,14 @@ def summarize(build: Build, release: Release) -> Summary:
         rows={name: split.rows for name, split in manifest.splits.items()},
         changes=release.changes,
         notes=(*build.performer.notes, *notes(build, release)),
-        dropped_file=dropped_path(output, manifest),
-        report=f"{output}/{REPORT}",
+        dropped_file=_dropped_file(output, release),
+        report=f"{output}/{REFUSED_REPORT if release.is_refused else REPORT}",
+        is_refused=release.is_refused,
     )
+
+
+def _dropped_file(output: Folder, release: Release) -> str | None:
+    """A refused build has no folder of its own, so of a list in pieces only the first is named."""
+    if release.is_refused:
+        return next((f"{output}/{file.path}" for file in release.manifest.dropped_files), None)
+    return dropped_path(output, release.manifest)

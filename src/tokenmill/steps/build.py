@@ -72,7 +72,7 @@ class Setup:
 class Build(Setup):
     """One run of a recipe: its setup, and what only the stages that see the whole corpus need.
 
-    `given` has the tokenizers that the recipe names by path.
+    `given` has the tokenizers that the recipe names by path. With `force`, it is published whatever `checks` say.
     """
 
     origin: RecipeFile
@@ -80,9 +80,10 @@ class Build(Setup):
     corpus: Corpus
     history: History
     given: dict[str, Files]
+    force: bool = False
 
     @classmethod
-    def of(cls, origin: RecipeFile, runtime: Runtime, refit: bool = False) -> "Build":
+    def of(cls, origin: RecipeFile, runtime: Runtime, refit: bool = False, *, force: bool = False) -> "Build":
         recipe, output = origin.recipe, Folder.at(origin.output)
         store = Store(Folder.at(runtime.store or output.locate(DEFAULT_STORE)), output, read_marks(output))
         store.folder.check()
@@ -100,7 +101,9 @@ class Build(Setup):
         history = History(output, previous, was_recovered, corpus.listing, recipe.stored(), refit)
         performer = Performer(store)
         performer.processes = 1 if runtime.cluster else runtime.workers  # a cluster has a worker for each core already
-        return cls(recipe, schema, operations, history.split_ranges, performer, origin, runtime, corpus, history, given)
+        return cls(
+            recipe, schema, operations, history.split_ranges, performer, origin, runtime, corpus, history, given, force
+        )
 
 
 def _given_tokenizers(origin: RecipeFile) -> Iterator[tuple[str, Files]]:

@@ -29,7 +29,7 @@ _PARTS_IN_SAMPLE = 32
 
 @dataclass(frozen=True, eq=False)
 class Release(Product):
-    """A release that has been published, and what it was made of.
+    """A release, and what it was made of. It has been published, unless it `is_refused` for its `failed_checks`.
 
     `sample` has all the parts of a small build, and some of a large one. `figures` are always those of all, and so are
     the `histograms` of a layout with buckets. `changes` and `newly_held_out` compare it with the release that was
@@ -43,6 +43,8 @@ class Release(Product):
     histograms: Mapping[str, Histogram]
     changes: tuple[str, ...]
     newly_held_out: int
+    failed_checks: tuple[str, ...] = ()
+    is_refused: bool = False
 
 
 def publish_parts(build: Build, parts: Iterable[Part | Group]) -> Release:
@@ -59,9 +61,14 @@ def publish_parts(build: Build, parts: Iterable[Part | Group]) -> Release:
         replaces=history.previous.release if history.previous else None,
         changes=tuple(differences(history, manifest, held_out)),
     )
-    publish(manifest, build.performer.journal.keys(), build.store, announcement)
+    failed = tuple(build.recipe.checks.failures(manifest.ledger, history.previous))
+    is_refused = bool(failed) and not build.force
+    if not is_refused:
+        publish(manifest, build.performer.journal.keys(), build.store, announcement)
     sample = sample_parts(groups, build.store, _PARTS_IN_SAMPLE)
-    return Release(manifest, groups, sample, inventory.figures, histograms, announcement.changes, held_out)
+    return Release(
+        manifest, groups, sample, inventory.figures, histograms, announcement.changes, held_out, failed, is_refused
+    )
 
 
 def _vocabulary_of(build: Build, groups: Sequence[Group]) -> Vocabulary:

@@ -6,6 +6,7 @@ Each note gives the count, the likely cause, and the key that changes it.
 from collections.abc import Callable, Iterator
 
 from tokenmill.report.notes.chats import chat_notes
+from tokenmill.report.notes.checks import check_notes
 from tokenmill.report.notes.labels import label_notes
 from tokenmill.report.notes.operators import operator_notes
 from tokenmill.report.notes.pins import pin_notes
@@ -16,6 +17,7 @@ from tokenmill.steps.build import Build
 from tokenmill.steps.publish import Release
 
 SUBJECTS: list[Callable[[Build, Release], Iterator[str]]] = [
+    check_notes,
     source_notes,
     record_notes,
     operator_notes,

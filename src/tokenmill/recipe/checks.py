@@ -1,0 +1,50 @@
+"""A recipe's `checks`: the limits that a build must keep to, or it is not published."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field
+
+from tokenmill.display import plural
+from tokenmill.frozen import Frozen
+from tokenmill.ledger import Ledger
+from tokenmill.manifest import Manifest
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Checks(Frozen):
+    """Limits on a build's ledger. They choose no record, so they are no part of a release."""
+
+    min_records: int | None = Field(None, ge=0)
+    max_shrink: Share | None = None
+    max_dropped: Share | None = None
+
+    def failures(self, ledger: Ledger, current: Manifest | None) -> Iterator[str]:
+        """Each figure that is past its limit, beside that limit."""
+        records = ledger.records
+        if self.min_records is not None and records.kept < self.min_records:
+            yield f"it kept {plural(records.kept, 'record')}, and checks.min_records is {self.min_records:,}"
+        before, now = current.ledger.tokens.written if current else 0, ledger.tokens.written
+        if current and (shrink := _share_above(before - now, before, self.max_shrink)):
+            yield (
+                f"it has {plural(now, 'token')} where release {current.release} has {before:,}, which is {shrink} "
+                f"fewer, and checks.max_shrink is {_limit(self.max_shrink)}"
+            )
+        dropped = records.read - records.kept
+        if share := _share_above(dropped, records.read, self.max_dropped):
+            yield (
+                f"it dropped {dropped:,} of {plural(records.read, 'record')}, which is {share}, mostly as "
+                f"{max(records.dropped, key=records.dropped.__getitem__)}, and checks.max_dropped is "
+                f"{_limit(self.max_dropped)}"
+            )
+
+
+def _share_above(part: int, whole: int, limit: float | None) -> str | None:
+    if limit is None or not whole or part / whole <= limit:
+        return None
+    return f"{100 * part / whole:.4g}%"
+
+
+def _limit(share: float | None) -> str:
+    return f"{share:g} ({100 * (share or 0):g}%)"
