@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from huggingface_hub import hf_hub_download
 
 import tokenmill
 from tests.benchmarks.jobs import LIMIT, PEERS, Bench
@@ -54,14 +55,14 @@ def conversations(bench, options):
         f"fields={{messages: {{kind: chat, chat_template: {bench.folder / 'qwen2_5'}}}}}",
         "layout={kind: pack, length: 8192}",
     )
-    sides = {}
+    peer_files, sides = (hf_hub_download(MODEL, "tokenizer.json"), bench.folder / "qwen2_5_training"), {}
     for size in (TINY, count):
         source, output = bench.inputs.conversations(size), bench.output("theirs", size)
         for workers in (1, 2):
             ours = bench.output(workers, size)
             sides[workers, size] = bench.run(ours, source, *settings, options=["--workers", workers])
         script = sys.executable, PEERS / "by_chat_template.py"
-        sides["theirs", size] = bench.side(output, *script, source, output, MODEL, bench.folder / "qwen2_5_training")
+        sides["theirs", size] = bench.side(output, *script, source, output, *peer_files)
 
     def check():
         found = Counter(_ours(bench.output(2, count)))

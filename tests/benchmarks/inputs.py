@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -88,7 +89,8 @@ class Inputs:
         """`{"messages": […]}` lines in ten files. On average one has 4.4 messages, and 1.9 kB of text."""
 
         def make(folder):
-            rng, text = random.Random(0), "\n".join(self.texts())
+            # The manuals spell special tokens such as <filename>, which only tokenmill would keep as text.
+            rng, text = random.Random(0), re.sub(r"<(?=[|\w]+>)", "< ", "\n".join(self.texts()))
 
             def message(role, longest):
                 start = rng.randrange(len(text) - longest)

@@ -1,4 +1,4 @@
-"""Conversations to ids and masks with transformers, on every core: by_chat_template.py FOLDER OUTPUT MODEL TEMPLATE"""
+"""Ids and masks by transformers, on every core: by_chat_template.py FOLDER OUTPUT TOKENIZER_JSON TEMPLATE"""
 
 import glob
 import os
@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 import datasets
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 if __name__ == "__main__":
-    source, output, model, template = sys.argv[1:]
+    source, output, definition, template = sys.argv[1:]
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    tokenizer = AutoTokenizer.from_pretrained(model, chat_template=Path(template).read_text("utf-8"))
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=definition, chat_template=Path(template).read_text("utf-8"))
 
     def encode(conversations):
         encoded = tokenizer.apply_chat_template(conversations, return_dict=True, return_assistant_tokens_mask=True)

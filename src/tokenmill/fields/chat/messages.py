@@ -123,7 +123,7 @@ def _message_of(given: Any) -> Message:
     if "content" not in message and "value" in message:
         message["content"] = message.pop("value")
     if "role" not in message:
-        raise BadRecord(f"has no `role` or `from`, but {', '.join(map(repr, given))[:80] or 'no key'}. Correct it")
+        raise BadRecord(f"has no `role` or `from`, but {', '.join(map(repr, message))[:80] or 'no key'}. Correct it")
     if (role := _ROLE_NAMES.get(name := str(message["role"]).strip().lower())) is None:
         raise BadRecord(f"has the unknown role {message['role']!r:.40}. Make it one of {', '.join(ROLES)}")
     message["role"] = role
