@@ -19,6 +19,7 @@ GAP, IGNORED, ALONE = 0, -1, 1 << 21
 _ACCENTS = dict.fromkeys(range(0x300, 0x370))
 _ALONE = ((0x3040, 0x3100), (0x3400, 0xA000), (0xF900, 0xFB00), (0x20000, 0x40000))
 _FOLDED = ((0, 0x3400), (0xA000, 0xAC00), (0xFB00, 0x10000))
+_MOST_SIEVE_BITS = 23
 _IN_WORD, _IN_GRAM = 0x3C6EF372FE94F82B, 0x2545F4914F6CDD1D
 
 
@@ -109,3 +110,39 @@ def _hash_ngrams(
                 rolling -= get(words, last - n + 1) * oldest
                 start, filled = get(ends, last - n + 1), filled + 1
         offsets[record + 1] = filled
+
+
+def sieve_of(hashes: Array) -> Array:
+    """A Bloom filter in which a hash has all its bits in one word. It has 32 bits or more for each."""
+    sieve = np.zeros(1 << min(max(len(hashes) // 2, 1).bit_length(), _MOST_SIEVE_BITS), np.int64)
+    _fill_sieve(hashes, sieve)
+    return sieve
+
+
+def sift(hashes: Array, sieve: Array) -> Array:
+    """The positions of the hashes that may be in the sieve."""
+    passed = np.empty(len(hashes) + 1, np.int64)
+    return passed[: _sift(hashes, sieve, passed)]
+
+
+@inlined
+def _place_in(sieve: Array, value: int) -> tuple[int, int]:
+    bits = 1 << (value >> 16 & 63) | 1 << (value >> 22 & 63) | 1 << (value >> 28 & 63)
+    return value >> 34 & len(sieve) - 1, bits
+
+
+@kernel
+def _fill_sieve(hashes: Array, sieve: Array) -> None:
+    for at in range(len(hashes)):
+        word, bits = _place_in(sieve, get(hashes, at))
+        put(sieve, word, get(sieve, word) | bits)
+
+
+@kernel
+def _sift(hashes: Array, sieve: Array, passed: Array) -> int:
+    count = 0
+    for at in range(len(hashes)):
+        word, bits = _place_in(sieve, get(hashes, at))
+        put(passed, count, at)
+        count += get(sieve, word) & bits == bits
+    return count

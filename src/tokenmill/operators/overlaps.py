@@ -1,6 +1,6 @@
 """The steps of `decontaminate`: indexing the benchmarks' n-grams, and finding them in a part.
 
-The index is the n-grams' sorted 64-bit hashes, so it is exact whatever its size. A table of their top bits clears
+The index is the n-grams' sorted 64-bit hashes, so it is exact whatever its size. A Bloom filter clears
 nearly every other n-gram without a search.
 """
 
@@ -22,7 +22,6 @@ from tokenmill.storage.columns import ArrayColumn, TextColumn
 from tokenmill.storage.store import Store
 
 _BYTES_AT_ONCE = 1 << 18
-_SPARE_BITS, _MOST_BITS = 4, 26
 
 
 class FoundBenchmark(Frozen):
@@ -110,16 +109,14 @@ def find_overlaps(texts: Texts, index: Array, n: int) -> dict[str, Array]:
 
     A text's first unbroken run of them is its bytes from `start` to `stop`.
     """
-    from tokenmill.operators.ngrams import hash_ngrams
+    from tokenmill.operators.ngrams import hash_ngrams, sieve_of, sift
 
-    bits = min(len(index).bit_length() + _SPARE_BITS, _MOST_BITS)
-    present = np.zeros(1 << bits, bool)
-    present[index >> 64 - bits] = True  # half of these count from the end
+    sieve = sieve_of(index)
     counts, start, stop = np.zeros((3, len(texts)), np.int64)
     grams = []
     for first, block in _blocks(texts):
         hashes, starts, stops = hash_ngrams(block, n)
-        at = np.flatnonzero(present.take(hashes.values >> 64 - bits, mode="wrap"))
+        at = sift(hashes.values, sieve)
         places = np.searchsorted(index, hashes.values[at])
         is_there = index.take(places, mode="clip") == hashes.values[at]
         if not len(at := at[is_there]):

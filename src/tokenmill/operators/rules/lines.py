@@ -22,9 +22,11 @@ POLICIES = ("terms of use", "privacy policy", "cookie policy", "uses cookies", "
 
 _PHRASES = {"lorem ipsum": LOREM_IPSUM, "javascript": JAVASCRIPT, **dict.fromkeys(POLICIES, POLICY)}
 _SPELT = np.array([list(phrase.encode().ljust(16, b"\0")) for phrase in _PHRASES], np.uint8)
-_HEADS = np.array([int.from_bytes(phrase.encode()[:8], "little") for phrase in _PHRASES])
+_SIGNS = np.array([list(sign) for sign in (b"ipsu", b"vasc", b"f us", b"vacy", b"okie")], np.uint8)
+"""Every phrase has one of these."""
 _MEANINGS = np.array(list(_PHRASES.values()))
-_LOWER_CASE = 0x2020202020202020
+_LOWER_CASE = 0x20
+_EACH_BYTE, _LOW_BITS = 0x0101010101010101, 0x7F7F7F7F7F7F7F7F
 _EDIT, _NEEDED = (np.frombuffer(citation, np.uint8) for citation in (b"[edit]", b"[citation needed]"))
 _OPEN, _CLOSE, _CURLY, _DOT, _BANG, _ASK, _QUOTE, _SINGLE, _RIGHT, _RIGHT_SINGLE = map(ord, "[]{.!?\"'”’")
 
@@ -58,7 +60,8 @@ def _keep(
             end, following = next_line(data, at, stop, table)
             start, end = stripped(data, at, end, table)
             at = following
-            words, longest = _count_words(data, start, end, table)
+            enough = rules.fewest_words if end - start <= rules.longest_word else end - start
+            words, longest = _count_words(data, start, end, table, enough)
             if longest > rules.longest_word or words < rules.fewest_words:
                 continue
             last = _copy_line(data, start, end, table, rules.remove_citations, kept, filled)
@@ -78,10 +81,10 @@ def _keep(
 
 
 @inlined
-def _count_words(data: Array, at: int, stop: int, table: Array) -> tuple[int, int]:
-    """The words between whitespace, and the characters of the longest."""
+def _count_words(data: Array, at: int, stop: int, table: Array, enough: int) -> tuple[int, int]:
+    """The words between whitespace, and the characters of the longest. It stops once there are `enough`."""
     words = length = longest = 0
-    while at < stop:
+    while at < stop and words < enough:
         code, size = character_at(data, at)
         length = (length + 1) * (get(table, code) & KIND != SPACE)
         words, longest, at = words + (length == 1), max(longest, length), at + size
@@ -114,6 +117,13 @@ def _citation_end(data: Array, start: int, stop: int, table: Array) -> int:
 
 @kernel
 def _copy_line(data: Array, at: int, stop: int, table: Array, remove_citations: bool, kept: Array, filled: int) -> int:
+    has_bracket = False
+    for place in range(at, stop):
+        has_bracket |= get(data, place) == _OPEN
+    if not (has_bracket and remove_citations):
+        for place in range(stop - at):
+            put(kept, filled + place, get(data, at + place))
+        return filled + stop - at
     while at < stop:
         byte = get(data, at)
         end = _citation_end(data, at, stop, table) if byte == _OPEN and remove_citations else at
@@ -131,6 +141,13 @@ def _is_stop(code: int) -> bool:
 
 
 @inlined
+def _has_stop(word: int) -> bool:
+    """Whether one of eight bytes is a stop. Taking 1 from each byte borrows only from one that is 0."""
+    dots, bangs, asks = word ^ _DOT * _EACH_BYTE, word ^ _BANG * _EACH_BYTE, word ^ _ASK * _EACH_BYTE
+    return (dots - _EACH_BYTE & ~dots | bangs - _EACH_BYTE & ~bangs | asks - _EACH_BYTE & ~asks) & ~_LOW_BITS != 0
+
+
+@inlined
 def _has_end(line: Array, start: int, stop: int) -> bool:
     last = get(line, stop - 1) if start < stop else 0
     ellipsis = stop - start >= 3 and last == get(line, stop - 2) == get(line, stop - 3) == _DOT
@@ -143,11 +160,13 @@ def _find_phrases(line: Array, start: int, stop: int) -> int:
     found, suspect = 0, False
     for at in range(start, stop):
         found |= CURLY_BRACKET * (get(line, at) == _CURLY)
-        head = load64(line, at) | _LOWER_CASE
-        for index in range(len(_HEADS)):
-            suspect |= head == get(_HEADS, index)
+        for index in range(len(_SIGNS)):
+            is_sign = True
+            for place in range(_SIGNS.shape[1]):
+                is_sign &= get(line, at + place) | _LOWER_CASE == _SIGNS[index, place]
+            suspect |= is_sign
     for at in range(start, stop if suspect else start):
-        for index in range(len(_HEADS)):
+        for index in range(len(_SPELT)):
             place = 0
             while _SPELT[index, place] and at + place < stop and _lowered(line[at + place]) == _SPELT[index, place]:
                 place += 1
@@ -166,7 +185,11 @@ def _count_sentences(line: Array, at: int, stop: int, table: Array) -> int:
     at, stop = stripped(line, at, stop, table)
     sentences = 1
     while at < stop:
+        while at + 8 < stop and not _has_stop(load64(line, at)):
+            at += 8
         at += 1
+        while at < stop and not _is_stop(get(line, at - 1)):
+            at += 1
         if _is_stop(get(line, at - 1)):
             while at < stop:
                 code, size = character_at(line, at)

@@ -5,8 +5,6 @@ the processor to mispredict: at each character, running totals are written where
 the count of tokens moves on only if one opens there. It moves back when a dot or comma turns out to be inside a word.
 """
 
-from itertools import product
-
 import numpy as np
 
 from tokenmill.kernels import get, inlined, put
@@ -16,7 +14,6 @@ from tokenmill.operators.rules.characters import (
     DASH,
     DOT,
     KIND,
-    KIND_BITS,
     SPACE,
     WORD,
     character_at,
@@ -43,16 +40,23 @@ def _move(state: int, kind: int) -> tuple[int, int]:
     return _OUTSIDE, kind != SPACE
 
 
-_MOVES = [_move(state, kind) for state, kind in product(range(8), range(KIND + 1))]
-_NEXT = np.array([state << KIND_BITS for state, _ in _MOVES], np.int8)
-_OPENS = np.array([change for _, change in _MOVES], np.int8)
+def _moves_on(kind: int) -> int:
+    """A byte for each state: 8 times the next state, plus the change to the count, plus 1."""
+    moves = (_move(state, kind) for state in range(8))
+    return int.from_bytes(bytes(8 * state + change + 1 for state, change in moves), "little", signed=True)
+
+
+_MOVES = np.array([_moves_on(kind) for kind in range(KIND + 1)], np.int64)
 
 
 @inlined
 def advance(state: int, traits: int) -> tuple[int, int]:
-    """The state after a character with these traits, and the change to the count of tokens. The first state is 0."""
-    move = state + (traits & KIND)
-    return get(_NEXT, move), get(_OPENS, move)
+    """The state after a character with these traits, and the change to the count of tokens. The first state is 0.
+
+    A state is a shift and not an index, so that the next character need not wait for a load.
+    """
+    move = get(_MOVES, traits & KIND) >> state
+    return move & 0b111000, (move & 0b11) - 1
 
 
 @inlined
