@@ -93,7 +93,7 @@ def test_the_curation_page(prefect_server, tmp_path):
     (tmp_path / "crawl").mkdir()
     pages = (response(web_page(f"{prose(seed)}\n-- the miller").encode()) for seed in (0, 0, 1, 2))
     (tmp_path / "crawl/a.warc.gz").write_bytes(gzip.compress(b"".join(pages)))
-    assert follow("docs/curation.md", tmp_path)["document"]["text"] == prose(1).replace("\n", "\n\n")
+    assert follow("docs/curation.md", tmp_path)["document"]["text"] == prose(1).replace("\n", "\n\n") + "\n"
     assert [entry["reason"] for entry in dropped_in(tmp_path / "data/web")] == ["near_dedup", "decontaminate"]
 
 

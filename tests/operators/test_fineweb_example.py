@@ -71,6 +71,6 @@ def test_as_it_stands_on_real_pages(prefect_server, tmp_path, public):
     assert records["kept"] >= 15 <= sum(records["dropped"].values())
     dataset = tokenmill.open(tmp_path / "data/fineweb")
     ids = [id for one in dataset.documents() for id in (*dataset.tokenizer.encode(one["text"]), 50256)]
-    rows = (row["text"][: sum(span["length"] for span in dataset.trace(at))] for at, row in enumerate(dataset))
+    rows = (row["input_ids"][: row["length"]] for row in dataset)
     assert np.concatenate(list(rows)).tolist() == ids
     whole_release(tmp_path / "data/fineweb")
