@@ -1,7 +1,7 @@
 """Published tokenizers beside their libraries: `python -m tests.benchmarks.encoding CORPUS_DIR`.
 
 Each side has one thread, so CPU time is compared. Each run starts with empty caches, and loading is not timed. The slow
-peers, whose speed does not depend on how much they have seen, get a sample of the documents, and ids are compared on it.
+peers, whose speed does not depend on how much they have seen, get a sample, and the ids are compared on that.
 """
 
 import argparse

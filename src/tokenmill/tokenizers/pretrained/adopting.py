@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import tokenizers
@@ -33,6 +34,7 @@ _KEPT = (
     *("clean_up_tokenization_spaces", "model_input_names", "model_max_length", "padding_side", "truncation_side"),
     *("response_schema", "response_template"),
 )
+_KEPT_OPEN = 1
 _PADDED_AT_START = ("LlamaTokenizer", "CodeLlamaTokenizer", "GemmaTokenizer", "CohereTokenizer", "XLNetTokenizer")
 
 
@@ -48,6 +50,12 @@ def open_definition(data: bytes) -> tokenizers.Tokenizer:
     return tokenizer
 
 
+@lru_cache(_KEPT_OPEN)
+def shared_library(data: bytes) -> tokenizers.Tokenizer:
+    """One that nobody may change. A large vocabulary takes a second to open, and holds the GIL meanwhile."""
+    return open_definition(data)
+
+
 def adopt(definition: dict[str, Any], config: Config, eos: str | None) -> Files:
     """The saved form of a parsed `tokenizer.json` and its config. It never has more ids than they do."""
     config.refuse(["fix_mistral_regex"], None, _REMEDY)
@@ -56,7 +64,7 @@ def adopt(definition: dict[str, Any], config: Config, eos: str | None) -> Files:
     definition = {**definition, "truncation": None, "padding": None}
     if isinstance(model := definition.get("model"), dict) and model.get("dropout"):
         definition["model"] = {**model, "dropout": None}
-    tokenizer = open_definition(json_bytes(definition))
+    tokenizer = shared_library(json_bytes(definition))
     known = {entry["content"]: added_token_of(entry) for entry in definition.get("added_tokens", [])}
     vocab: dict[str, int] = tokenizer.get_vocab()
     added = config.added_tokens(vocab, known)
@@ -79,7 +87,7 @@ def adopt(definition: dict[str, Any], config: Config, eos: str | None) -> Files:
         changes["added_tokens"] = [added_entry(token) for token in sorted(added.values(), key=lambda token: token.id)]
     if any(definition.get(key) != value for key, value in changes.items()):
         definition |= changes
-        tokenizer = open_definition(json_bytes(definition))
+        tokenizer = shared_library(json_bytes(definition))
         if moved := [content for content in added if tokenizer.token_to_id(content) != vocab[content]]:
             raise InputError(f"its ids have gaps, so its config cannot add {moved[0]!r}. Put that in the vocabulary.")
     spelt = [token for token in sorted(specials) if vocab.get(token) != unk_id and _text_gives(tokenizer, token)]

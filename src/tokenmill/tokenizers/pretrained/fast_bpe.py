@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -151,8 +152,9 @@ def _read(model: Step) -> tuple[list[str], Array]:
         tokens[number] = token
     if listed and isinstance(listed[0], str):
         listed = [line.split(" ") for line in listed if not line.startswith("#version")]
-    lefts, rights = [vocab[left] for left, _ in listed], [vocab[right] for _, right in listed]
-    merges = np.array([lefts, rights, range(len(listed)), [vocab[left + right] for left, right in listed]], np.int64).T
+    pairs = np.fromiter(map(vocab.__getitem__, chain.from_iterable(listed)), np.int64).reshape(-1, 2)
+    made = np.fromiter(map(vocab.__getitem__, map("".join, listed)), np.int64)
+    merges = np.column_stack([pairs, np.arange(len(listed)), made])
     return tokens, merges[::-1][np.unique(merges[::-1, 0] * size + merges[::-1, 1], return_index=True)[1]]
 
 

@@ -27,7 +27,7 @@ from tokenmill.tokenizers.base import (
 )
 from tokenmill.tokenizers.export import DEFINITION
 from tokenmill.tokenizers.guard import Engine, Guarded, Unsupported
-from tokenmill.tokenizers.pretrained.adopting import open_definition
+from tokenmill.tokenizers.pretrained.adopting import open_definition, shared_library
 from tokenmill.tokenizers.pretrained.config import added_token_of
 from tokenmill.tokenizers.pretrained.fast_wordpiece import wordpiece_engine
 from tokenmill.tokenizers.pretrained.steps import every_step, prepends, without_added_space
@@ -136,7 +136,7 @@ class HuggingFace(Tokenizer):
 
     @cached_property
     def _library(self) -> tokenizers.Tokenizer:
-        return open_definition(self._definition)
+        return shared_library(self._definition)
 
     @cached_property
     def _bare_library(self) -> tokenizers.Tokenizer:
