@@ -139,9 +139,8 @@ class SentencePiece(Tokenizer):
 
     def decode(self, ids: Iterable[int]) -> str:
         listed = checked_ids(ids, self.vocab_size)
-        spelt = {token for token in set(listed) if token in self._added or self._model.is_control(token)}
         model, text, start = self._model, [], 0
-        for at in np.flatnonzero(np.isin(listed, list(spelt - {self.unk_id}))).tolist():
+        for at in np.flatnonzero(np.isin(listed, self._spelt_out)).tolist():
             token = self._added.get(listed[at])
             text += [model.decode(listed[start:at]), token.content if token else model.id_to_piece(listed[at])]
             # A space after a special token is taken for the one before every text, and one after another token is not.
@@ -157,6 +156,11 @@ class SentencePiece(Tokenizer):
             return configured
         head = () if self.bos_id is None else (self.bos_id,)
         return Template(head, (self.eos_id,) if pair else (), (self.eos_id,))
+
+    @cached_property
+    def _spelt_out(self) -> Array:
+        """The ids for which the library gives no text."""
+        return np.array(sorted({*self._added, *(token.id for token in self.specials)} - {self.unk_id}), np.int64)
 
     @cached_property
     def _bare_model(self) -> SentencePieceProcessor:

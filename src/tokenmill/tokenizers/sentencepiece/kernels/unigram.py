@@ -1,29 +1,30 @@
 """Unigram encoding with a cache of words, and with the very ids of the sentencepiece library.
 
-The library finds the best path through a whole text with float32 sums, and sets the sum back to 0 past RESET. Every
-path goes through the start of every word, but between two close paths through a word, rounding decides, and that
-depends on the sum so far. So the kernel keeps the same sum, and caches each word's ids with a *limit*: how large the
-sum may be for them to stand. Past that, the word's best path is found again from the sum, as the library finds it.
+The library finds the best path through a whole text with float32 sums, and sets the sum back to 0 past RESET. Here
+a *word* ends between any two characters that no piece has side by side, so every path goes through the start of every
+word. Such words repeat far more often than those between spaces, and a script without spaces has them too.
+
+Between two close paths through a word, rounding decides, and that depends on the sum so far. So the kernel keeps the
+same sum, and caches each word's ids with a *limit*: how large the sum may be for them to stand. Past that, the word's
+best path is found again from the sum, as the library finds it.
 
 A sum x is rounded by at most x / 2**24. So over a word of n characters, the gap between two paths is wrong by at most
 n * x / 2**23, and a path that wins each of its choices by a larger margin is the library's too.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tokenmill.kernels import get, inlined, kernel, load64, put, store64
 from tokenmill.ragged import Array, id_dtype
-from tokenmill.tokenizers.automaton import Automaton
-from tokenmill.tokenizers.bpe.splits import automaton
 from tokenmill.tokenizers.kernels.cache import BATCH, Cache, fetch, holds, recall, remember
 from tokenmill.tokenizers.kernels.encoder import Encoder
 from tokenmill.tokenizers.kernels.pairs import NONE, value_of
-from tokenmill.tokenizers.kernels.pretokens import SPARE_STARTS, character, cut
+from tokenmill.tokenizers.kernels.pretokens import SPARE_STARTS, character
 from tokenmill.tokenizers.kernels.trie import NO_ID, ROOT, trie
-from tokenmill.tokenizers.sentencepiece.words import WORDS
 
 Model: TypeAlias = tuple[Array, Array, Array]
 """The trie of pieces, as edges and ids, and each id's score."""
@@ -34,6 +35,8 @@ _RESET = 100_000
 _PRECISION = 2.0**23
 _LIMIT_UNIT = 2  # a limit is cached after the ids, as one more of them, and must fit 16 bits
 _UNREACHED = -1
+_SLOTS = 1 << 22
+_STRIDE = 128  # so that no two pairs of ASCII share a slot
 
 
 class UnigramEncoder(Encoder):
@@ -44,7 +47,7 @@ class UnigramEncoder(Encoder):
         of_bytes = [0 if 0x80 <= byte < 0xC0 else unknown_score for byte in range(256)]  # once for a character
         every = np.concatenate([scores, of_bytes], dtype=np.float32)
         self._model = *trie((map(ord, piece), number) for piece, number in pieces.items()), every
-        self._settings = self._dtype.itemsize, automaton(WORDS), float(np.abs(every).max()) + 1
+        self._settings = self._dtype.itemsize, _neighbours(pieces), float(np.abs(every).max()) + 1
 
     def _scratch(self, longest: int) -> tuple[Array, ...]:
         sums, links = np.empty((2, longest + 1), np.float32), np.empty((2, longest + 1), np.int32)
@@ -52,6 +55,31 @@ class UnigramEncoder(Encoder):
 
     def _encode(self, data: Array, offsets: Array, out: Array, ends: Array, cache: Cache, scratch: Any) -> int:
         return _encode(data, offsets, out, ends, *self._settings, self._model, cache, scratch[0], scratch[1:])
+
+
+def _neighbours(pieces: Iterable[str]) -> Array:
+    """A bit for each two characters that some piece has side by side. Pairs that share a slot only forgo a cut."""
+    table = np.zeros(_SLOTS, bool)
+    table[[(ord(left) * _STRIDE + ord(right)) % _SLOTS for piece in pieces for left, right in pairwise(piece)]] = True
+    return np.packbits(table, bitorder="little")
+
+
+@inlined
+def _cut(data: Array, at: int, stop: int, neighbours: Array, starts: Array) -> int:
+    """Write the starts of a text's words, then `stop`. Returns their number. No branch depends on where a word ends."""
+    if at == stop:
+        return 0
+    put(starts, 0, at)
+    before, size = character(data, at, stop)
+    count, at = 1, at + size
+    while at < stop:
+        code, size = character(data, at, stop)
+        slot = before * _STRIDE + code & _SLOTS - 1
+        put(starts, count, at)
+        count += 1 - (get(neighbours, slot >> 3) >> (slot & 7) & 1)
+        before, at = code, at + size
+    put(starts, count, stop)
+    return count
 
 
 @inlined
@@ -140,13 +168,13 @@ def _summed(total: Any, scores: Array, out: Array, start: int, stop: int, width:
 @kernel
 def _encode(
     data: Array, offsets: Array, out: Array, ends: Array,
-    width: int, splitter: Automaton, worst: float, model: Model, cache: Cache, starts: Array, lattice: Lattice,
+    width: int, neighbours: Array, worst: float, model: Model, cache: Cache, starts: Array, lattice: Lattice,
 ) -> int:  # fmt: skip
     """`total` is the sum of the scores of the ids before `counted`. Each later id moves it by less than `worst`."""
     end, worst_per_byte = 0, worst / width
     put(ends, 0, 0)
     for row in range(len(offsets) - 1):
-        count = cut(data, get(offsets, row), get(offsets, row + 1), splitter, starts, 0)
+        count = _cut(data, get(offsets, row), get(offsets, row + 1), neighbours, starts)
         total, counted = np.float32(0), end
         for done in range(0, count, BATCH):
             items = min(BATCH, count - done)
