@@ -1,8 +1,10 @@
 """A cache of pretokens' ids, of fixed size.
 
-A cache line holds two entries, the one used last in front. An entry is four words: the pretoken's key, then 15 bytes of
-ids and their size in a byte. Where the pretoken or its ids are too long for that, the last two words are an offset into
-the *spill* and the negated size of the ids; the spill holds the ids, then the pretoken. A full spill empties the cache.
+A cache line holds two entries, the one used last in front, and overflows into the line beside it.
+
+An entry is four words: the pretoken's key, then 15 bytes of ids and their size in a byte. Where the pretoken or its ids
+are too long for that, the last two words are an offset into the *spill* and the negated size of the ids; the spill
+holds the ids, then the pretoken. A full spill empties the cache.
 
 Pretokens are looked up in batches, so that their lines come from memory together.
 """
@@ -11,27 +13,28 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, load64, prefetch, put, store64
+from tokenmill.kernels import get, inlined, kernel, load64, prefetch, put, store64, unlikely
 from tokenmill.ragged import Array
 from tokenmill.tokenizers.kernels.pretokens import SHORT, hash_of, key_of, same_bytes
 
 Cache: TypeAlias = tuple[Array, Array, Array]
 """The lines; the spill, whose first word counts the bytes used after it; and a batch's keys and lines."""
 
-BATCH = 64
+BATCH = 256
 SLACK = 16
 """Whole words are copied, so this many bytes after any ids may be overwritten."""
 
 _LOW, _HIGH, _IDS, _SIZE, _ENTRY = range(5)
 _LINE = 2 * _ENTRY
-_LINES = 1 << 19  # 32 MiB
+_SET = 2 * _LINE
+_LINES = 1 << 20  # 64 MiB
 _SPILL = 1 << 24
 _LONGEST = 256
 
 
 def empty_cache() -> Cache:
-    words = np.zeros(_LINE * (_LINES + 1), np.int64)
-    skip = -words.ctypes.data // 8 % _LINE  # so that our lines are the processor's
+    words = np.zeros(_LINE * _LINES + _SET, np.int64)
+    skip = -words.ctypes.data // 8 % _SET  # so that our lines are the processor's
     return words[skip : skip + _LINE * _LINES], np.zeros(_SPILL, np.uint8), np.empty(3 * BATCH, np.int64)
 
 
@@ -61,14 +64,17 @@ def _in_front(cache: Cache, item: int, data: Array, start: int) -> bool:
 @inlined
 def holds(cache: Cache, item: int, data: Array, start: int) -> bool:
     """Brings the item's entry to the front of its line, or else the entry that it is to replace."""
-    if _in_front(cache, item, data, start):
-        return True
     lines, line = cache[0], get(cache[2], 3 * item + 2)
-    for word in range(line, line + _ENTRY):
-        front = get(lines, word)
-        put(lines, word, get(lines, word + _ENTRY))
-        put(lines, word + _ENTRY, front)
-    return _in_front(cache, item, data, start)
+    way = _ENTRY
+    while not _in_front(cache, item, data, start):
+        if way == _SET or get(lines, line + _HIGH) == 0:
+            return False
+        for word in range(line, line + _ENTRY):
+            front = get(lines, word)
+            put(lines, word, get(lines, word ^ way))
+            put(lines, word ^ way, front)
+        way += _ENTRY
+    return True
 
 
 @inlined
@@ -91,6 +97,25 @@ def recall(cache: Cache, item: int, out: Array, end: int) -> int:
         return end + (last >> 56)
     _copy(spill, ids, out, end, -last)
     return end - last
+
+
+@kernel
+def recall_run(cache: Cache, item: int, items: int, out: Array, end: int) -> tuple[int, int]:
+    """Recall items for as long as each is at the front of its line, ids and all. Returns the next item, and the end.
+
+    Nearly every item is. As a function of its own, this loop keeps all that it needs in registers.
+    """
+    lines, _, batch = cache
+    while item < items:
+        line = get(batch, 3 * item + 2)
+        last = get(lines, line + _SIZE)
+        differs = get(lines, line + _LOW) ^ get(batch, 3 * item) | get(lines, line + _HIGH) ^ get(batch, 3 * item + 1)
+        if unlikely(differs | last >> 63):
+            break
+        store64(out, end, get(lines, line + _IDS))
+        store64(out, end + 8, last)
+        item, end = item + 1, end + (last >> 56)
+    return item, end
 
 
 @inlined

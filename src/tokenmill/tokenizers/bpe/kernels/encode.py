@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.kernels import get, kernel, put, read_only, store64
+from tokenmill.kernels import get, inlined, kernel, put, read_only, store64
 from tokenmill.ragged import Array, Ragged, Texts, id_dtype
 from tokenmill.tokenizers.automaton import Automaton
 from tokenmill.tokenizers.bpe.kernels.merge import Tables, Work, merge_pretoken, merge_tables, work_arrays
-from tokenmill.tokenizers.bpe.kernels.seams import cut_at_seams, seam_table
+from tokenmill.tokenizers.bpe.kernels.seams import cut_at_seams, may_have_seams, seam_table
 from tokenmill.tokenizers.bpe.model import BpeModel
 from tokenmill.tokenizers.bpe.splits import automaton
-from tokenmill.tokenizers.kernels.cache import BATCH, SLACK, Cache, fetch, holds, recall, remember
+from tokenmill.tokenizers.kernels.cache import BATCH, SLACK, Cache, fetch, holds, recall, recall_run, remember
 from tokenmill.tokenizers.kernels.encoder import Encoder
 from tokenmill.tokenizers.kernels.pretokens import SPARE_STARTS, cut
 from tokenmill.tokenizers.kernels.trie import Spellings, find_spelling, longest_at, spellings_of
@@ -64,6 +64,17 @@ def _cut_text(data: Array, at: int, stop: int, splitter: Automaton, added: Spell
     return count
 
 
+@inlined
+def _encode_pretoken(
+    data: Array, start: int, stop: int, whole: Spellings, tables: Tables, work: Work, out: Array, end: int, width: int
+) -> int:
+    token, reach = longest_at(whole, data, start, stop)
+    if reach < stop:
+        return merge_pretoken(data, start, stop - start, tables, work, out, end, width)
+    store64(out, end, token)
+    return end + width
+
+
 @kernel
 def _encode(
     data: Array, offsets: Array, out: Array, ends: Array,
@@ -73,23 +84,23 @@ def _encode(
     end = 0
     put(ends, 0, 0)
     for row in range(len(offsets) - 1):
-        count = _cut_text(data, get(offsets, row), get(offsets, row + 1), splitter, added, pretokens)
-        count = cut_at_seams(data, pretokens, count, seams, starts)
+        begin, finish = get(offsets, row), get(offsets, row + 1)
+        if may_have_seams(data, begin, finish):
+            count = _cut_text(data, begin, finish, splitter, added, pretokens)
+            count = cut_at_seams(data, pretokens, count, seams, starts)
+        else:
+            count = _cut_text(data, begin, finish, splitter, added, starts)
         for done in range(0, count, BATCH):
             items = min(BATCH, count - done)
             fetch(cache, data, starts, done, items)
-            for item in range(items):
-                start = get(starts, done + item)
+            item, end = recall_run(cache, 0, items, out, end)
+            while item < items:
+                start, stop = get(starts, done + item), get(starts, done + item + 1)
                 if holds(cache, item, data, start):
                     end = recall(cache, item, out, end)
-                    continue
-                stop, first = get(starts, done + item + 1), end
-                token, reach = longest_at(whole, data, start, stop)
-                if reach == stop:
-                    store64(out, end, token)
-                    end += width
                 else:
-                    end = merge_pretoken(data, start, stop - start, tables, work, out, end, width)
-                remember(cache, item, data, start, stop - start, out, first, end)
+                    first, end = end, _encode_pretoken(data, start, stop, whole, tables, work, out, end, width)
+                    remember(cache, item, data, start, stop - start, out, first, end)
+                item, end = recall_run(cache, item + 1, items, out, end)
         put(ends, row + 1, end // width)
     return end

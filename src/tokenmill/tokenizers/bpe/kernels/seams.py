@@ -18,6 +18,7 @@ from tokenmill.tokenizers.kernels.pretokens import SHORT
 _BITS = 22
 _MIX = 0x2545F4914F6CDD1D
 _WIDE = 0xE0
+_BYTES_FOR_A_WORD = 256  # of text, for each eight bytes that are not all ASCII
 _HIGH_BITS = 0x8080808080808080 - (1 << 64)
 _SIZES = [*((left, right) for left in (1, 2) for right in (1, 2, 3)), (0, 3), (1, 0), (2, 0)]
 _MASKS = tuple((1 << 8 * (2 + right)) - (1 << 8 * (2 - left)) for left, right in _SIZES)
@@ -51,6 +52,15 @@ def _crossable(seams: Array, around: int) -> int:
         bit = (around & mask) * _MIX >> 64 - _BITS & (1 << _BITS) - 1
         found |= get(seams, bit >> 3) >> (bit & 7)
     return found & 1
+
+
+@kernel
+def may_have_seams(data: Array, start: int, stop: int) -> bool:
+    """False for a text with so few wide characters that looking for seams would cost more than it saves."""
+    wide = 0
+    for at in range(start, stop - 7, 8):
+        wide += load64(data, at) & _HIGH_BITS != 0
+    return wide * _BYTES_FOR_A_WORD > stop - start
 
 
 @kernel
