@@ -50,8 +50,8 @@ class SharingRunner(DaskTaskRunner):
         client: Client = self.client
         run = uuid4()
         options = {"task_run_id": run, "parameters": parameters, "dependencies": dependencies}
-        # Dask would look for keys of its own in a dict, and rebuild the tuples in it.
-        call = _Call(self._context, _pickled(task), options)
+        # Dask would look for keys of its own in a dict, and its scheduler would pickle the quotes again, wrongly.
+        call = _Call(self._context, _pickled(task), cloudpickle.dumps(options))
         return PrefectDaskFuture[Any](
             wrapped_future=client.submit(call.run, key=f"{task.name}-{run.hex}"), task_run_id=run
         )
@@ -68,11 +68,12 @@ _unpickled = lru_cache(maxsize=256)(cloudpickle.loads)
 class _Call:
     """One task run, on its way to a worker."""
 
-    def __init__(self, context: bytes, task: bytes, options: dict[str, Any]) -> None:
+    def __init__(self, context: bytes, task: bytes, options: bytes) -> None:
         self._context, self._task, self._options = context, task, options
 
     def run(self) -> Any:
-        return _entered(self._context).run(run_task, _unpickled(self._task), **self._options, return_type="state")
+        context, options = _entered(self._context), cloudpickle.loads(self._options)
+        return context.run(run_task, _unpickled(self._task), **options, return_type="state")
 
 
 def _entered(context: bytes) -> contextvars.Context:
