@@ -1,5 +1,6 @@
 """Which batches each loop over a torch loader gives, when its epoch is set and its state is loaded."""
 
+import pickle
 from itertools import islice
 
 import pytest
@@ -61,6 +62,12 @@ def test_a_finished_plain_loop_stays_finished():
     list(islice(first, len(first)))
     second.load_state_dict(first.state_dict())
     assert list(second) == []
+
+
+def test_a_loader_can_be_sent_to_a_spawned_process():
+    batches = loader(sample("stream"), 24)
+    batches.set_epoch(2)
+    assert plain(pickle.loads(pickle.dumps(batches))) == plain(batches)
 
 
 def test_ranks_come_from_a_launchers_variables_unless_they_are_given(monkeypatch):

@@ -152,6 +152,14 @@ def test_a_release_that_is_unknown_or_not_whole_is_not_made_current(tmp_path, re
     assert whole_release(out) == second
 
 
+def test_a_release_with_a_damaged_manifest_is_listed_and_can_be_left(tmp_path, recipe, out):
+    first = build(tmp_path, recipe)["release"]
+    grow(tmp_path, recipe, 2)
+    flip(out / "manifest.json", 0)
+    assert [one["records"] for one in said("releases", out)] == [None, 40]
+    assert said("rollback", out, first)["release"] == whole_release(out) == first
+
+
 @pytest.mark.parametrize("command", ["releases", "diff", "rollback"])
 def test_a_folder_that_is_no_output_is_refused_and_left_alone(tmp_path, out, command):
     build(tmp_path, project(tmp_path))
