@@ -10,12 +10,14 @@ from textwrap import dedent
 import pytest
 
 from tests.support.building import build, build_of, carry_out, plan, write_jsonl, write_recipe
+from tests.support.chats import chat, chat_project
 from tests.support.curating import reasons, records
 from tests.support.projects import dropped_in, project, ran, refusal, released, sentences, texts_in
 from tests.support.reporting import report
 from tests.support.running import in_process, result
 from tests.support.scaling import make_large
 from tokenmill import TokenmillError
+from tokenmill.dataset import Dataset
 from tokenmill.flows.prepare import pipeline
 
 OWN = """
@@ -297,3 +299,24 @@ def test_a_large_build_gives_the_same_release_and_sees_an_edit(tmp_path, monkeyp
     assert ran(build(tmp_path, recipe, workers=3)) == {}
     write(tmp_path, own=OWN.replace("upper", "title"))
     assert build(tmp_path, recipe)["release"] != small
+
+
+def test_conversations_can_be_filtered_previewed_and_written_as_documents(tmp_path):
+    write(tmp_path, own="f = lambda record: 'sorry' not in record['messages']")
+    talks = [chat("Hi", "sorry"), chat("Mail?", "me@mill.org"), chat("Low", "x"), chat("Unanswered")]
+    rows = [{"messages": talk, "grade": grade} for talk, grade in zip(talks, (5, 5, 1, 5), strict=True)]
+    process = [{"kind": "where", "column": "grade", "min": 3}, call("filter", "f"), "pii"]
+    recipe = chat_project(tmp_path, rows) | {"process": process, "documents": "jsonl", "carry": "grade"}
+    counted = build(tmp_path, recipe)["records"]
+    assert counted["dropped"] == {"filter": 1, "no_loss": 1, "where": 1}
+    assert result(in_process("preview", "recipe.yaml", "--json", cwd=tmp_path))["records"] == counted
+    assert [one["messages"] for one in Dataset(str(tmp_path / "out")).documents()] == ["Mail?\nemail@example.com"]
+    assert "it cannot rewrite messages" in refusal(tmp_path, recipe | {"process": [call("map", "f")]})
+
+
+def test_a_map_cannot_add_a_special_token_to_a_template_s_text(tmp_path):
+    write(tmp_path, own="f = lambda record: {'text': record['text'].replace('b', '<|endoftext|>').replace('a', 'cc')}")
+    keys = {"process": [call("map", "f")], "fields": {"text": {"template": "{{ x }}<|endoftext|>"}}}
+    build(tmp_path, records(tmp_path, [{"x": "a"}], **keys))
+    assert Dataset(str(tmp_path / "out"))[0]["text"].tolist() == [*b"cc", 256]
+    assert "has changed the special tokens" in refusal(tmp_path, records(tmp_path, [{"x": "b"}], **keys))
