@@ -139,10 +139,11 @@ def test_the_recipe_or_the_configs_class_gives_a_vocabulary_its_split(tmp_path):
     assert ids_of(obtain(tmp_path, vocabulary("qwen") | config)) == by_library(definition("qwen"), composed)
 
 
+@pytest.mark.parametrize("newline", [b"\r\n", b"\r"])
 @pytest.mark.parametrize("name", ["a.tiktoken", "tekken.json", "vocab.json"])
-def test_files_that_windows_saved_give_the_same_tokenizer(name, tmp_path):
+def test_a_byte_order_mark_and_other_line_ends_change_nothing(name, newline, tmp_path):
     files = {"a.tiktoken": ranks(spellings()), "tekken.json": tekken(), **vocabulary()}
-    saved = {name: b"\xef\xbb\xbf" + (data + b"\n").replace(b"\n", b"\r\n") for name, data in files.items()}
+    saved = {name: b"\xef\xbb\xbf" + (data + b"\n").replace(b"\n", newline) for name, data in files.items()}
     keys = KEYS if name == "a.tiktoken" else {}
     assert obtain(tmp_path / "one", saved, name, **keys) == obtain(tmp_path / "other", files, name, **keys)
 
@@ -161,6 +162,7 @@ def test_files_that_windows_saved_give_the_same_tokenizer(name, tmp_path):
         (lambda: {"tekken.json": b'{"config": {}, "vocab": []}'}, {}, "damaged tekken.json"),
         (lambda: {"tokenizer.json": definition("gpt2")}, {"split": "gpt4"}, "split is only for"),
         (lambda: {"vocab.json": vocabulary()["vocab.json"]}, {}, "without its merges"),
+        (lambda: vocabulary() | {"vocab.json": b'{"a": 0, "b": "1"}'}, {}, "the id of 'b' is not a whole number"),
         (lambda: {"merges.txt": vocabulary()["merges.txt"]}, {}, "Put its vocab.json beside it"),
         (lambda: vocabulary() | {"merges.txt": b"#version\nq zzz\n"}, {}, "line 2 of the merges"),
         (lambda: vocabulary() | {"merges.txt": vocabulary()["merges.txt"][:14]}, {}, "no merge makes"),

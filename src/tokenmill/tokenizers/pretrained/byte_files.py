@@ -21,7 +21,7 @@ from tokenmill.tokenizers.settings import SplitName
 Definition: TypeAlias = dict[str, Any]
 Specials: TypeAlias = Sequence[str] | Mapping[str, int]
 
-_RANKS = re.compile(rb"(?:\xef\xbb\xbf)?(?:[A-Za-z0-9+/]{2}==[ \t]\d+[ \t]*\r?\n){16}")
+_RANKS = re.compile(rb"(?:\xef\xbb\xbf)?(?:[A-Za-z0-9+/]{2}==[ \t]\d+[ \t]*[\r\n]+){16}")
 _END = "<|endoftext|>"
 _ROBERTAS_SPECIALS = ("<s>", "</s>", "<pad>", "<unk>", "<mask>")
 _LIKE_ROBERTA = ("RobertaTokenizer", "BartTokenizer", "LongformerTokenizer", "LEDTokenizer")
@@ -112,7 +112,7 @@ def from_vocabulary(
             f"a BPE of words or characters, whose files do not say how to cut text. Give its {DEFINITION}."
         )
     pairs = []
-    for number, line in enumerate(re.split(r"\r?\n", merges), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", merges), 1):
         if (pair := line.split()) and not line.startswith("#version"):
             if len(pair) != 2 or not all(token in vocab for token in (*pair, "".join(pair))):
                 raise InputError(

@@ -178,7 +178,10 @@ def _config(folder: str, files: Contents) -> Config:
 
 
 def _from_json(content: dict[str, Any], merges: bytes | None, config: Config, keys: _Keys) -> Files:
-    if content and all(type(number) is int and number >= 0 for number in content.values()):
+    not_ids = [token for token, number in content.items() if type(number) is not int or number < 0]
+    if not_ids and merges is not None:
+        raise InputError(f"the id of {not_ids[0]!r:.60} is not a whole number from 0 up. Use an intact copy.")
+    if content and not not_ids:
         if merges is None:
             raise InputError("a vocabulary without its merges. A BPE needs both, as vocab.json and merges.txt.")
         keys.allow(*_OF_BYTES)
