@@ -36,3 +36,16 @@ def test_a_kernel_runs(fault, tmp_path):
     done = subprocess.run([sys.executable, tmp_path / "script.py"], env=environment, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("4\n", "")
     assert bool(list(tmp_path.rglob("*.nbi"))) == (fault == "a private option is gone")
+
+
+@pytest.mark.slow
+def test_cached_kernels_load_without_the_compiler(tmp_path):
+    script = (
+        f"{KERNEL}import sys\nfrom tokenmill.kernels import allocating_kernel\n"
+        "print(allocating_kernel(lambda size: len(numpy.zeros(size)))(2), 'numba.np.arraymath' in sys.modules)"
+    )
+    (tmp_path / "script.py").write_text(script)
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    for compiles in (True, False):
+        printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment, text=True)
+        assert printed == f"4\n2 {compiles}\n"

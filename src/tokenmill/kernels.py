@@ -4,7 +4,7 @@ The operations are unaligned loads and stores, prefetching, counting bits, a vec
 plain LLVM, so they compile for any little-endian processor. None checks bounds.
 
 Four things here are private to numba: the helpers that write LLVM, the option `_nrt`, a hook on a kernel's first call,
-and the saving of its cache. Kernels run without the last three.
+and the saving and loading of its cache. Kernels run without the last three.
 """
 
 from collections.abc import Callable
@@ -15,6 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
+from numba.core.runtime.nrt import rtsys
 from numba.extending import intrinsic
 
 from tokenmill.ragged import Array
@@ -40,6 +41,7 @@ def _cached(function: Function, **settings: Any) -> Function:
         compiled.enable_caching()
     with suppress(AttributeError):
         compiled._cache.save_overload = _unless_disk_fails(compiled._cache.save_overload)
+        compiled._cache.load_overload = _without_compiler(compiled._cache._load_overload)
     # A first call would import every library that extends numba. No kernel uses one, and some take half a second.
     compiled._compilation_chain_init_hook = lambda: None
     return cast(Function, compiled)
@@ -51,6 +53,21 @@ def _unless_disk_fails(save: Callable[..., None]) -> Callable[..., None]:
             save(*arguments)
 
     return try_to_save
+
+
+def _without_compiler(load: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """numba would first import all that it can compile, SciPy too, which takes most of a second.
+
+    Compiled code needs only the runtime, as long as it calls no `hash`, whose symbols come with those imports.
+    """
+
+    def try_to_load(signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with suppress(OSError):
+            return load(signature, context)
+        return None
+
+    return try_to_load
 
 
 def kernel(function: Function) -> Function:
