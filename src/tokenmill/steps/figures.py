@@ -10,10 +10,15 @@ from operator import add
 from typing import Any, Self
 
 import numpy as np
+from pydantic import InstanceOf
 
+from tokenmill.engine.fingerprint import code_fingerprint, fingerprint
 from tokenmill.engine.part import Part
 from tokenmill.engine.results import Encoded, Quality
+from tokenmill.engine.step import Step
+from tokenmill.frozen import Frozen
 from tokenmill.ledger import BAD_RECORD, Ledger, RecordCounts, TokenCounts
+from tokenmill.operators.base import Operation
 from tokenmill.operators.funnel import tally_parts
 from tokenmill.sources import Note
 from tokenmill.steps.build import Setup
@@ -52,7 +57,7 @@ class Figures:
             ledgers={part.source: ledger_of(part)},
             labels={split: shard.labels for split, shard in part.shards.items()},
             quality={part.source: {name.removeprefix("ids/"): [one] for name, one in measured.items() if one}},
-            tallies=tally_parts(setup.operations, [part]),
+            tallies=_tallies(setup, part),
         )
         for kind, file, count in part.notes:
             _combined(figures.notes, {kind: {file: count}}, add)
@@ -79,6 +84,37 @@ class Figures:
         """Leave one Quality for each source and column."""
         for measured in (measured for columns in self.quality.values() for measured in columns.values()):
             measured[:] = [_joined(measured, store)] if len(measured) > 1 else measured
+
+
+class Tallies(Frozen):
+    by_key: dict[str, dict[str, int]]
+
+
+class TallyPart(Step[Tallies]):
+    """The funnel's figures for a part. They are cached because counting its bytes reads all of its text."""
+
+    stage = "publish"
+    version = 1
+    result = Tallies
+    counted = False
+
+    operations: tuple[InstanceOf[Operation], ...]
+    part: InstanceOf[Part]
+
+    def keyed(self) -> dict[str, Any]:
+        part = self.part
+        held = [part.source, part.records, part.columns, part.loaded_texts, part.masks, part.applied]
+        return {"code": code_fingerprint(), "of": fingerprint([self.operations, held])}
+
+    def run(self, store: Store) -> Tallies:
+        return Tallies.model_validate({"by_key": tally_parts(self.operations, [self.part])})
+
+
+def _tallies(setup: Setup, part: Part) -> dict[str, Counter[str]]:
+    if not setup.recipe.process:
+        return tally_parts(setup.operations, [])
+    found = setup.performer.perform(TallyPart(label=part.label, operations=setup.operations, part=part))
+    return {key: Counter(tally) for key, tally in found.by_key.items()}
 
 
 def _combined(ours: Any, theirs: Any, combine: Callable[[Any, Any], Any]) -> Any:

@@ -36,7 +36,7 @@ def _take_stock(steps: Performer, group: Group, setup: Setup, buckets: Mapping[s
     for number, part in enumerate(group.parts(steps.store)):
         if part.accounts is None or any(shard.rows and not shard.written for shard in part.shards.values()):
             raise part.lacks("write")
-        figures.include(Figures.of(setup, part))
+        figures.include(Figures.of(setup.using(steps), part))
         pieces.append((part.source, part.origins.pieces))
         for split in (split for split, draft in part.shards.items() if draft.rows):
             shards[split].append(_shard(part, number, split, buckets.get(split, ())))
