@@ -24,7 +24,8 @@ def test_every_record_is_where_trace_or_the_dropped_list_has_it(tmp_path, layout
             for place in dict.fromkeys(f"{span['file']}:{span['line']}" for span in dataset.trace(row)):
                 expected.setdefault(place, {"kept": True, "split": split, "rows": []})["rows"].append(row)
     for entry in dropped_in(tmp_path / "out"):
-        expected[f"{entry.pop('file')}:{entry.pop('line')}"] = {"kept": False, **entry}
+        place = f"{entry.pop('file')}:{entry.pop('line')}"
+        expected[place] = {"kept": False, **entry}
     assert len(expected) == 100
     assert {place: why(str(tmp_path / "out"), place) for place in expected} == expected
 
