@@ -30,7 +30,7 @@ def main():
     benchmarks["chat"] = benchmarks["encoding"] = benchmarks["exporting"] = benchmarks["scale"] = [corpus]
     if public := os.environ.get("TOKENMILL_TEST_DATA"):
         benchmarks["compat"] = [Path(public, "data")]
-        benchmarks["curation"] = [corpus, public, "--peers", options.peers]
+        benchmarks["curation"] = benchmarks["copies"] = [corpus, public, "--peers", options.peers]
     rows = []
     for name, arguments in benchmarks.items():
         if name in (options.only or benchmarks):

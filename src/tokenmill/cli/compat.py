@@ -4,6 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from tokenmill.cli.examples import add_command
 from tokenmill.runtime import Runtime
 
 
@@ -11,9 +12,7 @@ def register(commands: Any) -> None:
     """Add both commands to argparse's subparsers."""
 
     def command(name: str, summary: str) -> ArgumentParser:
-        added: ArgumentParser = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
-        )
+        added = add_command(commands, name, summary)
         added.set_defaults(function=f"compat.{name.replace('-', '_')}")
         return added
 

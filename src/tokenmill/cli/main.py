@@ -9,6 +9,7 @@ from io import TextIOWrapper
 from typing import NoReturn
 
 from tokenmill.cli import compat
+from tokenmill.cli.examples import add_command
 from tokenmill.display import literal
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.faults import as_user_error
@@ -20,12 +21,21 @@ from tokenmill.service.prefect_private import send_queued
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
 
+class _Version(argparse.Action):
+    """Looking the version up takes as long as the rest of `--help`, so it is done only when asked for."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:  # type: ignore[override]
+        print("tokenmill", import_module("importlib.metadata").version("tokenmill"))
+        parser.exit()
+
+
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="tokenmill", description="Turn raw text into token shards for training.")
+    top.add_argument("--version", action=_Version, nargs=0, help="show the version, and exit")
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(name: str, function: str, summary: str, *, json: bool = True) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        added = add_command(commands, name, summary)
         added.set_defaults(function=function)
         if json:
             added.add_argument("--json", action="store_true", help="print the result as JSON, and nothing else")
@@ -65,6 +75,10 @@ def parser() -> argparse.ArgumentParser:
             added.add_argument("--release", help="one that `releases` lists (default: the current one)")
         return added
 
+    init = command("init", "starting.init", "look at your files, and write a first recipe.yaml", json=False)
+    init.add_argument("files", nargs="+", metavar="FILE", help="files, folders and globs")
+    init.add_argument("--output", default="dataset", metavar="DIR", help="the recipe's output (default: dataset)")
+    init.add_argument("--format", help="the files' format, where their names do not say it")
     run = building(command("run", "building.run", "build a dataset, redoing only what changed"))
     run.add_argument("--device", choices=DEVICES, default="auto", help="where model steps run (default: auto)")
     run.add_argument("--force", action="store_true", help="publish the build even if it fails the recipe's checks")
@@ -115,6 +129,7 @@ def parser() -> argparse.ArgumentParser:
     worker.add_argument("--name", help="its name in the UI (default: the host's, and the process id)")
     worker.add_argument("--limit", type=int, metavar="N", help="runs at once (default: 2, and 1 on the GPU pool)")
     worker.add_argument("--device", choices=("gpu", "cpu"), default="gpu", help="what a GPU worker computes on")
+    command("schema", "starting.schema", "print the JSON Schema of recipes, for an editor", json=False)
     compat.register(commands)
     return top
 

@@ -2,7 +2,7 @@
 
 import codecs
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Literal, Self
@@ -32,6 +32,14 @@ class FileFault(Exception):
     def within(self, name: str, first_line: int = 1) -> InputError:
         origin = name if self.line is None else f"{name}:{first_line + self.line}"
         return InputError(f"{origin}: {self.message}")
+
+
+class MissingColumn(FileFault):
+    """A table lacks a wanted column. It has those that are `present`."""
+
+    def __init__(self, message: str, line: int | None = None, present: Sequence[str | int] = ()) -> None:
+        super().__init__(message, line)
+        self.present = present
 
 
 class InputFile(Frozen):

@@ -10,7 +10,7 @@ import numpy as np
 
 from tokenmill.errors import TokenmillError
 from tokenmill.sources.fetching import CHUNK
-from tokenmill.sources.inputs import FileFault, Reading, Wanted
+from tokenmill.sources.inputs import FileFault, MissingColumn, Reading, Wanted
 from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, missing_column, positions_of
 from tokenmill.sources.readers.cells import cell_of, cells_of_texts
 from tokenmill.sources.readers.framing import Frames
@@ -49,7 +49,7 @@ def places_in(schema: Any, reading: Reading) -> list[Place | None]:
     places = [_place(column, schema) for column in reading.columns]
     for column, want, place in zip(reading.columns, reading.wanted, places, strict=True):
         if place is None and want.required:
-            raise FileFault(missing_column(column, paths_in(_outline(schema))))
+            raise MissingColumn(missing_column(column, paths_in(_outline(schema))), present=schema.names)
     return places
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tokenmill.sources.inputs import FileFault, Reading
+from tokenmill.sources.inputs import FileFault, MissingColumn, Reading
 from tokenmill.sources.readers.batch import missing_column, positions_of
 from tokenmill.sources.readers.tables.rows import Row
 
@@ -48,7 +48,7 @@ def shape_of(samples: Mapping[str, list[Row]], reading: Reading) -> Shape:
         for column in reading.required:
             if column not in range(trial.width):
                 line = samples[trial.delimiter][0].line
-                raise FileFault(missing_column(column, range(trial.width)), line)
+                raise MissingColumn(missing_column(column, range(trial.width)), line, range(trial.width))
         present = [int(column) if column in range(trial.width) else None for column in reading.columns]
         return Shape(trial.delimiter, None, (trial.width,), present)
 
@@ -58,7 +58,7 @@ def shape_of(samples: Mapping[str, list[Row]], reading: Reading) -> Shape:
     for column in reading.columns:
         if not (found := positions_of(column, header.cells)) and column in reading.required:
             hint = "" if isinstance(column, int) else " If this row is no header, set header: false and give positions."
-            raise FileFault(missing_column(column, header.cells) + hint, header.line)
+            raise MissingColumn(missing_column(column, header.cells) + hint, header.line, header.cells)
         if len(found) > 1:
             raise FileFault(f"{len(found)} columns are named {column!r}. Rename one, or give a position.", header.line)
         positions.append(found[0] if found else None)
