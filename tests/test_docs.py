@@ -1,8 +1,11 @@
 """The commands in the docs run as they stand, and the links lead somewhere."""
 
 import gzip
+import pkgutil
 import re
 import shlex
+import subprocess
+import sys
 from contextlib import chdir
 from itertools import product
 from pathlib import Path
@@ -19,7 +22,7 @@ from tests.support.running import in_process, result
 from tokenmill.cli.main import parser
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page):
@@ -44,6 +47,46 @@ def test_the_commands_build_a_dataset(prefect_server, tmp_path, page):
     (tmp_path / "wiki.yaml").write_text(dict(blocks(ROOT / "README.md"))["yaml"])
     follow(page, tmp_path)
     assert (tmp_path / "data/wiki/report.html").exists()
+
+
+@pytest.mark.slow
+def test_the_tutorial(prefect_server, tmp_path):
+    """All but `serve`, which tests/services runs. Shown output has the words of the real one, if not its figures."""
+    printed, variables = "", {}
+    for language, text in blocks(ROOT / "docs/tutorial.md"):
+        for line in text.splitlines() if language == "sh" and "serve" not in text else ():
+            if line.startswith("tokenmill "):
+                printed = in_process(*shlex.split(line)[1:], cwd=tmp_path).stdout
+            else:
+                subprocess.run(line.replace("python", sys.executable), shell=True, cwd=tmp_path, check=True)
+        if language == "text":
+            assert re.findall("[A-Za-z]{3,}", text)[0] == re.findall("[A-Za-z]{3,}", printed)[0]
+        elif language == "yaml":
+            (tmp_path / "recipe.yaml").write_text(text)
+        elif language == "python":
+            with chdir(tmp_path):
+                exec(text, variables)
+    assert variables["losses"][-1] < variables["losses"][0] - 1
+    assert len(result(in_process("releases", tmp_path / "dataset", "--json"))) == 3
+
+
+@pytest.mark.services
+def test_the_pretraining_page(prefect_server, tmp_path):
+    (tmp_path / "pretraining.yaml").write_text(dict(blocks(ROOT / "docs/pretraining.md"))["yaml"])
+    write_jsonl(tmp_path / "raw/web.jsonl", [prose(seed) for seed in range(40)])
+    (tmp_path / "books").mkdir()
+    (tmp_path / "books/mill.txt").write_text(prose(99, lines=400))
+    follow("docs/pretraining.md", tmp_path)
+    assert {
+        shard.source for shard in tokenmill.open(tmp_path / "data/pretraining").manifest.splits["train"].shards
+    } == {0, 1}
+
+
+@pytest.mark.slow
+def test_every_public_name_is_there():
+    names = re.findall(r"`(tokenmill\.[\w.]+)`", (ROOT / "docs/python.md").read_text())
+    assert len(names) > 10
+    assert all(map(pkgutil.resolve_name, names))
 
 
 def test_the_tokenizers_page(prefect_server, tmp_path):

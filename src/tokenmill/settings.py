@@ -51,6 +51,11 @@ def one_or_many(value: object) -> object:
     return [value] if isinstance(value, str | dict) else value
 
 
+def path_alone(value: object) -> object:
+    """A bare path stands for a source."""
+    return {"path": value} if isinstance(value, str) else value
+
+
 def as_list(value: object) -> Sequence[Any]:
     """The same for items of any type."""
     return value if isinstance(value, list | tuple) else [value]

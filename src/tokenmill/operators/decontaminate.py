@@ -19,7 +19,7 @@ from tokenmill.operators.funnel import Passage
 from tokenmill.operators.overlaps import CountInTrain, FindOverlaps, FoundBenchmark, IndexBenchmarks, grams_in
 from tokenmill.ragged import Array, Ragged
 from tokenmill.report.blocks import Quoted, Samples, Section, Table
-from tokenmill.settings import SourceColumns, as_list
+from tokenmill.settings import SourceColumns, as_list, path_alone
 from tokenmill.sources import Reading, Wanted, find_files
 from tokenmill.sources.settings import Clean, Source
 from tokenmill.storage.columns import ArrayColumn, TextColumn
@@ -33,11 +33,6 @@ class Benchmark(Source):
     """One entry of `against`: a source, and its columns that must not be trained on."""
 
     columns: Annotated[SourceColumns, Field(min_length=1)] = ("text",)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _path_alone(cls, keys: object) -> object:
-        return {"path": keys} if isinstance(keys, str) else keys
 
     @model_validator(mode="after")
     def _is_not_trained_on(self) -> Self:
@@ -68,7 +63,9 @@ class Decontaminate(Operator):
     version = 1
 
     kind: Literal["decontaminate"] = "decontaminate"
-    against: Annotated[tuple[Benchmark, ...], BeforeValidator(as_list), Field(min_length=1)]
+    against: Annotated[
+        tuple[Annotated[Benchmark, BeforeValidator(path_alone)], ...], BeforeValidator(as_list), Field(min_length=1)
+    ]
     ngram: int = Field(13, ge=1, le=1000)
     _found: tuple[FoundBenchmark, ...] = ()
 

@@ -15,6 +15,8 @@ class _WithShortForms(GenerateJsonSchema):
     def function_before_schema(self, schema: Any) -> dict[str, Any]:
         """Such a function turns a short form into the full one: one item for a list, or a word for some keys."""
         full = self.generate_inner(schema["schema"])
+        if schema["schema"]["type"] == "model-fields":  # this kind only fills in keys
+            return full
         if full.get("type") == "array":
             return {"anyOf": [full, {"type": "object"} if "prefixItems" in full["items"] else full["items"]]}
         return {"anyOf": [full, {"type": "string"}]}

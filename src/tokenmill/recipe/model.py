@@ -28,6 +28,7 @@ from tokenmill.settings import (
     SourceColumn,
     SourceColumns,
     one_or_many,
+    path_alone,
 )
 from tokenmill.sources.settings import Clean, Source
 from tokenmill.storage.urls import redact
@@ -41,10 +42,6 @@ _PLACE_KEYS = ("file", "line")
 
 def _kind_alone(value: object) -> object:
     return {"kind": value} if isinstance(value, str) else value
-
-
-def _path_alone(value: object) -> object:
-    return {"path": value} if isinstance(value, str) else value
 
 
 def _redacted(value: Any) -> Any:
@@ -61,7 +58,7 @@ class Recipe(Frozen):
     output: Location
     seed: int = Field(0, ge=0, lt=2**63)
     sources: Annotated[
-        tuple[Annotated[Source, BeforeValidator(_path_alone)], ...], BeforeValidator(one_or_many), Field(min_length=1)
+        tuple[Annotated[Source, BeforeValidator(path_alone)], ...], BeforeValidator(one_or_many), Field(min_length=1)
     ]
     carry: Annotated[SourceColumns, Field(max_length=100), UNLESS_GIVEN] = ()
     part_size: Size = 32_000_000
