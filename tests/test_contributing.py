@@ -27,10 +27,10 @@ def test_the_three_additions_build_a_dataset(tmp_path):
         shutil.copytree(ROOT / folder, place)
     for name, code in re.findall(r"This one, `(\S+)`.*?```python\n(.*?)```", page, re.DOTALL):
         (package / name).write_text(code)
-    for name, line, added in re.findall(r"^--- (\S+)\n (.*\n)((?:\+.*\n)+)", page, re.MULTILINE):
+    for name, sign, line, added in re.findall(r"^--- (\S+)\n([ -])(.*\n)((?:\+.*\n)+)", page, re.MULTILINE):
         text = (package / name).read_text()
         assert text.count(line) == 1, line
-        (package / name).write_text(text.replace(line, line + re.sub(r"(?m)^\+", "", added)))
+        (package / name).write_text(text.replace(line, line * (sign == " ") + re.sub(r"(?m)^\+", "", added)))
 
     (tmp_path / "film.srt").write_text(SUBTITLES)
     recipe = {"sources": "film.srt", "process": [{"kind": "digits", "max": 0.5}], "tokenizer": {"kind": "bytewise"}}

@@ -12,6 +12,7 @@ import yaml
 import tokenmill
 from tests.sources.archiving import parquet_of, zip_of
 from tests.support.building import build, write_jsonl
+from tests.support.chats import published_templates, save_tokenizer
 from tests.support.projects import sentences, texts_in
 from tests.support.running import in_process
 from tests.test_docs import PAGES, ROOT, blocks
@@ -78,7 +79,8 @@ def turns(*texts):
 )
 def test_conversations(tmp_path, record):
     write_jsonl(tmp_path / "raw/a.jsonl", [record])
-    dataset = built(tmp_path)
+    save_tokenizer(tmp_path / "tokenizer", published_templates()["qwen3"])
+    dataset = built(tmp_path, "tokenizer={path: tokenizer}")
     ids, mask = ("chosen", "chosen_loss_mask") if "chosen" in record else ("input_ids", "loss_mask")
     trained = dataset.tokenizer.decode(dataset[0][ids][dataset[0][mask] > 0])
     assert ("The miller." in trained, "Who?" in trained) == (True, False)
