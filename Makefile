@@ -34,7 +34,9 @@ test-services: $(VENV)/.developing
 	PATH="$$PATH:$(SERVICES)/bin" $(BIN)/pytest -m services --numprocesses 2 --dist loadfile -q $(ARGS)
 
 bench: $(VENV)/.developing $(PEERS)/.installed
-	PYTHONPATH=$(PEERS)/litdata $(BIN)/python -m tests.benchmarks $(CORPUS) --peers $(PEERS)/bin/python $(ARGS)
+	infra/install-services.sh $(SERVICES)
+	PATH="$$PATH:$(SERVICES)/bin" PYTHONPATH=$(PEERS)/litdata \
+		$(BIN)/python -m tests.benchmarks $(CORPUS) $(SUBJECT) --peers $(PEERS)/bin/python
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tokenmill needs Python 3.11 or later: make PYTHON=...")'

@@ -15,13 +15,25 @@ def _number(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def _ratio(row):
+    """With the words that say which way it runs."""
+    is_time = row["unit"] in ("s", "ms")
+    if row["ours"] and row["theirs"] and is_time:
+        way = "as long" if math.isclose(row["ratio"], row["ours"] / row["theirs"], rel_tol=0.01) else "as fast"
+    elif row["unit"].endswith("/s"):
+        way = "as fast"
+    else:
+        way = "as much" if row["most"] else "as small"
+    return f"{_number(row['ratio'])}× {way}"
+
+
 def table(rows):
     lines = ["| job | beside | tokenmill | the other | ratio | target |", "|---|---|--:|--:|--:|---|"]
     for row in rows:
         ours, theirs = (
             "" if row[side] is None else f"{_number(row[side])} {row['unit']}" for side in ("ours", "theirs")
         )
-        ratio, unit = ("", f" {row['unit']}") if row["ratio"] is None else (_number(row["ratio"]), "")
+        ratio, unit = ("", f" {row['unit']}") if row["ratio"] is None else (_ratio(row), "")
         target = "" if row["target"] is None else f"{'≤' if row['most'] else '≥'} {_number(row['target'])}{unit}"
         cells = [row["job"], row["peer"] or "", ours, theirs, ratio, target + ("" if met(row) else " **missed**")]
         lines.append(f"| {' | '.join(cells)} |")
