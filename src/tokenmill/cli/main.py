@@ -24,7 +24,7 @@ BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 class _Version(argparse.Action):
     """Looking the version up takes as long as the rest of `--help`, so it is done only when asked for."""
 
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:
         print("tokenmill", import_module("importlib.metadata").version("tokenmill"))
         parser.exit()
 
