@@ -131,3 +131,15 @@ def test_gc_keeps_what_the_parts_of_a_group_need(tmp_path, make_large):
     write_jsonl(tmp_path / "raw/004.jsonl", sentences(30, 41))
     assert ran(build(tmp_path, recipe))["load"] == 1
     assert len(tokenmill.open(tmp_path / "out"))
+
+
+def test_gc_keeps_the_figures_that_a_group_has_summed(tmp_path, make_large):
+    """Each part uses other ids, so that those which its group uses are in a file of their own."""
+    make_large()
+    recipe = project(tmp_path, files=0, part_size=200, tokenizer={"kind": "word"})
+    for number in range(12):
+        write_jsonl(tmp_path / f"raw/{number:03}.jsonl", [f"word{number} " * 20])
+    first = build(tmp_path, recipe)
+    collect(Folder.at(str(tmp_path / "out")), keep=1)
+    again = build(tmp_path, recipe)
+    assert (again["release"], ran(again)) == (first["release"], {})

@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Annotated
 
 from blake3 import blake3
@@ -38,11 +38,11 @@ class Receipt(Frozen):
 
 
 def files_in(value: object) -> Iterator[File]:
-    """Every reference inside a model."""
+    """Every reference inside a model or a dataclass."""
     if isinstance(value, File):
         yield value
-    elif isinstance(value, BaseModel):
-        yield from files_in(value.__dict__)
+    elif isinstance(value, BaseModel) or is_dataclass(value):
+        yield from files_in(vars(value))
     elif isinstance(value, dict | tuple | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from files_in(item)
