@@ -11,8 +11,9 @@ from tokenmill.columns import Column, Rows
 from tokenmill.engine.bundles import perform_many
 from tokenmill.engine.step import Step
 from tokenmill.formats import StoredAs, documents
+from tokenmill.formats.base import as_rows
 from tokenmill.layouts.plan import Plan
-from tokenmill.ragged import Array, Ragged, offsets_of
+from tokenmill.ragged import Array, Ragged
 from tokenmill.shard_index import SHARDS_IN_PAGE, Index, Page, Shard, ShardTable
 from tokenmill.sources.boundaries import Cutter
 from tokenmill.steps.build import Setup
@@ -153,13 +154,7 @@ class Merge(Step[Shard]):
         for shard in shards:
             files = {suffix: bytes(store.read(file)) for suffix, file in shard.files[name].items()}
             read += map(formats.FORMATS[name].open(self.columns, files), range(shard.rows))
-        rows: Rows = {}
-        for column, values in zip(self.columns, zip(*read, strict=True), strict=True):
-            if column.shape == "ragged":
-                rows[column.name] = Ragged(np.concatenate(values), offsets_of(np.array(list(map(len, values)))))
-            else:
-                rows[column.name] = np.array(values)
-        return rows
+        return as_rows(self.columns, read)
 
     def _order(self, rows: Rows, store: Store) -> File | None:
         if self.by is None:
