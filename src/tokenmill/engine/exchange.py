@@ -32,6 +32,8 @@ ORIGIN = [("piece", "<u4"), ("line", "<u8")]
 """Those that say where it is from, without a file's name: among all of its group's pieces, and the line in that."""
 KEEPER = [("group", "<u4"), *ORIGIN]
 """Those that say where the record that was kept in its place is from."""
+DROP = np.dtype([*RECORD, *KEEPER])
+"""The row of a record that is dropped as a copy."""
 
 
 def bucket_count(keys: float) -> int:
@@ -182,7 +184,7 @@ class Rows(Findings):
 
 
 def keep_drops(store: Store, reason: str, rows: Array, names: Sequence[File], value: Array | None = None) -> Rows:
-    """The findings for some rows of RECORD and KEEPER. `names` has each group's, and is read only where needed."""
+    """The findings for some rows of DROP. `names` has each group's, and is read only where needed."""
     order = np.lexsort((rows["record"], rows["part"]))
     rows, records = rows[order], {name: rows[name][order] for name, _ in RECORD}
     known: dict[str, int] = {}

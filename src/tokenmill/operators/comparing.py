@@ -14,13 +14,14 @@ from tokenmill.engine.exchange import Bookkeeping, Findings, GroupStep, Routed, 
 from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Done, Pending, Performer, made_by
-from tokenmill.engine.selection import KEPT
+from tokenmill.engine.selection import KEPT, Listed
 from tokenmill.engine.step import R, Step
 from tokenmill.operators.base import Operation
 from tokenmill.operators.corpus import CorpusOperator
 from tokenmill.ragged import Array
 from tokenmill.settings import TRAIN
-from tokenmill.storage.folder import File
+from tokenmill.storage.columns import ArrayColumn
+from tokenmill.storage.folder import File, digest_of
 from tokenmill.storage.sections import keep_sections
 from tokenmill.storage.store import Store
 
@@ -94,6 +95,14 @@ class Comparison(CorpusOperator):
         judges = (Judge(label=f"bucket {at + 1} of {buckets}", bucket=at, **shared) for at in range(buckets))
         found = self.conclude(meeting, list(steps.all(judges)))
         return [partial(_from_part, found[group], first) for group, first in places]
+
+    def finish(self, use: Operation, part: Part, found: dict[str, Array] | None, steps: Performer) -> Part:
+        """Unless a subclass says otherwise, the findings are the records to drop."""
+        if found is not None and not len(found["record"]):
+            return part
+        step = KeepRecords(label=part.label, records=b"" if found is None else found["record"].tobytes())
+        file = step.unknown_file() if found is None else steps.perform(step).file
+        return part.with_mask(Listed(reason=use.name, phase=use.phase, local=False, files=(file,)))
 
 
 def _from_part(done: Done[Rows], first: int) -> Done[Findings]:
@@ -180,3 +189,18 @@ class Collecting(Bookkeeping[R]):
     def read_own(self, store: Store) -> dict[str, Array]:
         assert self.own
         return store.read_arrays(self.own)
+
+
+class KeepRecords(Bookkeeping[ArrayColumn]):
+    """Puts one part's share of a group's findings in a file of its own, which no other part's change will alter."""
+
+    version = 1
+    result = ArrayColumn
+
+    records: bytes
+
+    def keyed(self) -> dict[str, Any]:
+        return {"records": digest_of(self.records)}
+
+    def run(self, store: Store) -> ArrayColumn:
+        return ArrayColumn(file=store.keep_arrays(records=np.frombuffer(self.records, "<u4")), name="records")

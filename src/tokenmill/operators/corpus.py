@@ -5,19 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from tokenmill.engine.bundles import for_light_work, on_bundle
-from tokenmill.engine.exchange import Bookkeeping, Findings
+from tokenmill.engine.exchange import Findings
 from tokenmill.engine.group import Contents, Group, all_groups, pack
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Done, Pending, Performer
-from tokenmill.engine.selection import Listed
 from tokenmill.operators.base import Operation, Operator
-from tokenmill.ragged import Array
-from tokenmill.storage.columns import ArrayColumn
-from tokenmill.storage.folder import digest_of
-from tokenmill.storage.store import Store
 
 
 class CorpusOperator(Operator):
@@ -73,27 +66,3 @@ def _finish(steps: Performer, group: Group, use: Operation, found: Findings) -> 
         for part, share in zip(group.parts(steps.store), found.by_part(len(group), steps.store), strict=True)
     )
     return pack(parts, steps.store if group.is_large else None)[0]
-
-
-def with_drops(use: Operation, part: Part, found: dict[str, Array] | None, steps: Performer) -> Part:
-    """What `finish` is for an operator whose findings are the records to drop."""
-    if found is not None and not len(found["record"]):
-        return part
-    step = KeepRecords(label=part.label, records=b"" if found is None else found["record"].tobytes())
-    file = step.unknown_file() if found is None else steps.perform(step).file
-    return part.with_mask(Listed(reason=use.name, phase=use.phase, local=False, files=(file,)))
-
-
-class KeepRecords(Bookkeeping[ArrayColumn]):
-    """Puts one part's share of a group's findings in a file of its own, which no other part's change will alter."""
-
-    version = 1
-    result = ArrayColumn
-
-    records: bytes
-
-    def keyed(self) -> dict[str, Any]:
-        return {"records": digest_of(self.records)}
-
-    def run(self, store: Store) -> ArrayColumn:
-        return ArrayColumn(file=store.keep_arrays(records=np.frombuffer(self.records, "<u4")), name="records")

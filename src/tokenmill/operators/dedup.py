@@ -1,25 +1,22 @@
 """`dedup`: keeps one of each set of equal texts, across all parts, by their 128-bit hashes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from tokenmill.engine import exchange
-from tokenmill.engine.exchange import KEEPER, ORIGIN, RECORD, Routed, Rows
+from tokenmill.engine.exchange import DROP, ORIGIN, RECORD, Routed, Rows
 from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Done, Performer
 from tokenmill.operators.base import Operation
 from tokenmill.operators.comparing import Candidates, Collecting, Comparison, Meeting
-from tokenmill.operators.corpus import with_drops
 from tokenmill.operators.facts import facts_of
 from tokenmill.ragged import Array
 from tokenmill.storage.columns import ArrayColumn
 from tokenmill.storage.folder import File
 from tokenmill.storage.store import Store
-
-_VERDICT = np.dtype([*RECORD, *KEEPER])
 
 
 class Dedup(Comparison):
@@ -48,13 +45,10 @@ class Dedup(Comparison):
         keepers = order[exchange.run_starts(rows["key"][order], rows["rest"][order])]
         copies, keepers = order[keepers != order], keepers[keepers != order]
         columns = {name: rows[name][copies] for name, _ in RECORD} | {name: rows[name][keepers] for name, _ in ORIGIN}
-        return exchange.rows_of(_VERDICT, len(copies), group=groups[keepers], **columns), groups[copies]
+        return exchange.rows_of(DROP, len(copies), group=groups[keepers], **columns), groups[copies]
 
     def conclude(self, meeting: Meeting, verdicts: Sequence[Done[Routed]]) -> list[Done[Rows]]:
         return meeting.each_group(ListCopies, "copies", verdicts, reason=meeting.use.name, names=meeting.files("names"))
-
-    def finish(self, use: Operation, part: Part, found: Any, steps: Performer) -> Part:
-        return with_drops(use, part, found, steps)
 
 
 class ListCopies(Collecting[Rows]):
@@ -65,7 +59,7 @@ class ListCopies(Collecting[Rows]):
     names: tuple[File, ...]
 
     def run(self, store: Store) -> Rows:
-        return exchange.keep_drops(store, self.reason, self.collect(store, _VERDICT)[0], self.names)
+        return exchange.keep_drops(store, self.reason, self.collect(store, DROP)[0], self.names)
 
     def guess(self, store: Store) -> Rows:
         return Rows(file=self.unknown_file())

@@ -18,7 +18,6 @@ from tokenmill.operators import minhash
 from tokenmill.operators.base import Operation, joined_texts
 from tokenmill.operators.clusters import largest_clusters
 from tokenmill.operators.comparing import Candidates, Comparison, Meeting
-from tokenmill.operators.corpus import with_drops
 from tokenmill.operators.pairing import PAIR, Answer, ListNearCopies, Settle, Verify, distinct_pairs, group_in, rank_of
 from tokenmill.ragged import Array
 from tokenmill.report.blocks import Section
@@ -98,9 +97,6 @@ class NearDedup(Comparison):
             for number, (label, own, done) in enumerate(zip(meeting.labels, meeting.files("own"), links, strict=True))
         )
         return list(meeting.steps.all(steps))
-
-    def finish(self, use: Operation, part: Part, found: Any, steps: Performer) -> Part:
-        return with_drops(use, part, found, steps)
 
     def section(self, use: Operation, parts: Sequence[Part], tally: Counter[str]) -> Section:
         return Section(use.section_key, f"Near copies: {use.name}", largest_clusters(use, parts, tally))

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import SkipValidation
 
 from tokenmill.engine import exchange
-from tokenmill.engine.exchange import KEEPER, ORIGIN, RECORD, Bookkeeping, Routed, Rows
+from tokenmill.engine.exchange import DROP, ORIGIN, RECORD, Bookkeeping, Routed, Rows
 from tokenmill.frozen import Frozen
 from tokenmill.kernels import kernel
 from tokenmill.operators.comparing import Collecting
@@ -26,7 +26,6 @@ from tokenmill.storage.store import Store
 PAIR = np.dtype([("rank", "<i8"), ("leader", "<i8"), ("asks", "?")])
 """For the record's group; or if it `asks`, for the leader's, and then the rank is only that of the asking group."""
 _ANSWER = np.dtype([("leader", "<i8"), *ORIGIN, ("signature", "<u2", HASHES)])
-_DROP = np.dtype([*RECORD, *KEEPER])
 
 
 def rank_of(in_train: Array, group: Array | int, number: Array) -> Array:
@@ -161,7 +160,7 @@ class ListNearCopies(Bookkeeping[Rows]):
         columns = {name: column[own["kind"][is_dropped]] for name, column in keepers.items()}
         similarity = columns.pop("similarity")
         columns |= {name: own[name][is_dropped] for name, _ in RECORD}
-        drops = exchange.rows_of(_DROP, len(similarity), **columns)
+        drops = exchange.rows_of(DROP, len(similarity), **columns)
         return exchange.keep_drops(store, self.reason, drops, self.names, similarity)
 
     def guess(self, store: Store) -> Rows:
