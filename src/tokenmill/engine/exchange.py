@@ -162,13 +162,13 @@ class Findings(Frozen):
         raise NotImplementedError
 
 
-class Rows(Findings):
+class FoundRows(Findings):
     """A file of columns, sorted by the one named `part`. If groups were joined, this one starts at `first_part`."""
 
     file: File
     first_part: int = 0
 
-    def from_part(self, first: int) -> "Rows":
+    def from_part(self, first: int) -> "FoundRows":
         copies = self.copies and self.copies.model_copy(update={"part": first})
         return self.model_copy(update={"first_part": first, "copies": copies})
 
@@ -183,7 +183,7 @@ class Rows(Findings):
             yield {name: column[start:stop] for name, column in columns.items()}
 
 
-def keep_drops(store: Store, reason: str, rows: Array, names: Sequence[File], value: Array | None = None) -> Rows:
+def keep_drops(store: Store, reason: str, rows: Array, names: Sequence[File], value: Array | None = None) -> FoundRows:
     """The findings for some rows of DROP. `names` has each group's, and is read only where needed."""
     order = np.lexsort((rows["record"], rows["part"]))
     rows, records = rows[order], {name: rows[name][order] for name, _ in RECORD}
@@ -196,4 +196,4 @@ def keep_drops(store: Store, reason: str, rows: Array, names: Sequence[File], va
         line[here] += np.array([pieces[at][1] for at in used.tolist()])[among]
     details = store.keep_arrays(**records, name=name, line=line, **({} if value is None else {"value": value[order]}))
     copies = Copies(reason=reason, file=details, names=store.keep_json(list(known)))
-    return Rows(file=store.keep_arrays(**records), copies=copies if len(rows) else None)
+    return FoundRows(file=store.keep_arrays(**records), copies=copies if len(rows) else None)

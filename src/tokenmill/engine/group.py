@@ -57,7 +57,7 @@ class Group(Bundle):
 
     @classmethod
     def of(cls, parts: Sequence[Part]) -> Self:
-        contents = _contents(list(map(_facts, parts)), held=parts)
+        contents = _contents(list(map(_summary, parts)), held=parts)
         return cls(label=contents.label, contents=contents, vocabulary=parts[0].vocabulary, made_by=made_by(parts))
 
     def __len__(self) -> int:
@@ -123,15 +123,15 @@ def _work_in_turns(
 
 def pack(parts: Iterable[Part], store: Store | None, most: int = 1) -> list[Contents]:
     """Parts as the contents of at `most` so many groups: in the store, or without one in memory."""
-    items, facts = list[Any](), list[_Facts]()
+    items, summaries = list[Any](), list[_Summary]()
     for part in parts:
         items.append(_line_of(part) if store else part)
-        facts.append(_facts(part))
+        summaries.append(_summary(part))
     runs = min(len(items), most)
     slices = starmap(slice, pairwise(run * len(items) // runs for run in range(runs + 1)))
     if store is None:
-        return [_contents(facts[run], held=items[run]) for run in slices]
-    return [_contents(facts[run], file=store.keep(items[run])) for run in slices]
+        return [_contents(summaries[run], held=items[run]) for run in slices]
+    return [_contents(summaries[run], file=store.keep(items[run])) for run in slices]
 
 
 def _line_of(part: Part) -> bytes:
@@ -149,17 +149,17 @@ def _stored_part() -> type[Frozen]:
     return model
 
 
-_Facts = tuple[str, int, int, int, int]
+_Summary = tuple[str, int, int, int, int]
 
 
-def _facts(part: Part) -> _Facts:
+def _summary(part: Part) -> _Summary:
     size = sum(column.size for column in part.loaded_texts.values())
     late = part.accounts.causes.count if part.accounts else 0
     return part.label, part.source, part.records - late, part.rejects.count + late, size
 
 
-def _contents(facts: Sequence[_Facts], **parts: Any) -> Contents:
-    labels, sources, records, rejects, sizes = zip(*facts, strict=True)
+def _contents(summaries: Sequence[_Summary], **parts: Any) -> Contents:
+    labels, sources, records, rejects, sizes = zip(*summaries, strict=True)
     label = labels[0] + (f" and {len(labels) - 1:,} more parts" if len(labels) > 1 else "")
     return Contents(
         label=label, sources=Counter(sources), records=sum(records), rejects=sum(rejects), size=sum(sizes), **parts

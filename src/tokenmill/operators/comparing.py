@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import InstanceOf, SkipValidation
 
 from tokenmill.engine import exchange
-from tokenmill.engine.exchange import Bookkeeping, Findings, GroupStep, Routed, Row, Rows, Scattered
+from tokenmill.engine.exchange import Bookkeeping, Findings, FoundRows, GroupStep, Routed, Row, Scattered
 from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Done, Pending, Performer, made_by
@@ -72,7 +72,7 @@ class Comparison(CorpusOperator):
         """The verdicts on one bucket, and the group that each is for. Rows come in the corpus's order."""
 
     @abstractmethod
-    def conclude(self, meeting: "Meeting", verdicts: Sequence[Done[Routed]]) -> list[Done[Rows]]:
+    def conclude(self, meeting: "Meeting", verdicts: Sequence[Done[Routed]]) -> list[Done[FoundRows]]:
         """The findings for each group, from the verdicts of all the buckets."""
 
     def start(self, use: Operation, groups: Sequence[Group], steps: Performer) -> Sequence[Pending[Done[Findings]]]:
@@ -105,7 +105,7 @@ class Comparison(CorpusOperator):
         return part.with_mask(Listed(reason=use.name, phase=use.phase, local=False, files=(file,)))
 
 
-def _from_part(done: Done[Rows], first: int) -> Done[Findings]:
+def _from_part(done: Done[FoundRows], first: int) -> Done[Findings]:
     return Done(done.result.from_part(first), done.cached, done.made_by)
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from tokenmill.engine import exchange
-from tokenmill.engine.exchange import DROP, ORIGIN, RECORD, Routed, Rows
+from tokenmill.engine.exchange import DROP, ORIGIN, RECORD, FoundRows, Routed
 from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Done, Performer
@@ -47,19 +47,19 @@ class Dedup(Comparison):
         columns = {name: rows[name][copies] for name, _ in RECORD} | {name: rows[name][keepers] for name, _ in ORIGIN}
         return exchange.rows_of(DROP, len(copies), group=groups[keepers], **columns), groups[copies]
 
-    def conclude(self, meeting: Meeting, verdicts: Sequence[Done[Routed]]) -> list[Done[Rows]]:
+    def conclude(self, meeting: Meeting, verdicts: Sequence[Done[Routed]]) -> list[Done[FoundRows]]:
         return meeting.each_group(ListCopies, "copies", verdicts, reason=meeting.use.name, names=meeting.files("names"))
 
 
-class ListCopies(Collecting[Rows]):
+class ListCopies(Collecting[FoundRows]):
     version = 1
-    result = Rows
+    result = FoundRows
 
     reason: str
     names: tuple[File, ...]
 
-    def run(self, store: Store) -> Rows:
+    def run(self, store: Store) -> FoundRows:
         return exchange.keep_drops(store, self.reason, self.collect(store, DROP)[0], self.names)
 
-    def guess(self, store: Store) -> Rows:
-        return Rows(file=self.unknown_file())
+    def guess(self, store: Store) -> FoundRows:
+        return FoundRows(file=self.unknown_file())

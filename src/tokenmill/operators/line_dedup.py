@@ -9,7 +9,7 @@ from pydantic import Field
 from xxhash import xxh3_128_digest
 
 from tokenmill.engine import exchange
-from tokenmill.engine.exchange import RECORD, Routed, Rows
+from tokenmill.engine.exchange import RECORD, FoundRows, Routed
 from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Done, Performer
@@ -69,7 +69,7 @@ class LineDedup(Comparison):
         columns = {name: rows[name][late] for name, _ in _LINE}
         return exchange.rows_of(np.dtype(_LINE), len(late), **columns), groups[late]
 
-    def conclude(self, meeting: Meeting, verdicts: Sequence[Done[Routed]]) -> list[Done[Rows]]:
+    def conclude(self, meeting: Meeting, verdicts: Sequence[Done[Routed]]) -> list[Done[FoundRows]]:
         return meeting.each_group(ListLines, "repeated lines", verdicts)
 
     def finish(self, use: Operation, part: Part, found: Any, steps: Performer) -> Part:
@@ -110,17 +110,17 @@ class HashLines(Step[ArrayColumn]):
         return ArrayColumn(file=self.unknown_file(), name="key")
 
 
-class ListLines(Collecting[Rows]):
+class ListLines(Collecting[FoundRows]):
     version = 1
-    result = Rows
+    result = FoundRows
 
-    def run(self, store: Store) -> Rows:
+    def run(self, store: Store) -> FoundRows:
         rows = self.collect(store, np.dtype(_LINE))[0]
         order = np.lexsort((rows["number"], rows["record"], rows["part"]))
-        return Rows(file=store.keep_arrays(**{name: rows[name][order] for name, _ in _LINE}))
+        return FoundRows(file=store.keep_arrays(**{name: rows[name][order] for name, _ in _LINE}))
 
-    def guess(self, store: Store) -> Rows:
-        return Rows(file=self.unknown_file())
+    def guess(self, store: Store) -> FoundRows:
+        return FoundRows(file=self.unknown_file())
 
 
 class RemoveLines(Step[Rewritten]):

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from tokenmill.engine import exchange
-from tokenmill.engine.exchange import ORIGIN, RECORD, Routed, Rows
+from tokenmill.engine.exchange import ORIGIN, RECORD, FoundRows, Routed
 from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Done, Performer, made_by
@@ -76,7 +76,7 @@ class NearDedup(Comparison):
         questions = exchange.rows_of(PAIR, len(asked), rank=askers, leader=asked, asks=True)
         return exchange.joined_rows(PAIR, [pairs, questions]), group_in(np.concatenate([ranks, asked]))
 
-    def conclude(self, meeting: Meeting, verdicts: Sequence[Done[Routed]]) -> list[Done[Rows]]:
+    def conclude(self, meeting: Meeting, verdicts: Sequence[Done[Routed]]) -> list[Done[FoundRows]]:
         answers = meeting.each_group(Answer, "signatures", verdicts, groups=len(meeting.labels))
         files = tuple(done.result.file for done in answers)
         links = meeting.each_group(

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import SkipValidation
 
 from tokenmill.engine import exchange
-from tokenmill.engine.exchange import DROP, ORIGIN, RECORD, Bookkeeping, Routed, Rows
+from tokenmill.engine.exchange import DROP, ORIGIN, RECORD, Bookkeeping, FoundRows, Routed
 from tokenmill.frozen import Frozen
 from tokenmill.kernels import kernel
 from tokenmill.operators.comparing import Collecting
@@ -134,9 +134,9 @@ def _follow(records: Array, leaders: Array, dropped: Array) -> None:
             dropped[records[link]] = True
 
 
-class ListNearCopies(Bookkeeping[Rows]):
+class ListNearCopies(Bookkeeping[FoundRows]):
     version = 1
-    result = Rows
+    result = FoundRows
 
     number: int
     own: File
@@ -145,7 +145,7 @@ class ListNearCopies(Bookkeeping[Rows]):
     reason: str
     names: SkipValidation[tuple[File, ...]]
 
-    def run(self, store: Store) -> Rows:
+    def run(self, store: Store) -> FoundRows:
         own, links = store.read_arrays(self.own), store.read_arrays(self.links)
         usable = np.flatnonzero(~np.isin(links["leader"], store.read_arrays(self.settled)["dropped"]))
         best = usable[np.unique(links["rank"][usable], return_index=True)[1]]
@@ -163,5 +163,5 @@ class ListNearCopies(Bookkeeping[Rows]):
         drops = exchange.rows_of(DROP, len(similarity), **columns)
         return exchange.keep_drops(store, self.reason, drops, self.names, similarity)
 
-    def guess(self, store: Store) -> Rows:
-        return Rows(file=self.unknown_file())
+    def guess(self, store: Store) -> FoundRows:
+        return FoundRows(file=self.unknown_file())

@@ -109,7 +109,7 @@ class _Run(Product):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Inputs(Bundle):
+class InputBundle(Bundle):
     """The inputs that one task loads, from number `first` of `count` on. Their parts make at `most` so many groups."""
 
     runs: tuple[_Run, ...]
@@ -129,10 +129,10 @@ class Inputs(Bundle):
 def cut_corpus(build: Build) -> list[Input]:
     """The inputs, in the order of sources, paths and lines."""
     runs = _runs(build)
-    return list(Inputs(label="", runs=tuple(runs), first=0, count=sum(map(len, runs)), most=1).items(build.store))
+    return list(InputBundle(label="", runs=tuple(runs), first=0, count=sum(map(len, runs)), most=1).items(build.store))
 
 
-def cut_into_groups(build: Build) -> list[Inputs]:
+def cut_into_groups(build: Build) -> list[InputBundle]:
     """The same, each by itself in a small build. In a large one their content decides which go together."""
     runs = _runs(build)
     weights = np.repeat([run.expected_parts() for run in runs], list(map(len, runs)))
@@ -164,11 +164,13 @@ def _take(runs: deque[_Run], count: int) -> list[_Run]:
     return taken
 
 
-def _bundle(runs: Sequence[_Run], first: int, count: int, most: int, code: str | None) -> Inputs:
+def _bundle(runs: Sequence[_Run], first: int, count: int, most: int, code: str | None) -> InputBundle:
     """A large build's inputs are numbered within their group, so that one more changes no other group."""
     label, inputs = Input(0, next(runs[0].pieces()), runs[0].reading, 0, 0).label, sum(map(len, runs))
     label += f" and {inputs - 1:,} more inputs" if inputs > 1 else ""
-    return Inputs(label=label, code=code, runs=tuple(runs), first=first, count=count, most=most, made_by=made_by(runs))
+    return InputBundle(
+        label=label, code=code, runs=tuple(runs), first=first, count=count, most=most, made_by=made_by(runs)
+    )
 
 
 def _runs(build: Build) -> list[_Run]:

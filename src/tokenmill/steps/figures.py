@@ -86,16 +86,16 @@ class Figures:
             measured[:] = [_joined(measured, store)] if len(measured) > 1 else measured
 
 
-class Tallies(Frozen):
+class FunnelTallies(Frozen):
     by_key: dict[str, dict[str, int]]
 
 
-class TallyPart(Step[Tallies]):
+class TallyPart(Step[FunnelTallies]):
     """The funnel's figures for a part. They are cached because counting its bytes reads all of its text."""
 
     stage = "publish"
     version = 1
-    result = Tallies
+    result = FunnelTallies
     counted = False
 
     operations: tuple[InstanceOf[Operation], ...]
@@ -106,8 +106,8 @@ class TallyPart(Step[Tallies]):
         held = [part.source, part.records, part.columns, part.loaded_texts, part.masks, part.applied]
         return {"code": code_fingerprint(), "of": fingerprint([self.operations, held])}
 
-    def run(self, store: Store) -> Tallies:
-        return Tallies.model_validate({"by_key": tally_parts(self.operations, [self.part])})
+    def run(self, store: Store) -> FunnelTallies:
+        return FunnelTallies.model_validate({"by_key": tally_parts(self.operations, [self.part])})
 
 
 def _tallies(setup: Setup, part: Part) -> dict[str, Counter[str]]:

@@ -34,7 +34,7 @@ from tokenmill.storage.store import Store
 SKIP_HINT = "Or set clean.bad_records: skip."
 
 
-class StoredPart(Frozen):
+class LoadedPart(Frozen):
     """A part as it was loaded. It holds no file's name, so a renamed file is not loaded again.
 
     `members` and `notes` give each archive or file by the number of its piece.
@@ -53,7 +53,7 @@ class StoredPart(Frozen):
 class Loaded(Frozen):
     """The parts that one input gave."""
 
-    parts: tuple[StoredPart, ...]
+    parts: tuple[LoadedPart, ...]
 
 
 class Load(Step[Loaded]):
@@ -82,7 +82,7 @@ class Load(Step[Loaded]):
     def run(self, store: Store) -> Loaded:
         return Loaded(parts=tuple(self.keep(part, store) for part in sources.read_parts(self.pieces, self.reading)))
 
-    def keep(self, raw: RawPart, store: Store) -> StoredPart:
+    def keep(self, raw: RawPart, store: Store) -> LoadedPart:
         piece, line, notes = raw.piece, raw.line, Counter(raw.notes)
         columns, are_text, problems = self._compose(raw, notes)
         rejects = [(reject.piece, reject.line, reject.message) for reject in raw.rejects]
@@ -95,7 +95,7 @@ class Load(Step[Loaded]):
             good = np.delete(np.arange(len(line)), list(problems))
             columns, piece, line = tuple(column.take(good) for column in columns), piece[good], line[good]
         is_text, composed = list(zip(columns, are_text, strict=True)), len(columns) - 2 * len(self.composers)
-        return StoredPart(
+        return LoadedPart(
             records=len(line),
             columns=tuple(
                 TextColumn.keep(one, store, bulk=text or at >= composed) for at, (one, text) in enumerate(is_text)
