@@ -17,7 +17,7 @@ _MOST_UNKNOWN_WORDS = 0.05  # a vocabulary of words is meant to leave the rare o
 _MOST_FLATTENED = 0.1
 _MOST_SPELT = 0.01  # for each record
 _FEWEST_SPELT = 3
-_LIBRARY_SPEED = {"tokenizers": 2e6, "sentencepiece": 1e7}  # bytes a second on a core, roughly
+_LIBRARY_SPEED = {"tokenizers": 1e6, "sentencepiece": 1e7}  # bytes a second on a core, roughly
 
 
 def tokenizer_notes(build: Build, release: Release) -> Iterator[str]:
