@@ -81,7 +81,7 @@ def prepare_dataset(
         recipe: The path of the recipe file as the worker sees it, which every run reads afresh; or the keys themselves.
         overrides: Changes to the recipe for this run, each as key.path=value, such as layout.length=2048.
         refit: Train the tokenizers and number the labels again. This changes the ids under any model trained so far.
-        device: Where model steps run. auto takes a local GPU, else GPU workers, else the CPU. gpu never falls back.
+        device: Where model steps run. auto takes GPU workers, else a local GPU, else the CPU. gpu never falls back.
         workers: How many tasks run at once. By default, one for each core.
         store: The cache's folder or URL. By default, .store in the output.
         cluster: A Dask cluster to run the tasks on: tcp://HOST:PORT, or local.

@@ -133,7 +133,7 @@ def test_plan_knows_of_a_first_run_a_refit_and_a_lost_shard(tmp_path):
 def test_plan_foresees_the_mending_of_a_damaged_store(tmp_path):
     recipe = project(tmp_path)
     _, release = build_release(tmp_path, recipe)
-    flip(tmp_path / "out/.store" / release.parts[1].columns[HASH].file.path)
+    flip(tmp_path / "out/.store" / release.sample[1].columns[HASH].file.path)
     assert planned_and_built(tmp_path, recipe, "clean.dedup=true")[0] == {"load": 1, "dedup": 1}
 
 
