@@ -43,7 +43,7 @@ def test_a_full_disk_at_any_write_leaves_the_last_release_whole(tmp_path, monkey
                 build(folder, recipe)
                 break
             except OSError as error:
-                is_published = error.filename == "report.html"
+                is_published = error.filename.endswith("report.html")
         assert whole_release(folder / "out") == (expected if is_published else before)
         assert build(folder, recipe)["release"] == whole_release(folder / "out") == expected
     assert room > 30

@@ -30,14 +30,15 @@ def real_ids(row):
 def test_the_ledger_equals_a_count_of_the_input_and_of_the_rows(tmp_path_factory, layout, files, max_length):
     folder = tmp_path_factory.mktemp("ledger")
     files = [["first", "", "first", *files[0]], *files[1:]]
-    documents, dropped, seen = {}, [], set()
+    documents, dropped, seen = {}, [], {}
     for number, texts in enumerate(files):
         write_jsonl(folder / f"raw/{number}.jsonl", texts)
         for line, text in enumerate(texts, 1):
             reason = "empty" if not text else "too_long" if len(text) > 42 else "duplicate" if text in seen else None
-            seen.add(text)
+            origin = {"file": f"raw/{number}.jsonl", "line": line}
+            seen.setdefault(text, origin)
             if reason:
-                dropped.append({"file": f"raw/{number}.jsonl", "line": line, "reason": reason})
+                dropped.append(origin | {"reason": reason} | ({"of": seen[text]} if reason == "duplicate" else {}))
             else:
                 documents[f"raw/{number}.jsonl", line] = list(text.encode())
     field, clean = {"max_length": max_length, "end_token": True}, {"dedup": True, "max_chars": 42}

@@ -146,7 +146,7 @@ def test_the_device_is_not_in_the_key(recipe, tmp_path):
     opened = build_of(tmp_path, recipe)
     (use,), (_, release) = opened.annotating, build_release(tmp_path, recipe)
     model = models.resolve_model(use.operator.spec, ".")
-    for part in release.parts:
+    for part in release.sample:
         step = Annotate(label="", spec=use.operator.spec, model=model, texts=use.texts(part), device="cuda")
         assert step.recall(opened.store) is not None
 
