@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.building import build, write_jsonl, write_recipe
+from tests.support.building import build, build_release, write_jsonl, write_recipe
 from tests.support.projects import flip, project, ran, released, sentences, whole_release
 from tests.support.running import COMMAND, environment, eventually, in_process, result, tokenmill
 
@@ -29,7 +29,10 @@ class Scene:
         self.before = build(self.start, recipe)["release"]
         for number in range(1, 5):
             write_jsonl(self.start / f"raw/{number:03}.jsonl", [*sentences(400, number), *sentences(1, 0)])
-        write_recipe(self.start, recipe | {"tokenizer": {"kind": "word", "min_count": 2}})
+        recipe |= {"tokenizer": {"kind": "word", "min_count": 2}}
+        write_recipe(self.start, recipe)
+        journal = build_release(self.copy(root / "counted"), recipe)[0].performer.journal
+        self.bookkeeping = {outcome.key for outcome in journal.outcomes if not outcome.steps}
         log = root / "points"
         self.clean = result(tokenmill(*RUN, cwd=self.copy(clean), env=faulty(clean, 0, FAULT_LOG=log)))
         self.bytes = released(clean / "out")
@@ -40,7 +43,8 @@ class Scene:
         return shutil.copytree(self.start, folder, symlinks=True, dirs_exist_ok=True)
 
     def finished_steps(self, folder):
-        return len(receipts(folder) - receipts(self.start))
+        """Of those that a summary counts."""
+        return len(receipts(folder) - receipts(self.start) - self.bookkeeping)
 
     def check_recovery(self, folder):
         """The last release is whole. The next run, on other workers, does just the rest, and gives the same bytes."""
