@@ -1,5 +1,6 @@
 """Which files a source stands for, and the keys that say so."""
 
+import errno
 import gzip
 import os
 import sys
@@ -50,6 +51,24 @@ def find(base, path, **keys):
 @pytest.mark.parametrize(("path", "names"), FOUND)
 def test_files_folders_and_globs(base, path, names):
     assert [file.name for file in find(base, path)] == names
+
+
+@pytest.mark.parametrize("path", ["raw/*/*.txt", "raw/**/*.txt", "*/*/*.txt"])
+def test_a_glob_does_not_pass_over_a_folder_that_cannot_be_read(base, path, monkeypatch):
+    scandir, denied = os.scandir, {"out", "lost+found"}
+
+    def guarded(folder):
+        if os.path.basename(os.path.normpath(folder)) in denied:
+            raise PermissionError(errno.EACCES, "Permission denied", folder)
+        return scandir(folder)
+
+    for name in ("lost+found", "locked"):
+        (base / "raw" / name).mkdir()
+    monkeypatch.setattr(os, "scandir", guarded)
+    assert "raw/v[2]/c.txt" in [file.name for file in find(base, path)]
+    denied.add("locked")
+    with pytest.raises(InputError, match=r"cannot be read .*raw/locked"):
+        find(base, path)
 
 
 def test_names_are_relative_only_where_the_path_is(base):

@@ -13,6 +13,9 @@ from tokenmill.sources.fetching import refusing_unreadable, tag_of
 from tokenmill.storage.filesystems import filesystem, require_bucket
 from tokenmill.storage.urls import is_on_web, is_url, redact, resolve, without_file_scheme
 
+_RECOVERED = "lost+found"
+"""The folder at the top of a Linux disk that only root may read."""
+
 
 class Match(NamedTuple):
     """A file that was found. `real` is the same for every way to reach it. `tag` is object storage's fingerprint."""
@@ -55,13 +58,29 @@ class _Walk:
         if root == self._path:
             names = [""]
         else:
-            names = sorted(glob.iglob(os.path.relpath(self._path, root), root_dir=root, recursive=True))
+            pattern = os.path.relpath(self._path, root)
+            self._require_readable(root, pattern.split(os.sep))
+            names = sorted(glob.iglob(pattern, root_dir=root, recursive=True))
         real, shown = os.path.realpath(root), os.path.relpath(root, self._base) if self._is_relative else root
         for name in names:
             path = os.path.normpath(os.path.join(root, name))
             is_direct = name and os.sep not in name and not os.path.islink(path)
             target = os.path.join(real, name) if is_direct else os.path.realpath(path)
             yield from self._below(os.path.normpath(os.path.join(shown, name)), path, target)
+
+    def _require_readable(self, root: str, levels: list[str]) -> None:
+        """Python's glob takes a folder that it cannot read for an empty one, which would lose files without a word."""
+        for depth, level in enumerate(levels):
+            for name in glob.iglob(os.path.join(*levels[:depth], ""), root_dir=root, recursive=True) if depth else [""]:
+                folder = os.path.join(root, name, os.curdir)
+                try:
+                    os.scandir(folder).close() if glob.has_magic(level) else os.stat(folder)
+                except (FileNotFoundError, NotADirectoryError):
+                    continue
+                except OSError:
+                    real = os.path.realpath(folder)
+                    if os.path.basename(real) != _RECOVERED and not (real + os.sep).startswith(self._excluded):
+                        raise
 
     def _below(self, name: str, path: str, real: str) -> Iterator[Match]:
         if (real + os.sep).startswith(self._excluded) or real in self._visited:
