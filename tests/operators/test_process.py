@@ -135,6 +135,8 @@ def test_an_edit_encodes_only_its_own_part_though_it_drops_a_record_of_another(t
         ([{"kind": "length", "min": 3, "max": 2}], "process.0"),
         ([{"kind": "sample", "share": 2}], "process.0.share"),
         ([swap("(", "")], "not a regular expression"),
+        ([swap(1.10, "")], "process.0.pattern: a decimal number loses its spelling"),
+        ([swap(1, 2.50)], "process.0.with: a decimal number loses its spelling"),
         ([swap("a", r"\1")], "`with` does not fit the pattern"),
         ([{"kind": "dedup", "sources": ["web"]}], "no source is named 'web'"),
         ([{"kind": "dedup", "fields": ["body"]}], "'body' is not a text field"),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, WrapValidator
 
 from tokenmill.errors import InputError
 
@@ -23,7 +23,16 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
-Pattern = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True), AfterValidator(_compiles)]
+def _no_decimal(value: object, validate: Callable[[object], str]) -> str:
+    if isinstance(value, float):
+        raise ValueError("a decimal number loses its spelling, so that 1.10 would be 1.1. Put it in single quotes")
+    return validate(value)
+
+
+NO_DECIMAL = WrapValidator(_no_decimal)
+"""For a key of text that may be given as a whole number."""
+
+Pattern = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True), NO_DECIMAL, AfterValidator(_compiles)]
 
 
 @lru_cache(maxsize=128)

@@ -1,11 +1,11 @@
 """`replace`: every match of a regular expression becomes another text."""
 
 import re
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from tokenmill.operators.patterns import Pattern, replaced
+from tokenmill.operators.patterns import NO_DECIMAL, Pattern, replaced
 from tokenmill.operators.rewrite import Rewrite
 
 
@@ -17,7 +17,7 @@ class Replace(Rewrite):
 
     kind: Literal["replace"] = "replace"
     pattern: Pattern
-    replacement: str = Field(alias="with", coerce_numbers_to_str=True)
+    replacement: Annotated[str, Field(alias="with", coerce_numbers_to_str=True), NO_DECIMAL]
 
     @model_validator(mode="after")
     def _names_its_groups(self) -> Self:
