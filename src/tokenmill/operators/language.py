@@ -33,7 +33,7 @@ _MAINLY = "mainly "
 
 
 def _codes(value: object) -> object:
-    """YAML reads Norwegian's code as false."""
+    """Keys that a program has read with PyYAML have false for `no`, which is Norwegian's code."""
     listed = value if isinstance(value, list | tuple) else [value]
     return ["no" if code is False else code.lower() if isinstance(code, str) else code for code in listed]
 

@@ -32,7 +32,7 @@ _GOPHER = (
 _FINEWEB = ("empty", "line_punct_ratio", "short_line_ratio", "char_dup_ratio", "list_ratio")
 _STOP_KEYS = np.array([int.from_bytes(word.encode(), "little") for word in STOP_WORDS])
 _LONGEST_STOP_WORD = max(map(len, STOP_WORDS))
-_HASH, _DOT, _DASH, _BULLET, _ELLIPSIS = map(ord, "#.-•…")
+_HASH, _DOT, _DASH, _BULLET = map(ord, "#.-•")
 _THREE_DOTS = int.from_bytes(b"...", "little")
 _UTF8_ELLIPSIS = int.from_bytes("…".encode(), "little")
 
