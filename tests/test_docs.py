@@ -140,6 +140,7 @@ def test_the_curation_page(prefect_server, tmp_path):
     assert [entry["reason"] for entry in dropped_in(tmp_path / "data/web")] == ["near_dedup", "decontaminate"]
 
 
+@pytest.mark.slow
 def test_the_reading_page(tmp_path):
     write_jsonl(tmp_path / "raw/a.jsonl", sentences(0, 400))
     formats = ["npy", "tfrecord", "parquet"]
