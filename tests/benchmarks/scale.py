@@ -19,7 +19,6 @@ from tests.benchmarks.jobs import GPT2, Bench
 from tests.benchmarks.measuring import cost_of, medians, report
 from tests.support.serving import S3
 from tests.support.web import Relay
-from tokenmill.faults import retry_transient
 
 FILES, LINES_IN_PART = 100, 80
 SETTINGS = (f"tokenizer={{pretrained: {GPT2}}}", "part_size=8000", "clean.dedup=true", "splits={dev: 0.01}")
@@ -115,8 +114,6 @@ def storage(bench, parts):
     source = corpus_of(bench, parts // 25)
     (folder := bench.folder / "s3.out").mkdir()
     with S3(folder) as s3, Relay(s3.port) as relay:
-        s3.filesystem().mkdir("data")
-        retry_transient(lambda: s3.filesystem().pipe_file("data/ready", b"once it has a volume"))
         bench.env |= s3.variables
         build = bench.run("s3://data/out", source, *SETTINGS, fresh=False)
         build()

@@ -249,6 +249,12 @@ def test_a_wrong_result_names_its_record(tmp_path, kind, source, message):
     assert message in refused
 
 
+def test_a_decimal_version_must_be_quoted(tmp_path):
+    write(tmp_path, own=OWN)
+    recipe = records(tmp_path, ["a"], [call("map", "shout", version=1.10)])
+    assert "process.0.version: a decimal number loses its spelling" in refusal(tmp_path, recipe)
+
+
 def test_a_module_that_fails_or_a_process_that_dies_is_named(tmp_path):
     recipe = records(tmp_path, ["a"], [call("filter", "f")])
     write(tmp_path, own="f = 3")

@@ -30,7 +30,6 @@ PARTS = 12
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     with S3(tmp_path_factory.mktemp("s3")) as server:
-        server.filesystem().mkdir("data")
         yield server
 
 

@@ -13,7 +13,6 @@ from tests.support.building import build, write_jsonl
 from tests.support.projects import project, released, sentences
 from tests.support.running import COMMAND, environment, eventually
 from tests.support.serving import S3, Dask, Service
-from tokenmill.faults import retry_transient
 from tokenmill.releases import gc, leases
 from tokenmill.storage.folder import Folder
 
@@ -54,8 +53,6 @@ def large(recipe, *options):
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     with S3(tmp_path_factory.mktemp("s3")) as server:
-        server.filesystem().mkdir("data")
-        retry_transient(lambda: server.filesystem().pipe_file("data/ready", b"once it has a volume"))
         yield server
 
 

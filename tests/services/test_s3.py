@@ -5,6 +5,7 @@ import subprocess
 import sys
 import uuid
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 
 import pytest
@@ -34,8 +35,6 @@ CONTENT = "\n".join(TEXTS).encode()
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with S3(tmp_path_factory.mktemp("s3")) as server:
-        server.filesystem().mkdir("data")
-        retry_transient(lambda: server.filesystem().pipe_file("data/ready", b"once it has a volume"))
         yield server
 
 
@@ -67,7 +66,7 @@ def url(s3):
 
 def put(s3, url, files):
     for name, content in files.items():
-        s3.filesystem().pipe_file(f"{url}/{name}", content)
+        retry_transient(partial(s3.filesystem().pipe_file, f"{url}/{name}", content))
 
 
 def recipe_for(folder, url):
@@ -99,7 +98,7 @@ def test_an_object_that_is_replaced_or_deleted_is_a_change(s3, front, url, monke
     fs.pipe_file(f"{url}/a.txt", CONTENT)
     tasks = prepare("/", url)
     monkeypatch.setattr(fetching, "CHUNK", 20)
-    monkeypatch.setattr(fetching, "_REMOTE_BLOCK", 20)
+    monkeypatch.setattr(fetching, "REMOTE_BLOCK", 20)
     front.refuse = lambda request: request.command == "GET" and fs.pipe_file(f"{url}/a.txt", CONTENT.upper()) and None
     with pytest.raises(ChangedError):
         run(*tasks)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.sources.reading import label, prepare, read, read_source, run
 from tokenmill.errors import InputError
-from tokenmill.sources import ChangedError
+from tokenmill.sources import ChangedError, Note
 
 
 def write_parquet(folder, **columns):
@@ -89,6 +89,7 @@ def test_parallel_files_of_unequal_length(tmp_path):
         parallel(tmp_path, b"1\n", b"one\ntwo\nthree\n")
     outcome = parallel(tmp_path, b"1\n", b"one\ntwo\nthree\n", bad_records="skip")
     assert (outcome.records, outcome.bad_lines) == ([("one", "1")], [2, 3])
+    assert outcome.notes == {Note.UNEQUAL_FILES: 2}
 
 
 def test_a_wrong_byte_names_its_own_parallel_file(tmp_path):

@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.running import COMMAND, Api, eventually, free_port, without_server
+from tokenmill.faults import retry_transient
 
 DASK = str(Path(COMMAND).with_name("dask"))
 QUIET_DASK = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -134,7 +135,7 @@ def postgresql():
 
 
 class S3:
-    """SeaweedFS, whose S3 gateway can be stopped and started again. `variables` are for its clients.
+    """SeaweedFS with a bucket `data`. Its S3 gateway can be stopped and started again. `variables` are for its clients.
 
     The access key `limited`, with the same secret, reaches only what is below `s3://data/team/`.
     """
@@ -164,11 +165,13 @@ class S3:
             stack.enter_context(Service(command, self.folder / "weed.log", cwd=self.folder))
             eventually(lambda: listening(ports["filer.port.grpc"]), 120)
             self.start()
+            stack.callback(self.stop)
+            self.filesystem().mkdir("data")
+            retry_transient(lambda: self.filesystem().pipe_file("data/ready", b"once it has a volume"))
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_):
-        self.stop()
         self._stack.close()
 
     def start(self):

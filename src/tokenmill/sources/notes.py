@@ -13,6 +13,7 @@ class Note(StrEnum):
     LINKED_MEMBERS = "linked_members"
     REPEATED_MEMBERS = "repeated_members"
     QUOTED_CELLS = "quoted_cells"
+    UNEQUAL_FILES = "unequal_files"
     DATA_AS_HEADER = "data_as_header"
     PROSE_AS_LINES = "prose_as_lines"
     JSON_AS_LINES = "json_as_lines"

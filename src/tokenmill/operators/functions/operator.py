@@ -22,6 +22,7 @@ from tokenmill.frozen import Frozen
 from tokenmill.operators.base import Operation, Operator
 from tokenmill.operators.functions.calling import Call, Check
 from tokenmill.operators.functions.code import Code, find_code
+from tokenmill.operators.patterns import NO_DECIMAL
 from tokenmill.ragged import Array, Texts
 from tokenmill.settings import SourceColumn, SourceColumns
 from tokenmill.storage.columns import ArrayColumn, TextColumn
@@ -50,7 +51,7 @@ class FunctionOperator(Operator):
     function: str
     args: dict[str, JsonValue] = {}
     columns: SourceColumns = ()
-    edition: Annotated[str | None, Field(alias="version", coerce_numbers_to_str=True)] = None
+    edition: Annotated[str | None, Field(alias="version", coerce_numbers_to_str=True), NO_DECIMAL] = None
     _code: Code | None = None
     _base: str = ""
 

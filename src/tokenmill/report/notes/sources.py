@@ -38,6 +38,11 @@ _WORDING = {
         "Found {count} of {files} quoted as in CSV. In a TSV the quotes stay in the text. "
         "If a spreadsheet or csv.writer saved it, set format: csv for this source.",
     ),
+    Note.UNEQUAL_FILES: (
+        "line",
+        "Skipped {count} at the end of {files} or of a file parallel to it, because another of them is shorter. If the "
+        "missing lines are not its last, every pair after them is wrong. Give each file the same lines.",
+    ),
     Note.DATA_AS_HEADER: (
         "table",
         "In {count} read by position ({files}), the first row was taken as the header, and looks like a record. "

@@ -8,12 +8,13 @@ import numpy as np
 from tokenmill.sources.content import content_of
 from tokenmill.sources.fetching import CHUNK
 from tokenmill.sources.inputs import FileFault, InputFile, Piece, Readable, Reading
+from tokenmill.sources.notes import Note, Noted
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import Batch, missing_column, positions_of
 from tokenmill.sources.readers.cells import cells_of_texts
 
 
-def read(piece: Readable, reading: Reading) -> Iterator[Batch]:
+def read(piece: Readable, reading: Reading) -> Iterator[Batch | Noted]:
     assert isinstance(piece, Piece)
     names = [name for name, _ in piece.file.columns]
     files = [file for _, file in piece.file.columns]
@@ -23,16 +24,19 @@ def read(piece: Readable, reading: Reading) -> Iterator[Batch]:
             raise FileFault(missing_column(column, names))
 
     rows: list[tuple[bytes | None, ...]] = []
-    numbers, size = [], 0
+    numbers, size, unmatched = [], 0, 0
     for number, row in enumerate(zip_longest(*(chain.from_iterable(_lines(file, reading)) for file in files))):
         # A blank line still counts, or every later pair would be wrong. Only a row of them is no record.
         if any(cell and not cell.isspace() for cell in row):
             rows.append(row)
             numbers.append(number)
+            unmatched += None in row
             size += sum(map(len, filter(None, row)))
             if size >= CHUNK:
                 yield _batch(rows, numbers, piece.file, positions, reading)
                 rows, numbers, size = [], [], 0
+    if unmatched:
+        yield Noted(Note.UNEQUAL_FILES, unmatched)
     if rows:
         yield _batch(rows, numbers, piece.file, positions, reading)
 
