@@ -116,6 +116,8 @@ def test_the_page_in_chromium_and_the_artifacts(tmp_path, hostile, prefect_serve
         assert len(asked) == 1
     artifacts = prefect_server.artifacts(prefect_server.flow_runs(limit=1)[0]["id"]).values()
     markdown = [artifact["data"] for artifact in artifacts if artifact["type"] == "markdown"]
+    (link,) = filter(re.compile(r"\[This run's summary\]\(/[\w/-]+\)").fullmatch, markdown)
+    markdown.remove(link)
     markdown += [artifact["description"] or "" for artifact in artifacts]
     assert foreign_markup("\n\n".join(markdown)) == set()
     tables = [row for artifact in artifacts if artifact["type"] == "table" for row in json.loads(artifact["data"])]
@@ -176,9 +178,10 @@ def test_credentials_reach_no_file_log_or_artifact(tmp_path, prefect_server):
     assert result(runs[0])["records"]["kept"] == 40
     assert f"127.0.0.1:{server.server_port}/bad.jsonl:1: " in runs[1].stderr
     recorded = []
-    for run in prefect_server.flow_runs(limit=2):
+    for number, run in enumerate(prefect_server.flow_runs(limit=3)):
         logs = eventually(partial(prefect_server.post, "/logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}}))
-        tasks = eventually(partial(prefect_server.task_runs, run["id"]))
+        # The latest run found a file missing, so it started no task.
+        tasks = eventually(partial(prefect_server.task_runs, run["id"])) if number else []
         recorded += [run, logs, tasks, prefect_server.artifacts(run["id"])]
     assert "raw/001.jsonl" in json.dumps(recorded)
     assert "SECRET" not in json.dumps(recorded) + "".join(done.stdout + done.stderr for done in runs)

@@ -130,7 +130,7 @@ def test_unfit_workers_are_reported_before_any_work(prefect_server, s3, tmp_path
         for index, (message, env) in enumerate(unfit.items()):
             with cluster.worker(f"unfit-{index}", env=env):
                 assert message in tokenmill(*command, env=environment(**s3.variables), status=2).stderr
-    assert not s3.filesystem().find("data/unfit")
+    assert set(s3.filesystem().find("data/unfit")) <= {"data/unfit"}, "only the folder of a lease that was given back"
 
 
 @pytest.mark.parametrize("option", ["--output", "--store"])

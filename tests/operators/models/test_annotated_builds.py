@@ -191,7 +191,7 @@ def test_the_report_in_a_browser(recipe, tmp_path, scores):
     with chromium_page() as page:
         page.set_content(reported(tmp_path, recipe)[1])
         section = page.locator("#score-1")
-        assert section.locator("svg").is_visible()
+        assert section.locator("svg:visible").count() == 1
         page.screenshot(path=tmp_path / "report.png", full_page=True)
         assert section.inner_text().count("<b>") == 4
 
