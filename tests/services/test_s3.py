@@ -5,7 +5,6 @@ import subprocess
 import sys
 import uuid
 from contextlib import suppress
-from functools import partial
 from itertools import groupby
 
 import pytest
@@ -66,7 +65,7 @@ def url(s3):
 
 def put(s3, url, files):
     for name, content in files.items():
-        retry_transient(partial(s3.filesystem().pipe_file, f"{url}/{name}", content))
+        s3.filesystem().pipe_file(f"{url}/{name}", content)
 
 
 def recipe_for(folder, url):

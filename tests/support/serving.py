@@ -167,7 +167,8 @@ class S3:
             self.start()
             stack.callback(self.stop)
             self.filesystem().mkdir("data")
-            retry_transient(lambda: self.filesystem().pipe_file("data/ready", b"once it has a volume"))
+            for _ in range(2):  # one of its first two writes takes about as long as a client waits
+                retry_transient(lambda: self.filesystem().pipe_file("data/ready", b"yes"))
             self._stack = stack.pop_all()
         return self
 

@@ -13,7 +13,7 @@ from huggingface_hub import constants, snapshot_download
 from tests.operators.models import tiny
 from tests.support.building import write_recipe
 from tests.support.running import in_process
-from tokenmill.errors import InputError, TokenmillError, TransientError
+from tokenmill.errors import InputError, TokenmillError
 from tokenmill.operators import models
 from tokenmill.operators.models import hub
 from tokenmill.operators.models.reference import ModelSpec
@@ -151,5 +151,5 @@ def test_a_hub_model_is_the_same_in_a_folder_and_offline(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert models.resolve_model(spec, ".") == model
     assert score(spec).shape == (1, 384)
-    with pytest.raises(TransientError):
+    with pytest.raises(InputError, match="not in the hub's cache, and HF_HUB_OFFLINE is set"):
         models.resolve_model(ModelSpec(kind="embedding", model="owner/never-seen"), ".")
