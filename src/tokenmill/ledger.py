@@ -8,6 +8,9 @@ from tokenmill.frozen import Frozen
 BAD_RECORD, LONGER_THAN_ROW, NO_LOSS = "bad_record", "longer_than_row", "no_loss"
 """The reasons to drop a record that are no operator's."""
 
+ROLES = ("system", "user", "assistant", "tool")
+"""Those of a conversation's messages, which are counted by role."""
+
 TRACING_KEYS = ("file", "line", "start", "length", "kept", "split", "rows", "reason", "value", "of", "detail", "also")
 """All that `trace`, `why` and the list of dropped records say of a record, beside its carried columns."""
 

@@ -12,11 +12,9 @@ from tokenmill.cli import compat
 from tokenmill.cli.examples import add_command
 from tokenmill.display import literal
 from tokenmill.errors import InputError, TokenmillError
-from tokenmill.faults import as_user_error
 from tokenmill.runtime import DEVICES
 from tokenmill.service import NO_TELEMETRY
 from tokenmill.service.pools import CPU_POOL, GPU_POOL
-from tokenmill.service.prefect_private import send_queued
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
@@ -138,6 +136,8 @@ def run_command(argv: Sequence[str] | None = None) -> int:
     """Carry out a command line, and give its exit status."""
     arguments = parser().parse_args(argv)
     module, function = arguments.function.split(".")
+    from tokenmill.faults import as_user_error
+
     try:
         with as_user_error():
             return getattr(import_module(f"tokenmill.cli.{module}"), function)(arguments) or 0
@@ -155,6 +155,8 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for text that the terminal's encoding lacks
     status = run_command()
     if "prefect" in sys.modules:
+        from tokenmill.service.prefect_private import send_queued
+
         send_queued(seconds=1 if status == INTERRUPTED else 30)
     try:
         sys.stdout.flush()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from tokenmill.display import plural, share
-from tokenmill.fields.chat.messages import ROLES
+from tokenmill.ledger import ROLES
 from tokenmill.manifest import Manifest
 from tokenmill.report.blocks import Cell, Table
 

@@ -15,16 +15,14 @@ from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from tokenizers import Regex
-from tokenizers.pre_tokenizers import Split
 
 from tokenmill.ragged import Array
 
 Automaton: TypeAlias = tuple[Array, int, Array]
 """Each code point's class, the number of classes, and the moves.
 
-A move reads two characters, since each look-up must wait for the one before. The move for two classes is row
-`state + first * classes + second`.
+A move reads two characters, since each look-up must wait for the one before. The move for two classes starts at
+`state + MOVE * (first * classes + second)`.
 """
 NEXT, FIRST_SLOT, SECOND_SLOT, ENDED, MOVE = range(5)
 """A move's words: the next state, or BACK; where each character's position goes; and how many pretokens have ended.
@@ -145,7 +143,7 @@ def _by_twos(states: Array, slots: Array, ended: Array) -> Array:
     """From tables by state and class. After a first character that sends the kernel back, the second does nothing."""
     width, goes_on = states.shape[1], (states != BACK)[..., None]
     moves = np.empty((*states.shape, width, MOVE), np.int32)
-    moves[..., NEXT] = np.where(goes_on & (states[states] != BACK), states[states] * width**2, BACK)
+    moves[..., NEXT] = np.where(goes_on & (states[states] != BACK), states[states] * width**2 * MOVE, BACK)
     moves[..., FIRST_SLOT] = slots[..., None]
     moves[..., SECOND_SLOT] = ended[..., None] + np.where(goes_on, slots[states], 2)
     moves[..., ENDED] = ended[..., None] + goes_on * ended[states]
@@ -176,4 +174,7 @@ def _category_starts() -> frozenset[int]:
 
 
 def _finder(pattern: str) -> Callable[[str], list[tuple[str, tuple[int, int]]]]:
+    from tokenizers import Regex
+    from tokenizers.pre_tokenizers import Split
+
     return Split(Regex(pattern), "removed", invert=True).pre_tokenize_str

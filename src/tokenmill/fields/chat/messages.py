@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 import msgspec
 
 from tokenmill.fields.sandbox import to_json
+from tokenmill.ledger import ROLES
 from tokenmill.sources.readers.batch import BadRecord
 
 Message: TypeAlias = dict[str, Any]
 
-ROLES = ("system", "user", "assistant", "tool")
 SYSTEM, USER, ASSISTANT, TOOL = ROLES
 REASONING, CALLS = "reasoning_content", "tool_calls"
 PIECES = "@pieces"

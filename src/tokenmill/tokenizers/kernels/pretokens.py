@@ -43,12 +43,12 @@ def _class_at(data: Array, at: int, stop: int, classes: Array) -> tuple[int, int
     return get(classes, code), at + size
 
 
-@inlined
+@kernel
 def cut(data: Array, at: int, stop: int, automaton: Automaton, starts: Array, count: int) -> int:
     """Append the starts of the pretokens of one text to `starts[:count]`, then `stop`. Returns the new count.
 
     Every character's position is written, and kept only if a pretoken ends there: a branch would be mispredicted once
-    a word.
+    a word. Inlined into a larger function, this loop runs at half the speed.
     """
     classes, width, moves = automaton
     put(starts, count, at)
@@ -59,7 +59,7 @@ def cut(data: Array, at: int, stop: int, automaton: Automaton, starts: Array, co
             second, after = _class_at(data, middle, stop, classes)
         else:
             first, second, middle, after = get(classes, get(data, at)), get(classes, get(data, at + 1)), at + 1, at + 2
-        move = MOVE * (state + (first * width + second))
+        move = state + MOVE * (first * width + second)
         put(starts, count + get(moves, move + FIRST_SLOT), at)
         put(starts, count + get(moves, move + SECOND_SLOT), middle)
         state, count, at = get(moves, move + NEXT), count + get(moves, move + ENDED), after
