@@ -7,6 +7,7 @@ peers, whose speed does not depend on how much they have seen, get a sample, and
 import argparse
 import tempfile
 import time
+import unicodedata
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -85,6 +86,8 @@ def by_library(path):
 
 def by_tiktoken(name):
     encode = published.by_tiktoken(name).encode_ordinary
+    if name == "Qwen":  # its makers normalize, and tiktoken does not
+        return lambda texts: [encode(unicodedata.normalize("NFC", text)) for text in texts]
     return lambda texts: list(map(encode, texts))
 
 
