@@ -4,8 +4,6 @@ import errno
 import io
 import os
 import random
-import socket
-import ssl
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -71,6 +69,9 @@ def diagnose(error: BaseException) -> Fault | None:
     """None for an error that comes from neither storage nor the network."""
     if not isinstance(error, OSError) and not type(error).__module__.startswith(_NETWORK_LIBRARIES):
         return None
+    import socket  # these two would slow every command's start
+    import ssl
+
     cause = redact(" ".join(str(error).split()).rstrip(".") or type(error).__name__)
     for origin in _origins(error):
         if isinstance(origin, ssl.SSLCertVerificationError):

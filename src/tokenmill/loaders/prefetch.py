@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from tokenmill.loaders.shards import Shards
@@ -23,6 +22,8 @@ def steps_ahead(shards: Shards, rows_from_track: float) -> int:
 
 def prefetching(shards: Shards, batches: Iterator[T], rows_of: Callable[[T], Array], ahead: int) -> Iterator[T]:
     """The same batches. A download that fails is left to the reading of its rows, which tries again and reports it."""
+    from concurrent.futures import ThreadPoolExecutor
+
     pool, waiting, recent = ThreadPoolExecutor(_DOWNLOADS), deque[T](), dict[int, int]()
     try:
         for step, batch in enumerate(batches):

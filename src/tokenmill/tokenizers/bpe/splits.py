@@ -6,12 +6,14 @@ text as the `tokenizers` library does with the patterns that are listed here, be
 
 from collections.abc import Sequence
 from functools import cache
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from tokenizers import Regex, pre_tokenizers
 
 from tokenmill.tokenizers.automaton import Automaton, compile_pattern
-from tokenmill.tokenizers.settings import SplitName
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizers.settings import SplitName
 
 Stages: TypeAlias = tuple[str, ...]
 
@@ -35,7 +37,7 @@ _DEEPSEEK = (
 # DeepSeek's last pattern leaves some characters unmatched, and a run of them is a pretoken too.
 _UNMATCHED = r"(?:[^\s\p{L}\p{M}\p{P}\p{S}](?![\p{L}\p{M}]))+"
 
-STAGES: dict[SplitName, Stages] = {
+STAGES: dict["SplitName", Stages] = {
     "gpt2": (r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",),
     "gpt4": (_GPT4,),
     "llama3": (_GPT4,),
@@ -60,7 +62,7 @@ PUBLISHED: dict[Stages, Stages] = {
 """Stages as files spell them, and the same in the syntax that the automaton understands."""
 
 
-def stages_of(split: SplitName, split_digits: bool = False) -> Stages:
+def stages_of(split: "SplitName", split_digits: bool = False) -> Stages:
     return (DIGIT, *STAGES[split]) if split_digits else STAGES[split]
 
 
