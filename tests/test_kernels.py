@@ -49,3 +49,17 @@ def test_cached_kernels_load_without_the_compiler(tmp_path):
     for compiles in (True, False):
         printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment, text=True)
         assert printed == f"4\n2 {compiles}\n"
+
+
+@pytest.mark.slow
+def test_a_kernel_is_compiled_again_when_a_module_that_it_imports_changes(tmp_path):
+    (package := tmp_path / "own").mkdir()
+    (package / "middle.py").write_text("from own.constants import STEP")
+    (package / "adding.py").write_text(
+        "from own.middle import STEP\nfrom tokenmill.kernels import kernel\nadd = kernel(lambda n: n + STEP)"
+    )
+    script = "from own.adding import add; print(add(1), len(add.stats.cache_hits))"
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": str(tmp_path)}
+    for step, printed in ((1, "2 0\n"), (1, "2 1\n"), (20, "21 0\n")):
+        (package / "constants.py").write_text(f"STEP = {step}")
+        assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == printed

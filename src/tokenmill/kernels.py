@@ -4,12 +4,17 @@ The operations are unaligned loads and stores, prefetching, counting bits, a vec
 plain LLVM, so they compile for any little-endian processor. None checks bounds.
 
 Four things here are private to numba: the helpers that write LLVM, the option `_nrt`, a hook on a kernel's first call,
-and the saving and loading of its cache. Kernels run without the last three.
+and the stamping, saving and loading of its cache. Kernels run without the last three.
 """
 
+import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
+from zlib import crc32
 
 import numpy as np
 from llvmlite import ir
@@ -39,12 +44,29 @@ def _cached(function: Function, **settings: Any) -> Function:
     # With nowhere to write its cache, or no room there, numba compiles in each process.
     with suppress(RuntimeError):
         compiled.enable_caching()
-    with suppress(AttributeError):
+    with suppress(AttributeError, OSError):
+        compiled._cache._cache_file._source_stamp = _stamp(function.__module__)
         compiled._cache.save_overload = _unless_disk_fails(compiled._cache.save_overload)
         compiled._cache.load_overload = _without_compiler(compiled._cache._load_overload)
     # A first call would import every library that extends numba. No kernel uses one, and some take half a second.
     compiled._compilation_chain_init_hook = lambda: None
     return cast(Function, compiled)
+
+
+@cache
+def _stamp(module: str) -> dict[str, int]:
+    """Checksums of a module, and of all that it imports from its package with `from`, however indirectly.
+
+    numba would look only at a kernel's own file, and so run old code after a change to a function or constant in another.
+    """
+    imports = re.compile(rf"^from ({module.partition('.')[0]}\b\S*) import".encode(), re.MULTILINE)
+    checksums, waiting = dict[str, int](), [module]
+    while waiting:
+        if (name := waiting.pop()) not in checksums:
+            source = Path(sys.modules[name].__file__ or "").read_bytes()
+            checksums[name] = crc32(source)
+            waiting += map(bytes.decode, imports.findall(source))
+    return checksums
 
 
 def _unless_disk_fails(save: Callable[..., None]) -> Callable[..., None]:
