@@ -57,7 +57,7 @@ def _cached(function: Function, **settings: Any) -> Function:
 def _stamp(module: str) -> dict[str, int]:
     """Checksums of a module, and of all that it imports from its package with `from`, however indirectly.
 
-    numba would look only at a kernel's own file, and so run old code after a change to a function or constant in another.
+    numba would look only at a kernel's own file, and so run old code after a change to what it takes from another.
     """
     imports = re.compile(rf"^from ({module.partition('.')[0]}\b\S*) import".encode(), re.MULTILINE)
     checksums, waiting = dict[str, int](), [module]
