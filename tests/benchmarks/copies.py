@@ -45,7 +45,7 @@ def signatures(bench, options):
 
 
 def records(bench, options):
-    same = bench.folder / "same.out-raw"
+    same = bench.folder / "one line.out"
     same.mkdir()
     with (bench.inputs.lines(MILLION) / "lines.txt").open() as lines:
         (same / "lines.txt").write_text(lines.readlines()[MILLION // 2] * MILLION)
