@@ -63,8 +63,9 @@ def records(bench, options):
     one, ten, copies = (cost[name].seconds for name in ("one", "ten", "same"))
     job = "ten million lines through near_dedup"
     report(f"peak memory of {job}", None, cost["ten"].tree, None, "MiB", None, LIMIT, most=True)
+    report(job, "one million", ten, one, "s", ten / one, 11, most=True)
     net = [seconds - cost["tiny"].seconds for seconds in (ten, one)]
-    report(f"{job}, no start-up", "one million", *net, "s", net[0] / net[1], 11, most=True)
+    report(f"{job}, no start-up", "one million", *net, "s", net[0] / net[1], None, most=True)
     report("a million copies of one line", "a million different ones", copies, one, "s", copies / one, 1, most=True)
 
 

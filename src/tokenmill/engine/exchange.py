@@ -124,7 +124,8 @@ def origins_in(part: Part, first_piece: int, records: Array, store: Store) -> di
 
 
 def scatter(store: Store, rows: Array, buckets: int) -> File:
-    return keep_sections(store, rows, rows["key"] % np.uint64(buckets), buckets)
+    """There is a power of two of `buckets`, so a key's low bits choose one."""
+    return keep_sections(store, rows, rows["key"].astype(np.min_scalar_type(buckets)) & buckets - 1, buckets)
 
 
 def collect(store: Store, files: Sequence[File], section: int, row: Row) -> tuple[Array, Array]:

@@ -50,20 +50,18 @@ class NearDedup(Comparison):
 
         The whole signature is one more band, so that the firsts of one kind in different groups meet each other.
         """
-        runs, signed = [], [np.zeros((0, minhash.HASHES), np.uint16)]
-        for kept in parts:
-            runs.append(exchange.rows_of(_CANDIDATE, len(kept.records), **kept.columns(store)))
-            signed.append(kept.part.column(use.key, ArrayColumn).read(store)[kept.records])
-        records, signatures = exchange.joined_rows(_CANDIDATE, runs), np.concatenate(signed)
-        del signed
+        records, signatures = _candidates(use, parts, store)
         whole = minhash.band_keys(signatures, minhash.HASHES)[:, 0]
         first, kind = _kinds(signatures, whole, records["train"])
         signatures = signatures if len(first) == len(kind) else signatures[first]
-        keys = np.column_stack([minhash.band_keys(signatures, minhash.band_width(self.threshold)), whole[first]])
-        rows = np.empty(keys.shape, self.key_row)
-        rows["key"], rows["number"], rows["train"] = keys, first[:, None], records["train"][first, None]
         columns = {name: np.ascontiguousarray(records[name]) for name, _ in (*RECORD, *ORIGIN)}
-        return rows.reshape(-1), store.keep_arrays(**columns, first=first, kind=kind, signatures=signatures)
+        own = store.keep_arrays(**columns, first=first, kind=kind, signatures=signatures)
+        bands = minhash.band_keys(signatures, minhash.band_width(self.threshold))
+        del signatures  # they are as large as the rows
+        rows = np.empty((len(first), bands.shape[1] + 1), self.key_row)
+        rows["key"][:, :-1], rows["key"][:, -1] = bands, whole[first]
+        rows["number"], rows["train"] = first[:, None], records["train"][first, None]
+        return rows.reshape(-1), own
 
     def judge(self, rows: Array, groups: Array) -> tuple[Array, Array]:
         shared = exchange.repeated_keys(rows["key"])
@@ -100,6 +98,15 @@ class NearDedup(Comparison):
 
     def section(self, use: Operation, parts: Sequence[Part], tally: Counter[str]) -> Section:
         return Section(use.section_key, f"Near copies: {use.name}", largest_clusters(use, parts, tally))
+
+
+def _candidates(use: Operation, parts: Iterator[Candidates], store: Store) -> tuple[Array, Array]:
+    """The rows of a group's candidates, and their signatures."""
+    runs, signed = [], [np.zeros((0, minhash.HASHES), np.uint16)]
+    for kept in parts:
+        runs.append(exchange.rows_of(_CANDIDATE, len(kept.records), **kept.columns(store)))
+        signed.append(np.take(kept.part.column(use.key, ArrayColumn).read(store), kept.records, axis=0))
+    return exchange.joined_rows(_CANDIDATE, runs), signed[1] if len(runs) == 1 else np.concatenate(signed)
 
 
 def _kinds(signatures: Array, hashes: Array, in_train: Array) -> tuple[Array, Array]:

@@ -26,6 +26,7 @@ from tokenmill.storage.store import Store
 PAIR = np.dtype([("rank", "<i8"), ("leader", "<i8"), ("asks", "?")])
 """For the record's group; or if it `asks`, for the leader's, and then the rank is only that of the asking group."""
 _ANSWER = np.dtype([("leader", "<i8"), *ORIGIN, ("signature", "<u2", HASHES)])
+_SIGNATURES_AT_ONCE = 1 << 16
 
 
 def rank_of(in_train: Array, group: Array | int, number: Array) -> Array:
@@ -60,17 +61,15 @@ class Answer(Collecting[Routed]):
         pairs = self.collect(store, PAIR)[0]
         askers, leaders = distinct_pairs(group_in(pairs["rank"][pairs["asks"]]), pairs["leader"][pairs["asks"]])
         own, numbers = self.read_own(store), _number_in(leaders)
-        columns = {name: own[name][numbers] for name, _ in ORIGIN} | {"signature": _signatures(own, numbers)}
+        columns = {name: own[name][numbers] for name, _ in ORIGIN}
         answers = exchange.rows_of(_ANSWER, len(leaders), leader=leaders, **columns)
+        for first in range(0, len(answers), _SIGNATURES_AT_ONCE):
+            some = slice(first, first + _SIGNATURES_AT_ONCE)
+            answers["signature"][some] = own["signatures"][own["kind"][numbers[some]]]
         return Routed(file=keep_sections(store, answers, askers, self.groups))
 
     def guess(self, store: Store) -> Routed:
         return Routed(file=self.unknown_file())
-
-
-def _signatures(own: dict[str, Array], numbers: Array) -> Array:
-    signatures: Array = own["signatures"][own["kind"][numbers]]
-    return signatures
 
 
 class Links(Frozen):

@@ -7,7 +7,7 @@ import json
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +58,7 @@ class ListDropped(Step[Lines]):
         return Lines(text=store.keep(texts), sizes=tuple(map(len, texts)), digests=tuple(map(digest_of, texts)))
 
 
+@lru_cache
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
@@ -90,6 +91,7 @@ def _lines(part: Part, read_arrays: Callable[[File], Any], read_json: Callable[[
         yield f'{{"file": {pieces[piece][0]}, "line": {pieces[piece][1] + line}, "reason": {reason}}}\n'
 
 
+@lru_cache
 def _value(number: float) -> str:
     if not math.isfinite(number):
         return ""

@@ -194,7 +194,8 @@ class RemoteFolder(Folder):
 
     def read(self, path: str) -> Buffer:
         fs, key = self._at(path)
-        data: bytes = fs.cat_file(key)
+        # To download in parallel, s3fs would first ask for the size, which doubles the requests.
+        data: bytes = fs.cat_file(key, **{"max_concurrency": 1} if "s3" in fs.protocol else {})
         return data
 
     def read_range(self, path: str, start: int, stop: int) -> Buffer:

@@ -19,9 +19,10 @@ _ENTRY = np.dtype([("start", "<i8"), ("stop", "<i8"), ("digest", "S32")])
 
 def keep_sections(store: Store, rows: Array, sections: Array, count: int) -> File:
     """Row i goes in section `sections[i]` of `count`. The rows of a section stay in their order."""
-    sections = sections.astype(np.min_scalar_type(count))  # numpy sorts short integers in linear time
-    body = buffer_of(np.take(rows, sections.argsort(kind="stable")) if count > 1 else rows)
+    sections = sections.astype(np.min_scalar_type(count), copy=False)  # numpy sorts short integers in linear time
     bounds = (offsets_of(np.bincount(sections, minlength=count)) * rows.itemsize).tolist()
+    is_in_order = (sections[:-1] <= sections[1:]).all()
+    body = buffer_of(rows if is_in_order else np.take(rows, sections.argsort(kind="stable")))
     first = len(_MARK) + count * _ENTRY.itemsize
     entries = [(first + start, first + stop, digest_of(body[start:stop])) for start, stop in pairwise(bounds)]
     return store.keep([_MARK, buffer_of(np.array(entries, _ENTRY)), body])
