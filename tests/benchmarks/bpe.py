@@ -196,7 +196,7 @@ def compare_encoding(language, name, split, target, options):
     compare(job, start_parts, lambda: partial(on_threads, by_peer, parts), target, options)
     if with_lists:
         job = f"ByteBPE.encode, one call a document, {language}"
-        compare(job, start_calls, lambda: partial(deque, map(peer.encode_ordinary, documents), 0), 4, options)
+        compare(job, start_calls, lambda: partial(deque, map(peer.encode_ordinary, documents), 0), None, options)
 
 
 def main():

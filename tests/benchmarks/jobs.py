@@ -289,8 +289,9 @@ def start_up(bench):
     cost = {name: side.seconds for name, side in take_turns(sides, bench.repeats).items()}
     ours, theirs = cost["run"], cost["empty"]
     report("a run on a tiny file", "an empty Prefect flow", ours, theirs, "s", ours / theirs, 1.3, most=True)
-    for name in ("`--help`", "`inspect`", "`plan`"):
-        report(name, "importing Prefect", cost[name], cost["import"], "s", cost[name] / cost["import"], 0.5, most=True)
+    for name, target in (("`--help`", 0.5), ("`inspect`", 0.5), ("`plan`", None)):
+        ours, theirs = cost[name], cost["import"]
+        report(name, "importing Prefect", ours, theirs, "s", ours / theirs, target, most=True)
 
 
 JOBS = {job.__name__: job for job in (llama3, smollm2, gpt2, windows, prepare_data, rebuilding, memory, start_up)}

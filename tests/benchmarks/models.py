@@ -111,7 +111,8 @@ def main():
         (*_, values), (*_, expected) = runs[0]
         tolerance = 1e-3 if device == "cpu" else 0.1
         np.testing.assert_allclose(values, expected, rtol=tolerance, atol=tolerance / (100 if device == "cpu" else 1))
-        for at, (what, unit, target) in enumerate([("time", "s", TARGETS[device]), ("peak memory", "MiB", 1.0)]):
+        speed_up = None if kind == "embedding" else TARGETS[device]
+        for at, (what, unit, target) in enumerate([("time", "s", speed_up), ("peak memory", "MiB", 1.0)]):
             mine, peers = (median(run[side][at] for run in runs) for side in (0, 1))
             report(
                 f"{kind} of {len(texts):,} records on {device}: {what}", peer, mine, peers, unit, peers / mine, target

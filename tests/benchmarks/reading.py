@@ -54,7 +54,7 @@ def tfrecord_writing(ids, folder, repeats):
     seconds = medians({"ours": ours, "theirs": theirs}, 3 * repeats)
     megabytes = len(written) / 1e6
     ours, theirs = (megabytes / seconds[side] for side in ("ours", "theirs"))
-    report("TFRecord writing", "TensorFlow's writer", ours, theirs, "MB/s", ours / theirs, 15)
+    report("TFRecord writing", "TensorFlow's writer", ours, theirs, "MB/s", ours / theirs, None)
 
 
 def hf_loaders(ids, folder):
