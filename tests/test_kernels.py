@@ -54,7 +54,7 @@ def test_cached_kernels_load_without_the_compiler(tmp_path):
 @pytest.mark.slow
 def test_a_kernel_is_compiled_again_when_a_module_that_it_imports_changes(tmp_path):
     (package := tmp_path / "own").mkdir()
-    (package / "middle.py").write_text("from own.constants import STEP")
+    (package / "middle.py").write_text("from own import constants\nSTEP = constants.STEP")
     (package / "adding.py").write_text(
         "from own.middle import STEP\nfrom tokenmill.kernels import kernel\nadd = kernel(lambda n: n + STEP)"
     )

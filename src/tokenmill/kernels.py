@@ -46,6 +46,7 @@ def _cached(function: Function, **settings: Any) -> Function:
         compiled.enable_caching()
     with suppress(AttributeError, OSError):
         compiled._cache._cache_file._source_stamp = _stamp(function.__module__)
+    with suppress(AttributeError):
         compiled._cache.save_overload = _unless_disk_fails(compiled._cache.save_overload)
         compiled._cache.load_overload = _without_compiler(compiled._cache._load_overload)
     # A first call would import every library that extends numba. No kernel uses one, and some take half a second.
@@ -59,13 +60,14 @@ def _stamp(module: str) -> dict[str, int]:
 
     numba would look only at a kernel's own file, and so run old code after a change to what it takes from another.
     """
-    imports = re.compile(rf"^from ({module.partition('.')[0]}\b\S*) import".encode(), re.MULTILINE)
+    imports = re.compile(rf"^from ({module.partition('.')[0]}\b\S*) import (\([^)]*|.*)", re.MULTILINE)
     checksums, waiting = dict[str, int](), [module]
     while waiting:
-        if (name := waiting.pop()) not in checksums:
-            source = Path(sys.modules[name].__file__ or "").read_bytes()
+        if (name := waiting.pop()) not in checksums and (file := getattr(sys.modules.get(name), "__file__", None)):
+            source = Path(file).read_bytes()
             checksums[name] = crc32(source)
-            waiting += map(bytes.decode, imports.findall(source))
+            for origin, names in imports.findall(source.decode()):
+                waiting += [origin, *(f"{origin}.{one}" for one in re.findall(r"\w+", names))]  # one may be a module
     return checksums
 
 
