@@ -8,6 +8,8 @@ PEERS := build/peers
 CORPUS ?= build/corpus
 
 export DO_NOT_TRACK := 1
+# Tests start hundreds of processes, and each would compile the whole package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-quick lint test-services bench constraints FORCE
 

@@ -33,11 +33,13 @@ settings.load_profile("seeded")
 
 _FRAMEWORKS = ("torch", "tensorflow", "transformers", "sentence_transformers", "datasets", "megatron")
 _IMPORTS_A_FRAMEWORK = re.compile(rf"^\s*(import|from) (\S+\.)?({'|'.join(_FRAMEWORKS)})\b", re.MULTILINE)
-_SLOW_FOLDERS = ("services", "promises", "models", "benchmarks")
+_SLOW_FOLDERS = ("services", "promises", "models", "scale", "benchmarks")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="only the tests that need no server, torch or TensorFlow")
+    parser.addoption(
+        "--quick", action="store_true", help="only the short tests that need no server, torch or TensorFlow"
+    )
 
 
 def pytest_configure(config):

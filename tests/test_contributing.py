@@ -5,10 +5,14 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.building import write_recipe
 from tests.support.projects import dropped_in
 from tests.support.running import environment
 from tests.test_docs import ROOT
+
+pytestmark = pytest.mark.slow
 
 SUBTITLES = "1\n00:01 --> 00:02\nroom 12\n\n2\n00:03 --> 00:04\n1234 x\n\n3\nno time\nat all\n"
 BUILD = """

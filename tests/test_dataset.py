@@ -17,6 +17,7 @@ from tokenmill.errors import DamagedError, InputError
 EVERY_RECORD = [*SOURCES["web"], *SOURCES["books"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["stream", "pack", "megatron"])
 def test_traces_put_every_document_together_again(name):
     ds = sample(name)
@@ -41,6 +42,7 @@ def test_a_filler_has_no_length_and_no_source():
     assert [ds.trace(number) for number in fillers] == [[]] * len(fillers)
 
 
+@pytest.mark.slow
 def test_a_record_has_every_field():
     ds = sample("records")
     assert len(ds) == len(EVERY_RECORD)
@@ -54,6 +56,7 @@ def test_a_record_has_every_field():
         assert (type(row["intent"]), type(row["stars"])) == (int, float)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["tfrecord", "parquet"])
 @pytest.mark.parametrize("name", ["stream", "prompts", "records", "buckets"])
 def test_any_format_alone_gives_the_same_rows_and_batches(tmp_path, name, format):
@@ -88,6 +91,7 @@ def test_an_unknown_split_lists_those_present(tmp_path):
     assert (len(empty), list(empty.batches(epochs=None)), len(empty.batches())) == (0, [], 0)
 
 
+@pytest.mark.slow
 def test_a_dataset_stays_on_its_release_and_pickles_small(tmp_path):
     ds = build_sample(tmp_path, "stream")
     pickled = pickle.dumps(ds)
@@ -122,6 +126,7 @@ def test_a_shard_that_is_cut_short_is_named_and_its_step_is_not_skipped(tmp_path
     assert next(batches)["index"].tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_reading_many_shards_needs_few_open_files_and_no_heavy_library(tmp_path):
     sources = [write_jsonl(tmp_path / f"{n}.jsonl", [f"text number {n}", f"more {n}"]).name for n in range(40)]
     recipe = {"sources": sources, "tokenizer": {"kind": "bpe", "vocab_size": 260}}

@@ -37,6 +37,7 @@ def keys_of(annotation, leaving=()):
     return set().union(*(keys_of(argument, leaving) for argument in get_args(annotation)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", blocks("recipe.md", "yaml"), ids=lambda recipe: recipe.split()[1])
 def test_every_recipe_builds(tmp_path, recipe):
     texts = sentences(40)
@@ -72,6 +73,7 @@ def test_the_table_of_what_keys_invalidate_is_the_codes():
     assert shown == {key: set(stages) for key, stages in INVALIDATES.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_reader_on_the_format_page_gives_our_rows_and_traces(tmp_path, layout):
     (source,), reader = blocks("format.md", "python"), {}

@@ -48,6 +48,7 @@ def wheel(source, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_file_and_nothing_at_the_top(source, wheel):
     expected = {
         f"{package}/{path.relative_to(source / place)}"
@@ -82,6 +83,7 @@ def test_it_runs_from_a_git_url(prefect_server, source, tmp_path):
     check_installed(f"git+{source.as_uri()}", tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
@@ -105,6 +107,7 @@ def imports():
                 yield from ((path, f"{node.module}.{alias.name}") for alias in node.names)
 
 
+@pytest.mark.slow
 def test_all_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = [
@@ -121,6 +124,7 @@ def test_all_that_is_imported_is_declared():
     } == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("private", "module"),
     [

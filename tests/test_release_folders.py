@@ -17,6 +17,7 @@ def everything_in(dataset):
     return dataset.release, rows, batches, list(map(dataset.trace, range(len(dataset)))), dataset.tokenizer.decode([97])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["pack", "buckets"])
 @pytest.mark.parametrize("folder", ["out/current", "out/releases/{release}", "copy"])
 def test_it_opens_verifies_and_is_inspected_as_that_release(tmp_path, layout, folder):

@@ -37,6 +37,7 @@ def save(folder, name, content):
     (folder / "raw" / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -96,6 +97,7 @@ def test_nothing_is_written_over_a_recipe_or_for_data_without_text(tmp_path):
     assert (tmp_path / "recipe.yaml").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_the_schema_takes_every_recipe_in_the_docs_and_no_wrong_key():
     assert json.loads(in_process("schema").stdout) == recipe_schema()
     validator = jsonschema.Draft202012Validator(recipe_schema())
@@ -115,6 +117,7 @@ def test_the_version(capsys):
     assert capsys.readouterr().out == f"tokenmill {version('tokenmill')}\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", EXAMPLES)
 def test_each_help_ends_with_a_command_that_parses(command, capsys):
     with pytest.raises(SystemExit):

@@ -109,6 +109,7 @@ def test_the_shuffle_depends_on_neither_parts_nor_piles(tmp_path_factory, rows, 
     assert not list(scratch.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["raw.txt", "raw.txt.gz"])
 def test_many_parts_give_the_file_of_one(tmp_path, model, small_parts, name):
     texts = [*prose(300), "", "spelt </s> out, in a text"]
@@ -138,6 +139,7 @@ def test_epochs_differ_are_reproducible_and_encode_once(tmp_path, model, small_p
     assert epochs(1, seed=1)[1][0] not in (first, second)
 
 
+@pytest.mark.slow
 def test_writing_holds_a_small_share_of_the_corpus(tmp_path, model, monkeypatch):
     monkeypatch.setattr(window_file, "_PILE_SIZE", 1 << 20)
     monkeypatch.setattr(window_file, "_IDS_AT_ONCE", 1 << 15)
@@ -155,6 +157,7 @@ def test_writing_holds_a_small_share_of_the_corpus(tmp_path, model, monkeypatch)
     assert peak < 40 * items.values.size / 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -18,6 +18,7 @@ def values_in(folder):
     return [np.asarray(row["value"]).tolist() for row in tokenmill.open(folder / "out")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cells", "given", "names", "ids"),
     [
@@ -78,6 +79,7 @@ def test_a_word_that_the_tokenizer_deletes_keeps_its_tag(tmp_path):
     assert (row["text"].tolist(), row["value"].tolist()) == ([2, 3, 0, 2], [0, -100, 1, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("field", "cell", "cause"),
     [

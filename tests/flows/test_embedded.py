@@ -11,6 +11,8 @@ import pytest
 from tests.support.corpora import many_parts, receipts
 from tests.support.running import COMMAND, eventually, processes_using, result, without_server
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):

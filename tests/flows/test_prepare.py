@@ -83,6 +83,7 @@ def test_other_task_runners_give_the_same_bytes(prefect_server, tmp_path, kind):
     assert shard_bytes(tmp_path / "wiki") == shard_bytes(tmp_path / "threads")
 
 
+@pytest.mark.slow
 def test_with_options_still_needs_no_server(tmp_path):
     code = "from tokenmill.flows import prepare; print(prepare.with_options(name='mine')('wiki.yaml')['rows'])"
     small_parts(tmp_path, files=1)
@@ -101,6 +102,7 @@ def test_it_is_a_subflow_of_a_flow_that_calls_it(prefect_server, tmp_path):
     assert prefect_server.flow_runs(limit=1)[0]["parent_task_run_id"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "first",
     [

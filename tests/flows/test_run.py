@@ -135,6 +135,7 @@ def test_the_tokenizer_command_shares_its_cache_with_run(prefect_server, tmp_pat
     assert result(in_process("run", recipe, "--json"))["steps"]["tokenizer"] == {"ran": 0, "cached": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["run", "deploy"])
 def test_an_unreachable_server_is_one_message(tmp_path, command):
     url = f"http://127.0.0.1:{free_port()}/api"

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -44,6 +45,7 @@ def plain_record(features):
     return checked(struct.pack("<Q", len(payload))) + checked(payload)
 
 
+@pytest.mark.slow
 @given(rows_of(RECORDS) | rows_of(PACKED))
 def test_records_follow_the_format(rows):
     records = encode_examples(rows)
@@ -70,6 +72,7 @@ def test_slices_can_be_joined_and_need_not_be_contiguous():
     assert b"".join(slices) == b"".join(plain_record({"ids": row}) for row in ids)
 
 
+@pytest.mark.slow
 def test_a_cpu_without_the_checksum_instruction_writes_the_same_bytes():
     script = (
         "import sys, numpy\n"

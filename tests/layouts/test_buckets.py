@@ -1,6 +1,7 @@
 from itertools import accumulate, combinations, pairwise
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,6 +23,7 @@ def test_optimal_bounds_beat_or_equal_every_other_choice(histogram, count):
     assert padded_size(histogram, starts) == min(padded_size(histogram, [lengths[0], *rest]) for rest in others)
 
 
+@pytest.mark.slow
 @given(st.dictionaries(st.integers(0, 90), st.integers(1, 3), min_size=30, max_size=60), st.integers(2, 25))
 def test_optimal_bounds_equal_a_plain_search_where_many_tie(histogram, count):
     lengths = sorted(histogram)

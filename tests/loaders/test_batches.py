@@ -37,6 +37,7 @@ def test_windows_label_every_token_once(name):
     assert labelled == {text: [*ds.tokenizer.encode(text), ds.tokenizer.eos_id] for text in texts}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pack", "prompts"])
 def test_packed_batches_keep_documents_apart(name):
     ds = sample(name)
@@ -56,6 +57,7 @@ def test_packed_batches_keep_documents_apart(name):
         assert batch["position_ids"].ravel().tolist() == [n for a, b in pairwise(bounds) for n in range(b - a)]
 
 
+@pytest.mark.slow
 def test_records_are_padded_to_the_batchs_longest():
     ds = sample("records")
     batch = next(ds.batches(7))

@@ -40,6 +40,7 @@ def test_tracks_give_every_row_once_however_the_epoch_is_cut(rows, batch, tracks
     assert between(0, middle) + between(middle, rows) == between(0, rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["stream", "windows", "lanes", "buckets"])
 def test_epochs_are_complete_and_differ_and_other_ranks_resume_them(name):
     ds = sample(name)
@@ -88,6 +89,7 @@ def cached_bytes(home):
     return sum(path.stat().st_size for path in (home / "cache").glob("*/*"))
 
 
+@pytest.mark.slow
 def test_each_of_four_nodes_fetches_little_more_than_its_quarter(remote, downloads, tmp_path, monkeypatch):
     local, url = remote
     total = sum(file.size for shard in local.manifest.splits["train"].shards for file in shard.files["npy"].values())
@@ -101,6 +103,7 @@ def test_each_of_four_nodes_fetches_little_more_than_its_quarter(remote, downloa
         assert cached_bytes(tmp_path / str(node)) <= total // 10
 
 
+@pytest.mark.slow
 def test_shards_are_fetched_before_their_rows_are_asked_for(remote, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKENMILL_HOME", str(tmp_path))
     batches = tokenmill.open(remote[1]).batches(8, shuffle="blocks")

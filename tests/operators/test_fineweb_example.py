@@ -25,6 +25,7 @@ def crawl(folder, pages):
     return Path(shutil.copy(EXAMPLE, folder))
 
 
+@pytest.mark.slow
 def test_each_step_has_its_page(tmp_path):
     texts = {
         "good": prose(0, 30),

@@ -49,6 +49,7 @@ def call(kind, function, **keys):
     return {"kind": kind, "function": function if ":" in function else f"own.py:{function}", **keys}
 
 
+@pytest.mark.slow
 def test_the_three_kinds_in_one_recipe(tmp_path):
     write(tmp_path, own=OWN)
     process = [call("filter", "long_enough"), call("map", "shout", args={"mark": "?!"}), call("score", "length", max=5)]
@@ -90,6 +91,7 @@ def test_a_function_sees_only_kept_records_and_runs_again_only_where_those_chang
     assert log.read_text() == "abc\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "files", "edited"),
     [
@@ -133,6 +135,7 @@ def test_two_functions_keep_their_modules_apart_and_a_folder_hides_no_library(tm
     assert texts_in(tmp_path / "out") == ["1ab", "2ab"]
 
 
+@pytest.mark.slow
 def test_a_function_of_an_installed_library_or_on_the_path(tmp_path, monkeypatch):
     recipe = records(tmp_path, ["a"], [call("score", "builtins:len", min=1), call("map", "elsewhere:f")])
     monkeypatch.syspath_prepend(tmp_path / "lib")
@@ -294,6 +297,7 @@ def test_an_operator_that_drops_everything_is_named(tmp_path, tokenizer):
     assert re.match(r"\S*recipe.yaml:\d+: process.1: every record was dropped \(1 as length, 1 as strict\)", refused)
 
 
+@pytest.mark.slow
 def test_a_large_build_gives_the_same_release_and_sees_an_edit(tmp_path, monkeypatch):
     write(tmp_path, own=OWN)
     write_jsonl(tmp_path / "raw/a.jsonl", [{"text": text, "n": n % 5} for n, text in enumerate(sentences(200))])

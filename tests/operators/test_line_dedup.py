@@ -26,6 +26,7 @@ def plain(texts, max_repeats, min_chars):
         seen.update({line.strip() for line in lines if len(line.strip()) >= min_chars})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("max_repeats", "is_large"), [(1, False), (3, False), (2, True)])
 def test_it_does_what_a_plain_loop_does(tmp_path, make_large, monkeypatch, max_repeats, is_large):
     rng = random.Random(max_repeats)

@@ -44,6 +44,7 @@ def copies_in(output):
     return {place(entry): place(entry["of"]) for entry in dropped_in(output)}
 
 
+@pytest.mark.slow
 def test_planted_pairs_are_found_at_nine_tenths_and_never_under_a_half(tmp_path):
     pages = [words(280, seed) for seed in range(1000)]
     alike, unlike = [shifted(page, 10) for page in pages[:500]], [shifted(page, 67) for page in pages[500:]]
@@ -56,6 +57,7 @@ def test_planted_pairs_are_found_at_nine_tenths_and_never_under_a_half(tmp_path)
     assert np.mean([entry["value"] for entry in dropped_in(tmp_path / "out")]) == pytest.approx(0.905, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys_per_task", [10**6, 400])
 def test_a_chain_drops_only_what_is_like_a_kept_record(tmp_path, monkeypatch, keys_per_task):
     monkeypatch.setattr(exchange, "KEYS_PER_TASK", keys_per_task)
@@ -71,6 +73,7 @@ def test_a_chain_drops_only_what_is_like_a_kept_record(tmp_path, monkeypatch, ke
     assert max(jaccard(*pair) for pair in combinations(kept, 2)) < 0.9
 
 
+@pytest.mark.slow
 def test_grouping_changes_nothing(tmp_path, make_large, monkeypatch):
     rng, pages = random.Random(0), [words(400, seed) for seed in range(12)]
     files = [[shifted(rng.choice(pages), 6 * rng.randrange(20)) for _ in range(30)] for _ in range(8)]
@@ -99,6 +102,7 @@ def test_short_texts_and_chinese(tmp_path):
     assert copies_in(tmp_path / "out") == {(0, 2): (0, 1), (0, 7): (0, 5), (0, 12): (0, 10)}
 
 
+@pytest.mark.slow
 def test_a_million_short_texts_have_no_twins():
     signatures = minhash.signatures_of(Texts.of(map(str, range(500_000, 1_500_000))), 5)
     assert len(np.unique(minhash.band_keys(signatures, minhash.HASHES))) == 1_000_000

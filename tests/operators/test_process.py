@@ -175,6 +175,7 @@ def plainly(texts, process):
     return list(kept.values()), dropped
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(st.text("ab水", max_size=4), max_size=12), st.lists(_STEPS, max_size=4))
 def test_any_chain_does_what_a_plain_loop_does(tmp_path_factory, texts, process):

@@ -3,6 +3,7 @@
 import re
 import sys
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,6 +14,8 @@ from tokenmill.operators.gopher_quality import GopherQuality
 from tokenmill.operators.gopher_repetition import GopherRepetition
 from tokenmill.operators.rules import characters
 from tokenmill.ragged import Texts
+
+pytestmark = pytest.mark.slow
 
 _SIGNS = [
     *"ab1_.,'’-# \n\r\t\x0b\x1c\x85\xa0\u2028\0é水。１•…!😀",

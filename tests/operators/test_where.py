@@ -25,6 +25,7 @@ def rows(cells):
     return [{"text": json.dumps(cell), "meta": {"x": cell}} for cell in cells]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "kept"),
     [

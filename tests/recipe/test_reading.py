@@ -88,6 +88,7 @@ def test_set_reaches_into_the_short_forms(read):
         assert (source.path, source.format) == ("a.jsonl", "lines")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -154,6 +155,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.lists(st.builds("{}={}".format, st.sampled_from(KEYS), VALUES), min_size=1, max_size=2))
 def test_any_value_gives_a_recipe_that_can_be_stored_or_one_line(tmp_path_factory, overrides):

@@ -17,6 +17,8 @@ from tests.support.building import build, write_jsonl
 from tests.support.projects import flip, project, ran, refusal, released, sentences, snapshot, whole_release
 from tests.support.running import in_process, result, without_server
 
+pytestmark = pytest.mark.slow
+
 INJECTED = Path(__file__).parents[1] / "promises/injected"
 
 
@@ -170,7 +172,6 @@ def test_a_folder_that_is_no_output_is_refused_and_left_alone(tmp_path, out, com
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.slow
 def test_a_rollback_that_is_killed_anywhere_leaves_one_whole_release_or_the_other(tmp_path, out):
     recipe = project(tmp_path)
     first, second = build(tmp_path, recipe)["release"], grow(tmp_path, recipe, 3)["release"]

@@ -35,6 +35,7 @@ def recipe(tmp_path):
     return project(tmp_path, tokenizer={"kind": "word"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", HARMS)
 def test_the_pins_come_from_the_newest_whole_release(tmp_path, recipe, harm):
     output = tmp_path / "out"

@@ -90,6 +90,7 @@ def test_verify_names_each_harmed_shard_and_the_next_run_makes_just_those(tmp_pa
     assert ran(build(tmp_path, recipe)) == {}
 
 
+@pytest.mark.slow
 def test_any_file_of_a_release_is_verified_and_mended(tmp_path):
     output = tmp_path / "out"
     recipe = project(tmp_path, files=1, tokenizer={"kind": "char"}, layout={"kind": "buckets"}, clean={"min_chars": 9})
@@ -101,6 +102,7 @@ def test_any_file_of_a_release_is_verified_and_mended(tmp_path):
         assert build(tmp_path, recipe)["release"] == whole_release(output) == release
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -120,6 +122,7 @@ def rename_key(entries, name):
     entries[name] = entries.pop(next(iter(entries)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -142,6 +145,7 @@ def test_a_manifest_that_is_newer_or_points_outside_is_refused_by_everything(tmp
         assert message in in_process(command, output, status=2).stderr
 
 
+@pytest.mark.slow
 def test_gc_keeps_the_last_releases_what_they_were_built_from_and_strangers_files(tmp_path):
     output, releases = tmp_path / "out", []
     recipe = project(tmp_path, files=1, tokenizer={"kind": "word"})

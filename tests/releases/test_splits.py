@@ -48,6 +48,7 @@ def test_adding_or_removing_a_split_whose_name_sorts_first(tmp_path, recipe):
     assert rebuilt(tmp_path, recipe, {"dev": 0.1})[0]["dev"] == added["dev"]
 
 
+@pytest.mark.slow
 def test_the_pins_outlast_new_data_and_end_with_a_refit(tmp_path, recipe):
     rebuilt(tmp_path, recipe, {"test": 0.1})
     pinned, _ = rebuilt(tmp_path, recipe, {"dev": 0.1, "test": 0.1})

@@ -10,6 +10,7 @@ from tests.support.running import in_process
 from tokenmill.releases.why import why
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["stream", "pack", "buckets"])
 def test_every_record_is_where_trace_or_the_dropped_list_has_it(tmp_path, layout):
     recipe = project(tmp_path, 3, 12, layout=LAYOUTS[layout], part_size=1000, splits={"dev": 0.2}, process=["dedup"])

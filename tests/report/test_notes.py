@@ -16,6 +16,7 @@ def write_pairs(folder, lengths):
     write_jsonl(folder / "raw/pairs.jsonl", pairs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_sound_build_has_none(tmp_path, layout):
     write_jsonl(tmp_path / "raw/a.jsonl", [text.ljust(40, ".") for text in sentences(100)])

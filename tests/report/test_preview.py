@@ -3,6 +3,7 @@
 import gzip
 import zipfile
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -21,6 +22,7 @@ def preview(folder, recipe, *options, status=0):
     return in_process("preview", "recipe.yaml", *options, cwd=folder, status=status)
 
 
+@pytest.mark.slow
 def test_a_small_corpus_gets_the_ledger_of_a_run_and_the_output_is_left_alone(tmp_path):
     texts = [*map(prose, range(9)), prose(1), prose(2).upper(), "short", "", prose(20) + " me@mill.org"]
     process = ["gopher_quality", "pii", "dedup", "near_dedup", "line_dedup", {"kind": "sample", "share": 0.8}]
@@ -69,6 +71,7 @@ def test_it_names_an_operator_that_leaves_nothing_and_refuses_bad_input(tmp_path
     assert "no usable record" in preview(tmp_path, recipe, status=2).stderr
 
 
+@pytest.mark.slow
 def test_it_reads_only_the_start_of_large_files_of_any_format(tmp_path, monkeypatch):
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -107,6 +110,7 @@ def test_a_sample_has_as_many_records_as_it_can_in_their_order_and_from_all_over
         assert int(texts[-1][:2]) >= len(sizes) * 3 // 4 - 1
 
 
+@pytest.mark.slow
 def test_it_imports_no_prefect(tmp_path):
     write_recipe(tmp_path, records(tmp_path, ["a"], [{"kind": "length", "min": 1}]))
     imports = tokenmill("preview", "recipe.yaml", cwd=tmp_path, env=environment(PYTHONPROFILEIMPORTTIME="1")).stderr

@@ -18,6 +18,7 @@ from tests.support.running import in_process, result
 from tokenmill.report import padding
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("texts", [["a"], ["", *sentences(50)]], ids=["one record", "many"])
 def test_every_layout_has_a_report_and_an_overview(tmp_path, layout, texts):

@@ -37,6 +37,7 @@ def built(folder, files, source=(), **keys):
     return build(folder, recipe | {"layout": {"kind": "records"}} | keys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "keys", "note", "remedy"),
     [
@@ -60,6 +61,7 @@ def test_a_note_gives_the_count_and_the_key_that_ends_it(tmp_path, files, keys, 
     assert not built(tmp_path, files, remedy, **keys, output="mended")["notes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "keys"),
     [

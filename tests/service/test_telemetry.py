@@ -2,8 +2,12 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.running import environment
 from tokenmill.service import NO_TELEMETRY
+
+pytestmark = pytest.mark.slow
 
 
 def test_importing_the_flows_turns_telemetry_off_only_where_the_program_has_not_chosen():

@@ -66,6 +66,7 @@ def test_members_of_any_format_are_read_in_the_archives_order(tmp_path, monkeypa
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+@pytest.mark.slow
 @given(
     files=st.lists(st.lists(st.text("ab 词", min_size=1).filter(str.strip), max_size=4), min_size=1, max_size=5),
     name=st.sampled_from(BOTH),
@@ -131,6 +132,7 @@ def test_a_bad_record_is_named_by_its_member(tmp_path, name):
     assert [reject[:2] for reject in outcome.rejects] == [(f"{name}/in/b.jsonl", 2), (f"{name}/in/b.jsonl", 4)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.tar.gz", "a.zip", "bz2.zip", "lzma.zip"])
 @pytest.mark.parametrize("format", ["lines", "file"])
 def test_a_member_that_expands_without_end_is_refused_in_bounded_memory(tmp_path, name, format):
@@ -166,6 +168,7 @@ def test_links_are_never_followed_and_a_repeated_name_is_noted(tmp_path):
     assert (outcome.records, outcome.notes) == (["old", "new"], {Note.LINKED_MEMBERS: 2, Note.REPEATED_MEMBERS: 1})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.gz", "a.zip", "bz2.zip"])
 def test_an_archive_that_is_cut_short_never_gives_fewer_records(tmp_path, name):
     content = ARCHIVES[name]({"a.txt": "a\n" * 300, "b.txt": "b\n" * 256})
@@ -175,6 +178,7 @@ def test_an_archive_that_is_cut_short_never_gives_fewer_records(tmp_path, name):
             read(tmp_path, name, content[:size], bad_records="skip")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.tar.gz", "a.zip", "stored.zip", "bz2.zip", "lzma.zip"])
 def test_a_damaged_byte_is_refused_or_changes_no_record(tmp_path, name):
     content = ARCHIVES[name]({"a.txt": "one\ntwo", "b.txt": "three"})

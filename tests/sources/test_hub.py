@@ -11,6 +11,8 @@ from tests.support.building import build, plan
 from tests.support.hub import REPOSITORY, Hub
 from tests.support.projects import LAYOUTS, project, ran, refusal, sentences, texts_in
 
+pytestmark = pytest.mark.slow
+
 ROOT = f"hf://datasets/{REPOSITORY}"
 
 

@@ -16,6 +16,7 @@ values = st.recursive(
 objects = st.lists(st.fixed_dictionaries({"meta": values, "text": awkward}), max_size=6)
 
 
+@pytest.mark.slow
 @given(records=objects, ascii=st.booleans(), part_size=st.integers(1, 300))
 def test_lines_give_what_the_json_module_wrote(tmp_path, chunks, records, ascii, part_size):
     content = "\r\n".join(json.dumps(record, ensure_ascii=ascii) for record in records)
@@ -25,6 +26,7 @@ def test_lines_give_what_the_json_module_wrote(tmp_path, chunks, records, ascii,
         assert outcome.lines == list(range(1, len(records) + 1))
 
 
+@pytest.mark.slow
 @given(records=objects, ascii=st.booleans(), indent=st.sampled_from([None, 2]), part_size=st.integers(1, 300))
 def test_an_array_gives_its_items_and_the_lines_where_they_start(tmp_path, chunks, records, ascii, indent, part_size):
     content = "\n" + json.dumps(records, ensure_ascii=ascii, indent=indent) + "\n"

@@ -44,6 +44,7 @@ def test_every_character_comes_through(escaped):
     assert by_kernel(json.dumps({"text": text}, ensure_ascii=escaped).encode() + b"\n") == [text]
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(RECORDS, st.booleans())
 def test_whatever_it_takes_of_a_damaged_line_is_what_json_means(record, escaped):

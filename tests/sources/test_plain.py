@@ -32,6 +32,7 @@ def stated_records(content, format):
     return records
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["lines", "paragraphs"])
 @given(
     content=st.lists(st.sampled_from(["a", "词", " ", "\n", "\n", "\r\n", "\r", "\u2028", "long text"])).map("".join),
@@ -117,6 +118,7 @@ class TestCompression:
             read(tmp_path, f"a.txt.{suffix}", stream + b"?" + stream[1:])
 
 
+@pytest.mark.slow
 def test_compression_bombs_are_refused_under_a_memory_cap(tmp_path):
     (tmp_path / "bomb.zst").write_bytes(zstandard.compress(b"a" * (64 << 20)) * 1000)
     (tmp_path / "array.zst").write_bytes(zstandard.compress(b'["') + (tmp_path / "bomb.zst").read_bytes())

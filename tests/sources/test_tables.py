@@ -15,6 +15,7 @@ ROWS = [("one two", "NA"), ("null", "007")]
 cells = st.text(st.sampled_from('a,;\t"\n 词\0'), max_size=8)
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(cells, cells.map("x{}".format))), st.sampled_from(",;\t"), st.sampled_from([0, csv.QUOTE_ALL])
 )

@@ -75,6 +75,7 @@ def test_silence_is_a_fault_that_can_pass(server, monkeypatch):
         over.set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [429, 500, 503])
 @pytest.mark.parametrize("start", range(5))
 def test_a_busy_server_is_asked_again_at_any_request(server, status, start):

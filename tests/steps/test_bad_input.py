@@ -47,6 +47,7 @@ def put(folder, files):
         (folder / name).write_bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("files", "overrides", "pattern"), CASES.values(), ids=CASES)
 def test_bad_input_is_named_and_harms_nothing(tmp_path, files, overrides, pattern):
     output, recipe = tmp_path / "out", project(tmp_path, files=1)

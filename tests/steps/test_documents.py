@@ -46,6 +46,7 @@ def test_documents_have_the_kept_text_as_it_was_encoded(tmp_path, format):
     assert dataset.manifest.version == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_trace_and_the_dropped_list_have_the_carried_columns(tmp_path, layout):
     write_jsonl(tmp_path / "raw/a.jsonl", [{"text": text, "id": f"n{n}"} for n, text in enumerate(sentences(40), 1)])
@@ -87,6 +88,7 @@ def test_they_are_verified_mended_copied_and_kept_by_gc(tmp_path):
     assert sorted(texts) == sorted(text for seed in range(3) for text in sentences(20, seed))
 
 
+@pytest.mark.slow
 @FORMATS
 def test_merged_shards_of_an_indexed_release_keep_both(tmp_path, monkeypatch, format):
     monkeypatch.setattr(publish, "MOST_LISTED", 2)
@@ -113,6 +115,7 @@ _SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False
 _JSON = st.recursive(_SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=4)
 
 
+@pytest.mark.slow
 @FORMATS
 @given(st.lists(_JSON, min_size=1, max_size=4))
 def test_any_json_comes_back(format, values):

@@ -20,6 +20,7 @@ def test_the_recipe_may_spell_a_special_token_and_the_corpus_may_not(tmp_path):
     assert rows == ["|Q<|endofa<|endoftext|>!|", "|Q<|endoftext|>b!|"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model_type", ["unigram", "bpe"])
 def test_fields_that_are_joined_gain_no_space(tmp_path, model_type):
     records = [{"prompt": "Name a colour.", "completion": "Red"}, {"prompt": "Another.", "completion": " Blue"}]
@@ -58,6 +59,7 @@ def words_learnt(folder):
     return set(json.loads((folder / "out/current/tokenizer/words.json").read_bytes())["words"][4:])
 
 
+@pytest.mark.slow
 def test_a_sample_holds_whole_records_however_many_parts_there_are(tmp_path):
     write_jsonl(tmp_path / "raw/a.jsonl", [f"start{n:03} {'word ' * 16}end{n:03}" for n in range(200)])
     recipe = project(tmp_path, files=0, tokenizer={"kind": "word", "sample_size": 1000}, **RECORDS)

@@ -38,6 +38,7 @@ def test_new_data_keeps_the_ids_and_the_run_says_so_until_refit(tmp_path, pinned
     assert ran(build(tmp_path, pinned)) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "overrides", "trained_again"),
     [

@@ -32,6 +32,7 @@ def traces(folder):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part_size", [200, 1_000_000])
 def test_every_row_is_traced_to_its_member(tmp_path, part_size):
     (tmp_path / "raw").mkdir()

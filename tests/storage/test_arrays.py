@@ -10,6 +10,8 @@ from hypothesis.extra import numpy as hnp
 from tokenmill.errors import TokenmillError
 from tokenmill.storage import arrays
 
+pytestmark = pytest.mark.slow
+
 TYPES = st.sampled_from(["uint8", "uint16", "uint32", "uint64", "int8", "int32", "int64", "float32"])
 NAMED = st.dictionaries(st.text("ab 水", min_size=1), hnp.arrays(TYPES, hnp.array_shapes(min_side=0)), max_size=4)
 

@@ -18,6 +18,7 @@ from tokenmill.tokenizers.stretches import encode_stretches
 every_kind = pytest.mark.parametrize("name", SPECS)
 
 
+@pytest.mark.slow
 @every_kind
 def test_a_special_token_gets_its_id_only_where_it_is_trusted(name):
     tokenizer = kinds.load_tokenizer(files_of(name))
@@ -33,6 +34,7 @@ def test_a_special_token_gets_its_id_only_where_it_is_trusted(name):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bpe", "unigram", "sentencepiece-bpe", "char"])
 @given(plain.texts.filter(bool), plain.texts)
 def test_two_stretches_decode_to_the_two_texts(name, first, second):
@@ -58,6 +60,7 @@ def test_added_tokens_are_found_where_the_library_finds_them(flags, text):
     ]
 
 
+@pytest.mark.slow
 @every_kind
 def test_a_long_text_is_cut_without_changing_an_id(name, monkeypatch):
     monkeypatch.setattr(cuts, "LONG", 1500)

@@ -13,6 +13,8 @@ from tokenmill.tokenizers.settings import WordSpec
 from tokenmill.tokenizers.vocabulary import parse_vocabulary
 from tokenmill.tokenizers.word import number_words
 
+pytestmark = pytest.mark.slow
+
 
 @cases("word_sequence_fit")
 def test_golden_numbering(case):

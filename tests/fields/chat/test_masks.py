@@ -131,6 +131,7 @@ PIECES = [
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(TEXTS, TEXTS), min_size=1, max_size=3))
 def test_any_text_gives_exactly_the_assistants_turns(saved, exchanges):
     folder, library = saved
@@ -156,6 +157,7 @@ WORDS = st.lists(st.sampled_from(["a", "é", " ", "\n", "\n\n", "user", "Probe0T
 MESSAGES = st.fixed_dictionaries({"role": st.sampled_from(["system", "user", "assistant", "tool"]), "content": WORDS})
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(st.lists(st.lists(WORDS | MESSAGES, min_size=1, max_size=4), min_size=20, max_size=20))
 def test_an_outline_finds_what_marks_find(published, drawn):

@@ -97,6 +97,7 @@ def test_a_new_template_moves_no_conversation_between_splits(tmp_path):
     assert held_out() == held_out(chat_template="own.jinja") != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["records", "buckets"])
 @pytest.mark.parametrize("format", ["npy", "parquet", "tfrecord"])
 def test_a_preference_pair_is_two_fields(tmp_path, layout, format):
@@ -154,6 +155,7 @@ def test_slices_change_no_row_and_no_line(tmp_path, monkeypatch):
     assert [json.loads(line)["line"] for line in dropped] == [18, 26]
 
 
+@pytest.mark.slow
 def test_the_bytes_do_not_depend_on_the_workers(tmp_path):
     recipe = chat_project(tmp_path, conversations(60), part_size=3000, layout={"kind": "pack", "length": 128})
     assert len({build(tmp_path, recipe | {"output": f"out{n}"}, workers=n)["release"] for n in (1, 3)}) == 1

@@ -44,6 +44,7 @@ def by_tiktoken(merges, documents):
     return [encoding.encode_ordinary(document) for document in documents]
 
 
+@pytest.mark.slow
 @both_splits
 @given(plain.corpora)
 def test_pretokens_are_counted_in_order_of_first_appearance(split, documents):
@@ -78,6 +79,7 @@ def test_counts_past_32_bits_keep_their_order():
     assert learn_merges(Texts.of(["ab", "cd", "ef"]), counts, 3).tolist() == [[99, 100], [97, 98], [101, 102]]
 
 
+@pytest.mark.slow
 @both_splits
 @given(plain.corpora, plain.corpora, st.sampled_from(["u1", "u2", "u4"]))
 def test_encoding_follows_the_plain_rule(split, corpus, others, dtype):
@@ -89,6 +91,7 @@ def test_encoding_follows_the_plain_rule(split, corpus, others, dtype):
     assert list(map(merges.encode_plainly, documents)) == expected
 
 
+@pytest.mark.slow
 @given(st.data(), st.lists(st.text("a中文", max_size=30), max_size=5))
 def test_any_list_of_merges_is_applied_in_order(data, documents):
     tokens, pairs = list("a中文".encode()), []
@@ -100,6 +103,7 @@ def test_any_list_of_merges_is_applied_in_order(data, documents):
     assert encode(merges, documents) == list(map(merges.encode_plainly, documents)) == expected
 
 
+@pytest.mark.slow
 @both_splits
 def test_merges_equal_rustbpe_and_ids_equal_tiktoken(split):
     documents = plain.prose(1500) + plain.awkward(1500)
@@ -111,6 +115,7 @@ def test_merges_equal_rustbpe_and_ids_equal_tiktoken(split):
     assert encode(merges, unseen) == by_tiktoken(merges, unseen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [14, 15, 16, 17, 31, 32, 33, 255, 256, 257, 2047, 2048, 2049, 70_000])
 def test_pretokens_on_either_side_of_each_limit(size):
     rng = random.Random(size)
@@ -120,6 +125,7 @@ def test_pretokens_on_either_side_of_each_limit(size):
     assert encode(merges, [text]) == [merges.encode_plainly(text)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alphabet", ["base64", "a", "中文字符的一是"])
 def test_a_pretoken_of_a_million_characters_trains_and_encodes(alphabet):
     rng = random.Random(0)
@@ -141,6 +147,7 @@ def test_a_crowded_cache_gives_the_same_ids_on_several_threads(monkeypatch):
     assert results == [by_tiktoken(merges, documents)] * 8
 
 
+@pytest.mark.slow
 def test_tables_grow_and_ids_pass_16_bits():
     rng = random.Random(0)
     documents = [" ".join(base64.b64encode(rng.randbytes(6)).decode() for _ in range(40_000))]

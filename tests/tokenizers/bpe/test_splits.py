@@ -28,11 +28,13 @@ def assert_cut_alike(documents, patterns):
     assert list(zip(pretokens.strings(), counts.tolist(), strict=True)) == list(expected.items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(len(KNOWN)))
 def test_hard_strings_are_cut_as_the_library_cuts_them(number):
     assert_cut_alike(HARD, KNOWN[number])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", ["gpt4", "o200k", "deepseek"])
 def test_characters_from_all_over_unicode_are_cut_alike(split):
     codes = [*range(0x3100), *range(0x3100, 0xD800, 23), *range(0xE000, 0x34000, 23), *range(0x34000, 0x110000, 997)]
@@ -53,6 +55,7 @@ def test_gpt4_learns_the_merges_of_rustbpe_with_its_own_default_pattern():
     assert encode(merges, unseen) == by_tiktoken(merges, unseen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("digits", [False, True])
 @pytest.mark.parametrize("split", splits.STAGES)
 def test_the_saved_definition_gives_the_same_ids(split, digits, tmp_path):
@@ -65,6 +68,7 @@ def test_the_saved_definition_gives_the_same_ids(split, digits, tmp_path):
     assert kinds.obtain(FileSpec(path="bpe.json", eos="<end>"), str(plain.write(files, tmp_path))) == files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("digits", [False, True])
 @pytest.mark.parametrize("split", splits.STAGES)
 def test_training_cuts_a_long_text_only_between_pretokens(split, digits, monkeypatch):

@@ -84,6 +84,7 @@ def test_a_rank_file_of_any_name_gives_the_ids_of_tiktoken(name, split, tmp_path
     assert ids_of(files) == by_tiktoken(spellings(split), split)
 
 
+@pytest.mark.slow
 @given(st.lists(st.text("ab", min_size=2, max_size=5), unique=True, max_size=20), st.integers())
 def test_any_ranks_give_the_ids_of_tiktoken(tmp_path_factory, words, seed):
     tokens, rng = [*(bytes([byte]) for byte in range(256)), *map(str.encode, words)], random.Random(seed)

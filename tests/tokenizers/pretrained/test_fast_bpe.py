@@ -91,6 +91,7 @@ def checked(definition, documents=UNSEEN, engine="tokenmill"):
     return ours
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", STAGES)
 def test_every_split(split):
     assert checked(of_bytes(split)).keeps_characters
@@ -162,6 +163,7 @@ _FLAGS = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["bytes", "NFC", "Metaspace", "no first space"])
 @given(st.dictionaries(st.sampled_from(_CONTENTS), _FLAGS, min_size=1, max_size=4), st.integers())
 def test_added_tokens_of_every_kind(shape, tokens, seed):
@@ -180,6 +182,7 @@ def test_added_tokens_of_every_kind(shape, tokens, seed):
     checked(with_added(definition, *tokens.items()), documents)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "steps",
     [

@@ -64,6 +64,7 @@ def assert_same_ids(model, documents):
     assert encode(Texts.of(documents[::-1])).tolist() == expected[::-1]
 
 
+@pytest.mark.slow
 @both_types
 @pytest.mark.parametrize("name", OPTIONS)
 def test_a_trained_model(name, model_type):
@@ -89,6 +90,7 @@ def test_a_tie_is_broken_by_the_sum_of_all_that_came_before():
     assert_same_ids(model, [document])
 
 
+@pytest.mark.slow
 @both_types
 @given(
     st.dictionaries(
@@ -106,6 +108,7 @@ def test_any_pieces_with_scores_that_often_tie(model_type, scores, seed):
     assert_same_ids(made_of(dict.fromkeys("\u2581ab中", -1.1) | scores, model_type), documents)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
