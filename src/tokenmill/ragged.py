@@ -1,5 +1,6 @@
 """Rows of unequal length in two flat arrays, and the one routine that moves tokens between arrays."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -13,6 +14,7 @@ Array: TypeAlias = NDArray[Any]
 # Below this mean length, one index per item is cheaper than one slice per span.
 _SLICE_FROM = 48
 _SPANS_AT_ONCE = 1 << 15
+_KERNEL_FROM = 1000  # spans
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -29,8 +31,19 @@ def positions_in(lengths: Array) -> Array:
     return positions
 
 
+def numba_is_loaded() -> bool:
+    """Loading it takes half a second, which `array_kernels` would not win back. Readers of shards never do."""
+    return "tokenmill.kernels" in sys.modules
+
+
 def copy_spans(source: Array, starts: Array, lengths: Array, target: Array, targets: Array) -> None:
     """For each span i, copy `lengths[i]` items from `source[starts[i]:]` to `target[targets[i]:]`. Both are flat."""
+    is_bytewise = source.dtype == target.dtype and source.flags.c_contiguous and target.flags.c_contiguous
+    if len(lengths) >= _KERNEL_FROM and is_bytewise and numba_is_loaded():
+        from tokenmill import array_kernels
+
+        array_kernels.copy_spans(source, starts, lengths, target, targets)
+        return
     for first in range(0, len(lengths), _SPANS_AT_ONCE):
         start, length, into = (array[first : first + _SPANS_AT_ONCE] for array in (starts, lengths, targets))
         if length.mean() < _SLICE_FROM:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenmill.engine.results import Quality
 from tokenmill.fields.words import encode_by_word, with_spaces
-from tokenmill.ragged import Array, Ragged, Texts
+from tokenmill.ragged import Array, Ragged, Texts, numba_is_loaded
 from tokenmill.storage.store import Store
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.runs import TokenFinder
@@ -28,17 +28,13 @@ def measure_quality(
     tokenizer: Tokenizer, cells: Texts, ids: Ragged, store: Store, *, affixes: str = "", by_word: bool = False
 ) -> Quality:
     """`ids` are those of the cells with their `affixes`."""
-    counts = np.zeros(tokenizer.vocab_size, np.int64)
-    step = max(_IDS_AT_ONCE, 4 * tokenizer.vocab_size)
-    for start in range(0, len(ids.values), step):
-        counts += np.bincount(ids.values[start : start + step], minlength=len(counts))
     exact = list(_round_trips(tokenizer, _passages(cells), by_word))
     deleted = _count_deleted(tokenizer, cells, by_word)
     return Quality(
         records=len(cells),
         size=len(cells.values) + len(cells) * len(affixes.encode()),
         tokens=len(ids.values),
-        unknown=0 if tokenizer.unk_id is None else counts[tokenizer.unk_id],
+        unknown=0 if tokenizer.unk_id is None else np.count_nonzero(ids.values == tokenizer.unk_id),
         sampled=len(exact),
         exact=sum(exact),
         flattened=0 if by_word or tokenizer.keeps_newlines else _count_multiline(cells, affixes),
@@ -47,8 +43,21 @@ def measure_quality(
         spelt=_count_spelt(tokenizer, cells),
         engine=tokenizer.engine,
         slow_because=tokenizer.slow_because,
-        used=store.keep_arrays(bits=np.packbits(counts > 0)),
+        used=store.keep_arrays(bits=np.packbits(_used(ids.values, tokenizer.vocab_size))),
     )
+
+
+def _used(ids: Array, vocab_size: int) -> Array:
+    """A flag for each id of the vocabulary."""
+    used = np.zeros(vocab_size, np.uint8)
+    if len(ids) > _IDS_AT_ONCE and numba_is_loaded():
+        from tokenmill.array_kernels import mark
+
+        mark(ids, used)
+    else:
+        for start in range(0, len(ids), _IDS_AT_ONCE):
+            used[ids[start : start + _IDS_AT_ONCE].astype(np.intp)] = 1
+    return used
 
 
 def _passages(cells: Texts) -> Texts:
