@@ -49,7 +49,7 @@ def test_the_commands_build_a_dataset(prefect_server, tmp_path, page):
     assert (tmp_path / "data/wiki/report.html").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.services
 def test_the_tutorial(prefect_server, tmp_path):
     """All but `serve`, which tests/services runs. Shown output has the words of the real one, if not its figures."""
     printed, variables = "", {}
@@ -127,7 +127,7 @@ def test_the_training_page(tmp_path, monkeypatch):
     assert len(variables["ids"]) == tokenmill.open(tmp_path / "data/pretraining").manifest.splits["train"].tokens
 
 
-@pytest.mark.slow
+@pytest.mark.services
 def test_the_curation_page(prefect_server, tmp_path):
     (_, recipe), (_, function), *_ = blocks(ROOT / "docs/curation.md")
     (tmp_path / "web.yaml").write_text(recipe)

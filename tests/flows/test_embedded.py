@@ -26,6 +26,7 @@ def start(recipe, home):
     )
 
 
+@pytest.mark.services
 def test_two_first_runs_share_a_home_and_lose_no_task_record(home, tmp_path):
     expected = 0
     for process in [start(many_parts(tmp_path, name, parts=5), home) for name in ("one", "two")]:

@@ -3,7 +3,10 @@
 import subprocess
 import sys
 
+import pytest
 
+
+@pytest.mark.services
 def test_every_released_archive_holds(public, prefect_server):
     archives = sorted(public.glob("released/*"))
     assert archives
