@@ -7,9 +7,18 @@ from datatrove.executor import LocalPipelineExecutor
 from datatrove.pipeline.readers import JsonlReader
 from datatrove.pipeline.tokens import DocumentTokenizer
 
+
+class TextTokenizer(DocumentTokenizer):
+    """Reads a special token in a document as text, as tokenmill does. The corpus has SmolLM2's `<filename>`."""
+
+    def run(self, data, rank=0, world_size=1):
+        self.tokenizer.encode_special_tokens = True
+        return super().run(data, rank, world_size)
+
+
 if __name__ == "__main__":
     source, output, tokenizer = sys.argv[1:]
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a process for each core does better
-    encode = DocumentTokenizer(output, tokenizer, eos_token="<|endoftext|>", shuffle_documents=False, batch_size=256)
+    encode = TextTokenizer(output, tokenizer, eos_token="<|endoftext|>", shuffle_documents=False, batch_size=256)
     pipeline = [JsonlReader(source), encode]
     LocalPipelineExecutor(pipeline, tasks=os.cpu_count(), logging_dir=f"{output}-logs").run()
