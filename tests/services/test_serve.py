@@ -3,9 +3,11 @@
 import os
 import re
 import signal
+import sqlite3
 import stat
 import sys
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
@@ -240,6 +242,22 @@ def test_every_way_of_stopping_leaves_no_process_and_history_survives(tmp_path):
         eventually(lambda: len(third.family()) > 2)
         third.process.kill()
         eventually(lambda: not processes_using(third.home), 15)
+
+
+def test_a_crash_that_the_automations_never_heard_of_is_picked_up(tmp_path):
+    with Serve(tmp_path, small_parts(tmp_path, "wiki")) as serve:
+        waiting = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2999-01-01T00:00:00Z"}}
+        path = f"/deployments/{serve.api.deployment('wiki')['id']}/create_flow_run"
+        missed, older_than_the_automation = (serve.api.post(path, state=waiting)["id"] for _ in range(2))
+        # The fault: a stored state without its event.
+        with closing(sqlite3.connect(serve.home / "prefect/prefect.db", timeout=30)) as database, database:
+            database.execute("UPDATE flow_run SET state_type = 'CRASHED', state_name = 'Crashed'")
+            database.execute("UPDATE flow_run_state SET type = 'CRASHED', name = 'Crashed'")
+            backdate = "UPDATE flow_run_state SET timestamp = '2020-01-01 00:00:00.000000' WHERE flow_run_id = ?"
+            assert database.execute(backdate, [older_than_the_automation]).rowcount == 1
+        assert serve.api.completed(missed, 150)["run_count"] == 1
+        assert serve.api.states(missed)[:2] == ["Crashed", "Scheduled"]
+        assert serve.api.states(older_than_the_automation) == ["Crashed"]
 
 
 def test_a_run_that_died_with_the_server_is_picked_up_after_a_restart(tmp_path):

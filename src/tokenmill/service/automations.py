@@ -1,6 +1,7 @@
 """The automations that pick a killed run up again. Prefect's own flow retries do not survive the process."""
 
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import StateType
@@ -13,9 +14,11 @@ HEARTBEAT_SECONDS = 30
 """The least that Prefect allows."""
 SILENCE_SECONDS = 3 * HEARTBEAT_SECONDS
 PICK_UPS = 3
+PICKED_UP = "Picked up again after a crash."
 
 # A crash is reported twice, by the runner and by the worker. Picking up at once would start the run twice.
 _SETTLING_SECONDS = 20
+_PICK_UP = "pick up a crashed run"
 
 
 def _automation(
@@ -50,9 +53,9 @@ def _automations() -> list[AutomationCore]:
             expect=_events("*"),
         ),
         _automation(
-            "pick up a crashed run",
+            _PICK_UP,
             [BUILD_TAG],
-            ChangeFlowRunState(state=StateType.SCHEDULED, message="Picked up again after a crash."),
+            ChangeFlowRunState(state=StateType.SCHEDULED, message=PICKED_UP),
             _SETTLING_SECONDS,
             posture=Posture.Proactive,
             after=_events("Crashed"),
@@ -78,6 +81,23 @@ def ensure_automations(client: SyncPrefectClient) -> None:
             client.create_automation(automation)
         for present in found:
             _count_from_running(client, present)
+
+
+@dataclass(frozen=True)
+class PickUpRule:
+    """The automation that picks up crashed runs, as the server has it: since when, and how long it waits."""
+
+    since: datetime
+    seconds: float
+
+
+def pick_up_rule(client: SyncPrefectClient) -> PickUpRule | None:
+    """None if an operator has turned that automation off."""
+    named = {"automations": {"name": {"any_": [f"tokenmill: {_PICK_UP}"]}}}
+    for found in client.request("POST", "/automations/filter", json=named).json():
+        if found["enabled"]:
+            return PickUpRule(datetime.fromisoformat(found["updated"]), found["trigger"].get("within") or 0)
+    return None
 
 
 def _count_from_running(client: SyncPrefectClient, automation: Automation) -> None:

@@ -8,14 +8,17 @@ from uuid import UUID
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, StateType
-from prefect.states import Cancelled, Crashed
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.states import Cancelled, Crashed, Scheduled
 
-from tokenmill.service.automations import SILENCE_SECONDS
+from tokenmill.service.automations import PICK_UPS, PICKED_UP, SILENCE_SECONDS, pick_up_rule
 from tokenmill.service.pools import BUILD_FLOW, BUILD_TAG, CHILD_FLOW, CHILD_TAG
 
 # A live process has ended by then, and the server has stored what its tasks last sent.
 _STOPPED_SECONDS = 10
 _CANCELLING_SECONDS = 20
+# An automation that is this late has not heard of the crash.
+_LATE_SECONDS = 25
 
 
 def _in_states(*types: StateType) -> dict[str, Any]:
@@ -60,6 +63,19 @@ def put_right(client: SyncPrefectClient) -> None:
         run = client.read_flow_run(UUID(task["flow_run_id"]))
         if run.state_type is not StateType.RUNNING and _has_lasted(run, _STOPPED_SECONDS):
             _end_task(client, task)
+    _pick_up_missed_runs(client)
+
+
+def _pick_up_missed_runs(client: SyncPrefectClient) -> None:
+    """A server that stops just after a crash keeps the state, but loses the event that the automation waits for."""
+    ours = FlowRunFilter.model_validate({"tags": {"any_": [BUILD_TAG]}, **_in_states(StateType.CRASHED)})
+    crashed = client.read_flow_runs(flow_run_filter=ours, sort=FlowRunSort.EXPECTED_START_TIME_DESC)
+    if not crashed or not (rule := pick_up_rule(client)):
+        return
+    for run in crashed:
+        covered = run.work_pool_name and run.state and run.state.timestamp > rule.since
+        if covered and run.run_count <= PICK_UPS and _has_lasted(run, rule.seconds + _LATE_SECONDS):
+            client.set_flow_run_state(run.id, Scheduled(message=PICKED_UP))
 
 
 def _end_stuck_runs(client: SyncPrefectClient) -> None:
