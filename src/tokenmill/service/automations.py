@@ -18,7 +18,7 @@ PICKED_UP = "Picked up again after a crash."
 
 # A crash is reported twice, by the runner and by the worker. Picking up at once would start the run twice.
 _SETTLING_SECONDS = 20
-_PICK_UP = "pick up a crashed run"
+_PICK_UP_NAME = "tokenmill: pick up a crashed run"
 
 
 def _automation(
@@ -30,9 +30,7 @@ def _automation(
         "for_each": {"prefect.resource.id"},
         "within": timedelta(seconds=seconds),
     }
-    return AutomationCore(
-        name=f"tokenmill: {name}", trigger=EventTrigger.model_validate(trigger | events), actions=[action]
-    )
+    return AutomationCore(name=name, trigger=EventTrigger.model_validate(trigger | events), actions=[action])
 
 
 def _events(*names: str) -> set[str]:
@@ -44,7 +42,7 @@ def _automations() -> list[AutomationCore]:
     hopeless = f"This run was picked up {PICK_UPS} times, and crashed each time. Look for a lack of memory."
     return [
         _automation(
-            "mark a silent run as crashed",
+            "tokenmill: mark a silent run as crashed",
             [BUILD_TAG, CHILD_TAG],
             ChangeFlowRunState(state=StateType.CRASHED, message=silent),
             SILENCE_SECONDS,
@@ -53,7 +51,7 @@ def _automations() -> list[AutomationCore]:
             expect=_events("*"),
         ),
         _automation(
-            _PICK_UP,
+            _PICK_UP_NAME,
             [BUILD_TAG],
             ChangeFlowRunState(state=StateType.SCHEDULED, message=PICKED_UP),
             _SETTLING_SECONDS,
@@ -62,7 +60,7 @@ def _automations() -> list[AutomationCore]:
             expect=_events("Pending", "Scheduled", "AwaitingRetry", "Failed", "Cancelled", "Completed"),
         ),
         _automation(
-            "give up on a run that keeps crashing",
+            "tokenmill: give up on a run that keeps crashing",
             [BUILD_TAG],
             ChangeFlowRunState(state=StateType.FAILED, message=hopeless, force=True),
             30 * 24 * 3600,
@@ -93,7 +91,7 @@ class PickUpRule:
 
 def pick_up_rule(client: SyncPrefectClient) -> PickUpRule | None:
     """None if an operator has turned that automation off."""
-    named = {"automations": {"name": {"any_": [f"tokenmill: {_PICK_UP}"]}}}
+    named = {"automations": {"name": {"any_": [_PICK_UP_NAME]}}}
     for found in client.request("POST", "/automations/filter", json=named).json():
         if found["enabled"]:
             return PickUpRule(datetime.fromisoformat(found["updated"]), found["trigger"].get("within") or 0)

@@ -69,6 +69,7 @@ def put_right(client: SyncPrefectClient) -> None:
 def _pick_up_missed_runs(client: SyncPrefectClient) -> None:
     """A server that stops just after a crash keeps the state, but loses the event that the automation waits for."""
     ours = FlowRunFilter.model_validate({"tags": {"any_": [BUILD_TAG]}, **_in_states(StateType.CRASHED)})
+    # The server gives only so many runs at once, so the newest come first.
     crashed = client.read_flow_runs(flow_run_filter=ours, sort=FlowRunSort.EXPECTED_START_TIME_DESC)
     if not crashed or not (rule := pick_up_rule(client)):
         return
