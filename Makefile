@@ -6,12 +6,13 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 SERVICES := $(abspath build/services)
 PEERS := build/peers
 CORPUS ?= build/corpus
+BESIDE ?= HEAD
 
 export DO_NOT_TRACK := 1
 # Tests start hundreds of processes, and each would compile the whole package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-quick lint test-services bench constraints FORCE
+.PHONY: install demo test test-quick lint test-services bench bench-quick constraints FORCE
 
 install: $(VENV)/.installed
 
@@ -39,6 +40,9 @@ bench: $(VENV)/.developing $(PEERS)/.installed
 	infra/install-services.sh $(SERVICES)
 	PATH="$$PATH:$(SERVICES)/bin" PYTHONPATH=$(PEERS)/litdata \
 		$(BIN)/python -m tests.benchmarks $(CORPUS) $(SUBJECT) --peers $(PEERS)/bin/python
+
+bench-quick: $(VENV)/.developing
+	$(BIN)/python -m tests.benchmarks.quick $(CORPUS) $(BESIDE) $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tokenmill needs Python 3.11 or later: make PYTHON=...")'

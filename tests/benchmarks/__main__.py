@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.benchmarks.inputs import require_corpus
 from tests.benchmarks.results import chart, table
 
 SUBJECTS = {
@@ -59,9 +60,7 @@ def main():
             parser.error(f"there is no subject {subject!r}. Choose from {', '.join(SUBJECTS)}.")
         if not public and "{public}" in "".join(SUBJECTS[subject]):
             parser.error(f"{subject} needs TOKENMILL_TEST_DATA. Set it, or name other subjects.")
-    if not (corpus / "corpus.json").exists():
-        script = Path(__file__).with_name("make_corpus.py")
-        subprocess.run([sys.executable, script, corpus, "--cache", corpus / "packages"], check=True)
+    require_corpus(corpus)
     (corpus / "results").mkdir(exist_ok=True)
     for subject in subjects:
         with (corpus / f"results/{subject}.jsonl").open("w", buffering=1) as file:

@@ -5,6 +5,8 @@ import json
 import random
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import sentencepiece
@@ -16,6 +18,13 @@ def _turned(text, copy):
     """The text from one of its spaces round to the same space: the same words, in a document that is new."""
     at = text.find(" ", len(text) * copy // 10) if copy else 0
     return f"{text[at + 1 :]} {text[:at]}" if at > 0 else text
+
+
+def require_corpus(corpus):
+    """Make the corpus in this folder, unless it is there."""
+    if not (corpus / "corpus.json").exists():
+        script = Path(__file__).with_name("make_corpus.py")
+        subprocess.run([sys.executable, script, corpus, "--cache", corpus / "packages"], check=True)
 
 
 def made(path, make):
