@@ -6,14 +6,14 @@ from typing import Any
 from prefect import Flow
 from pydantic import TypeAdapter
 
-from tokenmill.errors import TokenmillError
-from tokenmill.faults import retry_transient
+from tokenmill.core.errors import TokenmillError
+from tokenmill.core.faults import retry_transient
+from tokenmill.core.storage.folder import File, Folder
+from tokenmill.core.storage.store import Store
 from tokenmill.operators.models.steps import Annotate, AnnotateGroup
 from tokenmill.service.executor import threads
 from tokenmill.service.pools import CHILD_FLOW
 from tokenmill.service.served_flow import reporting_errors
-from tokenmill.storage.folder import File, Folder
-from tokenmill.storage.store import Store
 from tokenmill.tasks.routing import TaskRoute
 
 _STEPS = TypeAdapter[list[Any]](list[Annotate | AnnotateGroup])

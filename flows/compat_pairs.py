@@ -3,9 +3,9 @@
 from typing import Any
 
 from tokenmill.compat.pair_script import Options, pair_build, rank_words, write_pairs
-from tokenmill.display import dataset_name
-from tokenmill.faults import retry_transient
-from tokenmill.runtime import Runtime
+from tokenmill.core.display import dataset_name
+from tokenmill.core.faults import retry_transient
+from tokenmill.core.runtime import Runtime
 from tokenmill.service.served_flow import ServedFlow
 from tokenmill.tasks.caching import corpus_task
 from tokenmill.tasks.one_file import make_file

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from tokenmill.compat.checking import checked
 from tokenmill.compat.window_file import write_windows
 from tokenmill.compat.window_script import FILE_NAME, Options, encode_documents, model_proto, summary_of, window_build
-from tokenmill.display import dataset_name
-from tokenmill.faults import retry_transient
-from tokenmill.runtime import Runtime
+from tokenmill.core.display import dataset_name
+from tokenmill.core.faults import retry_transient
+from tokenmill.core.runtime import Runtime
 from tokenmill.service.served_flow import ServedFlow
 from tokenmill.tasks.caching import corpus_task
 from tokenmill.tasks.one_file import make_file

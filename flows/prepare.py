@@ -6,20 +6,20 @@ from typing import Annotated, Any, Literal
 from prefect.states import Completed
 from pydantic import Field
 
-from tokenmill.display import literal
+from tokenmill.core.display import literal
+from tokenmill.core.faults import retry_transient
+from tokenmill.core.runtime import Runtime
 from tokenmill.engine.group import Group
 from tokenmill.engine.runner import Replay, Runner
-from tokenmill.faults import retry_transient
 from tokenmill.operators.corpus import start
 from tokenmill.recipe.reading import dataset_name_in, read_recipe
 from tokenmill.releases.output import require_links
 from tokenmill.report.summary import Summary
-from tokenmill.runtime import Runtime
 from tokenmill.service.served_flow import ServedFlow
-from tokenmill.steps.build import Build
-from tokenmill.steps.cut import cut_into_groups
-from tokenmill.steps.hashing import hash_files
-from tokenmill.steps.load import usable
+from tokenmill.stages.build import Build
+from tokenmill.stages.cut import cut_into_groups
+from tokenmill.stages.hashing import hash_files
+from tokenmill.stages.load import usable
 from tokenmill.tasks.bucket import bucket
 from tokenmill.tasks.encode import encode
 from tokenmill.tasks.load import load

@@ -2,17 +2,17 @@
 
 from typing import Any
 
+from tokenmill.core.blocks import Section, Table
+from tokenmill.core.faults import retry_transient
+from tokenmill.core.runtime import Runtime
 from tokenmill.engine.runner import Runner
-from tokenmill.faults import retry_transient
 from tokenmill.flows.prepare import processed_groups
 from tokenmill.recipe.reading import dataset_name_in, read_recipe
-from tokenmill.report.blocks import Section, Table
-from tokenmill.runtime import Runtime
 from tokenmill.service.artifacts import create_artifact
 from tokenmill.service.served_flow import ServedFlow
-from tokenmill.steps.build import Build
-from tokenmill.steps.hashing import hash_files
-from tokenmill.steps.trial import Trials, sized_specs, try_tokenizers
+from tokenmill.stages.build import Build
+from tokenmill.stages.hashing import hash_files
+from tokenmill.stages.trial import Trials, sized_specs, try_tokenizers
 from tokenmill.tasks.runner import for_this_flow, prefect_runner
 
 

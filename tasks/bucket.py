@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tokenmill.engine.part import Part
-from tokenmill.steps.bucket import bucket_part
-from tokenmill.steps.build import Setup
+from tokenmill.stages.bucket import bucket_part
+from tokenmill.stages.build import Setup
 from tokenmill.tasks.caching import stage_task
 
 __all__ = ["bucket"]

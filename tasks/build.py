@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from tokenmill.core.faults import retry_transient
+from tokenmill.core.runtime import Runtime
 from tokenmill.engine.part import Part
-from tokenmill.faults import retry_transient
 from tokenmill.recipe.reading import read_recipe
 from tokenmill.releases.leases import running
 from tokenmill.releases.output import require_links
-from tokenmill.runtime import Runtime
-from tokenmill.steps.build import Build
+from tokenmill.stages.build import Build
 
 __all__ = ["Part", "open_build"]
 

@@ -15,17 +15,17 @@ from prefect.client.schemas.objects import State
 from prefect.context import TaskRunContext
 from prefect.states import Completed
 
-from tokenmill.display import literal, shorten, some
+from tokenmill.core.display import literal, shorten, some
+from tokenmill.core.errors import TransientError
+from tokenmill.core.faults import RETRY_DELAYS, RETRY_JITTER, as_user_error
+from tokenmill.core.runtime import gpu_device
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.stage import Bundle, call_stage
 from tokenmill.engine.step import Step
-from tokenmill.errors import TransientError
-from tokenmill.faults import RETRY_DELAYS, RETRY_JITTER, as_user_error
-from tokenmill.runtime import gpu_device
 from tokenmill.service.delivery import note_ended
 from tokenmill.service.executor import CACHED
 from tokenmill.service.run_log import leave_out_ending
-from tokenmill.storage.store import Store
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from tokenmill.engine.part import Part
 from tokenmill.engine.results import Vocabulary
-from tokenmill.steps.build import Setup
-from tokenmill.steps.encode import encode_part
+from tokenmill.stages.build import Setup
+from tokenmill.stages.encode import encode_part
 from tokenmill.tasks.caching import stage_task
 
 __all__ = ["encode"]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from tokenmill.engine.part import Part
-from tokenmill.steps.build import Build, Setup
-from tokenmill.steps.cut import Input, cut_corpus
-from tokenmill.steps.load import load_input
+from tokenmill.stages.build import Build, Setup
+from tokenmill.stages.cut import Input, cut_corpus
+from tokenmill.stages.load import load_input
 from tokenmill.tasks.caching import corpus_task, stage_task
 
 __all__ = ["cut", "load"]

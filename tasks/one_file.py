@@ -6,7 +6,7 @@ from typing import Any
 from tokenmill.compat.staging import tidy
 from tokenmill.engine.runner import Runner
 from tokenmill.recipe.changes import STAGES
-from tokenmill.steps.build import Build
+from tokenmill.stages.build import Build
 from tokenmill.tasks.runner import prefect_runner
 
 

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
+from tokenmill.core.errors import InputError
 from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.runner import Runner
-from tokenmill.errors import InputError
 from tokenmill.operators.base import Operation
 from tokenmill.operators.corpus import apply_all, start
-from tokenmill.steps.build import Setup
+from tokenmill.stages.build import Setup
 from tokenmill.tasks.caching import stage_task
 
 __all__ = ["process"]

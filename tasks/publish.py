@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from prefect.context import TaskRunContext
 
-from tokenmill import manifest
+from tokenmill.core.errors import InputError
 from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
-from tokenmill.errors import InputError
 from tokenmill.service.events import announce
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release, publish_parts
+from tokenmill.shards import manifest
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release, publish_parts
 from tokenmill.tasks.caching import corpus_task
 from tokenmill.tasks.report import report
 

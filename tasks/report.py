@@ -7,8 +7,8 @@ from prefect.context import TaskRunContext
 from tokenmill.report.report import Report
 from tokenmill.service.artifacts import create_artifact, link_to_summary
 from tokenmill.service.run_log import tell
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release
 from tokenmill.tasks.caching import corpus_task
 
 __all__ = ["report"]

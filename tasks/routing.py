@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from tokenmill.core.errors import TokenmillError
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.performer import Done, Pending
 from tokenmill.engine.step import R, Step
-from tokenmill.errors import TokenmillError
 from tokenmill.operators import models
 from tokenmill.service.children import START_A_WORKER, Children, Route, StandIn, online_workers
 from tokenmill.service.executor import Executor, threads
 from tokenmill.service.pools import GPU_POOL
-from tokenmill.storage.store import Store
 from tokenmill.tasks.caching import step_task
 
 

@@ -9,19 +9,19 @@ from typing import Any, TypeVar
 from prefect.context import FlowRunContext
 from prefect.task_runners import TaskRunner
 
+from tokenmill.core.errors import InputError
+from tokenmill.core.faults import retry_transient
+from tokenmill.core.runtime import Runtime
 from tokenmill.engine.performer import Done, Pending, made_by
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.stage import Context, Stage, products_in, with_marks
 from tokenmill.engine.step import R, Step
-from tokenmill.errors import InputError
-from tokenmill.faults import retry_transient
 from tokenmill.releases.leases import running
-from tokenmill.runtime import Runtime
 from tokenmill.service.children import Route
 from tokenmill.service.executor import Executor, call_here, threads
 from tokenmill.service.progress import Progress
 from tokenmill.service.served_flow import NoRunnerGiven
-from tokenmill.steps.build import Build
+from tokenmill.stages.build import Build
 from tokenmill.tasks.caching import StageTask
 from tokenmill.tasks.routing import TaskRoute, model_route
 

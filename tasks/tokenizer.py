@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.results import Vocabulary
-from tokenmill.steps.build import Build
-from tokenmill.steps.vocabulary import fit_vocabulary
+from tokenmill.stages.build import Build
+from tokenmill.stages.vocabulary import fit_vocabulary
 from tokenmill.tasks.caching import corpus_task
 
 __all__ = ["tokenizer"]

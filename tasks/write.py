@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tokenmill.engine.part import Part
-from tokenmill.steps.build import Setup
-from tokenmill.steps.write import write_part
+from tokenmill.stages.build import Setup
+from tokenmill.stages.write import write_part
 from tokenmill.tasks.caching import stage_task
 
 __all__ = ["write"]

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenmill import array_kernels
-from tokenmill.ragged import offsets_of
+from tokenmill.core import array_kernels
+from tokenmill.core.ragged import offsets_of
 
 
 @given(st.sampled_from(["u1", "u2", "u4", "f8"]), st.lists(st.tuples(st.integers(0, 60), st.integers(0, 40))))

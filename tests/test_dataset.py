@@ -12,7 +12,7 @@ import tokenmill
 from tests.loaders.samples import RECIPES, SOURCES, build_sample, plain, record_at, sample
 from tests.support.building import build, write_jsonl
 from tests.support.projects import snapshot
-from tokenmill.errors import DamagedError, InputError
+from tokenmill.core.errors import DamagedError, InputError
 
 EVERY_RECORD = [*SOURCES["web"], *SOURCES["books"]]
 

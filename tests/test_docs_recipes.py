@@ -11,10 +11,10 @@ from pydantic import BaseModel
 import tokenmill
 from tests.support.building import build, write_jsonl
 from tests.support.projects import LAYOUTS, flip, project, sentences
-from tokenmill.manifest import Manifest
 from tokenmill.operators.kinds import MODEL_OPERATORS, OPERATORS
 from tokenmill.recipe.changes import INVALIDATES, stages_of
 from tokenmill.recipe.model import Recipe
+from tokenmill.shards.manifest import Manifest
 
 DOCS = Path(__file__).parents[1] / "docs"
 

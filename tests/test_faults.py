@@ -12,10 +12,10 @@ import aiohttp
 import botocore.exceptions
 import pytest
 
-from tokenmill import faults
-from tokenmill.errors import TokenmillError
-from tokenmill.faults import as_user_error, retry_transient
-from tokenmill.storage.folder import Folder
+from tokenmill.core import faults
+from tokenmill.core.errors import TokenmillError
+from tokenmill.core.faults import as_user_error, retry_transient
+from tokenmill.core.storage.folder import Folder
 
 
 def os_error(number, *path):

@@ -41,7 +41,7 @@ def test_a_kernel_runs(fault, tmp_path):
 @pytest.mark.slow
 def test_cached_kernels_load_without_the_compiler(tmp_path):
     script = (
-        f"{KERNEL}import sys\nfrom tokenmill.kernels import allocating_kernel\n"
+        f"{KERNEL}import sys\nfrom tokenmill.core.kernels import allocating_kernel\n"
         "print(allocating_kernel(lambda size: len(numpy.zeros(size)))(2), 'numba.np.arraymath' in sys.modules)"
     )
     (tmp_path / "script.py").write_text(script)
@@ -56,7 +56,7 @@ def test_a_kernel_is_compiled_again_when_a_module_that_it_imports_changes(tmp_pa
     (package := tmp_path / "own").mkdir()
     (package / "middle.py").write_text("from own import constants\nSTEP = constants.STEP")
     (package / "adding.py").write_text(
-        "from own.middle import STEP\nfrom tokenmill.kernels import kernel\nadd = kernel(lambda n: n + STEP)"
+        "from own.middle import STEP\nfrom tokenmill.core.kernels import kernel\nadd = kernel(lambda n: n + STEP)"
     )
     script = "from own.adding import add; print(add(1), len(add.stats.cache_hits))"
     environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": str(tmp_path)}

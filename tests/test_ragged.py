@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenmill.ragged import Ragged, Texts, id_dtype, offsets_of, positions_in
+from tokenmill.core.ragged import Ragged, Texts, id_dtype, offsets_of, positions_in
 
 
 def counting(lengths):

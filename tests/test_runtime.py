@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tokenmill.runtime import cores
+from tokenmill.core.runtime import cores
 
 V1 = "sys/fs/cgroup/cpu"
 

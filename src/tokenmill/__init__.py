@@ -3,10 +3,10 @@
 import os
 from typing import TYPE_CHECKING
 
-from tokenmill.errors import InputError, TokenmillError
+from tokenmill.core.errors import InputError, TokenmillError
 
 if TYPE_CHECKING:
-    from tokenmill.dataset import Dataset
+    from tokenmill.loaders.dataset import Dataset
 
 __all__ = ["InputError", "TokenmillError", "open"]
 
@@ -22,6 +22,6 @@ def open(
 
     `cache_size`, such as "50GB", bounds this machine's copies of remote shards.
     """
-    from tokenmill.dataset import Dataset
+    from tokenmill.loaders.dataset import Dataset
 
     return Dataset(os.fspath(path), split, release=release, cache_size=cache_size)

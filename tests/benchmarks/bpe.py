@@ -158,7 +158,7 @@ def compare_encoding(language, name, split, target, options):
     import numpy as np
     import tiktoken
 
-    from tokenmill.ragged import Texts
+    from tokenmill.core.ragged import Texts
     from tokenmill.tokenizers import ByteBPE, kinds
     from tokenmill.tokenizers.bpe.splits import STAGES
 

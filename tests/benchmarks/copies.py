@@ -15,8 +15,8 @@ import tokenmill
 from tests.benchmarks.jobs import GPT2, LIMIT, PEERS, Bench
 from tests.benchmarks.measuring import report, take_turns
 from tests.support.curating import web_records
+from tokenmill.core.ragged import Texts
 from tokenmill.operators.minhash import signatures_of
-from tokenmill.ragged import Texts
 
 MILLION = 1_000_000
 

@@ -23,10 +23,10 @@ from tests.benchmarks.measuring import report, take_turns
 from tests.benchmarks.web_text import real_pages, web_files
 from tests.support.building import write_recipe
 from tests.support.running import COMMAND
+from tokenmill.core.ragged import Texts
 from tokenmill.operators.kinds import OPERATORS
 from tokenmill.operators.ngrams import hash_ngrams
 from tokenmill.operators.overlaps import find_overlaps
-from tokenmill.ragged import Texts
 
 RULE_SETS = ["gopher_repetition", "gopher_quality", "c4", "fineweb"]
 PIPELINE = [*RULE_SETS[:2], {"kind": "c4", "filter_no_terminal_punct": False}, "fineweb", "near_dedup"]

@@ -18,7 +18,7 @@ from tests.benchmarks.bpe import documents_of, parts_of
 from tests.benchmarks.measuring import report
 from tests.support import published
 from tests.tokenizers import plain
-from tokenmill.ragged import Texts
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.settings import BpeSpec, FileSpec, SentencePieceSpec
 

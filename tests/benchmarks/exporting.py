@@ -20,9 +20,9 @@ from torch.utils.data import DataLoader
 from tests.benchmarks.measuring import medians, report
 from tests.benchmarks.reading import BATCH_SIZE, LENGTH, built, epoch, hf_loaders
 from tests.support.running import COMMAND
-from tokenmill.exports.folder import export_release
 from tokenmill.loaders.torch import dataset
-from tokenmill.release_folders import locate
+from tokenmill.releases.exports.folder import export_release
+from tokenmill.shards.release_folders import locate
 
 
 def shuffled_rows(ds, folder, repeats):

@@ -18,9 +18,9 @@ from statistics import median
 import numpy as np
 
 from tests.benchmarks.measuring import report
+from tokenmill.core.ragged import Texts
 from tokenmill.operators import models
 from tokenmill.operators.models.reference import ModelSpec
-from tokenmill.ragged import Texts
 
 SPECS = {
     "perplexity": ModelSpec(kind="perplexity", model="distilbert/distilgpt2", max_tokens=512),

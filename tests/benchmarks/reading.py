@@ -18,7 +18,7 @@ import numpy as np
 import tokenmill
 from tests.benchmarks.measuring import medians, report
 from tests.support.building import build
-from tokenmill.formats.tfrecord import encode_examples
+from tokenmill.shards.formats.tfrecord import encode_examples
 
 LENGTH, BATCH_SIZE = 1024, 32
 TFRECORD_ROWS = 8192

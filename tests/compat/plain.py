@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.columns import Column
-from tokenmill.formats import FORMATS
-from tokenmill.formats.npy import npy_buffers
+from tokenmill.shards.columns import Column
+from tokenmill.shards.formats import FORMATS
+from tokenmill.shards.formats.npy import npy_buffers
 
 HAN = [(0x4E00, 0x9FFF), (0x3400, 0x4DBF), (0x20000, 0x2A6DF), (0x2A700, 0x2CEAF), (0xF900, 0xFAFF), (0x2F800, 0x2FA1F)]
 

@@ -6,8 +6,8 @@ from tests.support.building import runner_for
 from tokenmill.compat import pair_script, window_script
 from tokenmill.compat.staging import tidy
 from tokenmill.compat.window_file import write_windows
+from tokenmill.core.runtime import Runtime
 from tokenmill.recipe.changes import STAGES
-from tokenmill.runtime import Runtime
 
 WINDOWS = {"min_length": 10, "n_ctx": 8, "batch_size": 1, "pad": 0, "epochs": 1}
 WINDOWS |= {"tail": "overlap", "keep_last_group": False, "shuffle": False, "seed": 0}

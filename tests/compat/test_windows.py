@@ -17,10 +17,10 @@ from tokenmill import InputError
 from tokenmill.compat import window_file
 from tokenmill.compat.window_order import in_shuffled_order
 from tokenmill.compat.window_script import Documents, Options, window_build
+from tokenmill.core.ragged import Ragged, offsets_of
+from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.columns import RaggedColumn
 from tokenmill.loaders.shuffle import shuffled
-from tokenmill.ragged import Ragged, offsets_of
-from tokenmill.runtime import Runtime
-from tokenmill.storage.columns import RaggedColumn
 
 OUTPUT = "tokenized.tfrecord"
 CORRECTED = {"tail": "pad", "keep_last_group": True}

@@ -11,8 +11,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tokenmill.engine.processes import ProcessDiedError, in_process
-from tokenmill.errors import RecordError
+from tokenmill.core.errors import RecordError
+from tokenmill.core.processes import ProcessDiedError, in_process
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +55,7 @@ def test_a_process_that_was_killed_while_idle_fails_no_call():
 
 
 def test_a_daemon_such_as_a_dask_worker_can_call():
-    code = "from tokenmill.engine.processes import in_process; assert in_process(abs, -2) == 2"
+    code = "from tokenmill.core.processes import in_process; assert in_process(abs, -2) == 2"
     daemon = multiprocessing.get_context("spawn").Process(target=exec, args=(code,), daemon=True)
     daemon.start()
     daemon.join()
@@ -65,7 +65,7 @@ def test_a_daemon_such_as_a_dask_worker_can_call():
 @pytest.mark.parametrize("ending", ["", "os._exit(0)", "os.kill(os.getpid(), 9)"])
 def test_a_script_runs_once_and_leaves_no_process(tmp_path, ending):
     script = tmp_path / "script.py"
-    imports = "import os; from tokenmill.engine.processes import in_process"
+    imports = "import os; from tokenmill.core.processes import in_process"
     script.write_text(f"{imports}; print(in_process(os.getpid), flush=True); {ending}")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)  # ends when no process holds a pipe
     (worker,) = done.stdout.split()

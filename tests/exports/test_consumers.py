@@ -12,8 +12,8 @@ import tokenmill
 from tests.loaders.samples import PROMPTED, SOURCES, build_sample, chat_sample, plain, sample
 from tests.loaders.trainers import model_for
 from tests.support.exporting import documents_of, export
-from tokenmill.exports import hf
 from tokenmill.loaders.torch import dataset
+from tokenmill.releases.exports import hf
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

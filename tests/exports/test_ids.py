@@ -21,8 +21,8 @@ from tests.support.building import build, write_jsonl
 from tests.support.exporting import documents_of, export, refused_export
 from tests.support.projects import LAYOUTS, flip, project, sentences, snapshot, text_of
 from tests.support.running import eventually, in_process
-from tokenmill.exports import llmc, megatron
-from tokenmill.formats.megatron import index_buffers
+from tokenmill.releases.exports import llmc, megatron
+from tokenmill.shards.formats.megatron import index_buffers
 
 
 def ids_of(ds):
@@ -94,8 +94,8 @@ def test_each_split_has_its_files_and_an_empty_one_a_note(tmp_path):
 
 @pytest.mark.parametrize("name", ["lanes", "pack", "windows", "megatron"])
 def test_merged_shards_in_a_binary_index_give_the_same_export(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("tokenmill.steps.publish.MOST_LISTED", 1)
-    monkeypatch.setattr("tokenmill.steps.indexing._SMALL", 1)
+    monkeypatch.setattr("tokenmill.stages.publish.MOST_LISTED", 1)
+    monkeypatch.setattr("tokenmill.stages.indexing._SMALL", 1)
     shards, exports = [], []
     for version in (1, 2):
         ds = build_sample(tmp_path / str(version), name, splits={"dev": 0.1}, part_size=600, format_version=version)

@@ -7,7 +7,7 @@ import tokenmill
 from tests.support.building import build
 from tests.support.chats import CHATML, built, chat, chat_project, marked
 from tokenmill import InputError
-from tokenmill.engine.processes import in_process
+from tokenmill.core.processes import in_process
 from tokenmill.fields import sandbox
 
 

@@ -14,11 +14,11 @@ import tokenmill as library
 from tests.support.building import write_jsonl
 from tests.support.corpora import sentences, small_parts
 from tests.support.running import COMMAND, environment, eventually, free_port, in_process, result, tokenmill
-from tokenmill import faults
+from tokenmill.core import faults
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.folder import LocalFolder
 from tokenmill.engine.performer import Performer
-from tokenmill.errors import InputError
 from tokenmill.flows import prepare
-from tokenmill.storage.folder import LocalFolder
 
 
 def last_run(api):

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from tokenmill.columns import Column
-from tokenmill.errors import InputError
-from tokenmill.formats import FORMATS, is_main, refusal, write_shard
-from tokenmill.formats.megatron import index_buffers
-from tokenmill.layouts import Buckets, Pack, Records, Stream
-from tokenmill.ragged import Ragged, offsets_of
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Ragged, offsets_of
+from tokenmill.shards.columns import Column
+from tokenmill.shards.formats import FORMATS, is_main, refusal, write_shard
+from tokenmill.shards.formats.megatron import index_buffers
+from tokenmill.shards.layouts import Buckets, Pack, Records, Stream
 
 TEXT = Column(name="text", dtype="uint16", shape="ragged")
 LABEL = Column(name="label", dtype="int64", shape="scalar")
@@ -110,6 +110,6 @@ def test_megatron_holds_only_records_of_one_text():
 
 
 def test_parquet_names_its_extra(monkeypatch):
-    monkeypatch.setattr("tokenmill.errors.find_spec", lambda module: None)
+    monkeypatch.setattr("tokenmill.core.errors.find_spec", lambda module: None)
     with pytest.raises(InputError, match=r"\[parquet\]"):
         refusal("parquet", Records(), [TEXT])

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.formats.test_formats import PACKED, RECORDS, rows_of
-from tokenmill.formats.tfrecord import encode_examples
+from tokenmill.shards.formats.tfrecord import encode_examples
 
 
 def varint(value):
@@ -77,7 +77,7 @@ def test_a_cpu_without_the_checksum_instruction_writes_the_same_bytes():
     script = (
         "import sys, numpy\n"
         "from numba.core.registry import cpu_target\n"
-        "from tokenmill.formats.tfrecord import encode_examples\n"
+        "from tokenmill.shards.formats.tfrecord import encode_examples\n"
         "sys.stdout.buffer.write(encode_examples({'ids': numpy.arange(600).reshape(3, 200) * 97}).values)\n"
         "assert '+sse4.2' not in cpu_target.target_context.codegen().magic_tuple()[-1]\n"
         "assert 'tensorflow' not in sys.modules"

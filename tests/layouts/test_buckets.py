@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.golden import cases
-from tokenmill.layouts.buckets import bucket_starts
+from tokenmill.shards.layouts.buckets import bucket_starts
 
 
 def padded_size(histogram, starts):

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.golden import cases
-from tokenmill.layouts import Buckets, Pack, Records, Stream, Windows
-from tokenmill.layouts.plan import Plan, gather
-from tokenmill.ragged import Ragged
-from tokenmill.storage.arrays import pack, unpack
+from tokenmill.core.ragged import Ragged
+from tokenmill.core.storage.arrays import pack, unpack
+from tokenmill.shards.layouts import Buckets, Pack, Records, Stream, Windows
+from tokenmill.shards.layouts.plan import Plan, gather
 
 LENGTHS = st.lists(st.integers(0, 12) | st.integers(0, 300), max_size=25)
 WIDTHS = st.integers(1, 10) | st.integers(60, 130)

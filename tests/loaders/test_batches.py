@@ -8,7 +8,7 @@ import pytest
 import tokenmill
 from tests.loaders.samples import SOURCES, plain, record_at, sample
 from tests.support.building import build
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 
 def test_labels_hide_padding_by_length_and_keep_the_end_token():

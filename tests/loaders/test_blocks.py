@@ -13,8 +13,8 @@ from tests.loaders.samples import build_sample, plain, sample, sources_of_rows
 from tests.support.building import build
 from tests.support.projects import project
 from tests.support.running import eventually
+from tokenmill.core.storage.folder import RemoteFolder
 from tokenmill.loaders.tracks import along_tracks
-from tokenmill.storage.folder import RemoteFolder
 
 
 def global_batches(ds, size, world=1, state=None, **options):

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tests.support.building import build, write_jsonl
 from tests.support.projects import dropped_in, project, ran, released, sentences, texts_in
+from tokenmill.core.ragged import Texts
 from tokenmill.engine import exchange, facts
-from tokenmill.ragged import Texts
 
 
 def records(folder, **keys):

@@ -13,9 +13,9 @@ from tests.support.building import build, write_jsonl
 from tests.support.curating import prose, reasons, records, web_records
 from tests.support.projects import ran, refusal, texts_in
 from tests.support.reporting import report
+from tokenmill.core.ragged import Texts
 from tokenmill.operators import overlaps
 from tokenmill.operators.ngrams import hash_ngrams
-from tokenmill.ragged import Texts
 
 QUESTION = "A miller grinds 12 sacks of grain a day, and sells 3 of them. How many are left after a week?"
 ANSWER = "He keeps 9 sacks a day, and so after the 7 days of a week he has 63 sacks."

@@ -17,8 +17,8 @@ from tests.support.reporting import report
 from tests.support.running import in_process, result
 from tests.support.scaling import make_large
 from tokenmill import TokenmillError
-from tokenmill.dataset import Dataset
 from tokenmill.flows.prepare import pipeline
+from tokenmill.loaders.dataset import Dataset
 
 OWN = """
     def long_enough(record, least=2):

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from tests.support.building import build, plan, write_jsonl
 from tests.support.projects import LAYOUTS, dropped_in, project, ran, refusal, texts_in
+from tokenmill.core.ragged import Texts
 from tokenmill.engine import exchange
 from tokenmill.operators import minhash
-from tokenmill.ragged import Texts
 
 
 def words(count, seed):

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.operators import plain_rules as plain
+from tokenmill.core.ragged import Texts
 from tokenmill.operators.c4 import C4
 from tokenmill.operators.fineweb import Fineweb
 from tokenmill.operators.gopher_quality import GopherQuality
 from tokenmill.operators.gopher_repetition import GopherRepetition
 from tokenmill.operators.rules import characters
-from tokenmill.ragged import Texts
 
 pytestmark = pytest.mark.slow
 

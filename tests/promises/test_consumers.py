@@ -10,7 +10,7 @@ from hypothesis import given
 
 from tests.formats.test_formats import PACKED, RECORDS, rows_of
 from tests.loaders.samples import SOURCES, build_sample, plain, sample
-from tokenmill.formats.tfrecord import encode_examples
+from tokenmill.shards.formats.tfrecord import encode_examples
 
 
 def serialised_by_tensorflow(row):

@@ -10,8 +10,8 @@ import pytest
 import tokenmill
 from tests.support.building import build, write_jsonl
 from tests.support.projects import flip, project, ran, released, sentences, whole_release
+from tokenmill.core.storage.folder import Folder, LocalFolder
 from tokenmill.releases.gc import collect
-from tokenmill.storage.folder import Folder, LocalFolder
 
 KEYS = {"tokenizer": {"kind": "char"}, "clean": {"dedup": True}, "layout": {"kind": "buckets", "count": 2}}
 # It makes a run read nearly all that is stored.

@@ -12,7 +12,7 @@ import tokenmill
 from tests.support.building import build, write_jsonl
 from tests.support.projects import LAYOUTS, dropped_in, project, refusal, sentences, whole_release
 from tests.support.running import in_process, result
-from tokenmill.layouts import Stream
+from tokenmill.shards.layouts import Stream
 
 END = 256
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import tokenmill
 from tests.loaders.samples import build_sample, plain, sample, sources_of_rows
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 LAYOUTS = ["stream", "windows", "lanes", "pack", "records", "buckets"]
 WEIGHTS = {"web": 0.3, "books": 0.7}

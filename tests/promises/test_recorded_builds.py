@@ -21,7 +21,7 @@ from tests.support.building import build, plan, write_jsonl
 from tests.support.chats import CHATML
 from tests.support.curating import prose
 from tests.support.projects import LAYOUTS, dropped_in, released, sentences
-from tokenmill.storage.folder import digest_of
+from tokenmill.core.storage.folder import digest_of
 from tokenmill.tokenizers import ByteBPE
 
 RECORDED = Path(__file__).with_name("recorded_builds.json")

@@ -17,9 +17,9 @@ from tests.support.building import build, plan, write_jsonl, write_recipe
 from tests.support.projects import project, refusal, sentences, snapshot
 from tests.support.reporting import report
 from tests.support.running import environment, eventually, in_process, result, tokenmill
-from tokenmill.report.blocks import Quoted, Samples, Section, Table
+from tokenmill.core.blocks import Quoted, Samples, Section, Table
+from tokenmill.core.storage.urls import redact
 from tokenmill.report.markdown import render_section
-from tokenmill.storage.urls import redact
 
 MARKUP = "</pre></td><script>document.title='ran'</script><img src=x> ``[a](b) | **c** &amp; {{ 7 * 7 }}"
 ESCAPES = "\x1b[2J\x1b]0;title\x07\x9b31m\r\u202e"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.recipe.changes import INVALIDATES, changes
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import read_recipe

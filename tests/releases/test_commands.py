@@ -25,7 +25,7 @@ INJECTED = Path(__file__).parents[1] / "promises/injected"
 @pytest.fixture(params=[1, 2], ids=["listed", "indexed"])
 def recipe(request, tmp_path, monkeypatch):
     if request.param == 2:
-        monkeypatch.setattr("tokenmill.steps.publish.MOST_LISTED", 1)
+        monkeypatch.setattr("tokenmill.stages.publish.MOST_LISTED", 1)
     yield project(tmp_path, files=2, part_size=300)
     assert tokenmill.open(tmp_path / "out").manifest.version == request.param
 

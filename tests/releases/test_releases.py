@@ -13,8 +13,8 @@ import tokenmill
 from tests.support.building import build, write_jsonl
 from tests.support.projects import flip, project, ran, refusal, released, sentences, snapshot, whole_release
 from tests.support.running import in_process, result
+from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.gc import collect
-from tokenmill.storage.folder import Folder
 
 
 def rows_in(dataset):

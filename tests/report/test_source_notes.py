@@ -11,7 +11,7 @@ import tokenmill
 from tests.sources.archiving import parquet_of, tar_of
 from tests.support.building import build
 from tests.support.projects import ran
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 SENTENCES = [f"The owl number {number} flew over the barn. It was late, and the mice slept." for number in range(40)]
 LINES = "\n".join(SENTENCES)

@@ -8,10 +8,10 @@ import pytest
 
 from tests.support.building import build, write_jsonl
 from tests.support.projects import project, ran, sentences
+from tokenmill.core.storage.folder import LocalFolder
 from tokenmill.engine.runner import LocalRunner
 from tokenmill.sources import digests
-from tokenmill.steps import publish
-from tokenmill.storage.folder import LocalFolder
+from tokenmill.stages import publish
 
 
 @pytest.fixture

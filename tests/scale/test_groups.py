@@ -9,9 +9,9 @@ import pytest
 import tokenmill
 from tests.support.building import build, plan, write_jsonl
 from tests.support.projects import LAYOUTS, dropped_in, flip, project, ran, released, sentences, whole_release
+from tokenmill.core.storage.folder import Folder
 from tokenmill.engine import exchange
 from tokenmill.releases.gc import collect
-from tokenmill.storage.folder import Folder
 
 
 def untidy(folder, **keys):

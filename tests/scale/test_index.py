@@ -10,10 +10,10 @@ import tokenmill
 from tests.support.building import build, write_jsonl
 from tests.support.projects import LAYOUTS, project, ran, sentences, whole_release
 from tests.test_docs_recipes import blocks
+from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.gc import collect
 from tokenmill.releases.why import why
-from tokenmill.steps import dropped, indexing, publish
-from tokenmill.storage.folder import Folder
+from tokenmill.stages import dropped, indexing, publish
 
 
 @pytest.fixture(autouse=True)

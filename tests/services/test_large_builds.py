@@ -13,8 +13,8 @@ from tests.support.building import build, write_jsonl
 from tests.support.projects import project, released, sentences
 from tests.support.running import COMMAND, environment, eventually
 from tests.support.serving import S3, Dask, Service
+from tokenmill.core.storage.folder import Folder
 from tokenmill.releases import gc, leases
-from tokenmill.storage.folder import Folder
 
 pytestmark = pytest.mark.services
 

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from tests.sources.archiving import arrow_of, parquet_of, tar_of, zip_of
 from tests.sources.reading import prepare, read, read_source, run
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.sources import ChangedError, Note
 
 ARCHIVES = {

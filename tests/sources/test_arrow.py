@@ -7,7 +7,7 @@ import pytest
 
 from tests.sources.archiving import arrow_of
 from tests.sources.reading import label, read, read_source
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 TEXTS = [f"文本\n{number}" for number in range(30)]
 FORMS = [pa.ipc.new_stream, pa.ipc.new_file]

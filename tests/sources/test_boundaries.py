@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.sources.reading import prepare, read, read_source
+from tokenmill.core.boundaries import Cutter
+from tokenmill.core.storage.folder import digest_of
 from tokenmill.sources import InputFile, group_pieces
-from tokenmill.sources.boundaries import Cutter
-from tokenmill.storage.folder import digest_of
 
 TEXTS = [f"line {number} {'x' * (number % 23)}" for number in range(2000)]
 

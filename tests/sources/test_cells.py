@@ -6,7 +6,7 @@ import pytest
 
 from tests.sources.archiving import arrow_of, parquet_of
 from tests.sources.reading import label, read
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.sources import SPACE_IN_WORD, Wanted
 
 ONE_LABEL = Wanted(column="label", joiner=" ", text=False, many=False)

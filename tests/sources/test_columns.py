@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.sources.reading import label, prepare, read, read_source, run
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.sources import ChangedError, Note
 
 

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from tests.support.running import eventually
+from tokenmill.core.storage.folder import digest_of
 from tokenmill.sources import digests, find_files
 from tokenmill.sources.settings import Source
-from tokenmill.storage.folder import digest_of
 
 
 def fingerprint(path):

@@ -15,10 +15,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 from pydantic import ValidationError
 
 from tests.sources.reading import prepare, read_source, run
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.folder import digest_of
 from tokenmill.sources import ChangedError, Reading, find_files
 from tokenmill.sources.settings import Clean, Source
-from tokenmill.storage.folder import digest_of
 
 NAMES = ["raw/b.txt", "raw/a 中文.TXT", "raw/[1].txt", "raw/1.txt", "raw/v[2]/c.txt"]
 NEVER_READ = ["raw/.DS_Store", "raw/.git/d.txt", "raw/out/e.txt", "raw/out/store/f"]

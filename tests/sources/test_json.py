@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.sources.reading import label, read, read_source
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 awkward = st.text(st.sampled_from('a"\\[]{},\n\r 词😀\0u'), max_size=12)
 values = st.recursive(

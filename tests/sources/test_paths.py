@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.sources.reading import read, read_source
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.sources import Wanted, fetching
 from tokenmill.sources.readers.json.lines import unpack
 from tokenmill.sources.readers.paths import ABSENT, find

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.sources.reading import label, prepare, read, read_source, run
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.sources import ChangedError, read_parts
 
 COMPRESSORS = {"gz": gzip.compress, "zst": zstandard.compress, "bz2": bz2.compress, "xz": lzma.compress}

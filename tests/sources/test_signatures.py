@@ -10,7 +10,7 @@ import pytest
 
 from tests.sources.archiving import arrow_of, parquet_of, tar_of, zip_of
 from tests.sources.reading import read
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 
 def npy():

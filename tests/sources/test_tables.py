@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.sources.reading import label, read, read_source
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 BOTH = ["text", label("label")]
 ROWS = [("one two", "NA"), ("null", "007")]

@@ -13,11 +13,11 @@ from tests.support.building import build, write_jsonl
 from tests.support.curating import records
 from tests.support.projects import LAYOUTS, dropped_in, flip, project, ran, refusal, sentences, texts_in, whole_release
 from tests.support.running import in_process
-from tokenmill.formats import documents
+from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.gc import collect
 from tokenmill.releases.verify import verify
-from tokenmill.steps import publish
-from tokenmill.storage.folder import Folder
+from tokenmill.shards.formats import documents
+from tokenmill.stages import publish
 
 FORMATS = pytest.mark.parametrize("format", ["jsonl", "parquet"])
 ROWS = [

@@ -8,7 +8,7 @@ import tokenmill
 from tests.sources.archiving import tar_of, zip_of
 from tests.support.building import build, write_jsonl
 from tests.support.projects import ran
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 RECIPE = {"sources": [{"path": "raw"}], "tokenizer": {"kind": "char"}, "layout": {"kind": "records"}}
 LABELLED = RECIPE | {"fields": {"text": {}, "label": {"kind": "label", "names": ["3", "10"]}}}

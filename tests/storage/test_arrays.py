@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from tokenmill.errors import TokenmillError
-from tokenmill.storage import arrays
+from tokenmill.core.errors import TokenmillError
+from tokenmill.core.storage import arrays
 
 pytestmark = pytest.mark.slow
 

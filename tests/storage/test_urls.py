@@ -8,8 +8,8 @@ import tokenmill
 from tests.sources.reading import read_source
 from tests.support.building import build
 from tests.support.projects import project
-from tokenmill.errors import InputError
-from tokenmill.storage.urls import redact
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.urls import redact
 
 AZURE = "abfs://box@account.dfs.core.windows.net/data"
 

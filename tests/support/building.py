@@ -6,13 +6,13 @@ from pathlib import Path
 
 import yaml
 
+from tokenmill.core.runtime import Runtime
 from tokenmill.engine.runner import LocalRunner
 from tokenmill.flows.prepare import pipeline
 from tokenmill.recipe.reading import read_recipe
 from tokenmill.releases.leases import running
-from tokenmill.runtime import Runtime
-from tokenmill.steps.build import Build
-from tokenmill.steps.forecast import forecast
+from tokenmill.stages.build import Build
+from tokenmill.stages.forecast import forecast
 
 
 def write_recipe(folder, recipe, name="recipe.yaml"):

@@ -14,12 +14,12 @@ from tokenizers import AddedToken, decoders, models, pre_tokenizers, trainers
 
 import tokenmill
 from tests.support.building import build, write_jsonl
-from tokenmill.engine.processes import in_process
+from tokenmill.core.processes import in_process
+from tokenmill.core.ragged import Texts
 from tokenmill.fields.chat.encoding import ChatEncoder
 from tokenmill.fields.chat.field import ChatField
 from tokenmill.fields.chat.messages import Conversation
 from tokenmill.fields.chat.rendering import render_conversations
-from tokenmill.ragged import Texts
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.bpe.splits import STAGES
 from tokenmill.tokenizers.settings import FileSpec

@@ -9,8 +9,8 @@ import pytest
 
 import tokenmill
 from tests.support.building import build, write_jsonl
+from tokenmill.core.storage.folder import Folder, digest_of
 from tokenmill.releases.verify import verify
-from tokenmill.storage.folder import Folder, digest_of
 from tokenmill.tokenizers import ByteBPE
 
 _SYLLABLES = ["ka", "lo", "mi", "ter", "sun", "é", "ra", "水", "on", "the"]

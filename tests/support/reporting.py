@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tests.support.building import build_release
+from tokenmill.core.blocks import Section
 from tokenmill.report import report as reports
-from tokenmill.report.blocks import Section
 from tokenmill.report.markdown import render_section
 from tokenmill.report.summary import Summary
 

@@ -2,7 +2,7 @@
 
 from tokenmill.engine import bundles
 from tokenmill.engine.performer import Performer
-from tokenmill.steps import cut
+from tokenmill.stages import cut
 
 
 def make_large(monkeypatch, groups=4):

@@ -9,8 +9,8 @@ from prefect import flow
 import tokenmill
 from tests.support.building import build, write_jsonl, write_recipe
 from tests.support.projects import dropped_in, project, ran, released, texts_in, whole_release
+from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.gc import collect
-from tokenmill.storage.folder import Folder
 from tokenmill.tasks.build import open_build
 from tokenmill.tasks.encode import encode
 from tokenmill.tasks.load import cut, load

@@ -5,7 +5,7 @@ import pytest
 from tests.support.building import write_recipe
 from tests.support.projects import project
 from tests.support.running import eventually, in_process, result, tokenmill, without_server
-from tokenmill.errors import DamagedError
+from tokenmill.core.errors import DamagedError
 from tokenmill.flows import prepare
 from tokenmill.releases.announcement import Announcement
 from tokenmill.report.report import Report

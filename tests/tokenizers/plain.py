@@ -9,7 +9,7 @@ from itertools import pairwise
 import regex
 from hypothesis import strategies as st
 
-from tokenmill.ragged import Texts
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers import kinds
 
 PATTERNS = {

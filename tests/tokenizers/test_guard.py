@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.tokenizers import plain
-from tokenmill.errors import RecordError
-from tokenmill.ragged import Ragged, Texts
+from tokenmill.core.errors import RecordError
+from tokenmill.core.ragged import Ragged, Texts
 from tokenmill.tokenizers import guard
 from tokenmill.tokenizers.guard import Engine, Guarded, Unsupported
 

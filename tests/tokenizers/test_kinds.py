@@ -14,9 +14,9 @@ import sentencepiece
 
 from tests.tokenizers import plain
 from tokenmill import InputError
-from tokenmill.errors import RecordError
-from tokenmill.ragged import Texts, id_dtype
-from tokenmill.storage.arrays import pack, unpack
+from tokenmill.core.errors import RecordError
+from tokenmill.core.ragged import Texts, id_dtype
+from tokenmill.core.storage.arrays import pack, unpack
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.bpe import tokenizer as bpe
 from tokenmill.tokenizers.bpe.merges import Merges

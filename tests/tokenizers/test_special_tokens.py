@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from tests.tokenizers import plain
 from tokenmill import InputError
-from tokenmill.ragged import Texts
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.runs import whole
 from tokenmill.tokenizers.settings import BpeSpec, FileSpec, SentencePieceSpec, WordPieceSpec

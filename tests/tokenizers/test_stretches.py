@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.tokenizers import plain
 from tests.tokenizers.test_kinds import SPECS, UNSEEN, files_of
+from tokenmill.core.ragged import Texts
 from tokenmill.fields.words import SPACE_IN_WORD, encode_by_word
-from tokenmill.ragged import Texts
 from tokenmill.tokenizers import cuts, kinds
 from tokenmill.tokenizers.base import AddedToken
 from tokenmill.tokenizers.runs import TokenFinder, whole

@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Any
 import yaml
 from tqdm import tqdm
 
-from tokenmill.errors import InputError
-from tokenmill.runtime import Runtime
+from tokenmill.core.errors import InputError
+from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.urls import redact, resolve
 from tokenmill.service.connection import Connection
-from tokenmill.storage.urls import redact, resolve
 
 if TYPE_CHECKING:
-    from tokenmill.steps.build import Build
+    from tokenmill.stages.build import Build
 
 # Its own lock is a semaphore between processes, which Python 3.14 reports as leaked when the command exits at once.
 tqdm.set_lock(threading.RLock())
@@ -53,7 +53,7 @@ def _runtime(arguments: Namespace) -> dict[str, Any]:
 def _build(arguments: Namespace, *, foreseen: bool = False) -> "Build":
     """One that is only `foreseen` hashes no file that its flow would hash again, or on other machines."""
     from tokenmill.recipe.reading import read_recipe
-    from tokenmill.steps.build import Build
+    from tokenmill.stages.build import Build
 
     runtime = Runtime.of(**_runtime(arguments))
     runtime = replace(runtime, hash_later=foreseen and bool(runtime.cluster or runtime.rehash))
@@ -95,7 +95,7 @@ def run(arguments: Namespace) -> None:
 
 def plan(arguments: Namespace) -> None:
     from tokenmill.flows.prepare import pipeline
-    from tokenmill.steps.forecast import forecast
+    from tokenmill.stages.forecast import forecast
 
     found = forecast(_build(arguments), pipeline)
     print(json.dumps(found.model_dump(mode="json")) if arguments.json else "\n".join(found.lines()))
@@ -115,7 +115,7 @@ def tokenizer(arguments: Namespace) -> None:
     recipe, overrides = _recipe(arguments)
     with connected(partial(_build, arguments, foreseen=True), arguments.verbose):
         from tokenmill.flows.tokenizer import train_tokenizer
-        from tokenmill.steps.trial import Trials
+        from tokenmill.stages.trial import Trials
 
         trials = train_tokenizer(recipe, overrides, arguments.vocab_size, arguments.refit, **_runtime(arguments))
     print(json.dumps(trials) if arguments.json else "\n".join(Trials.model_validate(trials).lines()))

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from tokenmill.cli.examples import add_command
-from tokenmill.runtime import Runtime
+from tokenmill.core.runtime import Runtime
 
 
 def register(commands: Any) -> None:

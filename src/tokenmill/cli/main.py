@@ -10,9 +10,9 @@ from typing import NoReturn
 
 from tokenmill.cli import compat
 from tokenmill.cli.examples import add_command
-from tokenmill.display import literal
-from tokenmill.errors import InputError, TokenmillError
-from tokenmill.runtime import DEVICES
+from tokenmill.core.display import literal
+from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.runtime import DEVICES
 from tokenmill.service import NO_TELEMETRY
 from tokenmill.service.pools import CPU_POOL, GPU_POOL
 
@@ -136,7 +136,7 @@ def run_command(argv: Sequence[str] | None = None) -> int:
     """Carry out a command line, and give its exit status."""
     arguments = parser().parse_args(argv)
     module, function = arguments.function.split(".")
-    from tokenmill.faults import as_user_error
+    from tokenmill.core.faults import as_user_error
 
     try:
         with as_user_error():

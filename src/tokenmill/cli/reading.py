@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from tokenmill.display import aligned, literal, plural, size
-from tokenmill.errors import InputError
-from tokenmill.ledger import TRACING_KEYS
-from tokenmill.storage.folder import Folder
+from tokenmill.core.display import aligned, literal, plural, size
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.folder import Folder
+from tokenmill.shards.ledger import TRACING_KEYS
 
 
 def show(arguments: Namespace, result: object, lines: Iterable[str]) -> None:
@@ -18,15 +18,15 @@ def show(arguments: Namespace, result: object, lines: Iterable[str]) -> None:
 
 
 def inspect(arguments: Namespace) -> None:
-    from tokenmill.release_folders import locate
     from tokenmill.report.overview import facts, overview
+    from tokenmill.shards.release_folders import locate
 
     folder, manifest, _ = locate(arguments.folder, arguments.release)
     show(arguments, facts(manifest), overview(folder, manifest, arguments.split, arguments.rows))
 
 
 def trace(arguments: Namespace) -> None:
-    from tokenmill.dataset import Dataset
+    from tokenmill.loaders.dataset import Dataset
 
     dataset = Dataset(arguments.folder, arguments.split, release=arguments.release)
     try:
@@ -75,8 +75,8 @@ def verify(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> None:
-    from tokenmill.exports.folder import export_release
-    from tokenmill.release_folders import locate
+    from tokenmill.releases.exports.folder import export_release
+    from tokenmill.shards.release_folders import locate
 
     made = export_release(locate(arguments.folder, arguments.release), arguments.format, arguments.to)
     for note in made.notes:

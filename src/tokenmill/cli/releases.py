@@ -4,13 +4,13 @@ import sys
 from argparse import Namespace
 
 from tokenmill.cli.reading import show
-from tokenmill.display import literal
-from tokenmill.errors import InputError, TokenmillError
-from tokenmill.faults import as_user_error, retry_transient
-from tokenmill.manifest import read_manifest
-from tokenmill.release_folders import locate
+from tokenmill.core.display import literal
+from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.faults import as_user_error, retry_transient
+from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.timeline import Timeline, entry_lines
-from tokenmill.storage.folder import Folder
+from tokenmill.shards.manifest import read_manifest
+from tokenmill.shards.release_folders import locate
 
 
 def releases(arguments: Namespace) -> None:

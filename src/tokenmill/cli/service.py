@@ -10,13 +10,14 @@ from pathlib import Path
 
 from prefect.settings import get_current_settings, temporary_settings
 
-from tokenmill.display import literal
-from tokenmill.errors import InputError, require
+from tokenmill.core.display import literal
+from tokenmill.core.errors import InputError, require
+from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.urls import redact, resolve
 from tokenmill.flows.annotating import annotate
 from tokenmill.flows.prepare import prepare
 from tokenmill.operators import models
 from tokenmill.recipe.reading import read_recipe
-from tokenmill.runtime import Runtime
 from tokenmill.service import deployments
 from tokenmill.service.announcement import announcing, serve_password
 from tokenmill.service.connection import Connection
@@ -25,7 +26,6 @@ from tokenmill.service.pools import CPU_POOL, GPU_POOL
 from tokenmill.service.schedules import schedule_of
 from tokenmill.service.server import Server
 from tokenmill.service.workers import Worker, keep_working
-from tokenmill.storage.urls import redact, resolve
 
 # A build uses every core, but one that waits for its GPU children should not hold up all the others.
 _CPU_RUNS = 2

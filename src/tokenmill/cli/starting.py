@@ -5,9 +5,9 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from tokenmill.display import literal, plural
-from tokenmill.errors import InputError
-from tokenmill.storage.urls import redact
+from tokenmill.core.display import literal, plural
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.urls import redact
 
 RECIPE = "recipe.yaml"
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 
-from tokenmill import formats
-from tokenmill.errors import TokenmillError
-from tokenmill.ragged import Texts
+from tokenmill.core.errors import TokenmillError
+from tokenmill.core.ragged import Texts
+from tokenmill.shards import formats
 from tokenmill.sources.readers.json import lines as json_lines
-from tokenmill.steps.build import Build
-from tokenmill.steps.tokenizer import open_files
+from tokenmill.stages.build import Build
+from tokenmill.stages.tokenizer import open_files
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.settings import BpeSpec, PretrainedSpec, TokenizerSpec
 

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tokenmill.compat.word_sequence import WordSequence, transform_sentence
-from tokenmill.errors import InputError
-from tokenmill.layouts.buckets import bucket_starts
-from tokenmill.ragged import Array, Ragged, offsets_of
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array, Ragged, offsets_of
+from tokenmill.shards.layouts.buckets import bucket_starts
 
 __all__ = ["WordSequence", "batch_flow", "batch_flow_bucket", "generate", "get_embed_device", "transform_sentence"]
 

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -6,17 +6,17 @@ from typing import ClassVar
 
 import numpy as np
 
+from tokenmill.core.ragged import Texts
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part
 from tokenmill.engine.runner import Runner
-from tokenmill.ragged import Texts
 from tokenmill.sources import Piece, RawPart, Reject
 from tokenmill.sources.content import content_of
 from tokenmill.sources.inputs import FileFault
 from tokenmill.sources.readers.framing import every_line
-from tokenmill.steps.build import Build
-from tokenmill.steps.cut import cut_corpus
-from tokenmill.steps.load import Load, Loaded, parts_of
-from tokenmill.storage.store import Store
+from tokenmill.stages.build import Build
+from tokenmill.stages.cut import cut_corpus
+from tokenmill.stages.load import Load, Loaded, parts_of
 
 _NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8."
 

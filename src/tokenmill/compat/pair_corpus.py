@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokenmill.dataset import Dataset
-from tokenmill.errors import InputError
-from tokenmill.storage.urls import is_url
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.urls import is_url
+from tokenmill.loaders.dataset import Dataset
 
 _REMEDY = "Make it again with `tokenmill prepare-pairs`."
 

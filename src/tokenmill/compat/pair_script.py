@@ -15,22 +15,22 @@ from tokenmill.compat import segmenting
 from tokenmill.compat.lines import LoadLines, SkippedLine, load_lines
 from tokenmill.compat.pair_file import write_corpus
 from tokenmill.compat.staging import build_for, replacing
-from tokenmill.display import literal, plural
+from tokenmill.core.display import literal, plural
+from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Ragged, Texts
+from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage import arrays
+from tokenmill.core.storage.columns import TextColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import made_by
 from tokenmill.engine.runner import Replay, Runner
 from tokenmill.engine.stage import Product
 from tokenmill.engine.step import Step
-from tokenmill.errors import InputError, TokenmillError
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Ragged, Texts
-from tokenmill.runtime import Runtime
 from tokenmill.sources.readers.batch import columns_in
-from tokenmill.steps.build import Build
-from tokenmill.storage import arrays
-from tokenmill.storage.columns import TextColumn
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
+from tokenmill.stages.build import Build
 from tokenmill.tokenizers import kinds
 
 UNKNOWN, PADDING, START, END = "</UNK>", "</PAD>", "</SOS>", "</EOS>"

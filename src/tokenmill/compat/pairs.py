@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tokenmill.compat.pair_corpus import open_corpus
-from tokenmill.errors import InputError, require
-from tokenmill.ragged import Ragged
+from tokenmill.core.errors import InputError, require
+from tokenmill.core.ragged import Ragged
 
 require("torch", "torch", purpose="tokenmill.compat.pairs")
 

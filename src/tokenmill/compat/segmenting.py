@@ -6,8 +6,8 @@ from itertools import count
 
 import numpy as np
 
-from tokenmill.ragged import Array, Ragged, Texts
-from tokenmill.storage import arrays
+from tokenmill.core.ragged import Array, Ragged, Texts
+from tokenmill.core.storage import arrays
 from tokenmill.tokenizers.segmenters import SEGMENTERS
 
 

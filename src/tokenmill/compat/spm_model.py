@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.sources.fetching import unreadable
 
 

@@ -8,17 +8,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.folder import LocalFolder
+from tokenmill.core.storage.store import DEFAULT_STORE, DIGESTS, SHARDS
+from tokenmill.core.storage.urls import is_url, redact
 from tokenmill.recipe.reading import read_recipe
 from tokenmill.releases.gc import needed_by_steps
 from tokenmill.releases.leases import leases
 from tokenmill.releases.output import locked
-from tokenmill.runtime import Runtime
 from tokenmill.sources.fetching import unreadable
-from tokenmill.steps.build import Build
-from tokenmill.storage.folder import LocalFolder
-from tokenmill.storage.store import DEFAULT_STORE, DIGESTS, SHARDS
-from tokenmill.storage.urls import is_url, redact
+from tokenmill.stages.build import Build
 
 _HIDDEN = ".tokenmill"
 _SCRATCH = "scratch"

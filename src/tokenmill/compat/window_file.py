@@ -11,12 +11,12 @@ import numpy as np
 from tokenmill.compat.staging import replacing
 from tokenmill.compat.window_order import in_shuffled_order
 from tokenmill.compat.window_script import Documents, Options
-from tokenmill.formats.tfrecord import encode_examples
-from tokenmill.layouts import Windows
-from tokenmill.layouts.plan import Plan, gather
+from tokenmill.core.ragged import Array, Ragged
 from tokenmill.loaders.shuffle import key_of
-from tokenmill.ragged import Array, Ragged
-from tokenmill.steps.build import Build
+from tokenmill.shards.formats.tfrecord import encode_examples
+from tokenmill.shards.layouts import Windows
+from tokenmill.shards.layouts.plan import Plan, gather
+from tokenmill.stages.build import Build
 
 _IDS_AT_ONCE = 1 << 20
 _PILE_SIZE = 16 << 20

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.core.ragged import Array, Ragged, offsets_of
+from tokenmill.core.storage.arrays import buffer_of
 from tokenmill.loaders.shuffle import shuffled
-from tokenmill.ragged import Array, Ragged, offsets_of
-from tokenmill.storage.arrays import buffer_of
 
 
 def in_shuffled_order(parts: Iterable[Ragged], count: int, piles: int, key: int, scratch: Path) -> Iterator[Ragged]:

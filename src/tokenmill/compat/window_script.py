@@ -12,21 +12,21 @@ from pydantic import Field
 from tokenmill.compat.lines import BadLine, LoadLines, load_lines
 from tokenmill.compat.spm_model import open_model
 from tokenmill.compat.staging import build_for
-from tokenmill.display import literal, plural
+from tokenmill.core.display import literal, plural
+from tokenmill.core.errors import InputError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Ragged
+from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import CHARACTERS
 from tokenmill.engine.runner import Replay, Runner
 from tokenmill.engine.stage import Product
 from tokenmill.engine.subset import Subset
-from tokenmill.errors import InputError
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array, Ragged
 from tokenmill.recipe.model import SHARED_TOKENIZER
-from tokenmill.runtime import Runtime
-from tokenmill.steps.build import Build
-from tokenmill.steps.encode import encode_steps
-from tokenmill.steps.vocabulary import fit_vocabulary
-from tokenmill.storage.columns import ArrayColumn, RaggedColumn
-from tokenmill.storage.store import Store
+from tokenmill.stages.build import Build
+from tokenmill.stages.encode import encode_steps
+from tokenmill.stages.vocabulary import fit_vocabulary
 from tokenmill.tokenizers.sentencepiece import tokenizer as spm
 
 FILE_NAME = "tokenized.tfrecord"

@@ -7,8 +7,8 @@ from itertools import chain, compress, repeat
 
 import numpy as np
 
-from tokenmill.errors import InputError
-from tokenmill.ragged import Array
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array
 from tokenmill.tokenizers import word
 
 

@@ -14,14 +14,14 @@ from typing import Any, TypeVar, get_type_hints
 
 from pydantic import InstanceOf, SkipValidation, TypeAdapter
 
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store, files_in
 from tokenmill.engine.fingerprint import code_fingerprint, fingerprint
 from tokenmill.engine.journal import Outcome
 from tokenmill.engine.performer import Done, Performer
 from tokenmill.engine.stage import Bundle
 from tokenmill.engine.step import R, Step
-from tokenmill.frozen import Frozen
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store, files_in
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array, Texts
-from tokenmill.storage.columns import TextColumn
-from tokenmill.storage.store import Store
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.storage.columns import TextColumn
+from tokenmill.core.storage.store import Store
 
 CARRY = "carry/"
 """What the names of a part's carried columns start with."""

@@ -12,15 +12,15 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from pydantic import InstanceOf
 
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.sections import keep_sections, read_section
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.results import Copies
 from tokenmill.engine.step import R, Step
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array
-from tokenmill.storage.folder import File
-from tokenmill.storage.sections import keep_sections, read_section
-from tokenmill.storage.store import Store
 
 KEYS_PER_TASK = 4_000_000
 

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array, Texts
-from tokenmill.storage.columns import ArrayColumn
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.storage.columns import ArrayColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
 
 _BYTES_AT_ONCE = 1 << 20
 

@@ -17,8 +17,8 @@ import cloudpickle
 from pydantic import BaseModel
 
 import tokenmill
-from tokenmill.storage.folder import digest_of
-from tokenmill.storage.store import digest_of_json
+from tokenmill.core.storage.folder import digest_of
+from tokenmill.core.storage.store import digest_of_json
 
 # Where a value is kept, and which task runs made it, decide nothing.
 _LEFT_OUT = frozenset({"store", "performer", "made_by", "outcomes"})

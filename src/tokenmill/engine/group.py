@@ -15,16 +15,16 @@ from typing import Annotated, Any, Self, get_type_hints
 from blake3 import blake3
 from pydantic import Field, create_model
 
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array
+from tokenmill.core.storage import arrays
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.bundles import on_bundle
 from tokenmill.engine.part import Part, whole_corpus
 from tokenmill.engine.performer import Performer, made_by
 from tokenmill.engine.results import Copies, Vocabulary
 from tokenmill.engine.stage import Bundle, Context, Product
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array
-from tokenmill.storage import arrays
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
 
 _PARTS_AT_ONCE = 32
 # All the parts of a group have these alike, so its file leaves them out.

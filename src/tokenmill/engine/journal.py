@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tokenmill.frozen import Frozen
+from tokenmill.core.frozen import Frozen
 
 _ALWAYS_COUNTED = ("load", "tokenizer", "encode", "window", "write")
 

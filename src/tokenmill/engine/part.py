@@ -16,18 +16,18 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from tokenmill.core.errors import InputError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Texts
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.carried import Carried
 from tokenmill.engine.results import Accounts, Copies, DraftShard, Encoded, Origins, Rejects, Vocabulary
 from tokenmill.engine.selection import Listed, Mask, Phase, Selection, Splitting
 from tokenmill.engine.stage import Product
-from tokenmill.errors import InputError
 from tokenmill.fields.composing import detail_of
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Texts
 from tokenmill.sources import FileNote
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
 
 HASH, CHARACTERS = "@hash", "@characters"
 

@@ -6,9 +6,9 @@ from copy import copy
 from functools import cache, partial
 from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.journal import Journal
 from tokenmill.engine.step import R, Step
-from tokenmill.storage.store import Store
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
 from typing import Any, cast
 
+from tokenmill.core.errors import DamagedError
+from tokenmill.core.storage.arrays import Buffer
+from tokenmill.core.storage.folder import File, Folder
+from tokenmill.core.storage.store import Store, name_in_store
 from tokenmill.engine.journal import Journal
 from tokenmill.engine.performer import Done, Performer
 from tokenmill.engine.runner import LocalRunner, Runner
 from tokenmill.engine.stage import Context, Stage
 from tokenmill.engine.step import R, Step
-from tokenmill.errors import DamagedError
-from tokenmill.storage.arrays import Buffer
-from tokenmill.storage.folder import File, Folder
-from tokenmill.storage.store import Store, name_in_store
 
 
 @dataclass(frozen=True)

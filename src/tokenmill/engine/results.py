@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.columns import RaggedColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.stage import Product
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import LossMask
-from tokenmill.formats import StoredAs
-from tokenmill.frozen import Frozen
-from tokenmill.ledger import RecordCounts, TokenCounts
-from tokenmill.manifest import LabelMap, SavedTokenizer
-from tokenmill.storage.columns import RaggedColumn
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
+from tokenmill.shards.formats import StoredAs
+from tokenmill.shards.ledger import RecordCounts, TokenCounts
+from tokenmill.shards.manifest import LabelMap, SavedTokenizer
 
 BINS_PER_OCTAVE = 4
 

@@ -7,11 +7,11 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
+from tokenmill.core.errors import DamagedError
 from tokenmill.engine.group import Group
 from tokenmill.engine.performer import Done, Pending, Performer
 from tokenmill.engine.stage import Bundle, Context, Stage, call_stage, products_in, with_marks
 from tokenmill.engine.step import R, Step
-from tokenmill.errors import DamagedError
 
 T = TypeVar("T")
 

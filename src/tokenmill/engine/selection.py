@@ -8,12 +8,12 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array
+from tokenmill.core.storage.columns import ArrayColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.facts import draw
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array
-from tokenmill.storage.columns import ArrayColumn
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
 
 KEPT = 0
 

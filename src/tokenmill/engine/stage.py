@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
 
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.fingerprint import fingerprint
 from tokenmill.engine.journal import Outcome
 from tokenmill.engine.performer import Performer
-from tokenmill.storage.store import Store
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

@@ -6,10 +6,10 @@ from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store, digest_of_json, object_path
 from tokenmill.engine.journal import Outcome
-from tokenmill.frozen import Frozen
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store, digest_of_json, object_path
 
 if TYPE_CHECKING:
     from tokenmill.engine.performer import Performer

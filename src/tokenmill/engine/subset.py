@@ -6,12 +6,12 @@ only on the parts where other records are kept.
 
 import numpy as np
 
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.selection import KEPT, Mask, first_reasons
 from tokenmill.engine.step import Step
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array, Texts
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
 
 
 class Subset(Frozen):

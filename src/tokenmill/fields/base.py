@@ -6,16 +6,16 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from tokenmill.columns import LABELS, LOSS_MASK, Column
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.settings import Conflict, SourceColumn
+from tokenmill.core.storage.columns import RaggedColumn
 from tokenmill.fields.composing import Composer
 from tokenmill.fields.content import Text, Value
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import LossMask
 from tokenmill.fields.values import Names, Numbers
-from tokenmill.frozen import Frozen
-from tokenmill.settings import Conflict, SourceColumn
-from tokenmill.storage.columns import RaggedColumn
+from tokenmill.shards.columns import LABELS, LOSS_MASK, Column
 from tokenmill.tokenizers.base import Template, Tokenizer
 from tokenmill.tokenizers.settings import TokenizerSpec
 

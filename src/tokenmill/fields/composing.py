@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
-from tokenmill.errors import RecordError
+from tokenmill.core.errors import RecordError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Texts
 from tokenmill.fields.sandbox import LimitError, limited
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Texts
 from tokenmill.sources import Note, Reading, Wanted
 from tokenmill.sources.readers.batch import BadRecord, too_large
 

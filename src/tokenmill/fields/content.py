@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.columns import LOSS_MASK, Column, Rows
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Ragged, offsets_of
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.fields import segments
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import COUNTED, LossMask
 from tokenmill.fields.segments import Segment
 from tokenmill.fields.words import spread_tags
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array, Ragged, offsets_of
-from tokenmill.storage.columns import ArrayColumn, RaggedColumn
-from tokenmill.storage.store import Store
+from tokenmill.shards.columns import LOSS_MASK, Column, Rows
 
 
 class Text(Frozen):

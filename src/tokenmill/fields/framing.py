@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Ragged
 from tokenmill.fields.segments import Segment
 from tokenmill.fields.truncation import fit_pair
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array, Ragged
 
 
 class Frame(Frozen):

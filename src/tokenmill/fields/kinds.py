@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import Tag
 
+from tokenmill.core.settings import by_kind
 from tokenmill.fields.chat.field import ChatField
 from tokenmill.fields.labels import LabelField, TagsField
 from tokenmill.fields.numbers import NumberField
 from tokenmill.fields.text import TextField, TextPairField
 from tokenmill.fields.tokens import TokensField
-from tokenmill.settings import by_kind
 
 AnyField = Annotated[
     Annotated[TextField, Tag("text")]

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
-from tokenmill.errors import InputError
-from tokenmill.manifest import LabelMap
-from tokenmill.storage.folder import Folder
-from tokenmill.storage.urls import redact
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.folder import Folder
+from tokenmill.core.storage.urls import redact
+from tokenmill.shards.manifest import LabelMap
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,8}")
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)")

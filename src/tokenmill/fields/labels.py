@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tokenmill.columns import IGNORED, Column
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.settings import Conflict, Location, SourceColumn
+from tokenmill.core.storage.urls import resolve
 from tokenmill.fields.base import BaseField, ValueField
 from tokenmill.fields.label_maps import read_names
 from tokenmill.fields.text import TextField
 from tokenmill.fields.values import Names, Numbers
-from tokenmill.settings import Conflict, Location, SourceColumn
-from tokenmill.storage.urls import resolve
+from tokenmill.shards.columns import IGNORED, Column
 
 Word = Annotated[str, Field(coerce_numbers_to_str=True)]
 

@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array, Ragged, offsets_of
-from tokenmill.storage.columns import ArrayColumn, RaggedColumn
-from tokenmill.storage.store import Store
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Ragged, offsets_of
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn
+from tokenmill.core.storage.store import Store
 
 COUNTED = (
     *("system", "user", "assistant", "tool", "tool_calls", "tools"),

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
+from tokenmill.core.settings import SourceColumn
 from tokenmill.fields.base import ValueField
 from tokenmill.fields.values import Numbers
-from tokenmill.settings import SourceColumn
 
 
 class NumberField(ValueField):

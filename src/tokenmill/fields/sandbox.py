@@ -19,7 +19,7 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 SECONDS = 5.0
 """The CPU time that one record gets, and once more for every megabyte of it."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tokenmill.ragged import Array, Ragged, copy_spans, offsets_of
+from tokenmill.core.ragged import Array, Ragged, copy_spans, offsets_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from jinja2 import ChainableUndefined, TemplateError, Undefined, nodes
 from jinja2.exceptions import SecurityError
 from pydantic import AfterValidator, Field
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.fields.composing import Compose, Composer, Edit
 from tokenmill.fields.sandbox import RenderError, Sandbox, render, timed, to_json
 from tokenmill.sources import Note, Wanted

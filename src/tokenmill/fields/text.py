@@ -4,11 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AliasChoices, Field, model_validator
 
-from tokenmill.columns import Column
+from tokenmill.core.settings import UNLESS_GIVEN, SourceColumn
 from tokenmill.fields.base import TokenField
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.template import TemplateComposer, TemplateSource, refuse_hidden_tokens
-from tokenmill.settings import UNLESS_GIVEN, SourceColumn
+from tokenmill.shards.columns import Column
 from tokenmill.tokenizers.base import Tokenizer
 
 

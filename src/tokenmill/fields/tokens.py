@@ -9,13 +9,13 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
+from tokenmill.core.ragged import Array
+from tokenmill.core.settings import SourceColumn
 from tokenmill.fields.base import MaskedField
 from tokenmill.fields.composing import Compose, Composer, Edit
 from tokenmill.fields.content import Text
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import LossMask
-from tokenmill.ragged import Array
-from tokenmill.settings import SourceColumn
 from tokenmill.sources import Note, Wanted
 from tokenmill.sources.readers.batch import BadRecord
 from tokenmill.tokenizers.base import Tokenizer

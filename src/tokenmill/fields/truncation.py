@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokenmill.ragged import Array
+from tokenmill.core.ragged import Array
 
 
 def fit_pair(first: Array, second: Array, budget: int) -> tuple[Array, Array]:

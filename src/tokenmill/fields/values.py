@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from tokenmill.errors import nearest
+from tokenmill.core.errors import nearest
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Ragged, Texts
 from tokenmill.fields.label_maps import is_integer
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Ragged, Texts
 
 _WHOLE = re.compile(r"[-+]?[0-9]+")
 _DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")

@@ -4,10 +4,10 @@ from itertools import chain
 
 import numpy as np
 
-from tokenmill.columns import IGNORED
+from tokenmill.core.ragged import Array, Ragged, Texts, offsets_of, positions_in
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.segments import Segment, join
-from tokenmill.ragged import Array, Ragged, Texts, offsets_of, positions_in
+from tokenmill.shards.columns import IGNORED
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.runs import blaming
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tokenmill.core.ragged import Array
 from tokenmill.loaders.collate import Batch, Collator, read_rows
 from tokenmill.loaders.options import Options, source_weights
 from tokenmill.loaders.order import Cursor, LaneOrder, Order, RowOrder, Step
@@ -14,7 +15,6 @@ from tokenmill.loaders.prefetch import prefetching, steps_ahead
 from tokenmill.loaders.shards import Shards
 from tokenmill.loaders.state import State
 from tokenmill.loaders.tracks import track_count
-from tokenmill.ragged import Array
 
 
 class RankBatch(NamedTuple):

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tokenmill.columns import IGNORED, LABELS, Column, Rows
-from tokenmill.errors import InputError
-from tokenmill.formats.base import as_ragged, as_rows, values_of
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array, Ragged, offsets_of, positions_in
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.shards import Shards
-from tokenmill.manifest import Manifest
-from tokenmill.ragged import Array, Ragged, offsets_of, positions_in
+from tokenmill.shards.columns import IGNORED, LABELS, Column, Rows
+from tokenmill.shards.formats.base import as_ragged, as_rows, values_of
+from tokenmill.shards.manifest import Manifest
 
 Batch: TypeAlias = dict[str, Any]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.ragged import Array
+from tokenmill.core.ragged import Array
 
 _PRECISION = 10**9
 

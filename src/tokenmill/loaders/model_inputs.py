@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from tokenmill.columns import IGNORED, LOSS_MASK, Column, Rows
-from tokenmill.errors import InputError
-from tokenmill.formats.base import as_ragged, values_of
-from tokenmill.manifest import Manifest
-from tokenmill.ragged import Array, Ragged
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array, Ragged
+from tokenmill.shards.columns import IGNORED, LOSS_MASK, Column, Rows
+from tokenmill.shards.formats.base import as_ragged, values_of
+from tokenmill.shards.manifest import Manifest
 
 
 @dataclass(frozen=True)

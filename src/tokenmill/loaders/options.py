@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError
 
-from tokenmill.errors import InputError
-from tokenmill.frozen import Frozen
+from tokenmill.core.errors import InputError
+from tokenmill.core.frozen import Frozen
 from tokenmill.loaders.shards import Shards
 
 _BATCH_SIZE = 8

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array, offsets_of
 from tokenmill.loaders.interleave import Interleave
 from tokenmill.loaders.shards import Shards
 from tokenmill.loaders.shuffle import key_of, shuffled
 from tokenmill.loaders.streams import BlockStream, Stream, alike
 from tokenmill.loaders.tracks import along_tracks, track_count
-from tokenmill.ragged import Array, offsets_of
 
 # Rows are worked out for this many steps at once. Buckets take turns at random within a block, so it shapes the order.
 _BLOCK = 64

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from tokenmill.core.ragged import Array
 from tokenmill.loaders.shards import Shards
-from tokenmill.ragged import Array
 
 T = TypeVar("T")
 

@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.columns import Rows
-from tokenmill.faults import retry_transient
-from tokenmill.formats import FORMATS
-from tokenmill.formats.base import Reader
+from tokenmill.core.faults import retry_transient
+from tokenmill.core.ragged import Array, offsets_of
+from tokenmill.core.storage.arrays import Buffer, unpack
+from tokenmill.core.storage.cache import Cache
+from tokenmill.core.storage.folder import File, Folder, LocalFolder
 from tokenmill.loaders.streams import alike
-from tokenmill.manifest import Manifest, Shard, noticing_removal
-from tokenmill.ragged import Array, offsets_of
-from tokenmill.release_folders import locate
-from tokenmill.shard_index import IndexedShards
-from tokenmill.storage.arrays import Buffer, unpack
-from tokenmill.storage.cache import Cache
-from tokenmill.storage.folder import File, Folder, LocalFolder
+from tokenmill.shards.columns import Rows
+from tokenmill.shards.formats import FORMATS
+from tokenmill.shards.formats.base import Reader
+from tokenmill.shards.index import IndexedShards
+from tokenmill.shards.manifest import Manifest, Shard, noticing_removal
+from tokenmill.shards.release_folders import locate
 
 _MOST_MAPS = 16_384
 

@@ -10,7 +10,7 @@ from math import isqrt
 
 import numpy as np
 
-from tokenmill.ragged import Array
+from tokenmill.core.ragged import Array
 
 _ROUNDS = 8
 # With digits of fewer values than this, some orders come up much more often than others.

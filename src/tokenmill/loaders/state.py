@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt, ValidationError
 
-from tokenmill.errors import InputError
-from tokenmill.frozen import Frozen
+from tokenmill.core.errors import InputError
+from tokenmill.core.frozen import Frozen
 
 VERSION = 1
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from tokenmill.core.ragged import Array, offsets_of
 from tokenmill.loaders.shuffle import key_of, shuffled
-from tokenmill.ragged import Array, offsets_of
 
 _MOST_REMEMBERED = 1 << 21
 

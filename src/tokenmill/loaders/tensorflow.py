@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tokenmill.errors import InputError, require
+from tokenmill.core.errors import InputError, require
 from tokenmill.loaders.batches import Batches
 from tokenmill.loaders.collate import read_rows
 
@@ -14,7 +14,7 @@ require("tensorflow", "tensorflow", purpose="The TensorFlow loader")
 import tensorflow as tf  # noqa: E402
 
 if TYPE_CHECKING:
-    from tokenmill.dataset import Dataset
+    from tokenmill.loaders.dataset import Dataset
 
 __all__ = ["dataset"]
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from tokenmill.columns import Rows
-from tokenmill.errors import InputError, require
+from tokenmill.core.errors import InputError, require
 from tokenmill.loaders.batches import RankBatch
 from tokenmill.loaders.collate import Batch, Collator, read_rows
 from tokenmill.loaders.shards import Shards
+from tokenmill.shards.columns import Rows
 
 require("torch", "torch", purpose="The torch loader")
 
@@ -24,7 +24,7 @@ from tokenmill.loaders.torch_dataset import dataset  # noqa: E402
 from tokenmill.loaders.torch_loops import Loops, WholeBatches, process_ranks  # noqa: E402
 
 if TYPE_CHECKING:
-    from tokenmill.dataset import Dataset
+    from tokenmill.loaders.dataset import Dataset
 
 __all__ = ["dataset", "loader"]
 

@@ -9,17 +9,17 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils import data
 
-from tokenmill.columns import IGNORED, Rows
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array, Ragged
 from tokenmill.loaders.collate import Batch, fixed_batch, read_rows
 from tokenmill.loaders.mixture import Mixture
 from tokenmill.loaders.model_inputs import Roles
 from tokenmill.loaders.options import source_weights
 from tokenmill.loaders.shards import Shards
-from tokenmill.ragged import Array, Ragged
+from tokenmill.shards.columns import IGNORED, Rows
 
 if TYPE_CHECKING:
-    from tokenmill.dataset import Dataset
+    from tokenmill.loaders.dataset import Dataset
 
 Item = dict[str, torch.Tensor]
 

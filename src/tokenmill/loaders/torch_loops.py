@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.loaders.batches import Batches, RankBatch
 from tokenmill.loaders.options import Options
 from tokenmill.loaders.order import Cursor

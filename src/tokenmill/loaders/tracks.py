@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tokenmill.ragged import Array
+from tokenmill.core.ragged import Array
 
 _FEWEST, _MOST = 8, 256
 _SHARDS_IN_TRACK = 32

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from tokenmill.ragged import Array, Texts, offsets_of
+from tokenmill.core.ragged import Array, Texts, offsets_of
 
 Kind: TypeAlias = Literal["email", "ip", "phone"]
 Span: TypeAlias = tuple[int, int, bytes]

@@ -12,16 +12,16 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field
 
-from tokenmill.columns import Column
+from tokenmill.core.blocks import Section
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Texts
+from tokenmill.core.settings import UNLESS_GIVEN, Name, SourceColumn, one_or_many
+from tokenmill.core.storage.columns import TextColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part, Visit
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.selection import Phase
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Texts
-from tokenmill.report.blocks import Section
-from tokenmill.settings import UNLESS_GIVEN, Name, SourceColumn, one_or_many
-from tokenmill.storage.columns import TextColumn
-from tokenmill.storage.store import Store
+from tokenmill.shards.columns import Column
 
 Names = Annotated[tuple[str, ...], BeforeValidator(one_or_many), Field(min_length=1)]
 

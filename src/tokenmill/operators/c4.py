@@ -9,12 +9,12 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from tokenmill.core.blocks import Section
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.engine.part import Part
 from tokenmill.operators.base import Operation
 from tokenmill.operators.examples import edit_blocks, tally_changes
 from tokenmill.operators.rules.operator import CHANGED, Limit, Rule, RuleSet
-from tokenmill.ragged import Array, Texts
-from tokenmill.report.blocks import Section
 
 _Count = Annotated[int, Field(ge=0, lt=2**63, strict=True)] | None
 

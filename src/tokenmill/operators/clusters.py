@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.display import excerpt
+from tokenmill.core.blocks import Block, Quoted, Samples, Table
+from tokenmill.core.display import excerpt
 from tokenmill.engine.part import Part
 from tokenmill.operators.base import Operation
 from tokenmill.operators.funnel import GIVEN, Passage, dropped_as
-from tokenmill.report.blocks import Block, Quoted, Samples, Table
 
 _SHOWN = 5
 

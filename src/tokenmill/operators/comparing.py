@@ -9,6 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import InstanceOf, SkipValidation
 
+from tokenmill.core.ragged import Array
+from tokenmill.core.settings import TRAIN
+from tokenmill.core.storage.columns import ArrayColumn
+from tokenmill.core.storage.folder import File, digest_of
+from tokenmill.core.storage.sections import keep_sections
+from tokenmill.core.storage.store import Store
 from tokenmill.engine import exchange
 from tokenmill.engine.exchange import Bookkeeping, Findings, FoundRows, GroupStep, Routed, Row, Scattered
 from tokenmill.engine.group import Group
@@ -18,12 +24,6 @@ from tokenmill.engine.selection import KEPT, Listed
 from tokenmill.engine.step import R, Step
 from tokenmill.operators.base import Operation
 from tokenmill.operators.corpus import CorpusOperator
-from tokenmill.ragged import Array
-from tokenmill.settings import TRAIN
-from tokenmill.storage.columns import ArrayColumn
-from tokenmill.storage.folder import File, digest_of
-from tokenmill.storage.sections import keep_sections
-from tokenmill.storage.store import Store
 
 
 @dataclass(frozen=True)

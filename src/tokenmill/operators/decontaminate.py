@@ -8,22 +8,22 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from tokenmill.display import excerpt, plural, share
+from tokenmill.core.blocks import Quoted, Samples, Section, Table
+from tokenmill.core.display import excerpt, plural, share
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array, Ragged
+from tokenmill.core.settings import SourceColumns, as_list, path_alone
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.urls import redact
 from tokenmill.engine.part import HASH, Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.selection import Threshold
-from tokenmill.errors import InputError
 from tokenmill.operators.base import Operation, Operator
 from tokenmill.operators.examples import dropped_examples
 from tokenmill.operators.funnel import Passage
 from tokenmill.operators.overlaps import CountInTrain, FindOverlaps, FoundBenchmark, IndexBenchmarks, grams_in
-from tokenmill.ragged import Array, Ragged
-from tokenmill.report.blocks import Quoted, Samples, Section, Table
-from tokenmill.settings import SourceColumns, as_list, path_alone
 from tokenmill.sources import Reading, Wanted, find_files
 from tokenmill.sources.settings import Clean, Source
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.urls import redact
 
 _PART_SIZE = 1 << 20
 _MOSTLY_SHORT = 0.5

@@ -5,6 +5,10 @@ from typing import Literal
 
 import numpy as np
 
+from tokenmill.core.ragged import Array
+from tokenmill.core.storage.columns import ArrayColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
 from tokenmill.engine import exchange
 from tokenmill.engine.exchange import DROP, ORIGIN, RECORD, FoundRows, Routed
 from tokenmill.engine.group import Group
@@ -13,10 +17,6 @@ from tokenmill.engine.performer import Done, Performer
 from tokenmill.operators.base import Operation
 from tokenmill.operators.comparing import Candidates, Collecting, Comparison, Meeting
 from tokenmill.operators.facts import facts_of
-from tokenmill.ragged import Array
-from tokenmill.storage.columns import ArrayColumn
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
 
 
 class Dedup(Comparison):

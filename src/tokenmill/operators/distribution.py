@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.display import excerpt, plural
+from tokenmill.core.blocks import Block, Samples, Section
+from tokenmill.core.chart import Histogram
+from tokenmill.core.display import excerpt, plural
+from tokenmill.core.ragged import Array
+from tokenmill.core.storage.columns import ArrayColumn
 from tokenmill.engine.part import Part
 from tokenmill.operators.base import Operation
 from tokenmill.operators.funnel import Passage
-from tokenmill.ragged import Array
-from tokenmill.report.blocks import Block, Samples, Section
-from tokenmill.report.chart import Histogram
-from tokenmill.storage.columns import ArrayColumn
 
 _BINS = 50
 _MOST_PARTS = 200

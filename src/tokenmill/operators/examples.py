@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from tokenmill.display import excerpt
+from tokenmill.core.blocks import Block, Samples, Table
+from tokenmill.core.display import excerpt
+from tokenmill.core.storage.columns import ArrayColumn
 from tokenmill.engine.part import Part
 from tokenmill.operators.base import Operation
 from tokenmill.operators.funnel import GIVEN, Passage, dropped_as
-from tokenmill.report.blocks import Block, Samples, Table
-from tokenmill.storage.columns import ArrayColumn
 
 SHOWN = 3
 CHANGED = "records changed"

@@ -1,12 +1,12 @@
 """The hashes and lengths of the text that an operation reads. Loading found them, unless that text has changed."""
 
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.facts import Facts
 from tokenmill.engine.part import CHARACTERS, HASH, Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.step import Step
 from tokenmill.operators.base import Operation
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.store import Store
 
 
 class FindFacts(Step[Facts]):

@@ -6,6 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tokenmill.core.blocks import Section
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.storage.columns import ArrayColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.selection import Listed
@@ -13,10 +17,6 @@ from tokenmill.operators.base import Operation
 from tokenmill.operators.examples import drop_blocks
 from tokenmill.operators.functions.calling import as_verdict
 from tokenmill.operators.functions.operator import Called, FunctionOperator
-from tokenmill.ragged import Array, Texts
-from tokenmill.report.blocks import Section
-from tokenmill.storage.columns import ArrayColumn
-from tokenmill.storage.store import Store
 
 
 class Filter(FunctionOperator):

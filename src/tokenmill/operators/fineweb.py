@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.rules.operator import Limit, Rule, RuleSet, Share
-from tokenmill.ragged import Array, Texts
 
 
 class Fineweb(RuleSet):

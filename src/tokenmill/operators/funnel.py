@@ -7,10 +7,10 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.engine.part import Part
 from tokenmill.engine.selection import KEPT, Mask, first_reasons
 from tokenmill.operators.base import Operation
-from tokenmill.ragged import Array, Texts
 
 LOADED = "load"
 """The key of the tally of the parts as they were loaded."""

@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.settings import check_bounds
 from tokenmill.operators.rules.operator import Limit, Rule, RuleSet, Share
-from tokenmill.ragged import Array, Texts
-from tokenmill.settings import check_bounds
 
 _RULES = (
     ("gopher_short_doc", "min_doc_words", "words"),

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.rules.operator import Limit, Rule, RuleSet, Share
-from tokenmill.ragged import Array, Texts
 
 _BY_LINES = ("dup_para_frac", "dup_para_char_frac", "dup_line_frac", "dup_line_char_frac")
 _TOP = ((2, 0.2), (3, 0.18), (4, 0.16))

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from pydantic import Tag
 
+from tokenmill.core.settings import by_kind
 from tokenmill.operators.base import Operator
 from tokenmill.operators.models.operator import ModelOperator
-from tokenmill.settings import by_kind
 
 KINDS = (
     "where",

@@ -11,19 +11,19 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from tokenmill.display import share
+from tokenmill.core.blocks import Section, Table
+from tokenmill.core.display import share
+from tokenmill.core.errors import InputError, nearest, require
+from tokenmill.core.ragged import Array
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.selection import Threshold
 from tokenmill.engine.step import Step
-from tokenmill.errors import InputError, nearest, require
 from tokenmill.operators.base import Operation, Operator, joined_texts
 from tokenmill.operators.distribution import distribution
 from tokenmill.operators.funnel import GIVEN, Passage
-from tokenmill.ragged import Array
-from tokenmill.report.blocks import Section, Table
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.store import Store
 
 _ISO_CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh", "sr-ME": "sr", "nb": "no"}
 """Where CLD2 has an old code, or divides a language. It takes Bokmål for Norwegian."""

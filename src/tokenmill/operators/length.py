@@ -7,6 +7,9 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeInt, model_validator
 
+from tokenmill.core.blocks import Section
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.settings import check_bounds
 from tokenmill.engine.facts import count_characters
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
@@ -15,9 +18,6 @@ from tokenmill.operators.base import Operation, Operator
 from tokenmill.operators.distribution import distribution
 from tokenmill.operators.facts import facts_of
 from tokenmill.operators.measure import Measure
-from tokenmill.ragged import Array, Texts
-from tokenmill.report.blocks import Section
-from tokenmill.settings import check_bounds
 
 
 class Length(Measure):

@@ -8,6 +8,11 @@ import numpy as np
 from pydantic import Field
 from xxhash import xxh3_128_digest
 
+from tokenmill.core.blocks import Section
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.folder import digest_of
+from tokenmill.core.storage.store import Store
 from tokenmill.engine import exchange
 from tokenmill.engine.exchange import RECORD, FoundRows, Routed
 from tokenmill.engine.group import Group
@@ -18,11 +23,6 @@ from tokenmill.operators.base import Operation, joined_texts
 from tokenmill.operators.comparing import Candidates, Collecting, Comparison, Meeting
 from tokenmill.operators.examples import edit_blocks, tally_changes
 from tokenmill.operators.rewrite import Rewritten
-from tokenmill.ragged import Array, Texts
-from tokenmill.report.blocks import Section
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.folder import digest_of
-from tokenmill.storage.store import Store
 
 _LINE = [*RECORD, ("number", "<u4")]
 """A line's number counts through all of its record's fields."""

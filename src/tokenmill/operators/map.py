@@ -6,16 +6,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tokenmill.core.blocks import Section
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.operators.base import Operation
 from tokenmill.operators.examples import edit_blocks, tally_changes
 from tokenmill.operators.functions.calling import as_edits
 from tokenmill.operators.functions.operator import Called, FunctionOperator
-from tokenmill.ragged import Array, Texts
-from tokenmill.report.blocks import Section
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.store import Store
 
 
 class Map(FunctionOperator):

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from tokenmill.core.blocks import Section
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.selection import Threshold
 from tokenmill.engine.step import Step
 from tokenmill.operators.base import Operation, Operator, joined_texts
 from tokenmill.operators.distribution import distribution
-from tokenmill.ragged import Array, Texts
-from tokenmill.report.blocks import Section
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.store import Store
 
 
 class Measure(Operator):

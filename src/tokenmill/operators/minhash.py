@@ -6,10 +6,10 @@ both halves of an n-gram's 64-bit hash: with 32 bits, ten million short texts wo
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, put
+from tokenmill.core.kernels import get, inlined, kernel, put
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.ngrams import folding_table, hash_words
 from tokenmill.operators.rules.characters import hash_bytes, mix
-from tokenmill.ragged import Array, Texts
 
 HASHES = 128
 _IN_GRAM = 0x2545F4914F6CDD1D

@@ -8,6 +8,11 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from tokenmill.core.blocks import Section
+from tokenmill.core.ragged import Array
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
 from tokenmill.engine import exchange
 from tokenmill.engine.exchange import ORIGIN, RECORD, FoundRows, Routed
 from tokenmill.engine.group import Group
@@ -19,11 +24,6 @@ from tokenmill.operators.base import Operation, joined_texts
 from tokenmill.operators.clusters import largest_clusters
 from tokenmill.operators.comparing import Candidates, Comparison, Meeting
 from tokenmill.operators.pairing import PAIR, Answer, ListNearCopies, Settle, Verify, distinct_pairs, group_in, rank_of
-from tokenmill.ragged import Array
-from tokenmill.report.blocks import Section
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
 
 _CANDIDATE = np.dtype([*RECORD, *ORIGIN, ("train", "?")])
 

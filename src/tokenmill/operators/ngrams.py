@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, put
+from tokenmill.core.kernels import get, inlined, kernel, put
+from tokenmill.core.ragged import Array, Ragged, Texts
 from tokenmill.operators.rules.characters import character_at, mix
-from tokenmill.ragged import Array, Ragged, Texts
 
 # An entry of the table is the folded code point, or one of the first two. ALONE is added to a word of one character.
 GAP, IGNORED, ALONE = 0, -1, 1 << 21

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from tokenmill import sources
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Ragged, Texts, offsets_of
+from tokenmill.core.settings import TRAIN
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.selection import Splitting
 from tokenmill.engine.step import Step
-from tokenmill.frozen import Frozen
 from tokenmill.operators.base import joined_texts
-from tokenmill.ragged import Array, Ragged, Texts, offsets_of
-from tokenmill.settings import TRAIN
 from tokenmill.sources import InputFile, Piece, Reading
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.store import Store
 
 _BYTES_AT_ONCE = 1 << 18
 

@@ -12,16 +12,16 @@ best of those that share each of its bands, its *leaders*. It is dropped if it i
 import numpy as np
 from pydantic import SkipValidation
 
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.kernels import kernel
+from tokenmill.core.ragged import Array
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.sections import keep_sections
+from tokenmill.core.storage.store import Store
 from tokenmill.engine import exchange
 from tokenmill.engine.exchange import DROP, ORIGIN, RECORD, Bookkeeping, FoundRows, Routed
-from tokenmill.frozen import Frozen
-from tokenmill.kernels import kernel
 from tokenmill.operators.comparing import Collecting
 from tokenmill.operators.minhash import HASHES, similarities
-from tokenmill.ragged import Array
-from tokenmill.storage.folder import File
-from tokenmill.storage.sections import keep_sections
-from tokenmill.storage.store import Store
 
 PAIR = np.dtype([("rank", "<i8"), ("leader", "<i8"), ("asks", "?")])
 """For the record's group; or if it `asks`, for the leader's, and then the rank is only that of the asking group."""

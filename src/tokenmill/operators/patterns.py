@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, Field, WrapValidator
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 T = TypeVar("T")
 

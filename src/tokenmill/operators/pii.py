@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from tokenmill.core.blocks import Section
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.settings import one_or_many
 from tokenmill.engine.part import Part
 from tokenmill.operators.addresses import Kind, mask_addresses
 from tokenmill.operators.base import Operation
 from tokenmill.operators.examples import edit_blocks
 from tokenmill.operators.rewrite import Rewrite
-from tokenmill.ragged import Array, Texts
-from tokenmill.report.blocks import Section
-from tokenmill.settings import one_or_many
 
 _CUT_OFF = re.compile(r"(?:[\w.%+'-]{1,64}@[\w.-]{0,255}|\+?\(?\d[\d.:() -]{5,40})(?= ?…)")
 """What is left of an address where a sample was cut in the middle of it."""

@@ -7,21 +7,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tokenmill.core.blocks import Section
+from tokenmill.core.errors import InputError, RecordError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.results import Origins
 from tokenmill.engine.step import Step
 from tokenmill.engine.subset import Select, Subset
-from tokenmill.errors import InputError, RecordError
 from tokenmill.fields.chat.rewriting import rewrite_conversations
 from tokenmill.fields.composing import detail_of
-from tokenmill.frozen import Frozen
 from tokenmill.operators.base import Operation, Operator
 from tokenmill.operators.examples import edit_blocks, tally_changes
-from tokenmill.ragged import Array, Texts
-from tokenmill.report.blocks import Section
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.store import Store
 
 
 class Rewrite(Operator):

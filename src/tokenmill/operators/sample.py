@@ -9,11 +9,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.engine.facts import draw, hash_texts
 from tokenmill.engine.part import Part
 from tokenmill.operators.base import Operation
 from tokenmill.operators.measure import Measure
-from tokenmill.ragged import Array, Texts
 
 
 class Sample(Measure):

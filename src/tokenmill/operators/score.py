@@ -7,6 +7,11 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import FiniteFloat, model_validator
 
+from tokenmill.core.blocks import Section
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.settings import check_bounds
+from tokenmill.core.storage.columns import ArrayColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.selection import Threshold
@@ -14,11 +19,6 @@ from tokenmill.operators.base import Operation
 from tokenmill.operators.distribution import distribution
 from tokenmill.operators.functions.calling import as_number
 from tokenmill.operators.functions.operator import Called, FunctionOperator
-from tokenmill.ragged import Array, Texts
-from tokenmill.report.blocks import Section
-from tokenmill.settings import check_bounds
-from tokenmill.storage.columns import ArrayColumn
-from tokenmill.storage.store import Store
 
 
 class Score(FunctionOperator):

@@ -15,22 +15,22 @@ import msgspec
 import numpy as np
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from tokenmill.display import plural, shorten
+from tokenmill.core.blocks import Block, Quoted, Section, Table
+from tokenmill.core.display import plural, shorten
+from tokenmill.core.errors import InputError
+from tokenmill.core.settings import SourceColumn, as_list, check_bounds
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.results import Origins
 from tokenmill.engine.selection import Threshold
 from tokenmill.engine.step import Step
 from tokenmill.engine.subset import Select, Subset
-from tokenmill.errors import InputError
 from tokenmill.operators.base import Operation, Operator
 from tokenmill.operators.distribution import distribution, passages
 from tokenmill.operators.examples import drop_blocks
 from tokenmill.operators.patterns import Pattern, is_found
-from tokenmill.report.blocks import Block, Quoted, Section, Table
-from tokenmill.settings import SourceColumn, as_list, check_bounds
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.store import Store
 
 _NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?P<point>\.[0-9]*)?|(?P<fraction>\.[0-9]+))(?P<power>[eE][-+]?[0-9]+)?\s*")
 _LONGEST_NUMBER = 100

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tokenmill.display import plural
-from tokenmill.frozen import Frozen
-from tokenmill.ledger import Ledger
-from tokenmill.manifest import Manifest
+from tokenmill.core.display import plural
+from tokenmill.core.frozen import Frozen
+from tokenmill.shards.ledger import Ledger
+from tokenmill.shards.manifest import Manifest
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

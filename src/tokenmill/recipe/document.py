@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from tokenmill.errors import InputError
-from tokenmill.storage.urls import redact
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.urls import redact
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from tokenmill.display import some
-from tokenmill.errors import InputError
+from tokenmill.core.display import some
+from tokenmill.core.errors import InputError
 from tokenmill.sources import Note
 from tokenmill.sources.glance import Glance
 from tokenmill.sources.readers.paths import find, paths_in

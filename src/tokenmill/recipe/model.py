@@ -5,20 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tokenmill.fields.base import MaskedField, TokenField, ValueField
-from tokenmill.fields.chat.field import ChatField
-from tokenmill.fields.kinds import AnyField
-from tokenmill.fields.text import TextField
-from tokenmill.fields.tokens import TokensField
-from tokenmill.formats import FormatName
-from tokenmill.formats.documents import DOCUMENTS, DocumentFormat
-from tokenmill.frozen import Frozen
-from tokenmill.layouts import AnyLayout, Stream
-from tokenmill.ledger import TRACING_KEYS
-from tokenmill.operators.kinds import AnyModelOperator, AnyOperator
-from tokenmill.recipe.checks import Checks
-from tokenmill.recipe.operators import OWN_REASONS, Entry, list_operators
-from tokenmill.settings import (
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.settings import (
     TRAIN,
     UNLESS_GIVEN,
     Conflict,
@@ -30,8 +18,20 @@ from tokenmill.settings import (
     one_or_many,
     path_alone,
 )
+from tokenmill.core.storage.urls import redact
+from tokenmill.fields.base import MaskedField, TokenField, ValueField
+from tokenmill.fields.chat.field import ChatField
+from tokenmill.fields.kinds import AnyField
+from tokenmill.fields.text import TextField
+from tokenmill.fields.tokens import TokensField
+from tokenmill.operators.kinds import AnyModelOperator, AnyOperator
+from tokenmill.recipe.checks import Checks
+from tokenmill.recipe.operators import OWN_REASONS, Entry, list_operators
+from tokenmill.shards.formats import FormatName
+from tokenmill.shards.formats.documents import DOCUMENTS, DocumentFormat
+from tokenmill.shards.layouts import AnyLayout, Stream
+from tokenmill.shards.ledger import TRACING_KEYS
 from tokenmill.sources.settings import Clean, Source
-from tokenmill.storage.urls import redact
 from tokenmill.tokenizers.settings import BpeSpec, TokenizerSpec, TrainedSpec
 
 SHARED_TOKENIZER = "tokenizer"

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tokenmill.engine.selection import Phase
-from tokenmill.ledger import BAD_RECORD, LONGER_THAN_ROW
 from tokenmill.operators.base import Operator
 from tokenmill.operators.dedup import Dedup
 from tokenmill.operators.length import SummedLength
+from tokenmill.shards.ledger import BAD_RECORD, LONGER_THAN_ROW
 from tokenmill.sources.settings import Clean
 
 

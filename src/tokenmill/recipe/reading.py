@@ -9,13 +9,13 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, Tag, ValidationError
 
-from tokenmill.display import dataset_name, shorten, some
-from tokenmill.errors import InputError, nearest
+from tokenmill.core.display import dataset_name, shorten, some
+from tokenmill.core.errors import InputError, nearest
+from tokenmill.core.settings import Conflict
+from tokenmill.core.storage.urls import redact, resolve
 from tokenmill.recipe.document import Document, Key
 from tokenmill.recipe.model import Recipe
-from tokenmill.settings import Conflict
 from tokenmill.sources.settings import Source
-from tokenmill.storage.urls import redact, resolve
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tokenmill.columns import Column
+from tokenmill.core.errors import InputError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Texts, id_dtype
 from tokenmill.engine.part import cells_of
-from tokenmill.errors import InputError
 from tokenmill.fields.chat.field import ChatField, ChatSettings
 from tokenmill.fields.composing import Composer, detail_of
 from tokenmill.fields.values import Names, Numbers
-from tokenmill.frozen import Frozen
-from tokenmill.manifest import SavedTokenizer
-from tokenmill.ragged import Texts, id_dtype
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import RecipeFile
+from tokenmill.shards.columns import Column
+from tokenmill.shards.manifest import SavedTokenizer
 from tokenmill.sources import Wanted
 
 _INPUT = "input/"

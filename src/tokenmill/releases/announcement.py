@@ -10,9 +10,9 @@ from uuid import UUID, uuid4
 
 from pydantic import Field, ValidationError
 
-from tokenmill.frozen import Frozen
-from tokenmill.manifest import RELEASES
-from tokenmill.storage.folder import Folder
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.folder import Folder
+from tokenmill.shards.manifest import RELEASES
 
 NAME = "announcement.json"
 

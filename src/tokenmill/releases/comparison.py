@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Self
 
-from tokenmill.display import aligned, literal, plural
-from tokenmill.frozen import Frozen
-from tokenmill.manifest import Manifest
+from tokenmill.core.display import aligned, literal, plural
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.settings import TRAIN
+from tokenmill.core.storage import arrays
+from tokenmill.core.storage.folder import Folder
 from tokenmill.recipe.changes import changes
 from tokenmill.releases.differences import show_value
 from tokenmill.releases.inputs import Inputs, changed_files
 from tokenmill.releases.splits import RANGES, count_newly_held_out, ranges_in
-from tokenmill.settings import TRAIN
-from tokenmill.storage import arrays
-from tokenmill.storage.folder import Folder
+from tokenmill.shards.manifest import Manifest
 from tokenmill.tokenizers.export import CONFIG
 
 _MOST_FILES = 20

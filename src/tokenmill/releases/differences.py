@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator
 
-from tokenmill.display import plural, shorten, some
-from tokenmill.errors import DamagedError
-from tokenmill.manifest import Manifest
+from tokenmill.core.display import plural, shorten, some
+from tokenmill.core.errors import DamagedError
 from tokenmill.releases.history import History
 from tokenmill.releases.splits import count_newly_held_out
+from tokenmill.shards.manifest import Manifest
 
 CAN_MOVE_RECORDS = ("seed", "splits", "sources", "fields", "clean.normalize")
 

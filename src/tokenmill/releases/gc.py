@@ -12,13 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenmill.errors import DamagedError, InputError, TokenmillError
-from tokenmill.manifest import NAME, RELEASES, Manifest, find_manifest, read_manifest
+from tokenmill.core.errors import DamagedError, InputError, TokenmillError
+from tokenmill.core.storage.folder import PARTIAL, Entry, Folder, LocalFolder
+from tokenmill.core.storage.store import DEFAULT_STORE, OBJECTS, RECEIPTS, SHARDS, Store, object_path, receipt_path
 from tokenmill.releases.leases import leases
 from tokenmill.releases.listing import read_published
 from tokenmill.releases.output import TRAINED, locked, refuse_release_folder
-from tokenmill.storage.folder import PARTIAL, Entry, Folder, LocalFolder
-from tokenmill.storage.store import DEFAULT_STORE, OBJECTS, RECEIPTS, SHARDS, Store, object_path, receipt_path
+from tokenmill.shards.manifest import NAME, RELEASES, Manifest, find_manifest, read_manifest
 
 _DAY = 24 * 3600
 _CLOCK_TICK = 0.02

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tokenmill.errors import DamagedError
-from tokenmill.frozen import Frozen
-from tokenmill.manifest import LabelMap, Manifest, Pin, SavedTokenizer
+from tokenmill.core.errors import DamagedError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.folder import Folder
+from tokenmill.core.storage.store import Store, digest_of_json
 from tokenmill.recipe.changes import Change, changes
 from tokenmill.releases.inputs import Inputs, ListedFile, changed_files
 from tokenmill.releases.splits import RANGES, Ranges, changed_ranges, first_ranges, ranges_in
-from tokenmill.storage.folder import Folder
-from tokenmill.storage.store import Store, digest_of_json
+from tokenmill.shards.manifest import LabelMap, Manifest, Pin, SavedTokenizer
 
 
 def settings_of(spec: Frozen) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from tokenmill.storage.arrays import Buffer
+from tokenmill.core.storage.arrays import Buffer
 
 VERSION = 1
 

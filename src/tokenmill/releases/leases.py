@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from tokenmill.faults import retry_transient
-from tokenmill.frozen import Frozen
+from tokenmill.core.faults import retry_transient
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.folder import Entry, Folder, LocalFolder
 from tokenmill.releases.output import locked
-from tokenmill.storage.folder import Entry, Folder, LocalFolder
 
 RENEWAL_SECONDS = 60.0
 LAPSE_SECONDS = 1800.0

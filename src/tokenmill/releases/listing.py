@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from tokenmill.errors import InputError
-from tokenmill.frozen import Frozen
-from tokenmill.manifest import RELEASES, DamagedManifestError, Manifest, find_manifest, stored_releases
-from tokenmill.release_folders import CURRENT, PUBLISHED
-from tokenmill.storage.folder import Folder, digest_of
+from tokenmill.core.errors import InputError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.folder import Folder, digest_of
+from tokenmill.shards.manifest import RELEASES, DamagedManifestError, Manifest, find_manifest, stored_releases
+from tokenmill.shards.release_folders import CURRENT, PUBLISHED
 
 
 class Published(Frozen):

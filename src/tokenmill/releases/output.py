@@ -12,12 +12,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tokenmill import manifest
-from tokenmill.errors import InputError
-from tokenmill.manifest import RELEASES
-from tokenmill.release_folders import CURRENT, PUBLISHED, is_release_folder
-from tokenmill.storage.folder import PARTIAL, Folder, LocalFolder
-from tokenmill.storage.store import DEFAULT_STORE, SHARDS
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.folder import PARTIAL, Folder, LocalFolder
+from tokenmill.core.storage.store import DEFAULT_STORE, SHARDS
+from tokenmill.shards import manifest
+from tokenmill.shards.manifest import RELEASES
+from tokenmill.shards.release_folders import CURRENT, PUBLISHED, is_release_folder
 
 REPORT = "report.html"
 REFUSED_REPORT = "report.refused.html"

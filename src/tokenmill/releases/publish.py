@@ -13,15 +13,15 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
-from tokenmill.errors import DamagedError, MissingError
-from tokenmill.manifest import NAME, RELEASES, DamagedManifestError, Manifest, find_manifest
-from tokenmill.release_folders import CURRENT, PUBLISHED, links
+from tokenmill.core.errors import DamagedError, MissingError
+from tokenmill.core.storage.arrays import Buffer
+from tokenmill.core.storage.folder import PARTIAL, Folder, LocalFolder
+from tokenmill.core.storage.store import SHARDS, Store
 from tokenmill.releases.announcement import Announcement
 from tokenmill.releases.listing import Published
 from tokenmill.releases.output import locked, read_marks, write_marks
-from tokenmill.storage.arrays import Buffer
-from tokenmill.storage.folder import PARTIAL, Folder, LocalFolder
-from tokenmill.storage.store import SHARDS, Store
+from tokenmill.shards.manifest import NAME, RELEASES, DamagedManifestError, Manifest, find_manifest
+from tokenmill.shards.release_folders import CURRENT, PUBLISHED, links
 
 _MOST_FLUSHED_APART = 5000
 

@@ -4,14 +4,14 @@ import time
 from dataclasses import dataclass
 from uuid import uuid4
 
-from tokenmill.errors import InputError
-from tokenmill.manifest import NAME, RELEASES, Manifest, read_manifest
-from tokenmill.release_folders import PUBLISHED
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.listing import read_published
 from tokenmill.releases.output import REPORT, REPORT_MARK, claim, locked, read_marks
 from tokenmill.releases.publish import is_whole, make_current
 from tokenmill.releases.timeline import Timeline
-from tokenmill.storage.folder import Folder
+from tokenmill.shards.manifest import NAME, RELEASES, Manifest, read_manifest
+from tokenmill.shards.release_folders import PUBLISHED
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.core.ragged import Array, offsets_of
+from tokenmill.core.settings import TRAIN
+from tokenmill.core.storage import arrays
+from tokenmill.core.storage.folder import Folder
 from tokenmill.engine.selection import SplitRange
-from tokenmill.manifest import Manifest, Shard
-from tokenmill.ragged import Array, offsets_of
 from tokenmill.releases.inputs import Inputs
-from tokenmill.settings import TRAIN
-from tokenmill.storage import arrays
-from tokenmill.storage.folder import Folder
+from tokenmill.shards.manifest import Manifest, Shard
 
 RANGES = "split_ranges"
 """The key of a stored recipe that has the ranges, if they are not those of a first build."""

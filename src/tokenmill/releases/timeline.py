@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from tokenmill.display import aligned
-from tokenmill.errors import InputError
-from tokenmill.manifest import DamagedManifestError, find_manifest, read_manifest, stored_releases
-from tokenmill.release_folders import locate
+from tokenmill.core.display import aligned
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.announcement import Announcement, find_announcement
 from tokenmill.releases.listing import read_published
-from tokenmill.storage.folder import Folder
+from tokenmill.shards.manifest import DamagedManifestError, find_manifest, read_manifest, stored_releases
+from tokenmill.shards.release_folders import locate
 
 
 @dataclass(frozen=True)

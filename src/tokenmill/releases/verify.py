@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from tokenmill.errors import DamagedError
-from tokenmill.layouts.plan import Plan
-from tokenmill.manifest import NAME, RELEASES, Manifest, find_manifest
-from tokenmill.release_folders import CURRENT, locate, readable_names, tracing_names
+from tokenmill.core.errors import DamagedError
+from tokenmill.core.runtime import cores
+from tokenmill.core.storage import arrays
+from tokenmill.core.storage.folder import File, Folder, LocalFolder
+from tokenmill.core.storage.store import release_id
 from tokenmill.releases.output import locked, read_marks, write_marks
-from tokenmill.runtime import cores
-from tokenmill.storage import arrays
-from tokenmill.storage.folder import File, Folder, LocalFolder
-from tokenmill.storage.store import release_id
+from tokenmill.shards.layouts.plan import Plan
+from tokenmill.shards.manifest import NAME, RELEASES, Manifest, find_manifest
+from tokenmill.shards.release_folders import CURRENT, locate, readable_names, tracing_names
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.errors import InputError
-from tokenmill.manifest import Manifest, Split
-from tokenmill.release_folders import locate
-from tokenmill.shard_index import IndexedShards, carried_in
-from tokenmill.storage.arrays import unpack
-from tokenmill.storage.folder import File, Folder
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.arrays import unpack
+from tokenmill.core.storage.folder import File, Folder
+from tokenmill.shards.index import IndexedShards, carried_in
+from tokenmill.shards.manifest import Manifest, Split
+from tokenmill.shards.release_folders import locate
 
 _NAMES_SHOWN = 3
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tokenmill.display import share, size
+from tokenmill.core.blocks import Block, Cell, Fold, Quoted, Samples, Section, Table
+from tokenmill.core.display import share, size
 from tokenmill.engine.part import Part
 from tokenmill.operators.base import Operation
 from tokenmill.operators.funnel import BYTES_LEFT, LEFT, LOADED
-from tokenmill.report.blocks import Block, Cell, Fold, Quoted, Samples, Section, Table
 
 Tallies = Mapping[str, Counter[str]]
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from tokenmill.display import plural, share
-from tokenmill.ledger import ROLES
-from tokenmill.manifest import Manifest
-from tokenmill.report.blocks import Cell, Table
+from tokenmill.core.blocks import Cell, Table
+from tokenmill.core.display import plural, share
+from tokenmill.shards.ledger import ROLES
+from tokenmill.shards.manifest import Manifest
 
 _WORDING = {
     "turns": "turns trained",

@@ -5,9 +5,9 @@ import unicodedata
 from base64 import b64encode
 from collections.abc import Iterator
 
-from tokenmill.display import literal
+from tokenmill.core.blocks import Block, Cell, Fold, Quoted, Samples, Section, Table
+from tokenmill.core.display import literal
 from tokenmill.releases.announcement import Announcement
-from tokenmill.report.blocks import Block, Cell, Fold, Quoted, Samples, Section, Table
 from tokenmill.report.summary import Summary
 
 _PLAIN = re.compile(r"[\w ,.;:%()/=+−-]*")

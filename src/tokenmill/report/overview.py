@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tokenmill.dataset import Dataset
-from tokenmill.display import aligned, literal, size, some
-from tokenmill.manifest import Manifest
-from tokenmill.release_folders import Located
+from tokenmill.core.display import aligned, literal, size, some
+from tokenmill.core.storage.folder import Folder
+from tokenmill.loaders.dataset import Dataset
 from tokenmill.report.loss import loss_lines
 from tokenmill.report.rows import LEGEND, decoded, has_masks, origins
-from tokenmill.storage.folder import Folder
+from tokenmill.shards.manifest import Manifest
+from tokenmill.shards.release_folders import Located
 
 
 def describe_rows(manifest: Manifest) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenmill.manifest import Bucket
-from tokenmill.ragged import Array
-from tokenmill.steps.bucket import Histogram
+from tokenmill.core.ragged import Array
+from tokenmill.shards.manifest import Bucket
+from tokenmill.stages.bucket import Histogram
 
 BATCH = 32
 

@@ -6,13 +6,13 @@ from importlib.resources import files
 import yaml
 from jinja2 import Environment, StrictUndefined
 
-from tokenmill.display import literal, share
-from tokenmill.manifest import Manifest
+from tokenmill.core.blocks import Quoted, Section
+from tokenmill.core.display import literal, share
 from tokenmill.releases.announcement import Announcement
 from tokenmill.releases.output import REPORT_MARK
-from tokenmill.report.blocks import Quoted, Section
 from tokenmill.report.overview import describe_rows
 from tokenmill.report.summary import Summary
+from tokenmill.shards.manifest import Manifest
 
 
 def render_page(

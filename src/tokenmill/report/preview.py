@@ -4,32 +4,32 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
 
-from tokenmill.display import literal, plural
+from tokenmill.core.blocks import Section
+from tokenmill.core.display import literal, plural
+from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.folder import Folder
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.fields.base import MaskedField
-from tokenmill.ledger import RecordCounts
 from tokenmill.operators.corpus import apply_all
 from tokenmill.operators.funnel import LEFT, tally_parts
 from tokenmill.recipe.reading import RecipeFile
-from tokenmill.report.blocks import Section
 from tokenmill.report.curation import curation_notes, curation_sections, hidden
 from tokenmill.report.terminal import render_lines
-from tokenmill.runtime import Runtime
+from tokenmill.shards.ledger import RecordCounts
 from tokenmill.sources import Reading
 from tokenmill.sources.sampling import sample_records
-from tokenmill.steps.build import Build
-from tokenmill.steps.cells import absent_columns
-from tokenmill.steps.cut import Input
-from tokenmill.steps.encode import encode_part
-from tokenmill.steps.figures import ledger_of
-from tokenmill.steps.load import Loaded, load_step, parts_of, refuse_useless
-from tokenmill.steps.losses import count_records
-from tokenmill.steps.vocabulary import fit_vocabulary
-from tokenmill.steps.window import window_part
-from tokenmill.storage.folder import Folder
-from tokenmill.storage.store import Store
+from tokenmill.stages.build import Build
+from tokenmill.stages.cells import absent_columns
+from tokenmill.stages.cut import Input
+from tokenmill.stages.encode import encode_part
+from tokenmill.stages.figures import ledger_of
+from tokenmill.stages.load import Loaded, load_step, parts_of, refuse_useless
+from tokenmill.stages.losses import count_records
+from tokenmill.stages.vocabulary import fit_vocabulary
+from tokenmill.stages.window import window_part
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenmill.engine.results import Quality
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release
-from tokenmill.steps.tokenizer import open_tokenizer
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release
+from tokenmill.stages.tokenizer import open_tokenizer
 
 _NAMED = 6
 

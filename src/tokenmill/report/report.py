@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from tokenmill.display import dataset_name
-from tokenmill.manifest import RELEASES, Manifest
+from tokenmill.core.blocks import Section
+from tokenmill.core.display import dataset_name
+from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.announcement import Announcement, find_announcement
 from tokenmill.releases.output import REFUSED_REPORT, REPORT
-from tokenmill.report.blocks import Section
 from tokenmill.report.markdown import render_heading
 from tokenmill.report.page import render_page
 from tokenmill.report.sections import sections
 from tokenmill.report.summary import Summary, summarize
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release
-from tokenmill.storage.folder import Folder
+from tokenmill.shards.manifest import RELEASES, Manifest
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release
 
 
 @dataclass(frozen=True)

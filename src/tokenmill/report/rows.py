@@ -5,13 +5,13 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from tokenmill.dataset import Dataset
-from tokenmill.display import shorten, some
-from tokenmill.manifest import Manifest
-from tokenmill.ragged import Array
-from tokenmill.release_folders import Located
-from tokenmill.report.blocks import TRAINED, Samples
-from tokenmill.storage.folder import Folder
+from tokenmill.core.blocks import TRAINED, Samples
+from tokenmill.core.display import shorten, some
+from tokenmill.core.ragged import Array
+from tokenmill.core.storage.folder import Folder
+from tokenmill.loaders.dataset import Dataset
+from tokenmill.shards.manifest import Manifest
+from tokenmill.shards.release_folders import Located
 from tokenmill.tokenizers.base import Tokenizer
 
 _ROWS = 4

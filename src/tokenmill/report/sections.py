@@ -5,21 +5,21 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tokenmill.display import plural, share, size
+from tokenmill.core.blocks import Block, Cell, Quoted, Section, Table
+from tokenmill.core.chart import Histogram
+from tokenmill.core.display import plural, share, size
+from tokenmill.core.settings import TRAIN
 from tokenmill.engine.results import BINS_PER_OCTAVE
-from tokenmill.ledger import Ledger
-from tokenmill.manifest import Manifest, Split
-from tokenmill.report.blocks import Block, Cell, Quoted, Section, Table
-from tokenmill.report.chart import Histogram
 from tokenmill.report.curation import curation_sections, hidden
 from tokenmill.report.loss import loss_tables
 from tokenmill.report.padding import BATCH, padding_needed
 from tokenmill.report.quality import TokenizerQuality, tokenizer_quality
 from tokenmill.report.rows import sample_rows
 from tokenmill.report.summary import Summary
-from tokenmill.settings import TRAIN
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release
+from tokenmill.shards.ledger import Ledger
+from tokenmill.shards.manifest import Manifest, Split
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release
 
 _MOST_SHARDS = 500
 _MOST_LABELS = 200

@@ -2,17 +2,17 @@
 
 from pydantic import Field
 
-from tokenmill.display import literal
+from tokenmill.core.display import literal
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.folder import Folder
 from tokenmill.engine.journal import StepCounts
-from tokenmill.frozen import Frozen
-from tokenmill.ledger import RecordCounts, TokenCounts
 from tokenmill.recipe.changes import STAGES
-from tokenmill.release_folders import dropped_path
 from tokenmill.releases.output import REFUSED_REPORT, REPORT
 from tokenmill.report.notes import notes
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release
-from tokenmill.storage.folder import Folder
+from tokenmill.shards.ledger import RecordCounts, TokenCounts
+from tokenmill.shards.release_folders import dropped_path
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release
 
 
 class Summary(Frozen):

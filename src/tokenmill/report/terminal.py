@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from tokenmill.display import aligned, literal, shorten
-from tokenmill.report.blocks import Block, Fold, Samples, Section, Table
-from tokenmill.report.chart import Histogram
+from tokenmill.core.blocks import Block, Fold, Samples, Section, Table
+from tokenmill.core.chart import Histogram
+from tokenmill.core.display import aligned, literal, shorten
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _INDENT = "  "

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.folder import home
 from tokenmill.service.server import new_password, private_home
-from tokenmill.storage.folder import home
 
 _ANNOUNCEMENT = "serve.json"
 _PASSWORD = "password"

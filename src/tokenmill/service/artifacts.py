@@ -7,10 +7,10 @@ from uuid import UUID
 from prefect.artifacts import create_link_artifact, create_markdown_artifact, create_table_artifact
 from prefect.settings import get_current_settings
 
-from tokenmill.display import dataset_name
-from tokenmill.report.blocks import Section, Table
+from tokenmill.core.blocks import Section, Table
+from tokenmill.core.display import dataset_name
+from tokenmill.core.storage.folder import Folder
 from tokenmill.report.markdown import code, render_section
-from tokenmill.storage.folder import Folder
 
 _MARKUP = re.compile(r"[^\w ,.:/%*()-]|\*.*\*|\b_|_\b|://|www\.")
 

@@ -19,11 +19,11 @@ from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Cancelling
 
+from tokenmill.core.errors import DamagedError, TokenmillError
+from tokenmill.core.storage.store import Store, files_in
 from tokenmill.engine.performer import Done, Pending
 from tokenmill.engine.step import R, Step
-from tokenmill.errors import DamagedError, TokenmillError
 from tokenmill.service.pools import CHILD_DEPLOYMENT, GPU_POOL
-from tokenmill.storage.store import Store, files_in
 
 START_A_WORKER = f"Start one on a machine with a GPU: tokenmill worker --pool {GPU_POOL}"
 

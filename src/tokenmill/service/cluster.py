@@ -15,15 +15,15 @@ import distributed
 from prefect import Task
 from prefect.settings import get_current_settings
 
+from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.folder import PARTIAL
+from tokenmill.core.storage.store import OBJECTS, SHARDS, Store
+from tokenmill.core.storage.urls import redact
 from tokenmill.engine.performer import Done, Pending
-from tokenmill.errors import InputError, TokenmillError
-from tokenmill.runtime import Runtime
 from tokenmill.service import preflight
 from tokenmill.service.dask_runner import SharingRunner
 from tokenmill.service.executor import Executor
-from tokenmill.storage.folder import PARTIAL
-from tokenmill.storage.store import OBJECTS, SHARDS, Store
-from tokenmill.storage.urls import redact
 
 LOCAL = "local"
 GPU = "GPU"

@@ -11,14 +11,14 @@ from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
-from tokenmill.display import literal
-from tokenmill.errors import TokenmillError
+from tokenmill.core.display import literal
+from tokenmill.core.errors import TokenmillError
+from tokenmill.core.storage.folder import home
+from tokenmill.core.storage.urls import redact
 from tokenmill.service.announcement import running_serve
 from tokenmill.service.delivery import await_delivery, take_ended
 from tokenmill.service.proxies import reach_directly
 from tokenmill.service.server import THROWAWAY, Server, StartError
-from tokenmill.storage.folder import home
-from tokenmill.storage.urls import redact
 
 _ANSWER_SECONDS = 10
 

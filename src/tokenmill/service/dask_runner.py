@@ -17,7 +17,7 @@ from distributed import Client, get_worker
 from prefect import Task
 from prefect_dask.task_runners import DaskTaskRunner, PrefectDaskFuture
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.service.prefect_private import run_task, send_queued, shared_context
 from tokenmill.service.preflight import Needs
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from prefect import get_client, runtime
 from prefect.events import Event
 
-from tokenmill.display import dataset_name
+from tokenmill.core.display import dataset_name
+from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.announcement import Announcement, find_announcement
 from tokenmill.service.artifacts import dataset_key
-from tokenmill.storage.folder import Folder
 
 RELEASE_EVENT = "tokenmill.release.published"
 

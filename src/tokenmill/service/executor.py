@@ -13,8 +13,8 @@ from prefect.futures import PrefectFuture, PrefectWrappedFuture
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.utilities.annotations import quote
 
+from tokenmill.core.faults import retried_already
 from tokenmill.engine.performer import Done, Pending
-from tokenmill.faults import retried_already
 from tokenmill.service.prefect_private import run_task
 
 CACHED = "Cached"

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from urllib.parse import urlsplit
 
-from tokenmill.errors import TokenmillError
-from tokenmill.faults import as_user_error
+from tokenmill.core.errors import TokenmillError
+from tokenmill.core.faults import as_user_error
+from tokenmill.core.storage.folder import Folder, filesystem
+from tokenmill.core.storage.urls import redact
 from tokenmill.service.proxies import reach_directly
-from tokenmill.storage.folder import Folder, filesystem
-from tokenmill.storage.urls import redact
 
 # These decide the bytes of some step, or the form of the messages between the flow and a worker.
 _LIBRARIES = ("tokenmill", "prefect", "sentencepiece", "tokenizers", "jieba", "pyarrow")

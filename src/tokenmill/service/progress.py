@@ -10,10 +10,10 @@ from prefect import runtime
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from tqdm import tqdm
 
-from tokenmill.display import literal
+from tokenmill.core.display import literal
+from tokenmill.core.storage.folder import Folder
 from tokenmill.service.artifacts import dataset_key, describe
 from tokenmill.service.run_log import tell
-from tokenmill.storage.folder import Folder
 
 _SECONDS_BETWEEN_UPDATES = 3
 _SECONDS_BETWEEN_LOG_LINES = 60

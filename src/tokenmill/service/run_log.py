@@ -4,8 +4,8 @@ import logging
 
 from prefect import get_run_logger
 
-from tokenmill.display import literal
-from tokenmill.errors import TokenmillError
+from tokenmill.core.display import literal
+from tokenmill.core.errors import TokenmillError
 
 _ending: set[str] = set()
 

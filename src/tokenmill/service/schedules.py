@@ -9,7 +9,7 @@ from prefect.client.schemas.objects import DeploymentSchedule
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 
-from tokenmill.errors import InputError, nearest
+from tokenmill.core.errors import InputError, nearest
 
 Schedule = CronSchedule | IntervalSchedule
 

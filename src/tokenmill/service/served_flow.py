@@ -13,12 +13,12 @@ from prefect.states import Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 from pydantic import BaseModel
 
-from tokenmill.display import literal, shorten
-from tokenmill.errors import TokenmillError
-from tokenmill.faults import as_user_error
+from tokenmill.core.display import literal, shorten
+from tokenmill.core.errors import TokenmillError
+from tokenmill.core.faults import as_user_error
+from tokenmill.core.storage.urls import redact
 from tokenmill.service.connection import Connection, is_connected
 from tokenmill.service.watch import watched
-from tokenmill.storage.urls import redact
 
 P = ParamSpec("P")
 

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 
-from tokenmill.errors import InputError, TokenmillError
+from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.storage.folder import home
 from tokenmill.service import NO_TELEMETRY
 from tokenmill.service.proxies import reach_directly
-from tokenmill.storage.folder import home
 
 LOOPBACK = "127.0.0.1"
 THROWAWAY = "throwaway"

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 from blake3 import blake3
 
-from tokenmill.ragged import Array
-from tokenmill.sources.boundaries import Cutter, marks_of
+from tokenmill.core.boundaries import Cutter, marks_of
+from tokenmill.core.ragged import Array
+from tokenmill.core.storage.urls import is_on_hub, is_on_web
 from tokenmill.sources.content import content_of
 from tokenmill.sources.fetching import stored_chunks
 from tokenmill.sources.inputs import Cut, FileFault, InputFile, Piece, Reading
 from tokenmill.sources.readers import READERS
-from tokenmill.storage.urls import is_on_hub, is_on_web
 
 
 def is_enterable(file: InputFile, reading: Reading) -> bool:

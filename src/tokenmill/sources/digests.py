@@ -9,10 +9,10 @@ import os
 from time import time_ns
 from typing import NamedTuple
 
+from tokenmill.core.storage.folder import digest_of
+from tokenmill.core.storage.store import DIGESTS, Store
+from tokenmill.core.storage.urls import is_url
 from tokenmill.sources.fetching import measure
-from tokenmill.storage.folder import digest_of
-from tokenmill.storage.store import DIGESTS, Store
-from tokenmill.storage.urls import is_url
 
 UNHASHED = ""
 """The fingerprint of a file whose hashing is left to the workers."""

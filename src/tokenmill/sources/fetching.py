@@ -11,12 +11,12 @@ from typing import Any, BinaryIO
 
 from blake3 import blake3
 
-from tokenmill.errors import InputError
-from tokenmill.faults import diagnose
+from tokenmill.core.errors import InputError
+from tokenmill.core.faults import diagnose
+from tokenmill.core.storage.filesystems import filesystem
+from tokenmill.core.storage.urls import is_on_web, is_url, redact
 from tokenmill.sources.compression import SUFFIXES, TAR_SUFFIXES
 from tokenmill.sources.inputs import Cut, InputFile
-from tokenmill.storage.filesystems import filesystem
-from tokenmill.storage.urls import is_on_web, is_url, redact
 
 CHUNK = 1 << 20
 _HASHED_AT_ONCE = 1 << 17

@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.folder import digest_of
+from tokenmill.core.storage.urls import is_on_web, is_url, redact
 from tokenmill.sources.digests import UNHASHED, Digests, Hashed, hash_file
 from tokenmill.sources.fetching import UNCHECKED, open_path, refusing_unreadable
 from tokenmill.sources.inputs import Compression, FileFault, FileFormat, InputFile
@@ -15,8 +17,6 @@ from tokenmill.sources.naming import is_document, is_side_file, kind_of, needs_s
 from tokenmill.sources.notes import FileNote, Note
 from tokenmill.sources.settings import Source, SourceFormat
 from tokenmill.sources.signatures import HEAD
-from tokenmill.storage.folder import digest_of
-from tokenmill.storage.urls import is_on_web, is_url, redact
 
 # Threads that hash smaller files than this only queue for the interpreter's lock.
 _WORTH_A_THREAD = 1 << 17

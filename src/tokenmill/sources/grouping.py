@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from tokenmill.sources.boundaries import Cutter
+from tokenmill.core.boundaries import Cutter
 from tokenmill.sources.inputs import Cut, InputFile, Piece
 from tokenmill.sources.readers import READERS
 

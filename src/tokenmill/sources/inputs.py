@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Literal, Self
 
-from tokenmill.errors import InputError, TokenmillError
-from tokenmill.frozen import Frozen
+from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.frozen import Frozen
 from tokenmill.sources.settings import Clean, Source, SourceFormat
 
 Compression = Literal["gzip", "zstd", "bz2", "xz"]

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.filesystems import filesystem, require_bucket
+from tokenmill.core.storage.urls import is_on_web, is_url, redact, resolve, without_file_scheme
 from tokenmill.sources.fetching import refusing_unreadable, tag_of
-from tokenmill.storage.filesystems import filesystem, require_bucket
-from tokenmill.storage.urls import is_on_web, is_url, redact, resolve, without_file_scheme
 
 _RECOVERED = "lost+found"
 """The folder at the top of a Linux disk that only root may read."""

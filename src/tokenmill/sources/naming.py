@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 
-from tokenmill.errors import require
+from tokenmill.core.errors import require
 from tokenmill.sources.compression import SUFFIXES, TAR_SUFFIXES
 from tokenmill.sources.inputs import Compression, FileFault, FileFormat
 from tokenmill.sources.readers import READERS

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.ragged import Array, Texts, offsets_of
+from tokenmill.core.boundaries import Cutter, marks_of
+from tokenmill.core.ragged import Array, Texts, offsets_of
 from tokenmill.sources.archives.members import members_of, name_in
-from tokenmill.sources.boundaries import Cutter, marks_of
 from tokenmill.sources.cutting import is_enterable
 from tokenmill.sources.grouping import LARGEST_GROUP, is_compressed
 from tokenmill.sources.inputs import FileFault, Member, Piece, Reading

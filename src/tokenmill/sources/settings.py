@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tokenmill.frozen import Frozen
-from tokenmill.settings import UNLESS_GIVEN, Name, Size
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.settings import UNLESS_GIVEN, Name, Size
 
 SourceFormat = Literal[
     "jsonl",

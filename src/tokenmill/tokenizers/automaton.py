@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tokenmill.ragged import Array
+from tokenmill.core.ragged import Array
 
 Automaton: TypeAlias = tuple[Array, int, Array]
 """Each code point's class, the number of classes, and the moves.

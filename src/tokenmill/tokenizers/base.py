@@ -10,8 +10,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tokenmill.errors import InputError
-from tokenmill.ragged import Array, Ragged, Texts, copy_spans, offsets_of
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array, Ragged, Texts, copy_spans, offsets_of
 
 Files: TypeAlias = dict[str, bytes]
 """A saved tokenizer: file name to content."""

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tokenmill.errors import InputError, RecordError
-from tokenmill.ragged import Array, Ragged, Texts, id_dtype, offsets_of
+from tokenmill.core.errors import InputError, RecordError
+from tokenmill.core.ragged import Array, Ragged, Texts, id_dtype, offsets_of
 from tokenmill.tokenizers.base import (
     ANYWHERE,
     AddedToken,

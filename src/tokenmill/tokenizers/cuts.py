@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from tokenmill.errors import InputError
-from tokenmill.ragged import Texts
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.runs import Gap
 

@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tokenmill.errors import InputError
-from tokenmill.kernels import get, kernel, put, read_only, unlikely
-from tokenmill.ragged import Array, Texts
+from tokenmill.core.errors import InputError
+from tokenmill.core.kernels import get, kernel, put, read_only, unlikely
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.kernels.pretokens import character
 

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tokenmill.errors import RecordError
-from tokenmill.ragged import Array, Ragged, Texts
+from tokenmill.core.errors import RecordError
+from tokenmill.core.ragged import Array, Ragged, Texts
 from tokenmill.tokenizers.base import Encode, slices
 from tokenmill.tokenizers.runs import blaming, encode_each_way
 

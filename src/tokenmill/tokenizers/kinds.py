@@ -10,8 +10,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from tokenmill.errors import require
-from tokenmill.ragged import Texts
+from tokenmill.core.errors import require
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers.base import Files, Tally, Tokenizer
 from tokenmill.tokenizers.saved import read_header
 from tokenmill.tokenizers.settings import FileSpec, PretrainedSpec, TrainedSpec

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from tokenmill.errors import InputError
-from tokenmill.ragged import Array, Texts
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.tokenizers.base import checked_ids, utf8
 from tokenmill.tokenizers.bpe.merges import Merges
 from tokenmill.tokenizers.bpe.splits import STAGES

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tokenmill.errors import RecordError
-from tokenmill.ragged import Array, Ragged, Texts, offsets_of
+from tokenmill.core.errors import RecordError
+from tokenmill.core.ragged import Array, Ragged, Texts, offsets_of
 from tokenmill.tokenizers.base import AddedToken, Encode
 
 NO_ID = -1

@@ -7,8 +7,8 @@ from typing import Literal
 import msgspec
 from pydantic import ValidationError
 
-from tokenmill.errors import InputError
-from tokenmill.frozen import Frozen
+from tokenmill.core.errors import InputError
+from tokenmill.core.frozen import Frozen
 from tokenmill.tokenizers.base import Files
 from tokenmill.tokenizers.settings import SplitName
 

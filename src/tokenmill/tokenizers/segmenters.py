@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from tokenmill.errors import require
+from tokenmill.core.errors import require
 from tokenmill.tokenizers.base import ANYWHERE, BEFORE_SPACE
 from tokenmill.tokenizers.bpe.splits import SPACES
 

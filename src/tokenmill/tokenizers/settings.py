@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import AfterValidator, Field, Tag
 
-from tokenmill.frozen import Frozen
-from tokenmill.settings import Location, Size, by_kind
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.settings import Location, Size, by_kind
 
 SplitName: TypeAlias = Literal["gpt2", "gpt4", "llama3", "qwen", "o200k", "tekken", "deepseek", "whitespace"]
 

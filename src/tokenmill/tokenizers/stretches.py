@@ -10,7 +10,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from tokenmill.ragged import Array, Ragged, Texts
+from tokenmill.core.ragged import Array, Ragged, Texts
 from tokenmill.tokenizers.base import Encode, Tokenizer
 from tokenmill.tokenizers.cuts import safe_cuts
 from tokenmill.tokenizers.runs import Span, TokenFinder, encode_around, encode_each_way, first_character, whole

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from tokenmill.errors import InputError
-from tokenmill.ragged import Array, Ragged, Texts, id_dtype
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array, Ragged, Texts, id_dtype
 from tokenmill.tokenizers.base import AddedToken, Files, Tally, Template, Tokenizer, checked_ids, slices
 from tokenmill.tokenizers.bpe.splits import SPACES
 from tokenmill.tokenizers.cuts import cut_at

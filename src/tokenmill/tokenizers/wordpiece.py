@@ -9,8 +9,8 @@ import numpy as np
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
-from tokenmill.errors import InputError
-from tokenmill.ragged import Texts
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers.base import AFTER_WORD, Files, Tally, code_points, size_error, slices
 from tokenmill.tokenizers.cuts import cut_at
 from tokenmill.tokenizers.export import CONFIG, special_entries

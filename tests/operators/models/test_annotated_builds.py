@@ -13,12 +13,12 @@ from tests.operators.models import plain, tiny
 from tests.support.building import build, build_of, build_release, write_jsonl, write_recipe
 from tests.support.reporting import report
 from tests.support.running import in_process, result
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.columns import TextColumn
+from tokenmill.core.storage.folder import File
 from tokenmill.operators import models
 from tokenmill.operators.models.operator import Annotate
 from tokenmill.operators.models.reference import ModelRef, ModelSpec
-from tokenmill.storage.columns import TextColumn
-from tokenmill.storage.folder import File
 
 TEXTS = [f"<b>{n}</b> " + "sacks of flour " * (n * 5 % 7) for n in range(24)]
 

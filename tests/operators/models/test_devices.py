@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from tests.operators.models import plain, tiny
+from tokenmill.core.ragged import Texts
 from tokenmill.operators import models
 from tokenmill.operators.models import devices
 from tokenmill.operators.models.operator import Annotate
 from tokenmill.operators.perplexity import Perplexity
-from tokenmill.ragged import Texts
 
 TEXTS = ["The mill is old.", "Its wheel still turns."]
 

@@ -6,10 +6,10 @@ import torch
 import transformers
 
 from tests.operators.models import tiny
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Texts
 from tokenmill.operators import models
 from tokenmill.operators.models.reference import ModelSpec
-from tokenmill.ragged import Texts
 
 TEXTS = ["The mill is old.", "Its wheel still turns, day and night."]
 TEXT = {**tiny.BERT, "vocab_size": 259, "num_key_value_heads": 2, "head_dim": 8, "initializer_range": 0.4}

@@ -13,11 +13,11 @@ from huggingface_hub import constants, snapshot_download
 from tests.operators.models import tiny
 from tests.support.building import write_recipe
 from tests.support.running import in_process
-from tokenmill.errors import InputError, TokenmillError
+from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.ragged import Texts
 from tokenmill.operators import models
 from tokenmill.operators.models import hub
 from tokenmill.operators.models.reference import ModelSpec
-from tokenmill.ragged import Texts
 
 TEXTS = Texts.of(["The mill."])
 

@@ -11,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.operators.models import plain, tiny
-from tokenmill.errors import TokenmillError
+from tokenmill.core.errors import TokenmillError
+from tokenmill.core.ragged import Ragged, Texts
 from tokenmill.operators import models
 from tokenmill.operators.models import annotator, perplexity
 from tokenmill.operators.models.batching import batch_size, prepared
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.reference import ModelSpec
-from tokenmill.ragged import Ragged, Texts
 
 TEXTS = [
     "",

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tokenizers import plain
-from tokenmill.ragged import Texts
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers.bpe import splits
 from tokenmill.tokenizers.bpe.kernels.count import PretokenCounter
 from tokenmill.tokenizers.bpe.kernels.train import learn_merges

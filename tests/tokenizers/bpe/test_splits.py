@@ -8,7 +8,7 @@ import tokenizers
 
 from tests.tokenizers import plain
 from tests.tokenizers.bpe.test_kernels import by_tiktoken, encode, learn
-from tokenmill.ragged import Texts
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.bpe import splits
 from tokenmill.tokenizers.bpe.kernels.count import PretokenCounter

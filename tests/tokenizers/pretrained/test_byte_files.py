@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.tokenizers import plain
 from tokenmill import InputError
-from tokenmill.ragged import Texts
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import Template
 from tokenmill.tokenizers.bpe.byte_level import bytes_of

@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 from tests.tokenizers import plain
 from tests.tokenizers.test_kinds import files_of
 from tokenmill import InputError
-from tokenmill.ragged import Texts
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.runs import whole
 from tokenmill.tokenizers.settings import FileSpec, PretrainedSpec

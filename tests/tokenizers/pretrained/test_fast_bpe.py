@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tokenizers import plain
-from tokenmill.ragged import Texts
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import AddedToken
 from tokenmill.tokenizers.bpe.byte_level import ALPHABET, BYTE_LEVEL, visible

@@ -14,7 +14,7 @@ import tokenizers
 
 from tests.tokenizers import plain
 from tokenmill import InputError
-from tokenmill.ragged import Texts
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers import ByteBPE, CharacterTokenizer, kinds
 from tokenmill.tokenizers.base import Template
 from tokenmill.tokenizers.settings import BpeSpec, FileSpec, PretrainedSpec, WordPieceSpec

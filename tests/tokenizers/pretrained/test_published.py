@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 
 from tests.support import published
 from tests.tokenizers import plain
-from tokenmill.ragged import Texts
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.deletions import deleted_characters
 from tokenmill.tokenizers.settings import FileSpec, PretrainedSpec

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tokenizers import plain
-from tokenmill.ragged import Texts
+from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.sentencepiece import tokenizer as spm
 from tokenmill.tokenizers.sentencepiece.fast import sentencepiece_engine

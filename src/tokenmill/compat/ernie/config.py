@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
 
 from tokenmill.compat.checking import checked
 from tokenmill.compat.ernie.registry import RegisterSet
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 
 def nullable(value: Any) -> Any:

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from tokenmill.compat.checking import checked
 from tokenmill.compat.ernie.config import Field, ReaderConfig, nullable
 from tokenmill.compat.ernie.registry import RegisterSet
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 _READERS = ("train_reader", "dev_reader", "test_reader", "predict_reader")
 

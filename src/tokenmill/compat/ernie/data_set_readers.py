@@ -18,9 +18,9 @@ from tokenmill.compat.ernie.field_readers import (
 )
 from tokenmill.compat.ernie.registry import RegisterSet
 from tokenmill.compat.ernie.table import Row, data_files, read_rows
-from tokenmill.display import literal
-from tokenmill.errors import InputError, RecordError
-from tokenmill.ragged import Array
+from tokenmill.core.display import literal
+from tokenmill.core.errors import InputError, RecordError
+from tokenmill.core.ragged import Array
 
 _LINES_NAMED = 20
 _RANK_VARIABLES = (("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"), ("RANK", "WORLD_SIZE"))

@@ -10,9 +10,9 @@ from tokenmill.compat.ernie.config import Field
 from tokenmill.compat.ernie.memo import Memo
 from tokenmill.compat.ernie.registry import RegisterSet
 from tokenmill.compat.ernie.tokenizers import CustomTokenizer, ids_of
-from tokenmill.errors import InputError, RecordError
+from tokenmill.core.errors import InputError, RecordError
+from tokenmill.core.ragged import Array, Ragged
 from tokenmill.fields.values import Numbers
-from tokenmill.ragged import Array, Ragged
 
 log = logging.getLogger("tokenmill.compat.ernie")
 

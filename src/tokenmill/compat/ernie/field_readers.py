@@ -9,9 +9,9 @@ from tokenmill.compat.ernie.config import Field
 from tokenmill.compat.ernie.field_base import Output, TableReader, log
 from tokenmill.compat.ernie.registry import RegisterSet
 from tokenmill.compat.ernie.tokenizers import CustomTokenizer
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array
 from tokenmill.fields.truncation import fit_pair
-from tokenmill.ragged import Array
 
 _IDS, _MASK, _LENGTHS = Output("src_ids"), Output("mask_ids", dtype="float32"), Output("seq_lens", ())
 _TAGS_NAMED = 20

@@ -4,7 +4,7 @@ from collections.abc import Callable, KeysView
 from functools import partial
 from typing import Any, TypeVar, overload
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 C = TypeVar("C", bound=Callable[..., Any])
 

@@ -9,7 +9,7 @@ from tokenmill.compat.ernie.registry import RegisterSet
 from tokenmill.compat.ernie.tokenizers import Tokenizer
 from tokenmill.compat.ernie.vocabulary import Vocabulary
 from tokenmill.compat.spm_model import open_model
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.tokenizers.base import utf8
 
 _WORD_START = "\u2581"

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.sources.fetching import unreadable
 from tokenmill.sources.readers.batch import columns_in
 

@@ -18,7 +18,7 @@ from typing import Any
 from tokenmill.compat.ernie.memo import Memo
 from tokenmill.compat.ernie.registry import RegisterSet
 from tokenmill.compat.ernie.vocabulary import Vocabulary
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 _HAN = re.compile(
     "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f]"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import repeat
 from pathlib import Path
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.sources.fetching import unreadable
 from tokenmill.tokenizers.vocabulary import parse_vocabulary
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from tokenmill.core.ragged import Array, Ragged, id_dtype, offsets_of
 from tokenmill.fields.chat.rendering import BREAK, Rendered, is_markup
-from tokenmill.ragged import Array, Ragged, id_dtype, offsets_of
 from tokenmill.tokenizers.base import AddedToken, Tokenizer
 from tokenmill.tokenizers.pretrained.adopting import open_definition
 from tokenmill.tokenizers.pretrained.config import added_token_of

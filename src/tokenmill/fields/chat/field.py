@@ -7,7 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.settings import Location, SourceColumn, one_or_many
+from tokenmill.core.storage.folder import Folder
+from tokenmill.core.storage.urls import redact, resolve
 from tokenmill.fields.base import MaskedField
 from tokenmill.fields.chat.encoding import added_tokens
 from tokenmill.fields.chat.reading import ChatComposer
@@ -17,10 +21,6 @@ from tokenmill.fields.content import Text
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import LossMask
 from tokenmill.fields.template import TurnSource, inputs_of, refuse_hidden_tokens
-from tokenmill.frozen import Frozen
-from tokenmill.settings import Location, SourceColumn, one_or_many
-from tokenmill.storage.folder import Folder
-from tokenmill.storage.urls import redact, resolve
 from tokenmill.tokenizers.base import Files, Tokenizer
 from tokenmill.tokenizers.export import CHAT_TEMPLATE, CONFIG, DEFINITION
 from tokenmill.tokenizers.pretrained.config import Config

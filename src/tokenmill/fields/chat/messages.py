@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from tokenmill.fields.sandbox import to_json
-from tokenmill.ledger import ROLES
+from tokenmill.shards.ledger import ROLES
 from tokenmill.sources.readers.batch import BadRecord
 
 Message: TypeAlias = dict[str, Any]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from tokenmill.core.settings import SourceColumn
 from tokenmill.fields.chat.messages import (
     PIECES,
     SYSTEM,
@@ -15,7 +16,6 @@ from tokenmill.fields.chat.messages import (
 )
 from tokenmill.fields.composing import Compose, Composer, Edit
 from tokenmill.fields.template import RecordTemplate, inputs_of
-from tokenmill.settings import SourceColumn
 from tokenmill.sources import Note, Wanted
 from tokenmill.sources.readers.batch import BadRecord
 

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from tokenmill.errors import InputError, RecordError
+from tokenmill.core.errors import InputError, RecordError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Ragged, Texts, offsets_of, positions_in
 from tokenmill.fields.chat.marks import ESCAPE, Escaper, Marked, any_of, with_marks, with_thoughts_apart, without_marks
 from tokenmill.fields.chat.messages import ASSISTANT, CALLS, REASONING, USER, Conversation, role_of, thought_of
 from tokenmill.fields.chat.outline import Outline, plain_roles, probe_of
@@ -18,8 +20,6 @@ from tokenmill.fields.chat.template import ChatTemplate, Form, forms_of
 from tokenmill.fields.chat.turns import Turn, Turns
 from tokenmill.fields.masks import COUNTED
 from tokenmill.fields.sandbox import LimitError, RenderError, limited, timed
-from tokenmill.frozen import Frozen
-from tokenmill.ragged import Array, Ragged, Texts, offsets_of, positions_in
 from tokenmill.sources.readers.batch import BadRecord
 from tokenmill.tokenizers.base import AddedToken
 from tokenmill.tokenizers.runs import TokenFinder

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.fields.chat.messages import Conversation
-from tokenmill.ragged import Array, Texts
 from tokenmill.tokenizers.runs import blaming
 
 

@@ -15,7 +15,7 @@ from itertools import takewhile
 
 import msgspec
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.fields.chat.marks import Marked, Place, any_of
 from tokenmill.fields.chat.messages import ASSISTANT, CALLS, REASONING, SYSTEM, TOOL, USER, Conversation, Message
 from tokenmill.fields.sandbox import RenderError

@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
-from tokenmill.display import shorten
-from tokenmill.errors import InputError, RecordError
+from tokenmill.core.display import shorten
+from tokenmill.core.errors import InputError, RecordError
+from tokenmill.core.ragged import Texts
 from tokenmill.operators.functions.code import Code
 from tokenmill.operators.functions.importing import importable
-from tokenmill.ragged import Texts
 
 Check = Callable[[Any, Mapping[str, str], Mapping[str, Any]], Any]
 """Takes what the function returned, and the record's texts and other cells. It gives what is kept of the result."""

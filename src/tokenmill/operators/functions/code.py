@@ -20,10 +20,10 @@ from importlib import metadata, util
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from tokenmill.errors import InputError, nearest
-from tokenmill.frozen import Frozen
-from tokenmill.storage.folder import digest_of
-from tokenmill.storage.store import digest_of_json
+from tokenmill.core.errors import InputError, nearest
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.folder import digest_of
+from tokenmill.core.storage.store import digest_of_json
 
 _IMPORTERS = ("import_module", "__import__")
 

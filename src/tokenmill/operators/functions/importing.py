@@ -14,7 +14,7 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.operators.functions.code import Code, is_installed
 
 

@@ -11,22 +11,22 @@ import msgspec
 import numpy as np
 from pydantic import ConfigDict, Field, JsonValue, field_validator
 
+from tokenmill.core.errors import InputError, RecordError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.processes import ProcessDiedError, in_process
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.settings import SourceColumn, SourceColumns
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
-from tokenmill.engine.processes import ProcessDiedError, in_process
 from tokenmill.engine.results import Origins
 from tokenmill.engine.step import Step
 from tokenmill.engine.subset import Select, Subset
-from tokenmill.errors import InputError, RecordError
-from tokenmill.frozen import Frozen
 from tokenmill.operators.base import Operation, Operator
 from tokenmill.operators.functions.calling import Call, Check
 from tokenmill.operators.functions.code import Code, find_code
 from tokenmill.operators.patterns import NO_DECIMAL
-from tokenmill.ragged import Array, Texts
-from tokenmill.settings import SourceColumn, SourceColumns
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.store import Store
 
 _FUNCTION = re.compile(r"([^\0]+\.py|\w+(\.\w+)*):\w+")
 _CALLS_IN_PART = 32

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenmill.errors import InputError, TokenmillError
+from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.ragged import Array, Ragged, Texts
 from tokenmill.operators.models.batching import batch_size, prepared
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.loading import load
 from tokenmill.operators.models.reference import ModelSpec, Precision
-from tokenmill.ragged import Array, Ragged, Texts
 
 # On a CPU, a larger batch only falls out of the caches. A GPU needs far more to be busy.
 BATCH_TOKENS = {"cpu": 1024, "cuda": 32768}

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tokenmill.ragged import Array, Texts
+from tokenmill.core.ragged import Array, Texts
 
 T = TypeVar("T")
 

@@ -4,11 +4,11 @@ import numpy as np
 from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
+from tokenmill.core.ragged import Array, Ragged, Texts
 from tokenmill.operators.models.annotator import Annotator
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.reference import ModelSpec, Precision
 from tokenmill.operators.models.resolving import label_index
-from tokenmill.ragged import Array, Ragged, Texts
 
 
 class Probabilities(Annotator):

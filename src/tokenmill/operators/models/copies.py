@@ -14,8 +14,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from tokenmill.errors import InputError
-from tokenmill.storage.store import digest_of_json
+from tokenmill.core.errors import InputError
+from tokenmill.core.storage.store import digest_of_json
 
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 VOCABULARIES = re.compile(r"(tokenizer|tekken|vocab)\.json|vocab\.txt|[^/]+\.(model|spm)")

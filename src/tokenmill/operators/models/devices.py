@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 
-from tokenmill.runtime import cores
+from tokenmill.core.runtime import cores
 
 
 def local_gpu() -> bool:

@@ -9,11 +9,11 @@ from tokenizers import normalizers
 from torch import Tensor
 from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING, AutoConfig, AutoModel, AutoModelForTextEncoding
 
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.models.annotator import Annotator
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.modules import Dense, Modules, Pooling
 from tokenmill.operators.models.reference import ModelSpec, Precision
-from tokenmill.ragged import Array, Texts
 
 
 class _AutoEncoder:

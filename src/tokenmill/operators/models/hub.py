@@ -7,12 +7,12 @@ from pathlib import Path
 
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, model_info
 
-from tokenmill.errors import TokenmillError
-from tokenmill.frozen import Frozen
+from tokenmill.core.errors import TokenmillError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.folder import home
+from tokenmill.core.storage.hub import TIMEOUT, Refused, asking
+from tokenmill.core.storage.store import digest_of_json
 from tokenmill.operators.models.copies import Copy
-from tokenmill.storage.folder import home
-from tokenmill.storage.hub import TIMEOUT, Refused, asking
-from tokenmill.storage.store import digest_of_json
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 

@@ -10,7 +10,7 @@ import torch
 from transformers import AutoTokenizer, activations
 from transformers.utils import logging
 
-from tokenmill.errors import InputError, TokenmillError
+from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.reference import Precision
 

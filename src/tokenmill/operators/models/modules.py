@@ -4,8 +4,8 @@ from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from tokenmill.errors import InputError
-from tokenmill.frozen import Frozen
+from tokenmill.core.errors import InputError
+from tokenmill.core.frozen import Frozen
 from tokenmill.operators.models.copies import WEIGHTS, Copy
 
 Pooling: TypeAlias = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]

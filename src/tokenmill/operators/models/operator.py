@@ -7,7 +7,11 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from tokenmill.columns import Column
+from tokenmill.core.blocks import Section
+from tokenmill.core.settings import UNLESS_GIVEN, check_bounds
+from tokenmill.core.storage.columns import ArrayColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.bundles import Worked
 from tokenmill.engine.exchange import Findings
 from tokenmill.engine.group import Group
@@ -21,11 +25,7 @@ from tokenmill.operators.corpus import CorpusOperator
 from tokenmill.operators.distribution import distribution
 from tokenmill.operators.models.reference import ModelRef, ModelSpec, Precision
 from tokenmill.operators.models.steps import Annotate, AnnotateGroup, Scored, select_step
-from tokenmill.report.blocks import Section
-from tokenmill.settings import UNLESS_GIVEN, check_bounds
-from tokenmill.storage.columns import ArrayColumn
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
+from tokenmill.shards.columns import Column
 
 
 class ModelOperator(CorpusOperator):

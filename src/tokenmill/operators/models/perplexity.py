@@ -14,11 +14,11 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array, Ragged, Texts, offsets_of, positions_in
 from tokenmill.operators.models.annotator import Annotator
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.reference import ModelSpec, Precision
-from tokenmill.ragged import Array, Ragged, Texts, offsets_of, positions_in
 
 _LOGITS_PER_TOKEN = 2048
 """A block has this many logits for each token of a full batch."""

@@ -2,8 +2,8 @@
 
 from typing import Annotated, Literal
 
-from tokenmill.frozen import Frozen
-from tokenmill.settings import UNLESS_GIVEN
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.settings import UNLESS_GIVEN
 
 Precision = Literal["float32", "bfloat16"]
 """What a model computes in. Left out, it is bfloat16 on a GPU that has that, and else float32."""

@@ -5,11 +5,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tokenmill.errors import InputError, nearest, require
+from tokenmill.core.errors import InputError, nearest, require
+from tokenmill.core.storage.urls import is_url, redact, resolve
 from tokenmill.operators.models.copies import VOCABULARIES, Copy
 from tokenmill.operators.models.modules import Modules
 from tokenmill.operators.models.reference import ModelRef, ModelSpec
-from tokenmill.storage.urls import is_url, redact, resolve
 
 _ENDINGS = {"perplexity": ("ForCausalLM", "LMHeadModel"), "classifier": ("ForSequenceClassification",)}
 _WANTED = {

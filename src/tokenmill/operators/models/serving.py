@@ -5,11 +5,11 @@ import threading
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
-from tokenmill.errors import InputError, TokenmillError, require
+from tokenmill.core.errors import InputError, TokenmillError, require
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.devices import import_torch, local_gpu
 from tokenmill.operators.models.reference import ModelRef, ModelSpec
-from tokenmill.ragged import Array, Texts
 
 if TYPE_CHECKING:
     from tokenmill.operators.models.annotator import Annotator

@@ -2,19 +2,19 @@
 
 from typing import Any, Literal
 
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.columns import TextColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.bundles import Compound
 from tokenmill.engine.group import Contents, Group
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.step import Step
 from tokenmill.engine.subset import Select, Subset
-from tokenmill.frozen import Frozen
 from tokenmill.operators import models
 from tokenmill.operators.base import joined_texts
 from tokenmill.operators.models.reference import ModelRef, ModelSpec
-from tokenmill.storage.columns import TextColumn
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
 
 
 def select_step(part: Part, name: str) -> Select:

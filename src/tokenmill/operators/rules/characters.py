@@ -7,8 +7,8 @@ from functools import cache
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, load64
-from tokenmill.ragged import Array
+from tokenmill.core.kernels import get, inlined, load64
+from tokenmill.core.ragged import Array
 
 # A character's kind, for the word splitter, is in the low bits of its entry. Its traits are above them.
 OTHER, WORD, SPACE, DOT, COMMA, DASH, APOSTROPHE = range(7)

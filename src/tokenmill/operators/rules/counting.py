@@ -1,7 +1,7 @@
 """Counting equal hashes within one text: an open table of their positions, which is cleared for each use."""
 
-from tokenmill.kernels import get, inlined, put
-from tokenmill.ragged import Array
+from tokenmill.core.kernels import get, inlined, put
+from tokenmill.core.ragged import Array
 
 _ROOM = 4
 """Slots for each entry. Probes that meet another's slot are what takes the time."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenmill.ragged import Array, Texts
+from tokenmill.core.ragged import Array, Texts
 
 _TRIED = 128
 _BYTES = 1000

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, load64, put
+from tokenmill.core.kernels import get, inlined, kernel, load64, put
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.rules.characters import (
     DIGIT,
     KIND,
@@ -15,7 +16,6 @@ from tokenmill.operators.rules.characters import (
     next_line,
     stripped,
 )
-from tokenmill.ragged import Array, Texts
 
 LOREM_IPSUM, JAVASCRIPT, CURLY_BRACKET, POLICY = 1, 2, 4, 8
 POLICIES = ("terms of use", "privacy policy", "cookie policy", "uses cookies", "use of cookies", "use cookies")

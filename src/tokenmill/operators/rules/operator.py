@@ -8,22 +8,22 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from tokenmill.display import plural, share
+from tokenmill.core.blocks import Block, Cell, Fold, Quoted, Section, Table
+from tokenmill.core.display import plural, share
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part
 from tokenmill.engine.performer import Performer
 from tokenmill.engine.selection import Threshold
 from tokenmill.engine.step import Step
-from tokenmill.frozen import Frozen
 from tokenmill.operators.base import Operation, Operator, join_fields
 from tokenmill.operators.distribution import Measured, drawn, passages
 from tokenmill.operators.examples import dropped_samples
 from tokenmill.operators.funnel import GIVEN, Passage, dropped_as
 from tokenmill.operators.rules.english import foreign_weights
-from tokenmill.ragged import Array, Texts
-from tokenmill.report.blocks import Block, Cell, Fold, Quoted, Section, Table
-from tokenmill.storage.columns import ArrayColumn, TextColumn
-from tokenmill.storage.folder import File
-from tokenmill.storage.store import Store
 
 Limit = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)] | None
 Share = Annotated[float, Field(ge=0, le=1, strict=True)] | None

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tokenmill.kernels import allocating_kernel, get, inlined, kernel, put
+from tokenmill.core.kernels import allocating_kernel, get, inlined, kernel, put
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.rules.characters import (
     KIND,
     LETTER,
@@ -21,7 +22,6 @@ from tokenmill.operators.rules.characters import (
 )
 from tokenmill.operators.rules.counting import cleared, first_equal, slots_for
 from tokenmill.operators.rules.words import advance, count_tokens
-from tokenmill.ragged import Array, Texts
 
 STOP_WORDS = ("the", "be", "to", "of", "and", "that", "have", "with")
 

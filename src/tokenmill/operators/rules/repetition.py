@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenmill.kernels import allocating_kernel, get, inlined, kernel, load64, put
+from tokenmill.core.kernels import allocating_kernel, get, inlined, kernel, load64, put
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.rules.characters import (
     NEWLINE,
     character_table,
@@ -22,7 +23,6 @@ from tokenmill.operators.rules.characters import (
 )
 from tokenmill.operators.rules.counting import cleared, first_equal, slots_for
 from tokenmill.operators.rules.words import split_tokens
-from tokenmill.ragged import Array, Texts
 
 PREFIX = 13
 _BY_LINES = ("empty", "dup_para_frac", "dup_para_char_frac", "dup_line_frac", "dup_line_char_frac")

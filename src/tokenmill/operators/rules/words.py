@@ -7,7 +7,8 @@ the count of tokens moves on only if one opens there. It moves back when a dot o
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, put
+from tokenmill.core.kernels import get, inlined, put
+from tokenmill.core.ragged import Array
 from tokenmill.operators.rules.characters import (
     APOSTROPHE,
     COMMA,
@@ -18,7 +19,6 @@ from tokenmill.operators.rules.characters import (
     WORD,
     character_at,
 )
-from tokenmill.ragged import Array
 
 # The automaton's states say what it has just read. A suffix is a word after an apostrophe, which joins nothing on.
 _OUTSIDE, _WORD, _SUFFIX, _WORD_DOT, _WORD_COMMA, _WORD_APOSTROPHE, _DOTS, _DASHES = range(8)

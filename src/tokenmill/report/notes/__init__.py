@@ -13,8 +13,8 @@ from tokenmill.report.notes.pins import pin_notes
 from tokenmill.report.notes.records import record_notes
 from tokenmill.report.notes.sources import source_notes
 from tokenmill.report.notes.tokenizers import tokenizer_notes
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release
 
 SUBJECTS: list[Callable[[Build, Release], Iterator[str]]] = [
     check_notes,

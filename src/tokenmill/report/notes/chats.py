@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from tokenmill.display import plural
+from tokenmill.core.display import plural
 from tokenmill.fields.chat.field import ChatField
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release
 
 _MOST_EMPTY, _MOST_UNANSWERED = 0.01, 0.5
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release
 
 
 def check_notes(build: Build, release: Release) -> Iterator[str]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from tokenmill.display import plural, some
+from tokenmill.core.display import plural, some
 from tokenmill.fields.label_maps import lookalikes
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release
 
 
 def label_notes(build: Build, release: Release) -> Iterator[str]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from tokenmill.report.curation import curation_notes
-from tokenmill.steps.build import Build
-from tokenmill.steps.cells import absent_columns
-from tokenmill.steps.publish import Release
+from tokenmill.stages.build import Build
+from tokenmill.stages.cells import absent_columns
+from tokenmill.stages.publish import Release
 
 
 def operator_notes(build: Build, release: Release) -> Iterator[str]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from tokenmill.display import plural, some
-from tokenmill.manifest import NAME, Pin
+from tokenmill.core.display import plural, some
 from tokenmill.releases.differences import CAN_MOVE_RECORDS
-from tokenmill.steps.build import Build
-from tokenmill.steps.labels import digest_of_labels
-from tokenmill.steps.publish import Release
-from tokenmill.steps.tokenizer import digest_of_text
+from tokenmill.shards.manifest import NAME, Pin
+from tokenmill.stages.build import Build
+from tokenmill.stages.labels import digest_of_labels
+from tokenmill.stages.publish import Release
+from tokenmill.stages.tokenizer import digest_of_text
 from tokenmill.tokenizers.settings import TrainedSpec
 
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from tokenmill.display import plural, share, some
+from tokenmill.core.display import plural, share, some
 from tokenmill.fields.base import MaskedField
-from tokenmill.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, Ledger
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release
+from tokenmill.shards.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, Ledger
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release
 
 _MOST = 0.5
 """To lose more than this share of anything is a surprise."""

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from tokenmill.display import plural, some
+from tokenmill.core.display import plural, some
 from tokenmill.sources import Note
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release
 
 _WORDING = {
     Note.SIDE_FILES: (

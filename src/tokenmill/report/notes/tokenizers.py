@@ -4,11 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from tokenmill.display import plural, share, size, some
+from tokenmill.core.display import plural, share, size, some
 from tokenmill.engine.results import Quality
 from tokenmill.report.quality import Totals, commonest_deleted, qualities
-from tokenmill.steps.build import Build
-from tokenmill.steps.publish import Release
+from tokenmill.stages.build import Build
+from tokenmill.stages.publish import Release
 from tokenmill.tokenizers.export import CONFIG, SPLIT_SPECIAL
 from tokenmill.tokenizers.settings import PretrainedSpec, TrainedSpec, WordSpec
 

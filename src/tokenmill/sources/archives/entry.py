@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import IO, NamedTuple
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.sources.inputs import InputFile
 
 

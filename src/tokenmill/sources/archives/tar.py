@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import IO, cast
 
+from tokenmill.core.storage.urls import is_on_web
 from tokenmill.sources import fetching, signatures
 from tokenmill.sources.archives.entry import Entry, damaged
 from tokenmill.sources.content import bytes_of, refuse
 from tokenmill.sources.inputs import FileFault, InputFile, Piece
 from tokenmill.sources.streams import ChunkStream, peek
-from tokenmill.storage.urls import is_on_web
 
 
 def entries(file: InputFile) -> Iterator[Entry]:

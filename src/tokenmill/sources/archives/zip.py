@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import IO
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.sources import fetching, signatures
 from tokenmill.sources.archives.entry import Entry, damaged
 from tokenmill.sources.compression import decompressed

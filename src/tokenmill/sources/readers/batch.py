@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from tokenmill.errors import nearest
-from tokenmill.ragged import Array, Texts
+from tokenmill.core.errors import nearest
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.sources.inputs import Reading
 from tokenmill.sources.readers.framing import Frames
 

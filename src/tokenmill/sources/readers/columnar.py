@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from tokenmill.errors import TokenmillError
+from tokenmill.core.errors import TokenmillError
 from tokenmill.sources.fetching import CHUNK
 from tokenmill.sources.inputs import FileFault, MissingColumn, Reading, Wanted
 from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, missing_column, positions_of

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tokenmill.ragged import Array
+from tokenmill.core.ragged import Array
 from tokenmill.sources.content import Overflow
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import IO, Any
 
+from tokenmill.core.storage.urls import is_url
 from tokenmill.sources import signatures
 from tokenmill.sources.content import refuse
 from tokenmill.sources.fetching import CHUNK, REMOTE_BLOCK, check_unchanged, opened
 from tokenmill.sources.inputs import FileFault, Member, Readable, Reading
 from tokenmill.sources.readers import columnar
 from tokenmill.sources.readers.batch import Batch
-from tokenmill.storage.urls import is_url
 
 
 def read(readable: Readable, reading: Reading) -> Iterator[Batch]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.ragged import Texts, offsets_of
+from tokenmill.core.ragged import Texts, offsets_of
 from tokenmill.tokenizers.bpe.splits import STAGES, Stages
 from tokenmill.tokenizers.export import split_step
 

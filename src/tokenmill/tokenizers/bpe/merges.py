@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tokenmill.errors import InputError
-from tokenmill.ragged import Texts, id_dtype
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Texts, id_dtype
 from tokenmill.tokenizers.bpe.model import MOST_IDS, BpeModel
 from tokenmill.tokenizers.bpe.splits import pretokens, stages_of
 from tokenmill.tokenizers.settings import SplitName

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tokenmill.ragged import Array, Texts
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.tokenizers.bpe.splits import Stages
 
 MOST_IDS = 2_000_000

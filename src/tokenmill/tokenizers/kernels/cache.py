@@ -13,8 +13,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, load64, prefetch, put, store64, unlikely
-from tokenmill.ragged import Array
+from tokenmill.core.kernels import get, inlined, kernel, load64, prefetch, put, store64, unlikely
+from tokenmill.core.ragged import Array
 from tokenmill.tokenizers.kernels.pretokens import SHORT, hash_of, key_of, same_bytes
 
 Cache: TypeAlias = tuple[Array, Array, Array]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.kernels import read_only
-from tokenmill.ragged import Array, Ragged, Texts
+from tokenmill.core.kernels import read_only
+from tokenmill.core.ragged import Array, Ragged, Texts
 from tokenmill.tokenizers.kernels.cache import SLACK, Cache, empty_cache
 
 _USUAL_TEXT = 1 << 16

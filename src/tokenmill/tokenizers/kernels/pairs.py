@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, put
-from tokenmill.ragged import Array
+from tokenmill.core.kernels import get, inlined, kernel, put
+from tokenmill.core.ragged import Array
 
 BITS = 21
 NONE = (1 << BITS) - 1

@@ -6,8 +6,8 @@ hash and its negated length, so a table that finds such a key must still compare
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, load64, put, unlikely
-from tokenmill.ragged import Array
+from tokenmill.core.kernels import get, inlined, kernel, load64, put, unlikely
+from tokenmill.core.ragged import Array
 from tokenmill.tokenizers.automaton import BACK, EDGE, ENDED, FIRST_SLOT, MOVE, NEXT, SECOND_SLOT, START, Automaton
 
 SHORT = 15

@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, put, read_only
-from tokenmill.ragged import Array, Texts
+from tokenmill.core.kernels import get, inlined, kernel, put, read_only
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.tokenizers.kernels.pairs import NONE, pair_table, value_of
 
 ROOT = 0

@@ -7,7 +7,7 @@ from typing import Any
 
 import tokenizers
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.tokenizers.base import Files
 from tokenmill.tokenizers.export import CONFIG, DEFINITION, added_entry, config_file, literal, split_step
 from tokenmill.tokenizers.pretrained.config import GENERAL_CLASSES, Config, added_token_of

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, get_args
 
 import msgspec
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.tokenizers.bpe.byte_level import ALPHABET, BYTE_LEVEL, pre_tokenizer, visible
 from tokenmill.tokenizers.bpe.splits import STAGES, Stages
 from tokenmill.tokenizers.export import DEFINITION, special_entries

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.tokenizers.base import AddedToken, Files
 from tokenmill.tokenizers.export import CHAT_TEMPLATE, CONFIG
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Regex, pre_tokenizers
 
-from tokenmill.ragged import Array, Texts, id_dtype
+from tokenmill.core.ragged import Array, Texts, id_dtype
 from tokenmill.tokenizers.base import OWN_ENGINE, AddedToken
 from tokenmill.tokenizers.bpe.byte_level import ALPHABET, bytes_of
 from tokenmill.tokenizers.bpe.kernels.encode import BpeEncoder

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.ragged import Array, Ragged, Texts, offsets_of
+from tokenmill.core.ragged import Array, Ragged, Texts, offsets_of
 from tokenmill.tokenizers.base import Encode, slices, wide_characters
 from tokenmill.tokenizers.guard import Engine, Unsupported, in_slices, same_ids
 

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from tokenmill.errors import InputError, TokenmillError, TransientError
-from tokenmill.faults import as_user_error
-from tokenmill.storage.folder import filesystem
-from tokenmill.storage.urls import is_url, redact, resolve
+from tokenmill.core.errors import InputError, TokenmillError, TransientError
+from tokenmill.core.faults import as_user_error
+from tokenmill.core.storage.folder import filesystem
+from tokenmill.core.storage.urls import is_url, redact, resolve
 from tokenmill.tokenizers import char, word, wordpiece
 from tokenmill.tokenizers.base import Files
 from tokenmill.tokenizers.bpe import tokenizer as bpe
@@ -133,7 +133,7 @@ def _folder(path: str) -> _Place:
 
 
 def _pretrained(spec: PretrainedSpec) -> Files:
-    from tokenmill.storage import hub
+    from tokenmill.core.storage import hub
 
     model = spec.pretrained, spec.revision
     place = _Place(partial(hub.read_file, *model), partial(hub.list_folder, *model))

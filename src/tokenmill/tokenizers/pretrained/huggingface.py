@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 import tokenizers
 
-from tokenmill.errors import InputError, RecordError
-from tokenmill.ragged import Array, Ragged, Texts, id_dtype
+from tokenmill.core.errors import InputError, RecordError
+from tokenmill.core.ragged import Array, Ragged, Texts, id_dtype
 from tokenmill.tokenizers.base import (
     AFTER_WORD,
     BEFORE_BLANK,

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 from tokenizers import normalizers
 
-from tokenmill.ragged import Array, Texts
+from tokenmill.core.ragged import Array, Texts
 
 is_nfc = partial(unicodedata.is_normalized, "NFC")
 _normalize = normalizers.NFC().normalize_str

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokenmill.ragged import Array, Ragged, Texts
+from tokenmill.core.ragged import Array, Ragged, Texts
 from tokenmill.tokenizers.base import OWN_ENGINE, Encode
 from tokenmill.tokenizers.bpe.kernels.encode import BpeEncoder
 from tokenmill.tokenizers.bpe.model import MOST_IDS, BpeModel

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tokenmill.frozen import Frozen
+from tokenmill.core.frozen import Frozen
 from tokenmill.tokenizers.base import AddedToken, Template
 from tokenmill.tokenizers.export import CONFIG
 from tokenmill.tokenizers.pretrained.config import GENERAL_CLASSES, Config

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
-from tokenmill.errors import InputError
-from tokenmill.ragged import Array, Ragged, Texts, id_dtype, offsets_of
+from tokenmill.core.errors import InputError
+from tokenmill.core.ragged import Array, Ragged, Texts, id_dtype, offsets_of
 from tokenmill.tokenizers.base import (
     AFTER_WORD,
     AddedToken,

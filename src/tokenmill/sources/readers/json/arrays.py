@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from tokenmill.ragged import Array
+from tokenmill.core.ragged import Array
 from tokenmill.sources.content import Overflow
 from tokenmill.sources.inputs import FileFault
 from tokenmill.sources.readers.framing import Frames

@@ -9,8 +9,8 @@ eight bytes at a time, so the data is followed by PADDING bytes, and the output 
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, load64, put, store64, trailing_zeros
-from tokenmill.ragged import Array
+from tokenmill.core.kernels import get, inlined, kernel, load64, put, store64, trailing_zeros
+from tokenmill.core.ragged import Array
 
 PADDING = 8
 GIVE_UP = -1

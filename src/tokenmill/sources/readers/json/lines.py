@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from tokenmill.ragged import Array, Texts
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.sources.content import content_of, file_of
 from tokenmill.sources.inputs import FileFault, InputFile, Member, Readable, Reading
 from tokenmill.sources.readers import framing

@@ -6,8 +6,8 @@ are numbered as they first appear, and pretoken i is `text[ends[i]:ends[i + 1]]`
 
 import numpy as np
 
-from tokenmill.kernels import get, kernel, prefetch, put, read_only
-from tokenmill.ragged import Array, Texts
+from tokenmill.core.kernels import get, kernel, prefetch, put, read_only
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.tokenizers.automaton import Automaton
 from tokenmill.tokenizers.base import slices
 from tokenmill.tokenizers.bpe.splits import Stages, automaton

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, put, read_only, store64
-from tokenmill.ragged import Array, Ragged, Texts, id_dtype
+from tokenmill.core.kernels import get, inlined, kernel, put, read_only, store64
+from tokenmill.core.ragged import Array, Ragged, Texts, id_dtype
 from tokenmill.tokenizers.automaton import Automaton
 from tokenmill.tokenizers.bpe.kernels.merge import Tables, Work, merge_pretoken, merge_tables, work_arrays
 from tokenmill.tokenizers.bpe.kernels.seams import cut_at_seams, may_have_seams, seam_table

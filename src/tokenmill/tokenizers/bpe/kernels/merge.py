@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tokenmill.kernels import LANES, get, inlined, kernel, least, put, store64
-from tokenmill.ragged import Array
+from tokenmill.core.kernels import LANES, get, inlined, kernel, least, put, store64
+from tokenmill.core.ragged import Array
 from tokenmill.tokenizers.bpe.model import LEFT, MADE, RANK, RIGHT, BpeModel
 from tokenmill.tokenizers.kernels.pairs import BITS, NONE, pair_table, value_of
 from tokenmill.tokenizers.kernels.pretokens import character

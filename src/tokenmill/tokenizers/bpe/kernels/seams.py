@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, load64, put
-from tokenmill.ragged import Array
+from tokenmill.core.kernels import get, inlined, kernel, load64, put
+from tokenmill.core.ragged import Array
 from tokenmill.tokenizers.bpe.model import LEFT, RIGHT, BpeModel
 from tokenmill.tokenizers.kernels.pretokens import SHORT
 

@@ -11,9 +11,9 @@ when they reach the top.
 
 import numpy as np
 
-from tokenmill.errors import InputError
-from tokenmill.kernels import get, inlined, kernel, prefetch, put, read_only
-from tokenmill.ragged import Array, Texts
+from tokenmill.core.errors import InputError
+from tokenmill.core.kernels import get, inlined, kernel, prefetch, put, read_only
+from tokenmill.core.ragged import Array, Texts
 
 _END = 0
 _COUNT, _TOKENS, _FIRST, _STOP, _PAIR = range(5)  # a pair's words; its tokens are left << 32 | right

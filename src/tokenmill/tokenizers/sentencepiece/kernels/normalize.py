@@ -10,8 +10,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, put, read_only, unlikely
-from tokenmill.ragged import Array, Texts
+from tokenmill.core.kernels import get, inlined, kernel, put, read_only, unlikely
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.tokenizers.kernels.pretokens import character
 from tokenmill.tokenizers.kernels.trie import Spellings, longest_at, spellings_of
 

@@ -18,8 +18,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tokenmill.kernels import get, inlined, kernel, load64, put, store64
-from tokenmill.ragged import Array, id_dtype
+from tokenmill.core.kernels import get, inlined, kernel, load64, put, store64
+from tokenmill.core.ragged import Array, id_dtype
 from tokenmill.tokenizers.kernels.cache import BATCH, Cache, fetch, holds, recall, remember
 from tokenmill.tokenizers.kernels.encoder import Encoder
 from tokenmill.tokenizers.kernels.pairs import NONE, value_of

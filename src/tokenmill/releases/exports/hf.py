@@ -1,0 +1,139 @@
+"""`hf`: Parquet files and a card, which `load_dataset` opens, with the columns that TRL's `SFTTrainer` takes."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tokenmill.core.errors import InputError, require
+from tokenmill.core.ragged import Array, Ragged, offsets_of
+from tokenmill.fields.segments import Segment, join
+from tokenmill.loaders.collate import fixed_batch
+from tokenmill.loaders.model_inputs import Roles, labels_of
+from tokenmill.loaders.shards import Shards
+from tokenmill.releases.exports.base import Export, read_ahead
+from tokenmill.releases.exports.card import render_card
+from tokenmill.releases.exports.documents import plan_of
+from tokenmill.shards.columns import IGNORED, Rows
+from tokenmill.shards.formats.base import as_ragged
+from tokenmill.shards.manifest import Manifest, Shard
+
+_TOKENS_IN_GROUP = 1 << 20
+_BYTES_IN_FILE = 500_000_000
+_TRL_LENGTH = 1024
+_IDS = ("input_ids", "labels")
+
+
+def write(export: Export) -> None:
+    require("parquet", "pyarrow", purpose="The format hf")
+    import pyarrow.parquet as pq
+
+    export.note_lost_weights("hf", "Give each source an output of its own, and use interleave_datasets.")
+    if (length := export.manifest.layout.row_length or 0) > _TRL_LENGTH:
+        export.notes.append(f"TRL cuts rows to {_TRL_LENGTH:,} tokens, and these have {length:,}. Set max_length=None.")
+    names, columns = _split_names(export), []
+    for split, shards in export.splits.items():
+        with ExitStack() as open_file:
+            writer, path = None, export.partial
+            for rows in _groups(shards):
+                table = _arrow_table(_named(export.manifest, rows))
+                if writer is None or path.stat().st_size > _BYTES_IN_FILE:
+                    open_file.close()
+                    path = export.new_file(split, f"data/{names[split]}-{len(export.files.get(split, ())):05}.parquet")
+                    writer = open_file.enter_context(pq.ParquetWriter(path, table.schema, compression="zstd"))
+                writer.write_table(table)
+                columns = table.column_names
+    card = render_card(export.manifest, export.target.name, list(names.values()), columns)
+    (export.partial / "README.md").write_text(card, "utf-8")
+    export.usage.append(f"datasets.load_dataset({str(export.target)!r})")
+
+
+def _split_names(export: Export) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for split in export.splits:
+        name = re.sub(r"\W", "_", split)
+        while (name != split and name in (*export.splits, *names.values())) or name.lower() == "all":
+            name += "_"
+        if name != split:
+            export.notes.append(f"HF datasets allows no split named {split}, so it is called {name}.")
+        names[split] = name
+    return names
+
+
+def _groups(shards: Shards) -> Iterator[Rows]:
+    """A split's rows, a few at a time."""
+    for shard, rows in read_ahead(partial(_with_repeats, shards), shards.split.shards):
+        step = max(_TOKENS_IN_GROUP // (shards.manifest.layout.row_length or shard.tokens // shard.rows + 1), 1)
+        for start in range(0, shard.rows, step):
+            yield {name: _slice(data, start, start + step) for name, data in rows.items()}
+
+
+def _with_repeats(shards: Shards, shard: Shard) -> tuple[Shard, Rows]:
+    rows = shards.whole(shard)
+    if shards.manifest.layout.repeats_tokens:
+        rows["repeated"] = plan_of(shards, shard).repeated
+    return shard, rows
+
+
+def _slice(data: Array | Ragged, start: int, stop: int) -> Array | Ragged:
+    return data.slice(start, stop) if isinstance(data, Ragged) else data[start:stop]
+
+
+def _named(manifest: Manifest, rows: Rows) -> Rows:
+    """A record's fields keep their names, but for those that have become `input_ids` and `labels`."""
+    if manifest.layout.row_length:
+        return _without_padding(rows)
+    named: Rows = {}
+    used: list[str] = []
+    texts = list(manifest.field_tokenizers)
+    learnt = [manifest.recipe["fields"][field].get("loss") is not False for field in texts]
+    if not all(learnt) and len(manifest.tokenizers) == 1:
+        named, used = _joined(rows, texts, learnt), texts
+    else:
+        with suppress(InputError):  # where no one choice is plain, the reader makes it
+            roles = Roles.of(manifest)
+            named, used = roles.named(rows), [roles.inputs.name, f"{roles.inputs.name}_segment_ids", roles.labels.name]
+    for name in rows:
+        field = name.removesuffix("_loss_mask")
+        if field not in used:
+            key, data = (name, rows[name]) if field == name else (f"{field}_labels", labels_of(rows, field))
+            named[f"{key}_" if key in named else key] = data
+    return named
+
+
+def _without_padding(rows: Rows) -> Rows:
+    """A lane's fillers have no tokens, and are left out."""
+    per_row, per_token, _ = fixed_batch(rows)
+    lengths = per_row["length"]
+    is_real = np.arange(per_token["input_ids"].shape[1]) < lengths[:, None]
+    named: Rows = {name: Ragged(per_token[name][is_real], offsets_of(lengths[lengths > 0])) for name in _IDS}
+    return named | ({"seq_lengths": rows["document_lengths"]} if "document_lengths" in rows else {})
+
+
+def _joined(rows: Rows, texts: list[str], learnt: list[bool]) -> Rows:
+    """A prompt and its answer as one sequence, with labels only on what is to be learnt."""
+    ids = [as_ragged(rows[field]) for field in texts]
+    labels = [
+        as_ragged(labels_of(rows, field)) if is_learnt else Ragged(np.full(len(one.values), IGNORED), one.offsets)
+        for field, one, is_learnt in zip(texts, ids, learnt, strict=True)
+    ]
+    return {
+        name: join([Segment(one.values, one.offsets[:-1], one.lengths) for one in fields], np.int64)
+        for name, fields in zip(_IDS, (ids, labels), strict=True)
+    }
+
+
+def _arrow_table(rows: Rows) -> Any:
+    import pyarrow as pa
+
+    def column(name: str, data: Array | Ragged) -> Any:
+        if not isinstance(data, Ragged) and data.ndim == 1:
+            return pa.array(data)
+        ragged = as_ragged(data)
+        is_ids = ragged.values.dtype.kind == "u" or name.endswith(_IDS)  # torch has no use for unsigned types
+        return pa.ListArray.from_arrays(ragged.offsets, ragged.values.astype(np.int32) if is_ids else ragged.values)
+
+    return pa.table({name: column(name, data) for name, data in rows.items()})

@@ -1,0 +1,48 @@
+"""`pack`: whole documents fitted into rows by best-fit decreasing. A longer one is split into full rows and a rest."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from tokenmill.core.ragged import Array, Ragged, offsets_of, positions_in
+from tokenmill.shards.columns import Column, Rows
+from tokenmill.shards.layouts.base import Documents, FixedLayout
+from tokenmill.shards.layouts.plan import Plan
+
+
+class Pack(FixedLayout):
+    separates_documents = True
+
+    kind: Literal["pack"] = "pack"
+
+    def longest_record(self, *, whole: bool) -> int | None:
+        return self.length if whole else None
+
+    def plan(self, lengths: Array) -> Plan:
+        """Lengths [3, 6, 1, 2] in rows of 4 give `aaac`, `bbbb`, `bbdd`."""
+        from tokenmill.shards.layouts.best_fit import best_fit
+
+        width = self.length
+        spans = -(-lengths // width)
+        document = np.repeat(np.arange(len(lengths)), spans)
+        start = positions_in(spans) * width
+        length = np.minimum(lengths[document] - start, width)
+
+        longest_first = np.argsort(-length, kind="stable")
+        bins = np.empty_like(length)
+        bins[longest_first] = best_fit(length[longest_first], width)
+
+        # Bins come in order of their longest span. Rows follow their first span instead, so that a reader who does
+        # not shuffle meets the documents roughly in the order of the input, and not from the longest to the shortest.
+        _, first_span = np.unique(bins, return_index=True)
+        row = np.argsort(np.argsort(first_span))[bins]
+        order = np.argsort(row, kind="stable")
+        return Plan.of_spans(offsets_of(np.bincount(row)), document[order], start[order], length[order])
+
+    def _describing_columns(self) -> list[Column]:
+        return [*super()._describing_columns(), Column(name="document_lengths", dtype="int32", shape="ragged")]
+
+    def rows(self, documents: Documents, plan: Plan, columns: Sequence[Column]) -> Rows:
+        lengths = Ragged(plan.length.astype(np.int32), plan.offsets.astype(np.int64))
+        return super().rows(documents, plan, columns) | {"document_lengths": lengths}

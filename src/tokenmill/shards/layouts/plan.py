@@ -1,0 +1,87 @@
+"""A plan says which tokens of which documents make each row. It is kept beside the shard."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tokenmill.core.ragged import Array, copy_spans, offsets_of
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Row r is the spans `offsets[r]:offsets[r + 1]`, back to back from its start.
+
+    Span s is `length[s]` tokens of document `document[s]`, from that document's token `start[s]`.
+    The first `repeated[r]` tokens of row r were already in an earlier row. With lanes, group g is the rows
+    `groups[g]:groups[g + 1]`; otherwise `groups` is empty. Every array is int64.
+    """
+
+    offsets: Array
+    document: Array
+    start: Array
+    length: Array
+    repeated: Array
+    groups: Array
+
+    @classmethod
+    def of_spans(cls, offsets: Array, document: Array, start: Array, length: Array) -> Self:
+        """A plan that repeats no token and has no lanes."""
+        return cls(offsets, document, start, length, np.zeros(len(offsets) - 1, np.int64), np.zeros(0, np.int64))
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        return cls(*(arrays[field.name].astype(np.int64) for field in fields(cls)))
+
+    @classmethod
+    def join(cls, plans: Sequence["Plan"], documents: Sequence[int]) -> Self:
+        """The rows of several plans, each of which has so many documents."""
+        firsts = accumulate(documents, initial=0)
+        has_lanes = len(plans[0].groups) > 0
+        return cls(
+            offsets=offsets_of(np.concatenate([np.diff(plan.offsets) for plan in plans])),
+            document=np.concatenate([plan.document + first for plan, first in zip(plans, firsts, strict=False)]),
+            start=np.concatenate([plan.start for plan in plans]),
+            length=np.concatenate([plan.length for plan in plans]),
+            repeated=np.concatenate([plan.repeated for plan in plans]),
+            groups=offsets_of(np.concatenate([np.diff(plan.groups) for plan in plans]))
+            if has_lanes
+            else plans[0].groups,
+        )
+
+    def arrays(self) -> dict[str, Array]:
+        """The form that is stored: each array in the smallest unsigned type that holds it."""
+        wide = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: array.astype(np.min_scalar_type(array.max(initial=0))) for name, array in wide.items()}
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def row_lengths(self) -> Array:
+        """The real tokens in each row."""
+        return np.diff(offsets_of(self.length)[self.offsets])
+
+
+def gather(plan: Plan, values: Array, starts: Array, width: int, pad: int, dtype: DTypeLike | None = None) -> Array:
+    """The plan's rows as one [rows, width] array. Document d begins at `values[starts[d]]`."""
+    table = np.empty((len(plan), width), values.dtype if dtype is None else dtype)
+    row_starts = np.arange(len(plan)) * width
+    before = offsets_of(plan.length)
+    targets = before[:-1] + np.repeat(row_starts - before[plan.offsets[:-1]], np.diff(plan.offsets))
+    sources = starts[plan.document].astype(np.int64) + plan.start
+
+    # Spans that are neighbours on both sides move as one, so a stream of whole documents is a single copy.
+    begins_run = np.ones(len(targets), bool)
+    begins_run[1:] = (np.diff(sources) != plan.length[:-1]) | (np.diff(targets) != plan.length[:-1])
+    runs = np.flatnonzero(begins_run)
+    copy_spans(values, sources[runs], np.diff(before[runs], append=before[-1]), table.reshape(-1), targets[runs])
+
+    lengths = np.diff(before[plan.offsets])
+    short = np.flatnonzero(lengths < width)
+    padding = np.full(width, pad, table.dtype)
+    copy_spans(padding, np.zeros_like(short), width - lengths[short], table.reshape(-1), (row_starts + lengths)[short])
+    return table

@@ -1,0 +1,73 @@
+"""The corpus: the files that a recipe's sources stand for, as a build finds them when it starts."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tokenmill.core.errors import InputError
+from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.urls import redact, resolve
+from tokenmill.recipe.reading import RecipeFile
+from tokenmill.releases.inputs import ListedFile
+from tokenmill.releases.output import OWN_ENTRIES
+from tokenmill.shards.manifest import SourceEntry
+from tokenmill.sources import FileNote, InputFile, find_files
+from tokenmill.sources.digests import Digests
+from tokenmill.sources.settings import Source
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Every source's files and its entry in the manifest, with the notes that finding them gave."""
+
+    files: Sequence[Sequence[InputFile]]
+    sources: tuple[SourceEntry, ...]
+    notes: tuple[FileNote, ...] = ()
+    digests: Digests = field(default_factory=Digests)
+    hashing_runs: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """By path, the task run that hashed a file, if one did."""
+
+    @classmethod
+    def find(cls, origin: RecipeFile, store: Store, runtime: Runtime) -> "Corpus":
+        digests = Digests(store, rehash=runtime.rehash, put_off=runtime.hash_later, unchecked=runtime.unchecked)
+        files, entries, notes = [], list[SourceEntry](), list[FileNote]()
+        for index, source in enumerate(origin.recipe.sources):
+            exclude = _never_read(source, origin, store)
+            try:
+                found, noted = find_files(
+                    source, origin.base, exclude=exclude, workers=runtime.workers, digests=digests
+                )
+            except InputError as error:
+                raise origin.error(f"sources.{index}", str(error)) from None
+            name = source.name or redact(source.path if isinstance(source.path, str) else summarize_files(found))
+            taken = source.name is None and any(entry.name == name for entry in entries)
+            files.append(found)
+            notes += noted
+            entries.append(SourceEntry(name=f"{name} ({index})" if taken else name, weight=source.weight))
+        return cls(files, tuple(entries), tuple(dict.fromkeys(notes)), digests)
+
+    def hashed_by(self, *files: InputFile) -> frozenset[str]:
+        return frozenset[str]().union(*(self.hashing_runs.get(file.path, ()) for file in files))
+
+    @cached_property
+    def listing(self) -> tuple[ListedFile, ...]:
+        return tuple(
+            ListedFile(file.name, file.fingerprint, source) for source, files in enumerate(self.files) for file in files
+        )
+
+
+def summarize_files(files: Sequence[InputFile | ListedFile]) -> str:
+    return files[0].name + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
+
+
+def _never_read(source: Source, origin: RecipeFile, store: Store) -> list[str]:
+    """The output, the store and the recipe. A source that the user keeps inside the output folder is still a source."""
+    output = store.output
+    paths = [source.path] if isinstance(source.path, str) else source.path or (source.files or {}).values()
+    inside = any(f"{resolve(path, origin.base)}/".startswith(f"{output.url}/") for path in paths)
+    excluded = [output.locate(entry) for entry in OWN_ENTRIES] if inside else [output.url]
+    if os.path.isfile(origin.document.name):
+        excluded.append(os.path.abspath(origin.document.name))
+    return [*excluded, store.folder.url]

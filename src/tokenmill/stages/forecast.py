@@ -1,0 +1,91 @@
+"""`plan`: what a run would redo, and why, from a rehearsal of the very pipeline that it would go through."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from tokenmill.core.display import aligned, literal, plural, some
+from tokenmill.core.errors import MissingError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.folder import digest_of
+from tokenmill.engine.journal import Outcome, StepCounts
+from tokenmill.engine.rehearsal import rehearse
+from tokenmill.engine.runner import Runner
+from tokenmill.recipe.changes import STAGES, stages_of
+from tokenmill.releases.publish import is_whole
+from tokenmill.stages.build import Build
+
+_MOST_REASONS = 12
+
+
+class Redo(Frozen):
+    stage: str
+    why: str
+    steps: tuple[str, ...]
+    """What they work on. In a large build, one entry stands for a group's."""
+    count: int
+
+
+class Forecast(Frozen):
+    steps: dict[str, StepCounts]
+    redo: tuple[Redo, ...]
+    files: dict[str, str]
+    keys: tuple[str, ...]
+
+    def lines(self) -> list[str]:
+        lines = aligned([("stage", "to run", "cached"), *((stage, n.ran, n.cached) for stage, n in self.steps.items())])
+        by_reason: dict[str, list[str]] = defaultdict(list)
+        for redo in self.redo:
+            by_reason[redo.why].append(f"{redo.stage} {redo.count:,}")
+        reasons = [f"{why}: {', '.join(stages)}" for why, stages in by_reason.items()]
+        said = " ".join(by_reason)
+        reasons += [f"{name} was {change}: no step" for name, change in self.files.items() if name not in said]
+        reasons += [f"{key} changed: no step" for key in self.keys if key not in said]
+        if len(reasons) > _MOST_REASONS:
+            reasons[_MOST_REASONS:] = [f"and {plural(len(reasons) - _MOST_REASONS, 'more reason')}; --json has all"]
+        return [*lines, "", *map(literal, reasons or ["Nothing has changed, so a run would redo nothing."])]
+
+
+def forecast(build: Build, pipeline: Callable[[Build, Runner], object]) -> Forecast:
+    history, store = build.history, build.store
+    if history.previous and not is_whole(history.previous, store.output):
+        store.doubt(MissingError())  # as a run would come to, when it publishes
+    journal = rehearse(build, build.runtime.workers, pipeline)
+    redo = tuple(_explain(build, [outcome for outcome in journal.settled() if outcome.ran]))
+    return Forecast(steps=journal.counts(STAGES), redo=redo, files=history.changed_files, keys=history.changed_keys)
+
+
+def _explain(build: Build, steps: Sequence[Outcome]) -> Iterator[Redo]:
+    groups: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
+    refitted = any(step.stage == "tokenizer" and not step.cheap for step in steps)
+    given = [f"the file of the {name} has changed" for name in build.given if _given_changed(build, name)]
+    for step in sorted(steps, key=lambda step: STAGES.index(step.stage)):
+        groups[step.stage, _why(build, step, refitted, given)].append(step)
+    for (stage, why), found in groups.items():
+        yield Redo(stage=stage, why=why, steps=tuple(one.label for one in found), count=sum(one.ran for one in found))
+
+
+def _given_changed(build: Build, name: str) -> bool:
+    before = build.history.tokenizer(name)
+    now = {file: digest_of(data) for file, data in build.given[name].items()}
+    return before is not None and now != {file: saved.digest for file, saved in before.files.items()}
+
+
+def _why(build: Build, step: Outcome, refitted: bool, given: Sequence[str]) -> str:
+    if build.history.previous is None:
+        return "there is no release yet"
+    changes = build.history.changed_files
+    own = [f"{name} was {changes[name]}" for name in step.files if name in changes]
+    processed = bool(build.recipe.process)
+    keys = [f"{key} changed" for key in build.history.changed_keys if step.stage in stages_of(key, processed=processed)]
+    if own or keys:
+        return some(own + keys)
+    if step.stage in stages_of("tokenizer"):
+        if given or build.history.refit:
+            return some(given) or "--refit"
+        if refitted and changes:
+            return "the tokenizer is fitted anew, since " + some([f"{name} was {how}" for name, how in changes.items()])
+    if build.store.receipt(step.key):
+        return "its output is missing or damaged"
+    if changes:  # through a group that it shared, duplicates or labels
+        return some([f"{name} was {how}" for name, how in changes.items()])
+    return "it is not in the store, or a library or a file that the recipe names has changed"

@@ -1,0 +1,198 @@
+"""Load: from an input to parts, whose cells, origins and hashes are row-aligned columns, each in its own file."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from pydantic import SerializeAsAny
+
+from tokenmill import sources
+from tokenmill.core.errors import InputError, RecordError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Texts
+from tokenmill.core.storage.columns import TextColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
+from tokenmill.engine.carried import CARRY
+from tokenmill.engine.facts import Facts
+from tokenmill.engine.group import Group
+from tokenmill.engine.part import CHARACTERS, HASH, Part, Position, cells_of
+from tokenmill.engine.results import Origins, Rejects
+from tokenmill.engine.step import Step
+from tokenmill.fields.composing import Composer
+from tokenmill.fields.values import Names
+from tokenmill.recipe.schema import Check
+from tokenmill.sources import FileNote, Note, Piece, RawPart, Reading
+from tokenmill.stages.build import Build, Setup
+from tokenmill.stages.cells import refuse_absent_columns
+from tokenmill.stages.composing import compose_part
+from tokenmill.stages.corpus import summarize_files
+from tokenmill.stages.cut import Input
+
+SKIP_HINT = "Or set clean.bad_records: skip."
+
+
+class LoadedPart(Frozen):
+    """A part as it was loaded. It holds no file's name, so a renamed file is not loaded again.
+
+    `members` and `notes` give each archive or file by the number of its piece.
+    """
+
+    records: int
+    columns: tuple[TextColumn, ...]
+    facts: Facts
+    origins: File
+    label_names: dict[str, File]
+    rejects: Rejects
+    members: tuple[tuple[int, str], ...]
+    notes: tuple[tuple[Note, int, int], ...]
+
+
+class Loaded(Frozen):
+    """The parts that one input gave."""
+
+    parts: tuple[LoadedPart, ...]
+
+
+class Load(Step[Loaded]):
+    """The step that reads one input into parts, and checks the cells that are not text."""
+
+    stage = "load"
+    version = 3
+    result = Loaded
+    cheap = True
+
+    pieces: tuple[Piece, ...]
+    reading: Reading
+    checks: tuple[Check, ...] = ()
+    composers: dict[str, SerializeAsAny[Composer]] = {}
+
+    @classmethod
+    def of(cls, input: Input, checks: tuple[Check, ...] = (), composers: Mapping[str, Composer] = {}) -> "Load":
+        about: dict[str, Any] = {"label": input.label, "files": [piece.file.name for piece in input.pieces]}
+        about |= {"composers": composers, "libraries": ("jinja2",) if composers else ()}
+        return cls(**about, after=input.made_by, pieces=input.pieces, reading=input.reading, checks=checks)
+
+    def keyed(self) -> dict[str, Any]:
+        pieces = [piece.identity for piece in self.pieces]
+        return super().keyed() | {"pieces": pieces} | sources.library_versions(self.pieces)
+
+    def run(self, store: Store) -> Loaded:
+        return Loaded(parts=tuple(self.keep(part, store) for part in sources.read_parts(self.pieces, self.reading)))
+
+    def keep(self, raw: RawPart, store: Store) -> LoadedPart:
+        piece, line, notes = raw.piece, raw.line, Counter(raw.notes)
+        columns, are_text, problems = self._compose(raw, notes)
+        rejects = [(reject.piece, reject.line, reject.message) for reject in raw.rejects]
+        problems |= chain.from_iterable(check.problems(columns) for check in reversed(self.checks))
+        if problems:
+            if self.reading.bad_records == "fail":
+                row = min(problems)
+                raise InputError(f"{self._origin(raw, row)}: {problems[row]}. {SKIP_HINT}")
+            rejects += [(int(piece[row]), int(line[row]), problem) for row, problem in problems.items()]
+            good = np.delete(np.arange(len(line)), list(problems))
+            columns, piece, line = tuple(column.take(good) for column in columns), piece[good], line[good]
+        is_text, composed = list(zip(columns, are_text, strict=True)), len(columns) - 2 * len(self.composers)
+        return LoadedPart(
+            records=len(line),
+            columns=tuple(
+                TextColumn.keep(one, store, bulk=text or at >= composed) for at, (one, text) in enumerate(is_text)
+            ),
+            facts=Facts.keep([column for column, text in is_text if text], store),
+            origins=store.keep_arrays(piece=piece, line=line),
+            label_names={
+                check.field: store.keep_json(_distinct(columns[check.column], check.values))
+                for check in self.checks
+                if isinstance(check.values, Names) and check.values.names is None
+            },
+            rejects=Rejects(count=len(rejects), file=store.keep_json(sorted(rejects)) if rejects else None),
+            members=raw.members,
+            notes=tuple((kind, at, count) for (kind, at), count in notes.items()),
+        )
+
+    def _compose(
+        self, raw: RawPart, notes: Counter[tuple[Note, int]]
+    ) -> tuple[tuple[Texts, ...], list[bool], dict[int, str]]:
+        """The part's columns, whether each is text, and its bad rows. Each composer's inputs give way to its two."""
+        counts = {name: len(composer.inputs()) for name, composer in self.composers.items()}
+        at, problems = len(raw.columns) - sum(counts.values()), dict[int, str]()
+        columns, are_text = list(raw.columns[:at]), [want.text for want in self.reading.wanted[:at]]
+        for name, composer in self.composers.items():
+            try:
+                made = compose_part(composer, raw.columns[at : at + counts[name]], self.reading)
+            except RecordError as error:
+                raise InputError(f"{self._origin(raw, error.row)}: field {name}: {error.cause}") from None
+            except InputError as error:
+                raise InputError(f"fields.{name}: {error}") from None
+            columns, are_text, at = [*columns, made.texts, made.details], [*are_text, True, False], at + counts[name]
+            problems = {row: f"field {name}: {problem}" for row, problem in made.problems.items()} | problems
+            notes |= Counter((kind, int(raw.piece[row])) for row, kind in made.notes)
+        return tuple(columns), are_text, problems
+
+    def _origin(self, raw: RawPart, row: int) -> str:
+        name, first_line = sources.origins_of(self.pieces, raw.members)[raw.piece[row]]
+        return f"{name}:{first_line + raw.line[row]}"
+
+
+def _distinct(cells: Texts, names: Names) -> list[str]:
+    return sorted({item for cell in set(cells.strings()) for item in names.items(cell)})
+
+
+def load_step(setup: Setup, input: Input) -> Load:
+    return Load.of(input, setup.schema.checks, setup.schema.composers)
+
+
+def load_input(setup: Setup, input: Input) -> Iterator[Part]:
+    return parts_of(setup, input, setup.performer.perform(load_step(setup, input)))
+
+
+def parts_of(setup: Setup, input: Input, loaded: Loaded) -> Iterator[Part]:
+    """An input gives one part, or several if it is a large file that cannot be cut."""
+    count, cells = len(loaded.parts), setup.schema.cells
+    for number, stored in enumerate(loaded.parts):
+        columns = dict(zip(cells, stored.columns, strict=True))
+        carried = {f"{CARRY}{column}": columns[cells_of(column)] for column in setup.recipe.carry}
+        yield Part(
+            label=input.label + (f" ({number + 1} of {count})" if count > 1 else ""),
+            records=stored.records,
+            store=setup.store,
+            position=Position(input.number, number, count, input.count),
+            source=input.source,
+            origins=Origins(pieces=sources.origins_of(input.pieces, stored.members), file=stored.origins),
+            rejects=stored.rejects,
+            splitting=setup.splitting(input.source),
+            columns={**columns, **carried, HASH: stored.facts.hashes, CHARACTERS: stored.facts.characters},
+            loaded_texts={name: column for name, column in columns.items() if cells[name]},
+            label_names=stored.label_names,
+            notes=tuple(FileNote(kind, input.pieces[at].file.name, amount) for kind, at, amount in stored.notes),
+        )
+
+
+def usable(build: Build, loaded: Iterable[Group]) -> Iterator[Group]:
+    """The same groups. At their end, a corpus that is no use is refused."""
+    groups = []
+    for group in loaded:
+        groups.append(group)
+        yield group
+    refuse_useless(build, groups)
+
+
+def refuse_useless(build: Build, groups: Sequence[Group]) -> None:
+    good, bad = sum(group.contents.records for group in groups), sum(group.contents.rejects for group in groups)
+    limit = build.recipe.clean.max_bad_share
+    if bad > limit * (good + bad):
+        parts = max(groups, key=lambda group: group.contents.rejects).parts(build.store)
+        worst = max(parts, key=lambda part: len(part.bad_records()))
+        rejects = worst.bad_records()
+        piece = Counter(piece for piece, _, _ in rejects).most_common(1)[0][0]
+        _, line, message = next(reject for reject in rejects if reject[0] == piece)
+        raise InputError(
+            f"{worst.origins.at(piece, line)}: {message.rstrip('.')}. In all, {bad:,} of {good + bad:,} records "
+            f"are bad, more than clean.max_bad_share ({limit:g}) allows. Fix them, or raise that share."
+        )
+    if not good:
+        files = summarize_files(build.corpus.listing)
+        raise InputError(f"{files}: no usable record. Check the files, and their format.")
+    refuse_absent_columns(build, groups)

@@ -1,0 +1,206 @@
+"""Tokenizer: train one, download one, or adopt one that is given or pinned."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+
+from tokenmill.core.errors import DamagedError, InputError
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store, name_in_output
+from tokenmill.engine.bundles import look_over
+from tokenmill.engine.group import Group, all_groups, digest_of_list
+from tokenmill.engine.part import Part
+from tokenmill.engine.performer import Done, Performer, made_by
+from tokenmill.engine.step import Step
+from tokenmill.releases.history import settings_of
+from tokenmill.releases.splits import Ranges
+from tokenmill.shards.manifest import SavedTokenizer
+from tokenmill.stages.affixes import affixed_texts
+from tokenmill.stages.build import Build, Setup
+from tokenmill.stages.counting import Sampling, count_groups, read_tallies
+from tokenmill.stages.losses import count_records, refuse_emptied
+from tokenmill.tokenizers import kinds
+from tokenmill.tokenizers.base import Files, Tokenizer
+from tokenmill.tokenizers.settings import CharSpec, PretrainedSpec, TokenizerSpec, TrainedSpec
+
+_TRAINING = "Training a tokenizer"
+_KEPT_OPEN = 4
+_open: OrderedDict[tuple[str, ...], Tokenizer] = OrderedDict()
+_opening = threading.Lock()
+
+
+def open_files(files: Files) -> Tokenizer:
+    """One object for each tokenizer in this process, since engines keep caches that should outlive a part."""
+    key = tuple(sorted(file.path for file in _references(files).values()))
+    with _opening:
+        if key not in _open:
+            _open[key] = kinds.load_tokenizer(files)
+            while len(_open) > _KEPT_OPEN:
+                _open.popitem(last=False)
+        return _open[key]
+
+
+def open_tokenizer(files: dict[str, File], store: Store) -> Tokenizer:
+    return _open.get(tuple(sorted(file.path for file in files.values()))) or open_files(read_files(files, store))
+
+
+def read_files(files: dict[str, File], store: Store) -> Files:
+    return {name: bytes(store.read(file)) for name, file in files.items()}
+
+
+def _references(files: Files) -> dict[str, File]:
+    return name_in_output({name: [data] for name, data in sorted(files.items())})
+
+
+def _keep(files: Files, store: Store) -> SavedTokenizer:
+    """The store's copy lets a later run mend the release's."""
+    for data in files.values():
+        store.keep([data])
+    tokenizer = open_files(files)
+    return SavedTokenizer(
+        files=_references(files), vocab_size=tokenizer.vocab_size, eos_id=tokenizer.eos_id, pad_id=tokenizer.pad_id
+    )
+
+
+class TokenizerStep(Step[SavedTokenizer]):
+    """A step that puts a tokenizer in the output. It is cached only while those files are whole."""
+
+    stage = "tokenizer"
+    result = SavedTokenizer
+
+    def recall(self, store: Store) -> SavedTokenizer | None:
+        saved = super().recall(store)
+        return saved if saved and all(map(store.intact, saved.files.values())) else None
+
+    def guess(self, store: Store) -> SavedTokenizer:
+        return SavedTokenizer(files={"unknown": self.unknown_file()}, vocab_size=1 << 16, eos_id=0, pad_id=None)
+
+    @staticmethod
+    def _ship(saved: SavedTokenizer, store: Store) -> SavedTokenizer:
+        for file in saved.files.values():
+            store.restore(file)
+        return saved
+
+
+class Train(TokenizerStep):
+    """`digest` is that of the parts' tallies, which stays the same however `tallies` has them in files."""
+
+    version = 2
+    unkeyed = frozenset({"tallies"})
+
+    spec: TokenizerSpec
+    tallies: tuple[File, ...]
+    digest: str
+    previous: dict[str, File] | None = None
+
+    def run(self, store: Store) -> SavedTokenizer:
+        assert isinstance(self.spec, TrainedSpec)
+        previous = read_files(self.previous, store) if self.previous else None
+        return self._ship(_keep(kinds.fit(self.spec, read_tallies(self.tallies, store), previous), store), store)
+
+
+class Download(TokenizerStep):
+    version = 2
+
+    spec: PretrainedSpec
+
+    def run(self, store: Store) -> SavedTokenizer:
+        return self._ship(_keep(kinds.obtain(self.spec, ""), store), store)
+
+
+class Adopt(TokenizerStep):
+    """A tokenizer that exists already. It is cached whenever the output holds it whole."""
+
+    version = 1
+    cheap = True
+
+    saved: SavedTokenizer
+
+    def recall(self, store: Store) -> SavedTokenizer | None:
+        return self.saved if all(map(store.intact, self.saved.files.values())) else None
+
+    def run(self, store: Store) -> SavedTokenizer:
+        return self._ship(self.saved, store)
+
+    def guess(self, store: Store) -> SavedTokenizer:
+        return self.run(store)
+
+
+def digest_of_text(setup: Setup, tokenizer: str, groups: Sequence[Group]) -> str:
+    """Of all the text that a tokenizer gets, prefixes and suffixes included."""
+    fields = setup.recipe.fields_of(tokenizer)
+    return digest_of_list(look_over(setup.performer, "tokenizer", _texts_of, groups, setup.portable(), fields))
+
+
+def _texts_of(steps: Performer, group: Group, setup: Setup, fields: Sequence[str]) -> list[tuple[str, str, str]]:
+    texts = (text for part in group.parts(steps.store) for text in affixed_texts(setup, part, fields).values())
+    return [(text.prefix, text.column.file.digest, text.suffix) for text in texts]
+
+
+def _label(name: str, what: str) -> str:
+    field = name.partition(".")[2]
+    return f"of {field} ({what})" if field else f"({what})"
+
+
+def fit_tokenizer(build: Build, name: str, parts: Iterable[Part | Group]) -> Done[SavedTokenizer]:
+    """Only training, and a pinned `char` that may need more characters, wait for the parts."""
+    spec, history, steps = build.recipe.tokenizers[name], build.history, build.performer
+    if name in build.given:
+        return steps.one(Adopt(label=_label(name, "given"), saved=_keep(build.given[name], build.store)))
+    settings, before = settings_of(spec), history.tokenizer(name)
+    trained = isinstance(spec, TrainedSpec)
+    pin = history.standing_pin(before.pin if before else None, settings, build.store, needs_files=trained)
+    if before and pin:
+        try:
+            if not isinstance(spec, CharSpec) or pin.data == digest_of_text(build, name, all_groups(parts, _TRAINING)):
+                return steps.one(Adopt(label=_label(name, "pinned"), saved=before.model_copy(update={"pin": pin})))
+            for file in before.files.values():
+                build.store.restore(file)
+        except DamagedError as error:
+            if any(file.digest in str(error) for file in before.files.values()):
+                raise InputError(
+                    f"{build.store.output}: the pinned {name} is damaged, and the store has no copy. Put its files "
+                    "back from a backup, or make a new one with --refit, which may change the ids."
+                ) from None
+            raise
+    if isinstance(spec, PretrainedSpec):
+        done, data = steps.one(Download(label=spec.pretrained, force=history.refit, spec=spec)), ""
+    else:
+        groups = all_groups(parts, _TRAINING)
+        done = train(build, name, spec, groups, previous=before.files if before and pin else None)
+        data = digest_of_text(build, name, groups)
+    return done._replace(result=done.result.model_copy(update={"pin": history.new_pin(settings, data, build.store)}))
+
+
+def train(
+    build: Build,
+    name: str,
+    spec: TokenizerSpec,
+    groups: Sequence[Group],
+    *,
+    previous: dict[str, File] | None = None,
+    held_out: Ranges = (),
+) -> Done[SavedTokenizer]:
+    fields = build.recipe.fields_of(name)
+    key = f"fields.{fields[0]}.tokenizer" if build.recipe.token_fields[fields[0]].tokenizer else "tokenizer"
+    counted = count_groups(Sampling(build.portable(), spec, fields, held_out), groups, build.performer)
+    if not (tallies := tuple(file for done in counted for file in done.result.files)):
+        refuse_emptied(build, count_records(part for group in groups for part in group.parts(build.store)))
+        raise InputError(
+            f"{groups[0].label}: no usable record to train the tokenizer on: the train split has no text. Check the "
+            "files, `splits`, `clean` and `process`, or give a tokenizer with `path` or `pretrained`."
+        )
+    step = Train(
+        label=_label(name, spec.kind),
+        after=made_by(counted),
+        libraries=kinds.libraries(spec),
+        force=build.history.refit,
+        spec=spec,
+        tallies=tallies,
+        digest=digest_of_list(done.result.digests for done in counted),
+        previous=previous,
+    )
+    try:
+        return build.performer.one(step)
+    except InputError as error:
+        raise build.origin.error(key, str(error)) from None

@@ -1,0 +1,190 @@
+"""Window: choose a part's records, and plan each split's rows from their lengths. No token is read.
+
+This is the one place where records are dropped: the operators before it have only attached masks.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+
+from tokenmill.core.errors import InputError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array
+from tokenmill.core.settings import UNLESS_GIVEN
+from tokenmill.core.storage import arrays
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store, files_in
+from tokenmill.engine.carried import Carried
+from tokenmill.engine.part import Part
+from tokenmill.engine.results import BINS_PER_OCTAVE, Accounts, DraftShard, Origins, Rejects
+from tokenmill.engine.selection import KEPT, Selection, Verdicts
+from tokenmill.engine.step import Step
+from tokenmill.fields.base import MaskedField
+from tokenmill.fields.content import Content
+from tokenmill.shards.layouts import AnyLayout
+from tokenmill.shards.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, RecordCounts, TokenCounts
+from tokenmill.stages.build import Setup
+
+
+class Windowed(Frozen):
+    shards: dict[str, DraftShard]
+    accounts: Accounts = Accounts()
+
+
+class Window(Step[Windowed]):
+    """`faults` list the records that could not be encoded. Those in `skipped` are dropped instead of failing the run.
+
+    `labels` are the fields whose values are counted.
+    """
+
+    stage = "window"
+    version = 3
+    result = Windowed
+    cheap = True
+
+    content: Content
+    selection: Selection
+    faults: tuple[File, ...]
+    skipped: tuple[File, ...] = ()
+    origins: Origins
+    layout: AnyLayout
+    labels: tuple[str, ...]
+    carried: Annotated[Carried | None, UNLESS_GIVEN] = None
+
+    def keyed(self) -> dict[str, Any]:
+        return super().keyed() | {"origins": self.origins.file.digest}
+
+    def run(self, store: Store) -> Windowed:
+        verdicts, texts = self.selection.verdicts(store), self.content.texts
+        self._refuse_faults(verdicts, store)
+        origins = store.read_arrays(self.origins.file)
+        causes = self._skip_faults(verdicts, origins, store)
+        lengths = {name: text.lengths(store) for name, text in texts.items()}
+        if (longest := self.layout.longest_record(whole=self.content.is_whole)) is not None:
+            verdicts.drop(LONGER_THAN_ROW, np.sum(list(lengths.values()), axis=0) > longest)
+        if (untaught := self.content.teaches_nothing(store, joined=bool(self.layout.row_length))) is not None:
+            verdicts.drop(NO_LOSS, untaught)
+        whole = np.sum([side.lengths(store) for text in texts.values() for side in text.sides], axis=0)
+        kept = {split: records for split in verdicts.splits if len(records := verdicts.kept_in(split))}
+        counts = RecordCounts(read=len(whole), kept=sum(map(len, kept.values())), dropped=verdicts.dropped())
+        return Windowed(
+            shards={split: self._plan(records, whole, lengths, origins, store) for split, records in kept.items()},
+            accounts=Accounts(
+                records=counts,
+                reasons=tuple(verdicts.reasons),
+                dropped=_keep_dropped(verdicts, origins, store),
+                causes=causes,
+            ),
+        )
+
+    def _refuse_faults(self, verdicts: Verdicts, store: Store) -> None:
+        for file in self.faults:
+            listed: Any = store.read_json(file)
+            for record, cause in listed:
+                if verdicts.reason[record] == KEPT:
+                    raise InputError(f"{self.origins.of(record, store)}: {cause}")
+
+    def _skip_faults(self, verdicts: Verdicts, origins: Mapping[str, Array], store: Store) -> Rejects:
+        lists: Any = map(store.read_json, self.skipped)
+        if not (causes := {at: cause for listed in lists for at, cause in listed if verdicts.reason[at] == KEPT}):
+            return Rejects()
+        verdicts.drop(BAD_RECORD, np.isin(np.arange(len(verdicts.reason)), list(causes)))
+        rejects = [(int(origins["piece"][at]), int(origins["line"][at]), cause) for at, cause in sorted(causes.items())]
+        return Rejects(count=len(rejects), file=store.keep_json(rejects))
+
+    def _plan(
+        self, records: Array, whole: Array, lengths: Mapping[str, Array], origins: Mapping[str, Array], store: Store
+    ) -> DraftShard:
+        lengths = {name: length[records] for name, length in lengths.items()}
+        documents = np.sum(list(lengths.values()), axis=0)
+        plan = self.layout.plan(documents)
+        encoded = int(whole[records].sum())
+        added = len(records) * sum(text.frame.added for text in self.content.texts.values())
+        values = self.content.values
+        for name, value in values.items():
+            lengths[name] = lengths[value.of] if value.of else value.numbers.lengths(store)[records]
+        places = {key: _compact(at[records]) for key, at in origins.items()}
+        places |= self.carried.arrays(records, store) if self.carried else {}
+        return DraftShard(
+            rows=len(plan),
+            groups=max(len(plan.groups) - 1, 0),
+            plan=store.ship_one("plan", arrays.pack(plan.arrays())),
+            origins=store.ship_one("origins", arrays.pack(places)),
+            kept=store.keep_arrays(records=_compact(records)),
+            lengths=store.keep_arrays(**{f"of {name}": _compact(length) for name, length in lengths.items()}),
+            tokens=TokenCounts(
+                encoded=encoded,
+                added=added,
+                repeated=plan.repeated.sum(dtype=np.int64),
+                truncated=encoded + added - documents.sum(),
+            ),
+            histogram=np.bincount((np.log2(np.maximum(documents, 1)) * BINS_PER_OCTAVE).astype(np.int64)).tolist(),
+            longest_document=documents.max(),
+            labels={name: _count(values[name].numbers.read(store).take(records).values) for name in self.labels},
+            loss={name: text.loss_counts(records, store) for name, text in self.content.texts.items() if text.mask},
+        )
+
+    def guess(self, store: Store) -> Windowed:
+        known = tuple(mask for mask in self.selection.masks if all(map(store.has, files_in(mask))))
+        verdicts = self.selection.model_copy(update={"masks": known}).verdicts(store)
+        return Windowed(
+            shards={
+                split: DraftShard(rows=1, groups=0, plan=file, origins=file, kept=file, lengths=file)
+                for split in verdicts.splits
+                if len(verdicts.kept_in(split)) and (file := self.unknown_file(split))
+            }
+        )
+
+
+def _compact(counts: Array) -> Array:
+    return counts.astype(np.uint32) if counts.max(initial=0) < 2**32 else counts
+
+
+def _count(ids: Array) -> dict[int, int]:
+    distinct, counts = np.unique(ids, return_counts=True)
+    return dict(zip(distinct.tolist(), counts.tolist(), strict=True))
+
+
+def _keep_dropped(verdicts: Verdicts, origins: Mapping[str, Array], store: Store) -> File | None:
+    if not len(records := np.flatnonzero(verdicts.reason != KEPT)):
+        return None
+    where = {name: at[records] for name, at in origins.items()}
+    return store.keep_arrays(**where, record=_compact(records), reason=verdicts.reason[records])
+
+
+def content_of(setup: Setup, part: Part) -> Content:
+    if part.vocabulary is None:
+        raise part.lacks("encode")
+    recipe, texts = setup.recipe, {}
+    for name, field in recipe.token_fields.items():
+        ids = [part.encoded(column).numbers for column in field.source_columns(name)]
+        texts[name] = field.content(ids, part.vocabulary.frames[name])
+        if isinstance(field, MaskedField) and (mask := part.encoded(name).mask):
+            texts[name] = field.masked(texts[name], mask, recipe.layout.longest_record(whole=True))
+    values = {name: field.content(part.encoded(name).numbers) for name, field in recipe.value_fields.items()}
+    return Content(texts=texts, values=values)
+
+
+def window_part(setup: Setup, part: Part) -> Part:
+    """The part, with a planned shard for each split that it has records of."""
+    if any(operation.key not in part.applied for operation in setup.operations):
+        raise part.lacks("process")
+    content = content_of(setup, part)
+    assert part.vocabulary is not None
+    # A conversation or some ids that encoding refuses are a bad record. A text that the tokenizer cannot take is not.
+    encoded, skips = [part.encoded(column) for column in part.loaded_texts], setup.recipe.clean.bad_records == "skip"
+    step = Window(
+        **part.about(),
+        content=content,
+        selection=part.selection(),
+        faults=tuple(one.faults for one in encoded if one.faults and not (one.mask and skips)),
+        skipped=tuple(one.faults for one in encoded if one.faults and one.mask and skips),
+        origins=part.origins,
+        layout=setup.recipe.layout.for_planning(),
+        labels=tuple(part.vocabulary.labels),
+        carried=part.carried,
+    )
+    windowed = setup.performer.perform(step)
+    return replace(part, shards=windowed.shards, accounts=windowed.accounts)
