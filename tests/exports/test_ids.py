@@ -94,14 +94,14 @@ def test_each_split_has_its_files_and_an_empty_one_a_note(tmp_path):
 
 @pytest.mark.parametrize("name", ["lanes", "pack", "windows", "megatron"])
 def test_merged_shards_in_a_binary_index_give_the_same_export(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("tokenmill.stages.publish.MOST_LISTED", 1)
     monkeypatch.setattr("tokenmill.stages.indexing._SMALL", 1)
     shards, exports = [], []
-    for version in (1, 2):
-        ds = build_sample(tmp_path / str(version), name, splits={"dev": 0.1}, part_size=600, format_version=version)
-        assert ds.manifest.version == version
+    for most in (1000, 1):
+        monkeypatch.setattr("tokenmill.stages.publish.MOST_LISTED", most)
+        ds = build_sample(tmp_path / str(most), name, splits={"dev": 0.1}, part_size=600)
+        assert bool(ds.manifest.splits["dev"].index) == (most == 1)
         shards.append(len(ds.manifest.splits["dev"].shards))
-        files = chain(*export(ds, "megatron", tmp_path / f"to{version}")["files"].values())
+        files = chain(*export(ds, "megatron", tmp_path / f"to{most}")["files"].values())
         exports.append([Path(file).read_bytes() for file in files])
     assert shards[1] < shards[0]
     assert exports[0] == exports[1]

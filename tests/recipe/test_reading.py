@@ -5,9 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tokenmill.core.errors import InputError
-from tokenmill.recipe.changes import INVALIDATES, changes
+from tokenmill.recipe.changes import INVALIDATES
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import read_recipe
+from tokenmill.releases.keys import changes
 
 HEAD = "output: out\nsources: [a.jsonl]\n"
 RECORDS = "layout: {kind: records}\n"

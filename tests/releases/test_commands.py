@@ -22,12 +22,12 @@ pytestmark = pytest.mark.slow
 INJECTED = Path(__file__).parents[1] / "promises/injected"
 
 
-@pytest.fixture(params=[1, 2], ids=["listed", "indexed"])
+@pytest.fixture(params=["listed", "indexed"])
 def recipe(request, tmp_path, monkeypatch):
-    if request.param == 2:
+    if request.param == "indexed":
         monkeypatch.setattr("tokenmill.stages.publish.MOST_LISTED", 1)
     yield project(tmp_path, files=2, part_size=300)
-    assert tokenmill.open(tmp_path / "out").manifest.version == request.param
+    assert bool(tokenmill.open(tmp_path / "out").manifest.splits["train"].index) == (request.param == "indexed")
 
 
 @pytest.fixture

@@ -41,13 +41,15 @@ def dropped_lines(output):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_same_rows_in_fewer_shards(tmp_path, make_large, layout):
+def test_the_same_rows_in_fewer_shards(tmp_path, monkeypatch, make_large, layout):
     recipe, out, listed = corpus(tmp_path, layout), tmp_path / "out", tmp_path / "listed"
-    build(tmp_path, recipe, "output=listed", "format_version=1", "formats=[npy, tfrecord]")
+    with monkeypatch.context() as patch:
+        patch.setattr(publish, "MOST_LISTED", 1000)
+        build(tmp_path, recipe, "output=listed", "formats=[npy, tfrecord]")
     make_large()
     build(tmp_path, recipe, "formats=[npy, tfrecord]")
     ours, theirs = (tokenmill.open(output).manifest for output in (out, listed))
-    assert (ours.version, theirs.version) == (2, 1)
+    assert (bool(ours.splits["train"].index), bool(theirs.splits["train"].index)) == (True, False)
     assert json.loads((out / "manifest.json").read_bytes())["splits"]["train"]["shards"] == []
     assert len(ours.splits["dev"].shards) <= len(theirs.splits["dev"].shards) / 2
     reader = {}
@@ -81,12 +83,3 @@ def test_it_survives_gc_and_a_copy_of_current_opens(tmp_path, make_large):
     assert collect(Folder.at(str(out)), keep=1).files
     assert (whole_release(out), ran(build(tmp_path, recipe))) == (release, {})
     assert contents(shutil.copytree(out / "current", tmp_path / "copy"), "dev") == contents(out, "dev")
-
-
-def test_an_output_that_lists_many_shards_goes_on_listing_them_until_asked(tmp_path):
-    recipe = corpus(tmp_path)
-    versions = []
-    for overrides in (["format_version=1"], [], ["format_version=2"], []):
-        build(tmp_path, recipe, *overrides)
-        versions.append(tokenmill.open(tmp_path / "out").manifest.version)
-    assert versions == [1, 1, 2, 2]

@@ -58,7 +58,6 @@ def test_trace_and_the_dropped_list_have_the_carried_columns(tmp_path, layout):
         (n, f"n{n}") for n in range(1, 41)
     }
     assert traced[0]["id"] in in_process("trace", "out", "--row", "0", cwd=tmp_path).stdout
-    assert dataset.manifest.version == 1
 
 
 def test_adding_them_encodes_nothing_and_changes_no_shard(tmp_path):
@@ -138,7 +137,6 @@ def test_a_column_that_no_record_has_is_null_and_noted(tmp_path):
         ({"carry": ["id", "id"]}, "Carry it once"),
         ({"carry": ["text"], "documents": "jsonl"}, "carry.0"),
         ({"documents": "csv"}, "documents: should be 'jsonl' or 'parquet'"),
-        ({"documents": "jsonl", "format_version": 1}, "format_version 1 has no documents"),
         ({"documents": "jsonl", "splits": {"documents": 0.1}}, "Rename the split"),
         ({"documents": "jsonl", "fields": {"line": {"column": "text"}}}, "fields.line"),
     ],

@@ -79,7 +79,7 @@ class Serve(Service):
         self.api = Api(f"{self.address}/api", password)
 
 
-def deploy_as_released(api, recipe, overrides=(), schedule=None, **variables):
+def deploy_as_released(api, recipe, overrides=(), **variables):
     """Store a deployment as `tokenmill deploy` of the first release did."""
     fields = {
         "recipe": {"title": "Recipe", "type": "string"},
@@ -105,7 +105,6 @@ def deploy_as_released(api, recipe, overrides=(), schedule=None, **variables):
         },
         enforce_parameter_schema=True,
         concurrency_limit=1,
-        schedules=[{"schedule": schedule}] if schedule else [],
         pull_steps=[],
     )
 

@@ -42,9 +42,6 @@ Name = Annotated[str, Field(pattern=r"^\w[\w-]*$", max_length=64)]
 SourceColumn = Annotated[int, Field(ge=0, strict=True)] | str
 """A column's name, or its position from 0."""
 
-UNLESS_GIVEN = Field(exclude_if=lambda value: value in (None, ()))
-"""Marks a key that is stored only when it is set, so that a recipe without it keeps the release that it had."""
-
 
 def one_or_many(value: object) -> object:
     """One item stands for a list of it."""

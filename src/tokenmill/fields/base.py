@@ -65,7 +65,7 @@ class TokenField(BaseField):
     end_token: Token | None = None
     special_tokens: bool = False
     tokenizer: TokenizerSpec | None = None
-    parse_special: bool = Field(False, exclude_if=lambda value: not value)
+    parse_special: bool = False
 
     @property
     def affixes(self) -> tuple[str, str]:

@@ -1,10 +1,10 @@
 """The field kinds `text` and `text_pair`."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import AliasChoices, Field, model_validator
 
-from tokenmill.core.settings import UNLESS_GIVEN, SourceColumn
+from tokenmill.core.settings import SourceColumn
 from tokenmill.fields.base import TokenField
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.template import TemplateComposer, TemplateSource, refuse_hidden_tokens
@@ -17,7 +17,7 @@ class TextField(TokenField):
 
     kind: Literal["text"] = "text"
     column: SourceColumn | None = None
-    template: Annotated[TemplateSource | None, UNLESS_GIVEN] = None
+    template: TemplateSource | None = None
     prefix: str = ""
     suffix: str = ""
     loss: bool = True

@@ -13,7 +13,7 @@ from tokenmill.loaders.options import Options, source_weights
 from tokenmill.loaders.order import Cursor, LaneOrder, Order, RowOrder, Step
 from tokenmill.loaders.prefetch import prefetching, steps_ahead
 from tokenmill.loaders.shards import Shards
-from tokenmill.loaders.state import State
+from tokenmill.loaders.state import State, validate_state
 from tokenmill.loaders.tracks import track_count
 
 
@@ -74,7 +74,7 @@ class Batches:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved position. The ranks and the epochs may differ, but not the data or the global batch."""
-        saved = self.state_at(self.cursor).resumed_from(state)
+        saved = validate_state(state, self.state_at(self.cursor), self.shards)
         self._begin(saved.bucket_batch_sizes, Cursor(saved.epoch, saved.step, saved.group, saved.group_step))
 
     def state_at(self, cursor: Cursor) -> State:
@@ -91,6 +91,7 @@ class Batches:
         return State(
             release=manifest.release,
             split=self.shards.name,
+            digests=self.shards.row_digests,
             settings=settings,
             bucket_batch_sizes=self._sizes,
             **cursor._asdict(),

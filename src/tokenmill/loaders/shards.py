@@ -7,7 +7,7 @@ import weakref
 from bisect import bisect_right
 from collections import deque
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
@@ -86,6 +86,12 @@ class Shards:
     @property
     def is_remote(self) -> bool:
         return not isinstance(self.folder, LocalFolder)
+
+    @cached_property
+    def row_digests(self) -> dict[str, str]:
+        """What names these rows, whatever the release is called. See `Manifest.row_digests`."""
+        with self._noticing_removal():
+            return self.manifest.row_digests(self.name)
 
     def counts(self, page: int, name: str) -> Array:
         """The `rows`, `groups` or `bucket_rows` of each shard of a page."""

@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field
 from tokenmill.core.blocks import Section
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Texts
-from tokenmill.core.settings import UNLESS_GIVEN, Name, SourceColumn, one_or_many
+from tokenmill.core.settings import Name, SourceColumn, one_or_many
 from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part, Visit
@@ -52,9 +52,9 @@ class Operator(Frozen, ABC):
     needs_columns: ClassVar[bool] = False
     """Whether it is a mistake if no record has one of its `source_columns`."""
 
-    name: Annotated[Name | None, UNLESS_GIVEN] = None
-    sources: Annotated[Names | None, UNLESS_GIVEN] = None
-    fields: Annotated[Names | None, UNLESS_GIVEN] = None
+    name: Name | None = None
+    sources: Names | None = None
+    fields: Names | None = None
 
     @property
     def kind_name(self) -> str:

@@ -1,8 +1,6 @@
-"""Which keys differ between two recipes, and which stages each key can make run again."""
+"""Which stages each key of a recipe can make run again when it changes."""
 
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
 
 from tokenmill.operators.base import Operator
 from tokenmill.operators.kinds import MODEL_OPERATORS, OPERATORS
@@ -59,7 +57,6 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "layout.bounds": (),
     "formats": ("write",),
     "documents": ("write",),
-    "format_version": (),
     "checks": (),
 }
 """With the tokenizers pinned. A pattern also stands for the keys below it. No other stage runs; these may."""
@@ -75,26 +72,3 @@ def stages_of(key: str, *, processed: bool = False) -> set[str]:
     if processed and _SELECTION in rows:
         rows.append(_PROCESSING)
     return {stage for stages in rows for stage in stages}
-
-
-class Change(NamedTuple):
-    """A dotted key at which two stored recipes differ, and its values in them."""
-
-    key: str
-    before: Any
-    after: Any
-
-
-def changes(before: Any, after: Any, key: str = "") -> Iterator[Change]:
-    if isinstance(before, list) and isinstance(after, list) and key in ("sources", "process"):
-        before, after = dict(enumerate(before)), dict(enumerate(after))
-    if not isinstance(before, dict) or not isinstance(after, dict):
-        if before != after:
-            yield Change(key, before, after)
-    elif before.get("kind") != after.get("kind") and key not in ("fields", "annotate", "splits"):
-        yield Change(f"{key}.kind", before.get("kind"), after.get("kind"))
-    elif key == "fields" and list(before) != list(after) and set(before) == set(after):
-        yield Change(key, list(before), list(after))
-    else:
-        for name in before | after:
-            yield from changes(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))

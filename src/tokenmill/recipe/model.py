@@ -1,14 +1,13 @@
 """The recipe, and the rules that tie its keys together."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.settings import (
     TRAIN,
-    UNLESS_GIVEN,
     Conflict,
     Location,
     Name,
@@ -60,7 +59,7 @@ class Recipe(Frozen):
     sources: Annotated[
         tuple[Annotated[Source, BeforeValidator(path_alone)], ...], BeforeValidator(one_or_many), Field(min_length=1)
     ]
-    carry: Annotated[SourceColumns, Field(max_length=100), UNLESS_GIVEN] = ()
+    carry: Annotated[SourceColumns, Field(max_length=100)] = ()
     part_size: Size = 32_000_000
     splits: dict[Name, Annotated[float, Field(gt=0, le=1)]] = Field({}, max_length=100)
     clean: Clean = Clean()
@@ -68,15 +67,13 @@ class Recipe(Frozen):
         tuple[Annotated[AnyOperator, BeforeValidator(_kind_alone)], ...],
         BeforeValidator(one_or_many),
         Field(max_length=100),
-        UNLESS_GIVEN,
     ] = ()
     annotate: dict[Name, AnyModelOperator] = Field({}, max_length=100)
     tokenizer: TokenizerSpec = BpeSpec()
     fields: dict[Name, AnyField] = {"text": TextField()}
     layout: AnyLayout = Stream()
     formats: Annotated[tuple[FormatName, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ("npy",)
-    documents: Annotated[DocumentFormat | None, UNLESS_GIVEN] = None
-    format_version: Annotated[Literal[1, 2] | None, UNLESS_GIVEN] = None
+    documents: DocumentFormat | None = None
     checks: Checks = Checks()
 
     @property
@@ -200,8 +197,6 @@ class Recipe(Frozen):
             taken.add(column)
         for name in set(texts).intersection(_PLACE_KEYS) if self.documents else ():
             raise Conflict(f"fields.{name}", f"a document already has a key named {name!r}. Choose another name")
-        if self.documents and self.format_version == 1:
-            raise Conflict("documents", "format_version 1 has no documents. Remove one of the two keys")
 
     def _check_layout(self) -> None:
         layout = self.layout

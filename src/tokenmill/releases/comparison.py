@@ -9,9 +9,9 @@ from tokenmill.core.frozen import Frozen
 from tokenmill.core.settings import TRAIN
 from tokenmill.core.storage import arrays
 from tokenmill.core.storage.folder import Folder
-from tokenmill.recipe.changes import changes
 from tokenmill.releases.differences import show_value
 from tokenmill.releases.inputs import Inputs, changed_files
+from tokenmill.releases.keys import changes
 from tokenmill.releases.splits import RANGES, count_newly_held_out, ranges_in
 from tokenmill.shards.manifest import Manifest
 from tokenmill.tokenizers.export import CONFIG

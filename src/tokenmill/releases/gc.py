@@ -96,7 +96,7 @@ def _release_entries(output: Folder) -> dict[str, list[Entry]]:
 
 def _spared_since(output: Folder, published: float, dry_run: bool) -> tuple[float, float]:
     """When the oldest running build started, and the oldest that is running or has failed since the last publishing."""
-    # Earlier versions take no lease in object storage.
+    # In object storage a build can outlive its lease, as when its machine sleeps, so the last day's files are spared.
     running, unfinished = [math.inf if isinstance(output, LocalFolder) else time.time() - _DAY], [math.inf]
     for lease in list(leases(output)):
         if lease.held:

@@ -10,8 +10,8 @@ from tokenmill.core.errors import DamagedError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import Folder
 from tokenmill.core.storage.store import Store, digest_of_json
-from tokenmill.recipe.changes import Change, changes
 from tokenmill.releases.inputs import Inputs, ListedFile, changed_files
+from tokenmill.releases.keys import Change, changes
 from tokenmill.releases.splits import RANGES, Ranges, changed_ranges, first_ranges, ranges_in
 from tokenmill.shards.manifest import LabelMap, Manifest, Pin, SavedTokenizer
 

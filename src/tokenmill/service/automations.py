@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import StateType
 from prefect.events import AutomationCore, ChangeFlowRunState, EventTrigger, Posture
-from prefect.events.schemas.automations import Automation
 
 from tokenmill.service.pools import BUILD_TAG, CHILD_TAG
 
@@ -74,11 +73,8 @@ def _automations() -> list[AutomationCore]:
 def ensure_automations(client: SyncPrefectClient) -> None:
     """One that is there already is left as it is, so that an operator can turn it off or adjust it."""
     for automation in _automations():
-        found = client.read_automations_by_name(automation.name)
-        if not found:
+        if not client.read_automations_by_name(automation.name):
             client.create_automation(automation)
-        for present in found:
-            _count_from_running(client, present)
 
 
 @dataclass(frozen=True)
@@ -96,12 +92,3 @@ def pick_up_rule(client: SyncPrefectClient) -> PickUpRule | None:
         if found["enabled"]:
             return PickUpRule(datetime.fromisoformat(found["updated"]), found["trigger"].get("within") or 0)
     return None
-
-
-def _count_from_running(client: SyncPrefectClient, automation: Automation) -> None:
-    """The first release counted a run's silence from Pending, which took a slow image pull for a crash."""
-    trigger, starting = automation.trigger, _events("Pending", "Submitting", "InfrastructurePending")
-    if isinstance(trigger, EventTrigger) and trigger.after == starting | _events("Running", "heartbeat"):
-        trigger.after -= starting
-        changed = automation.model_dump(mode="json", exclude={"id", "owner_resource"})  # update_automation sends these
-        client.request("PUT", "/automations/{id}", path_params={"id": automation.id}, json=changed)

@@ -17,7 +17,6 @@ _SLUG = "tokenmill"
 # Intervals count from a fixed midnight, so that deploying again does not move them.
 _ANCHOR = datetime(2024, 1, 1)
 _LONGEST_INTERVAL = 366 * 24 * 3600
-_ONE_REQUEST = timedelta(seconds=0.5)
 
 
 def schedule_of(cron: str | None, interval: float | None, timezone: str | None) -> Schedule | None:
@@ -46,7 +45,7 @@ def change_schedule(
     client: SyncPrefectClient, deployment: DeploymentResponse, wanted: Schedule | None, *, remove: bool
 ) -> bool:
     """Set or remove our schedule, or with neither leave it. Says whether that changed anything."""
-    ours = _ours(deployment, wanted)
+    ours = next((entry for entry in deployment.schedules if entry.slug == _SLUG), None)
     if ours is None:
         if wanted:
             client.create_deployment_schedules(deployment.id, [DeploymentScheduleCreate(schedule=wanted, slug=_SLUG)])
@@ -55,24 +54,9 @@ def change_schedule(
         client.delete_deployment_schedule(deployment.id, ours.id)
         return True
     changes = wanted is not None and wanted != ours.schedule
-    if changes or not ours.slug:
+    if changes:
         client.update_deployment_schedule(deployment.id, ours.id, schedule=wanted, slug=_SLUG)
     return changes
-
-
-def _ours(deployment: DeploymentResponse, wanted: Schedule | None) -> DeploymentSchedule | None:
-    """The first release gave no slug, and no version to the deployment, but stored the two in one request."""
-    unnamed = [entry for entry in deployment.schedules if not entry.slug and not deployment.version]
-    stored = [time for time in (deployment.created, deployment.updated) if time]
-    candidates = [
-        *(entry for entry in deployment.schedules if entry.slug == _SLUG),
-        *(entry for entry in unnamed if entry.schedule == wanted),
-        *sorted(
-            (e for e in unnamed if e.created and any(abs(e.created - time) < _ONE_REQUEST for time in stored)),
-            key=lambda entry: str(entry.created),
-        ),
-    ]
-    return candidates[0] if candidates else None
 
 
 def describe_schedules(deployment: DeploymentResponse) -> list[str]:

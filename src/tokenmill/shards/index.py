@@ -63,6 +63,12 @@ def carried_in(origins: Mapping[str, Array]) -> Callable[[int], dict[str, Any]]:
     return lambda document: json.loads(objects.string(document))
 
 
+def _stem(file: File) -> str:
+    """The digest that a shard's file is named after in an output. In a copy of a release's folder it has a number."""
+    folder, _, name = file.path.partition("/")
+    return name[: 2 * _DIGEST_SIZE] if folder == SHARDS and len(name) > 2 * _DIGEST_SIZE else file.digest
+
+
 def suffix_of(role: str) -> str:
     return role.rpartition("/")[2]
 
@@ -85,7 +91,7 @@ class ShardTable:
         columns = {name: np.array([getattr(shard, name) for shard in shards], np.int64) for name in _COUNTS}
         columns["sizes"] = np.array([file.size for file in files], np.int64).reshape(-1, len(roles))
         columns["digests"] = packed(file.digest for file in files)
-        columns["stems"] = packed(file.path.removeprefix(f"{SHARDS}/")[: 2 * _DIGEST_SIZE] for file in files)
+        columns["stems"] = packed(map(_stem, files))
         return cls(roles, columns)
 
     @classmethod

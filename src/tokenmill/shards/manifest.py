@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from itertools import groupby
 from typing import Annotated, Any, Literal
 
+import numpy as np
+from blake3 import blake3
 from pydantic import AfterValidator, ValidationError, field_serializer
 
 from tokenmill.core.errors import DamagedError, InputError
 from tokenmill.core.frozen import Frozen
-from tokenmill.core.settings import UNLESS_GIVEN
 from tokenmill.core.storage.folder import File, Folder
 from tokenmill.core.storage.store import release_id
 from tokenmill.shards.columns import Column
@@ -22,7 +23,7 @@ from tokenmill.shards.layouts import AnyLayout
 from tokenmill.shards.ledger import Ledger
 
 VERSION = 2
-"""The newest format that is read. A release states the lowest that can read it."""
+"""The format that is written. Every lower version is read too."""
 MOST_LISTED = 1000
 """With more shards than this in a split, a release has them in a binary index."""
 NAME = "manifest.json"
@@ -46,7 +47,7 @@ class Split(Frozen):
     shards: Annotated[Sequence[Shard], AfterValidator(tuple)] = ()
     longest: dict[str, int] = {}
     buckets: tuple[Bucket, ...] = ()
-    index: Annotated[Index | None, UNLESS_GIVEN] = None
+    index: Index | None = None
 
     @field_serializer("shards")
     def _listed(self, shards: Sequence[Shard]) -> tuple[Shard, ...]:
@@ -66,7 +67,7 @@ class Split(Frozen):
         return sum(page.tokens for page in self.pages)
 
     def tables(self) -> Iterator[ShardTable]:
-        """The shards of each page. Their paths are those of an output, never of a copy of a release's folder."""
+        """The shards of each page. Their `paths` hold in an output, and not in a copy of a release's folder."""
         if isinstance(self.shards, IndexedShards):
             return self.shards.tables()
         return (ShardTable.of(list(run)) for _, run in groupby(self.shards, _source))
@@ -118,7 +119,7 @@ class LabelMap(Frozen):
 
 class Manifest(Frozen):
     format: Literal["tokenmill"] = "tokenmill"
-    version: int = 1
+    version: int = VERSION
     release: str
     recipe: dict[str, Any]
     layout: AnyLayout
@@ -132,10 +133,10 @@ class Manifest(Frozen):
     ledger: Ledger
     inputs: File
     dropped: File | None = None
-    dropped_pieces: Annotated[tuple[File, ...], UNLESS_GIVEN] = ()
-    """In version 2, the list of dropped records is these files, joined."""
-    loss: Annotated[dict[str, dict[str, int]] | None, UNLESS_GIVEN] = None
-    """In version 2, for each `chat` or `tokens` field, how much of it is trained."""
+    dropped_pieces: tuple[File, ...] = ()
+    """A release with an index has its list of dropped records in these files, in place of `dropped`."""
+    loss: dict[str, dict[str, int]] | None = None
+    """For each `chat` or `tokens` field, how much of it is trained."""
 
     def in_folder(self, folder: Folder) -> "Manifest":
         return self.model_copy(update={"splits": {name: one.in_folder(folder) for name, one in self.splits.items()}})
@@ -143,6 +144,23 @@ class Manifest(Frozen):
     @property
     def dropped_files(self) -> tuple[File, ...]:
         return (self.dropped,) if self.dropped else self.dropped_pieces
+
+    def row_digests(self, split: str) -> dict[str, str]:
+        """For each format, a digest of all that a loader's batches of a split depend on.
+
+        That is each shard's files in the format, its plan, its order and its counts. Where the records came from is
+        left out. So two releases that share a digest give the same batches.
+        """
+        layout = self.layout.model_dump_json(include={"kind", "lanes"}).encode()
+        hashers = {name: blake3(layout) for name in self.formats}
+        for table in self.splits[split].tables():
+            counts = np.column_stack([table.columns[name] for name in ("source", "rows", "groups", "bucket_rows")])
+            counts = counts.astype("<i8").view(np.uint8)
+            for name, hasher in hashers.items():
+                roles = [at for at, role in enumerate(table.roles) if role.split("/")[0] in (name, "plan", "order")]
+                digests = table.columns["digests"][:, roles].reshape(len(table), -1)
+                hasher.update(np.hstack([counts, digests]).tobytes())
+        return {name: hasher.hexdigest(16) for name, hasher in hashers.items()}
 
     def own_files(self) -> list[File]:
         """All but the shards' files, and the pages of their index first."""

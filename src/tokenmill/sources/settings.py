@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from tokenmill.core.frozen import Frozen
-from tokenmill.core.settings import UNLESS_GIVEN, Name, Size
+from tokenmill.core.settings import Name, Size
 
 SourceFormat = Literal[
     "jsonl",
@@ -37,7 +37,7 @@ class Source(Frozen):
     encoding: str = "utf-8"
     header: bool = True
     delimiter: str | None = None
-    records: Annotated[str | None, Field(min_length=1, max_length=1000), UNLESS_GIVEN] = None
+    records: Annotated[str | None, Field(min_length=1, max_length=1000)] = None
 
     def original_name(self, column: str | int) -> str | int:
         """What the files call a column, or the path that starts with one."""

@@ -92,7 +92,7 @@ def _assemble(
         raise TokenmillError(f"The ledger does not balance: {imbalance}. Nothing was published. Please report this.")
     if not figures.shards:
         raise _nothing_left(build, ledger)
-    is_indexed, splits = _is_indexed(build, figures), {}
+    is_indexed, splits = max(figures.shards.values()) > MOST_LISTED, {}
     for name in recipe.split_names:
         split = Split(rows=0, longest=figures.longest.get(name, {}), buckets=buckets.get(name, ()))
         if is_indexed and name in figures.shards:
@@ -102,7 +102,6 @@ def _assemble(
         splits[name] = split.model_copy(update={"rows": sum(page.rows for page in split.pages)})
     dropped = list_dropped(inventory.dropping, build.performer, in_pieces=is_indexed)
     manifest = Manifest(
-        version=2 if is_indexed or figures.loss or recipe.documents else 1,
         release="",
         recipe=build.history.recipe_with_ranges(),
         layout=recipe.filled_layout,
@@ -120,15 +119,6 @@ def _assemble(
         dropped_pieces=dropped if is_indexed else (),
     )
     return manifest.model_copy(update={"release": release_id(manifest.model_dump_json())}).in_folder(store.output)
-
-
-def _is_indexed(build: Build, figures: Figures) -> bool:
-    """An output that already lists more shards than that has readers which may know no other form."""
-    previous, asked = build.history.previous, build.recipe.format_version
-    listed = [len(split.shards) for split in previous.splits.values() if not split.index] if previous else []
-    if asked == 1 or (asked is None and max(listed, default=0) > MOST_LISTED):
-        return False
-    return max(figures.shards.values()) > MOST_LISTED
 
 
 def _nothing_left(build: Build, ledger: Ledger) -> InputError:

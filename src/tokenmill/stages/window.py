@@ -5,14 +5,13 @@ This is the one place where records are dropped: the operators before it have on
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array
-from tokenmill.core.settings import UNLESS_GIVEN
 from tokenmill.core.storage import arrays
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store, files_in
@@ -51,7 +50,7 @@ class Window(Step[Windowed]):
     origins: Origins
     layout: AnyLayout
     labels: tuple[str, ...]
-    carried: Annotated[Carried | None, UNLESS_GIVEN] = None
+    carried: Carried | None = None
 
     def keyed(self) -> dict[str, Any]:
         return super().keyed() | {"origins": self.origins.file.digest}

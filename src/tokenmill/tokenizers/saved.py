@@ -16,7 +16,8 @@ HEADER = "tokenmill.json"
 VERSION = 2
 """Version 2 is a SentencePiece model with a config, or a `bpe` with a newer split or special tokens.
 
-All else is saved as version 1, which every release reads.
+All else is saved as version 1, so that a tokenizer's bytes, by which a build knows that ids have not moved, stay the
+same from one release of tokenmill to the next.
 """
 END_TOKENS = ("<|endoftext|>", "</s>", "[SEP]")
 
@@ -38,7 +39,7 @@ class Header(Frozen):
     """Those of a `bpe`, whose ids follow its end token's."""
     segmenter: Literal["whitespace", "characters", "jieba"] | None = None
     fast_engine: str | None = None
-    """Only earlier releases wrote or read it."""
+    """Some stored headers have this key. It is ignored."""
     note: str | None = None
 
     def beside(self, files: Files) -> Files:

@@ -26,11 +26,6 @@ SpecialToken = Annotated[str, AfterValidator(_spellable)]
 SpecialTokens = Annotated[tuple[SpecialToken, ...], AfterValidator(_distinct)]
 
 
-def _if_set(default: object) -> Any:
-    """A key that earlier releases lack. It is stored only if it is set, so that they read all else."""
-    return Field(default, exclude_if=lambda value: value == default)
-
-
 class TrainedSpec(Frozen):
     eos: str | None = Field(None, min_length=1)
 
@@ -39,8 +34,8 @@ class BpeSpec(TrainedSpec):
     kind: Literal["bpe"] = "bpe"
     vocab_size: int | None = Field(None, gt=256, le=2_000_000)
     split: SplitName = "gpt2"
-    split_digits: bool = _if_set(False)
-    special_tokens: SpecialTokens = _if_set(())
+    split_digits: bool = False
+    special_tokens: SpecialTokens = ()
     sample_size: Size = 250_000_000
 
 
@@ -48,7 +43,7 @@ class SentencePieceSpec(TrainedSpec):
     kind: Literal["sentencepiece"] = "sentencepiece"
     vocab_size: int | None = Field(None, gt=0, le=2_000_000)
     model_type: Literal["unigram", "bpe"] = "unigram"
-    special_tokens: SpecialTokens = _if_set(())
+    special_tokens: SpecialTokens = ()
     sample_size: Size = 20_000_000
 
 
@@ -56,7 +51,7 @@ class WordPieceSpec(TrainedSpec):
     kind: Literal["wordpiece"] = "wordpiece"
     vocab_size: int | None = Field(None, gt=0, le=2_000_000)
     lowercase: bool = False
-    special_tokens: SpecialTokens = _if_set(())
+    special_tokens: SpecialTokens = ()
     sample_size: Size = 100_000_000
 
 
@@ -77,8 +72,8 @@ class FileSpec(Frozen):
     kind: Literal["path"] = "path"
     path: Location
     lowercase: bool | None = None
-    split: SplitName | None = _if_set(None)
-    special_tokens: SpecialTokens | dict[SpecialToken, Annotated[int, Field(ge=0, lt=2_000_000)]] = _if_set(())
+    split: SplitName | None = None
+    special_tokens: SpecialTokens | dict[SpecialToken, Annotated[int, Field(ge=0, lt=2_000_000)]] = ()
     eos: str | None = None
 
 

@@ -9,7 +9,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, is_dataclass
-from typing import Annotated
 
 from blake3 import blake3
 from pydantic import BaseModel, JsonValue
@@ -17,7 +16,6 @@ from pydantic import BaseModel, JsonValue
 from tokenmill.core.errors import DamagedError, MissingError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Texts
-from tokenmill.core.settings import UNLESS_GIVEN
 from tokenmill.core.storage import arrays
 from tokenmill.core.storage.arrays import Buffer
 from tokenmill.core.storage.folder import File, Folder, LocalFolder, digest_of
@@ -34,7 +32,7 @@ class Receipt(Frozen):
 
     result: JsonValue
     files: tuple[File, ...]
-    steps: Annotated[File | None, UNLESS_GIVEN] = None
+    steps: File | None = None
 
 
 def files_in(value: object) -> Iterator[File]:

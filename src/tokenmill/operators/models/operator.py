@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
 from tokenmill.core.blocks import Section
-from tokenmill.core.settings import UNLESS_GIVEN, check_bounds
+from tokenmill.core.settings import check_bounds
 from tokenmill.core.storage.columns import ArrayColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
@@ -39,7 +39,7 @@ class ModelOperator(CorpusOperator):
     revision: str | None = None
     field: str | None = None
     max_tokens: int | None = Field(None, gt=0)
-    precision: Annotated[Precision | None, UNLESS_GIVEN] = None
+    precision: Precision | None = None
     _found: ModelRef | None = None
 
     @model_validator(mode="after")

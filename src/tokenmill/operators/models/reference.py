@@ -1,9 +1,8 @@
 """A model as a recipe asks for it, and as it was found."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from tokenmill.core.frozen import Frozen
-from tokenmill.core.settings import UNLESS_GIVEN
 
 Precision = Literal["float32", "bfloat16"]
 """What a model computes in. Left out, it is bfloat16 on a GPU that has that, and else float32."""
@@ -16,8 +15,8 @@ class ModelSpec(Frozen):
     revision: str | None = None
     max_tokens: int | None = None
     kind: str
-    label: Annotated[str | int | None, UNLESS_GIVEN] = None
-    precision: Annotated[Precision | None, UNLESS_GIVEN] = None
+    label: str | int | None = None
+    precision: Precision | None = None
 
 
 class ModelRef(Frozen):

@@ -1,0 +1,13 @@
+"""Which keys of two stored recipes count as changed."""
+
+from tokenmill.releases.keys import changes
+
+
+def test_a_key_that_one_recipe_lacks_is_a_change_only_if_the_other_sets_it():
+    before = {"seed": 0, "tokenizer": {"kind": "bpe"}}
+    after = {"seed": 0, "carry": [], "tokenizer": {"kind": "bpe", "split_digits": False, "eos": None}}
+    assert list(changes(before, after)) == list(changes(after, before)) == []
+    assert list(changes(before, after | {"carry": ["url"], "limit": 0})) == [
+        ("carry", None, ["url"]),
+        ("limit", None, 0),
+    ]
