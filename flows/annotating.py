@@ -1,22 +1,19 @@
-"""The flow `annotate`: a build's child on the GPU pool. It performs the model steps that its parent has listed."""
+"""The flow `annotate`: a build's child on the GPU pool. It runs the jobs that its parent has listed."""
 
+import pickle
+from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
 from prefect import Flow
-from pydantic import TypeAdapter
 
 from tokenmill.core.errors import TokenmillError
 from tokenmill.core.faults import retry_transient
 from tokenmill.core.storage.folder import File, Folder
 from tokenmill.core.storage.store import Store
-from tokenmill.operators.models.steps import Annotate, AnnotateGroup
 from tokenmill.service.executor import threads
 from tokenmill.service.pools import CHILD_FLOW
 from tokenmill.service.served_flow import reporting_errors
-from tokenmill.tasks.routing import TaskRoute
-
-_STEPS = TypeAdapter[list[Any]](list[Annotate | AnnotateGroup])
 
 
 def annotate_parts(store: str, output: str, steps: dict[str, Any], version: str) -> dict[str, Any]:
@@ -29,15 +26,15 @@ def annotate_parts(store: str, output: str, steps: dict[str, Any], version: str)
             f"This worker cannot see the store, {store}. "
             "Use a URL or a shared disk that has the same path here, and give it the same credentials."
         )
-    listed = _STEPS.validate_python(retry_transient(lambda: shared.read_json(order)))
-    with threads(1) as executor:
-        route = TaskRoute(executor, shared, on_gpu=True)
+    # Reading checks the file against the digest that the parent has given.
+    jobs = pickle.loads(retry_transient(lambda: bytes(shared.read(order))))
+    with threads(1, on_gpu=True) as executor:
         try:
-            for wait in route.submit(listed):
+            for wait in executor.submit([replace(job, after=frozenset()) for job in jobs], shared):
                 wait()
         finally:
-            route.cancel()
-    return {"steps": len(listed)}
+            executor.cancel()
+    return {"steps": len(jobs)}
 
 
 annotate: Flow[..., Any] = Flow(reporting_errors(annotate_parts), name=CHILD_FLOW, persist_result=False)

@@ -6,18 +6,24 @@ from tokenmill.compat.pair_script import Options, pair_build, rank_words, write_
 from tokenmill.core.display import dataset_name
 from tokenmill.core.faults import retry_transient
 from tokenmill.core.runtime import Runtime
+from tokenmill.engine.runner import Runner
+from tokenmill.service.runner import make_file
 from tokenmill.service.served_flow import ServedFlow
-from tokenmill.tasks.caching import corpus_task
-from tokenmill.tasks.one_file import make_file
-
-_write = corpus_task(write_pairs).with_options(name="write", task_run_name="write")
 
 
 def prepare_corpus(file: str, output: str, options: Options, workers: int | None = None) -> dict[str, Any]:
     """Clean and segment pairs of sentences, number their words, and save both for the pair loader."""
     build = retry_transient(lambda: pair_build(file, output, options, Runtime.of(workers)))
-    made = make_file(build, lambda run: run.here(_write, build, rank_words(build, options, run), options))
-    return {"path": output, **made}
+
+    def pipeline(run: Runner) -> dict[str, Any]:
+        ranked = rank_words(run, build, options)
+
+        def write() -> dict[str, Any]:
+            return write_pairs(build, ranked, options)
+
+        return run.call(write)
+
+    return {"path": output, **make_file(build, pipeline)}
 
 
 prepare_pairs = ServedFlow.of(prepare_corpus, "prepare-pairs", lambda output, **_: dataset_name(output))

@@ -9,11 +9,9 @@ from tokenmill.compat.window_script import FILE_NAME, Options, encode_documents,
 from tokenmill.core.display import dataset_name
 from tokenmill.core.faults import retry_transient
 from tokenmill.core.runtime import Runtime
+from tokenmill.engine.runner import Runner
+from tokenmill.service.runner import make_file
 from tokenmill.service.served_flow import ServedFlow
-from tokenmill.tasks.caching import corpus_task
-from tokenmill.tasks.one_file import make_file
-
-_write = corpus_task(write_windows).with_options(name="write", task_run_name="write")
 
 
 def prepare_windows(
@@ -21,9 +19,16 @@ def prepare_windows(
 ) -> dict[str, Any]:
     """Encode a file of documents once, and write each epoch's windows to tokenized.tfrecord."""
     build = retry_transient(lambda: window_build(raw_data_path, save_tfrecord_path, spm_model, Runtime.of(workers)))
-    least = options.min_length
-    made = make_file(build, lambda run: run.here(_write, build, encode_documents(build, least, run), options))
-    return {"path": os.path.join(save_tfrecord_path, FILE_NAME), **made}
+
+    def pipeline(run: Runner) -> dict[str, Any]:
+        documents = encode_documents(run, build, options.min_length)
+
+        def write() -> dict[str, Any]:
+            return write_windows(build, documents, options)
+
+        return run.call(write)
+
+    return {"path": os.path.join(save_tfrecord_path, FILE_NAME), **make_file(build, pipeline)}
 
 
 prepare_data = ServedFlow.of(

@@ -1,6 +1,5 @@
 """The flow `prepare`: build a recipe, publish the release, report on it."""
 
-from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from prefect.states import Completed
@@ -9,54 +8,44 @@ from pydantic import Field
 from tokenmill.core.display import literal
 from tokenmill.core.faults import retry_transient
 from tokenmill.core.runtime import Runtime
-from tokenmill.engine.group import Group
-from tokenmill.engine.runner import Replay, Runner
-from tokenmill.operators.corpus import start
+from tokenmill.engine.runner import Runner
 from tokenmill.recipe.reading import dataset_name_in, read_recipe
 from tokenmill.releases.output import require_links
 from tokenmill.report.summary import Summary
+from tokenmill.service.finishing import publish, report
+from tokenmill.service.runner import for_this_flow, run_as_tasks
 from tokenmill.service.served_flow import ServedFlow
+from tokenmill.stages.bucket import bucket
 from tokenmill.stages.build import Build
-from tokenmill.stages.cut import cut_into_groups
+from tokenmill.stages.cut import cut
+from tokenmill.stages.encode import encode
 from tokenmill.stages.hashing import hash_files
-from tokenmill.stages.load import usable
-from tokenmill.tasks.bucket import bucket
-from tokenmill.tasks.encode import encode
-from tokenmill.tasks.load import load
-from tokenmill.tasks.process import operate
-from tokenmill.tasks.publish import publish
-from tokenmill.tasks.report import report
-from tokenmill.tasks.runner import for_this_flow, prefect_runner
-from tokenmill.tasks.tokenizer import tokenizer
-from tokenmill.tasks.window import window
-from tokenmill.tasks.write import write
+from tokenmill.stages.load import load
+from tokenmill.stages.process import add_scores, process, start_scoring
+from tokenmill.stages.vocabulary import fit_vocabulary
+from tokenmill.stages.window import window
+from tokenmill.stages.write import write
 
 
-def processed_groups(build: Build, run: Runner) -> Iterable[Group]:
-    """The start of the graph, which the flow `tokenizer` has too."""
-    inputs = cut_into_groups(build.using(run))
-    loaded = usable(build, run.each(load, build, inputs))
-    return Replay(operate(run, build, loaded))
+def pipeline(run: Runner, build: Build) -> dict[str, Any]:
+    """A whole build, in the order that the data moves. `plan` gives it a runner that only pretends.
 
-
-def pipeline(build: Build, run: Runner) -> dict[str, Any]:
-    """The whole graph, in the order that the data moves. A run gives it Prefect's runner, and `plan` a rehearsal.
-
-    `each` makes a task run for every group of parts, `spread` one for every step, and `here` one in all. Stages are
-    lazy, so a group can be written while later ones are still being loaded.
+    Stages are lazy, so the first parts can be written while later ones are still being loaded.
     """
-    build = hash_files(build.using(run))
-    groups = processed_groups(build, run)
-    scoring = [start(operation, list(groups), run) for operation in build.annotating]
-    vocabulary = run.spread(tokenizer, build, groups)
-    encoded: Iterable[Group] = run.each(encode, build, groups, vocabulary)
-    for add_scores in scoring:  # the models work meanwhile, and all is encoded before the first score is waited for
-        encoded = add_scores(list(encoded))
-    planned = run.each(window, build, encoded)
-    ordered = run.each(bucket, build, planned) if build.recipe.filled_layout.bucketed_by else planned
-    written = run.each(write, build, ordered)
-    release = run.here(publish, build, list(written))
-    return run.here(report, build, release)
+    build = hash_files(run, build)
+    schema = build.schema
+    loaded = load(run, build, cut(run, build))
+    processed = process(run, loaded, schema.processing)
+    scoring = [(start_scoring(run, processed, operation), operation) for operation in schema.annotating]
+    vocabulary = fit_vocabulary(run, build, processed)
+    encoded = encode(run, schema, processed, vocabulary)
+    for scores, operation in scoring:
+        encoded.wait()  # while the models work
+        encoded = add_scores(run, encoded, scores, operation)
+    windowed = window(run, schema, encoded)
+    written = write(run, schema, bucket(run, schema, windowed))
+    release = run.call(publish, run, build, written, vocabulary)
+    return run.call(report, build, release)
 
 
 def _titled(title: str) -> Any:
@@ -91,8 +80,7 @@ def prepare_dataset(
     runtime = for_this_flow(Runtime.of(workers, cluster, store, rehash))
     build = retry_transient(lambda: Build.of(read_recipe(recipe, overrides), runtime, refit, force=force))
     require_links(build.store.output)
-    with prefect_runner(build, device) as run:
-        summary = run.rebuild_damaged(lambda: pipeline(build, run))
+    summary = run_as_tasks(build, lambda run: pipeline(run, build), device)
     return Completed(message=literal(Summary.model_validate(summary).title), data=summary)
 
 

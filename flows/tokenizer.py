@@ -6,20 +6,23 @@ from tokenmill.core.blocks import Section, Table
 from tokenmill.core.faults import retry_transient
 from tokenmill.core.runtime import Runtime
 from tokenmill.engine.runner import Runner
-from tokenmill.flows.prepare import processed_groups
 from tokenmill.recipe.reading import dataset_name_in, read_recipe
 from tokenmill.service.artifacts import create_artifact
+from tokenmill.service.runner import for_this_flow, run_as_tasks
 from tokenmill.service.served_flow import ServedFlow
 from tokenmill.stages.build import Build
+from tokenmill.stages.cut import cut
 from tokenmill.stages.hashing import hash_files
+from tokenmill.stages.load import load
+from tokenmill.stages.process import process
 from tokenmill.stages.trial import Trials, sized_specs, try_tokenizers
-from tokenmill.tasks.runner import for_this_flow, prefect_runner
 
 
-def compare_sizes(build: Build, run: Runner, vocab_sizes: list[int]) -> Trials:
+def compare_sizes(run: Runner, build: Build, vocab_sizes: list[int]) -> Trials:
     sized = sized_specs(build, vocab_sizes)
-    build = hash_files(build.using(run))
-    return try_tokenizers(build, sized, list(processed_groups(build, run)))
+    build = hash_files(run, build)
+    parts = process(run, load(run, build, cut(run, build)), build.schema.processing)
+    return try_tokenizers(run, build, sized, parts)
 
 
 def train_tokenizers(
@@ -35,12 +38,11 @@ def train_tokenizers(
     """Train a recipe's tokenizers at the given sizes, or at the recipe's own, and compare them."""
     runtime = for_this_flow(Runtime.of(workers, cluster, store, rehash))
     build = retry_transient(lambda: Build.of(read_recipe(recipe, overrides), runtime, refit))
-    uses_models = any(operation.operator.wants_gpu for operation in build.processing)
-    with prefect_runner(build, "auto" if uses_models else None) as run:
-        trials = run.rebuild_damaged(lambda: compare_sizes(build, run, vocab_sizes))
-        header, *rows = trials.table()
-        table = Table(list(map(str, header)), rows, name="tokenizers")
-        create_artifact(Section("trained", "Trained tokenizers", [table]), build.store.output)
+    device = "auto" if any(operation.operator.wants_gpu for operation in build.schema.processing) else None
+    trials = run_as_tasks(build, lambda run: compare_sizes(run, build, vocab_sizes), device)
+    header, *rows = trials.table()
+    table = Table(list(map(str, header)), rows, name="tokenizers")
+    create_artifact(Section("trained", "Trained tokenizers", [table]), build.store.output)
     return trials.model_dump(mode="json")
 
 

@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 
-from tokenmill.engine.part import Part
+from tokenmill.engine.runner import Runner
 from tokenmill.stages.bucket import bucket_part
-from tokenmill.stages.build import Setup
-from tokenmill.tasks.caching import stage_task
+from tokenmill.stages.build import Build
+from tokenmill.stages.parts import WindowedPart
+from tokenmill.tasks.handles import Part
+from tokenmill.tasks.stage_task import stage_task
 
 __all__ = ["bucket"]
 
 
 @stage_task
-def bucket(build: Setup, parts: Sequence[Part]) -> list[Part]:
+def bucket(run: Runner, build: Build, parts: Sequence[Part]) -> list[Part]:
     """Order the rows of some windowed parts by length, for the layout `buckets`. In any other, do nothing."""
-    return [bucket_part(build, part) for part in parts]
+    if (by := build.recipe.filled_layout.bucketed_by) is None:
+        return list(parts)
+    return [part.holding(bucket_part(run, part.after("window", WindowedPart), by)) for part in parts]

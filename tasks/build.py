@@ -7,11 +7,11 @@ from typing import Any
 
 from tokenmill.core.faults import retry_transient
 from tokenmill.core.runtime import Runtime
-from tokenmill.engine.part import Part
 from tokenmill.recipe.reading import read_recipe
 from tokenmill.releases.leases import running
 from tokenmill.releases.output import require_links
 from tokenmill.stages.build import Build
+from tokenmill.tasks.handles import Part
 
 __all__ = ["Part", "open_build"]
 

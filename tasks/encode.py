@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 
-from tokenmill.engine.part import Part
-from tokenmill.engine.results import Vocabulary
-from tokenmill.stages.build import Setup
+from tokenmill.engine.runner import Runner
+from tokenmill.stages.build import Build
 from tokenmill.stages.encode import encode_part
-from tokenmill.tasks.caching import stage_task
+from tokenmill.tasks.handles import Part, Vocabulary
+from tokenmill.tasks.stage_task import stage_task
 
 __all__ = ["encode"]
 
 
 @stage_task
-def encode(build: Setup, parts: Sequence[Part], vocabulary: Vocabulary) -> list[Part]:
+def encode(run: Runner, build: Build, parts: Sequence[Part], vocabulary: Vocabulary) -> list[Part]:
     """Give some parts a column of ids for each text, and one of numbers for each other field."""
-    return [encode_part(build, part, vocabulary) for part in parts]
+    encoded = [part.holding(encode_part(run, part.data, build.schema, vocabulary.data)) for part in parts]
+    for part in encoded:
+        part.vocabulary = vocabulary.data
+    return encoded

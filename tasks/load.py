@@ -2,22 +2,29 @@
 
 from collections.abc import Sequence
 
-from tokenmill.engine.part import Part
-from tokenmill.stages.build import Build, Setup
-from tokenmill.stages.cut import Input, cut_corpus
+from tokenmill.engine.runner import Runner
+from tokenmill.stages.build import Build
+from tokenmill.stages.cut import find_inputs
 from tokenmill.stages.load import load_input
-from tokenmill.tasks.caching import corpus_task, stage_task
+from tokenmill.tasks.handles import Input, Part, Position
+from tokenmill.tasks.stage_task import stage_task
 
 __all__ = ["cut", "load"]
 
 
-@corpus_task
-def cut(build: Build) -> list[Input]:
+@stage_task
+def cut(run: Runner, build: Build) -> list[Input]:
     """Divide the sources into inputs of about `part_size`: large files are cut, and small ones grouped."""
-    return cut_corpus(build)
+    inputs = list(find_inputs(run, build))
+    return [Input(input, number, len(inputs)) for number, input in enumerate(inputs)]
 
 
 @stage_task
-def load(build: Setup, inputs: Sequence[Input]) -> list[Part]:
+def load(run: Runner, build: Build, inputs: Sequence[Input]) -> list[Part]:
     """Read the records of some inputs into the store. Each gives one part, or several if it could not be cut."""
-    return [part for input in inputs for part in load_input(build, input)]
+    parts = []
+    for input in inputs:
+        loaded = list(load_input(run, input.data, build.schema))
+        for number, part in enumerate(loaded):
+            parts.append(Part(part, build.store, Position(input.number, number, len(loaded), input.count)))
+    return parts

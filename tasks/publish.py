@@ -2,38 +2,46 @@
 
 from collections.abc import Sequence
 
-from prefect.context import TaskRunContext
-
 from tokenmill.core.errors import InputError
-from tokenmill.engine.group import Group
-from tokenmill.engine.part import Part
-from tokenmill.service.events import announce
-from tokenmill.shards import manifest
+from tokenmill.engine.group import Collection
+from tokenmill.engine.runner import Runner
+from tokenmill.service import finishing
 from tokenmill.stages.build import Build
-from tokenmill.stages.publish import Release, publish_parts
-from tokenmill.tasks.caching import corpus_task
-from tokenmill.tasks.report import report
+from tokenmill.stages.parts import WindowedPart
+from tokenmill.stages.publish import Release
+from tokenmill.stages.vocabulary import Vocabulary
+from tokenmill.tasks.handles import Part, whole_corpus
+from tokenmill.tasks.stage_task import stage_task
 
 __all__ = ["publish"]
 
 
-@corpus_task
-def publish(build: Build, parts: Sequence[Part | Group]) -> Release:
+@stage_task
+def publish(run: Runner, build: Build, parts: Sequence[Part]) -> Release:
     """Check the ledger of all the written parts, and make them the current release in one atomic act.
 
     A release that is new emits the event `tokenmill.release.published`, at least once. A build that fails the
     recipe's `checks` is reported on, and then refused.
     """
-    output, previous, has_server = build.store.output, build.history.previous, TaskRunContext.get() is not None
-    if previous and has_server and output.size(manifest.NAME):
-        announce(output, previous.release)  # its run may have died before it could
-    release = publish_parts(build, parts)
-    if release.is_refused:
-        raise InputError(
-            f"{output}: this build was not published: {'; '.join(release.failed_checks)}. "
-            f"Read {report.work(build, release)['report']}. If it is as it should be, run again with --force: "
-            "its steps are kept."
-        )
-    if has_server:
-        announce(output, release.manifest.release)
-    return release
+    ordered = whole_corpus(parts, "Publishing")
+    written = [_written(build, part) for part in ordered]
+    return finishing.publish(run, build, Collection.of(written, build.store), _vocabulary_of(ordered))
+
+
+def _written(build: Build, part: Part) -> WindowedPart:
+    data = part.after("write", WindowedPart)
+    if build.recipe.filled_layout.bucketed_by and not all(shard.ordered for shard in data.shards.values()):
+        raise part.lacks("bucket")
+    if any(shard.rows and not shard.written for shard in data.shards.values()):
+        raise part.lacks("write")
+    return data
+
+
+def _vocabulary_of(parts: Sequence[Part]) -> Vocabulary:
+    """The one that all the parts were encoded with."""
+    first = parts[0]
+    for part in parts:
+        if part.vocabulary != first.vocabulary:
+            raise InputError(f"{part.label} and {first.label} have different tokenizers. Encode all with one.")
+    assert first.vocabulary is not None
+    return first.vocabulary

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
-from tokenmill.engine.part import Part
-from tokenmill.stages.build import Setup
+from tokenmill.engine.runner import Runner
+from tokenmill.stages.build import Build
+from tokenmill.stages.parts import WindowedPart
 from tokenmill.stages.write import write_part
-from tokenmill.tasks.caching import stage_task
+from tokenmill.tasks.handles import Part
+from tokenmill.tasks.stage_task import stage_task
 
 __all__ = ["write"]
 
 
 @stage_task
-def write(build: Setup, parts: Sequence[Part]) -> list[Part]:
+def write(run: Runner, build: Build, parts: Sequence[Part]) -> list[Part]:
     """Write the shards of some windowed parts, in each of the recipe's formats. Readers see none until `publish`."""
-    return [write_part(build, part) for part in parts]
+    return [part.holding(write_part(run, part.after("window", WindowedPart), build.schema)) for part in parts]

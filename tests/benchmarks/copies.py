@@ -16,7 +16,7 @@ from tests.benchmarks.jobs import GPT2, LIMIT, PEERS, Bench
 from tests.benchmarks.measuring import report, take_turns
 from tests.support.curating import web_records
 from tokenmill.core.ragged import Texts
-from tokenmill.operators.minhash import signatures_of
+from tokenmill.operators.duplicates.minhash import signatures_of
 
 MILLION = 1_000_000
 

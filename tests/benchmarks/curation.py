@@ -24,9 +24,9 @@ from tests.benchmarks.web_text import real_pages, web_files
 from tests.support.building import write_recipe
 from tests.support.running import COMMAND
 from tokenmill.core.ragged import Texts
+from tokenmill.operators.duplicates.ngrams import hash_ngrams
+from tokenmill.operators.duplicates.overlaps import find_overlaps
 from tokenmill.operators.kinds import OPERATORS
-from tokenmill.operators.ngrams import hash_ngrams
-from tokenmill.operators.overlaps import find_overlaps
 
 RULE_SETS = ["gopher_repetition", "gopher_quality", "c4", "fineweb"]
 PIPELINE = [*RULE_SETS[:2], {"kind": "c4", "filter_no_terminal_punct": False}, "fineweb", "near_dedup"]

@@ -39,7 +39,7 @@ def write_ids(folder, model, rows, dtype=np.uint16, **changes):
     """Give the writer ids that no text would encode to, as a part for each row."""
     (folder / "raw.txt").touch()
     build = window_build(f"{folder}/raw.txt", str(folder), model, Runtime(2))
-    ids = [RaggedColumn.keep(Ragged.from_rows([row], dtype), build.store) for row in rows]
+    ids = [RaggedColumn.put(Ragged.from_rows([row], dtype), build.store) for row in rows]
     parts = [Documents(items, None, 0, 1, 1) for items in ids]
     return window_file.write_windows(build, parts, Options(**WINDOWS | changes)), plain.read_windows(folder / OUTPUT)
 
@@ -145,7 +145,7 @@ def test_writing_holds_a_small_share_of_the_corpus(tmp_path, model, monkeypatch)
     monkeypatch.setattr(window_file, "_IDS_AT_ONCE", 1 << 15)
     write_ids(tmp_path, model, [[1]])  # loads the kernels
     build = window_build(f"{tmp_path}/raw.txt", str(tmp_path), model, Runtime(2))
-    items = RaggedColumn.keep(Ragged(np.ones(400_000, np.uint16), offsets_of(np.full(40, 10_000))), build.store)
+    items = RaggedColumn.put(Ragged(np.ones(400_000, np.uint16), offsets_of(np.full(40, 10_000))), build.store)
     tracemalloc.start()
     try:
         options = Options(**WINDOWS | {"n_ctx": 500, "batch_size": 3, "shuffle": True})

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from tokenmill.operators.rules import characters
+from tokenmill.operators.quality import characters
 
 TOKEN = re.compile(r"\w+(?:[.,]\w+)*|(?<=\w)['’]\w+|\.+|-+|\S")
 SENTENCE_BREAK = re.compile(r"""(?<=[.!?])["'”’]*\s+(?=\S)""")

@@ -15,7 +15,7 @@ from tests.support.projects import ran, refusal, texts_in
 from tests.support.reporting import report
 from tokenmill.core.ragged import Texts
 from tokenmill.operators import overlaps
-from tokenmill.operators.ngrams import hash_ngrams
+from tokenmill.operators.duplicates.ngrams import hash_ngrams
 
 QUESTION = "A miller grinds 12 sacks of grain a day, and sells 3 of them. How many are left after a week?"
 ANSWER = "He keeps 9 sacks a day, and so after the 7 days of a week he has 63 sacks."

@@ -9,8 +9,8 @@ from tests.support.curating import records, web_records
 from tests.support.projects import texts_in
 from tests.support.reporting import report
 from tokenmill.core.ragged import Texts
-from tokenmill.operators.addresses import mask_addresses
-from tokenmill.operators.pii import Pii
+from tokenmill.operators.rewrites.addresses import mask_addresses
+from tokenmill.operators.rewrites.pii import Pii
 
 EVERY_KIND = Pii(kinds=("email", "ip", "phone"))
 MAIL, IP, PHONE = "email@example.com", "192.0.2.1", "202-555-0100"

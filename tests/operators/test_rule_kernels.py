@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from tests.operators import plain_rules as plain
 from tokenmill.core.ragged import Texts
-from tokenmill.operators.c4 import C4
-from tokenmill.operators.fineweb import Fineweb
-from tokenmill.operators.gopher_quality import GopherQuality
-from tokenmill.operators.gopher_repetition import GopherRepetition
-from tokenmill.operators.rules import characters
+from tokenmill.operators.quality import characters
+from tokenmill.operators.quality.c4 import C4
+from tokenmill.operators.quality.fineweb import Fineweb
+from tokenmill.operators.quality.gopher_quality import GopherQuality
+from tokenmill.operators.quality.gopher_repetition import GopherRepetition
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ from tests.support.building import build, plan
 from tests.support.curating import prose, reasons, records, web_records
 from tests.support.projects import ran, refusal, texts_in
 from tests.support.reporting import report
-from tokenmill.operators.rules import characters
-from tokenmill.operators.rules.english import is_foreign
+from tokenmill.operators.quality import characters
+from tokenmill.operators.quality.english import is_foreign
 
 ALL = ["gopher_repetition", "gopher_quality", "c4", "fineweb"]
 GERMAN = (

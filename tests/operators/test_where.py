@@ -12,7 +12,7 @@ from tests.support.curating import reasons, records
 from tests.support.projects import dropped_in, project, ran, refusal, texts_in
 from tests.support.reporting import report
 from tokenmill.operators import patterns
-from tokenmill.operators.where import Where
+from tokenmill.operators.filters.where import Where
 
 CELLS = [3, 2.5, "4", "007", "x1", True, "TRUE", False, None, ["x1", 3], [], {"a": 1}, "2020-05-31T23:00", "2020-06-01"]
 

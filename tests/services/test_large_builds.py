@@ -24,7 +24,7 @@ import os, pathlib, sys, time, pytest
 from tests.support.scaling import make_large
 from tokenmill.cli.main import main
 from tokenmill.engine import exchange
-from tokenmill.operators.comparing import Judge
+from tokenmill.operators.duplicates.comparing import Judge
 from tokenmill.steps.load import Load
 
 make_large(pytest.MonkeyPatch(), groups=3)

@@ -1,13 +1,15 @@
 """Building datasets in the test's own process: the product's pipeline, on its runner that needs no server."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
 
 from tokenmill.core.runtime import Runtime
-from tokenmill.engine.runner import LocalRunner
+from tokenmill.engine.job import ThreadExecutor
+from tokenmill.engine.runner import Runner
 from tokenmill.flows.prepare import pipeline
 from tokenmill.recipe.reading import read_recipe
 from tokenmill.releases.leases import running
@@ -38,36 +40,37 @@ def build_of(folder, recipe, *overrides, refit=False, workers=2, rehash=False, f
     return Build.of(read_recipe(str(path), overrides), Runtime(workers, rehash=rehash), refit, force=force)
 
 
-class WatchedRunner(LocalRunner):
-    """Keeps what the last stage was given: the build with its journal, and the release."""
+class WatchedRunner(Runner):
+    """Keeps what the last stage was given: the build and the release."""
 
-    def here(self, stage, build, *arguments):
-        self.last = build.using(self), *arguments
-        return super().here(stage, build, *arguments)
+    def call(self, function, *arguments):
+        self.last = arguments
+        return super().call(function, *arguments)
 
 
 @contextmanager
 def runner_for(opened):
-    with running(opened.store.output), WatchedRunner.open(opened.performer, opened.runtime.workers) as run:
-        yield run
+    workers = opened.runtime.workers
+    with running(opened.store.output), ThreadPoolExecutor(workers) as pool:
+        yield WatchedRunner(opened.store, ThreadExecutor(pool), workers, opened.runtime.processes)
 
 
 def carry_out(opened, work):
     """The result of `work(run)`."""
     with runner_for(opened) as run:
-        return run.rebuild_damaged(lambda: work(run))
+        return run.attempt(lambda: work(run))
 
 
 def build(folder, recipe, *overrides, **options):
     """Build a recipe in a folder. Gives what `run --json` prints."""
     opened = build_of(folder, recipe, *overrides, **options)
-    return carry_out(opened, lambda run: pipeline(opened, run))
+    return carry_out(opened, lambda run: pipeline(run, opened))
 
 
 def build_release(folder, recipe, *overrides, **options):
     """The same, but it gives the arguments of the task `report`: the build, and the release with its parts."""
     opened = build_of(folder, recipe, *overrides, **options)
-    return carry_out(opened, lambda run: pipeline(opened, run) and run.last)
+    return carry_out(opened, lambda run: pipeline(run, opened) and run.last)
 
 
 def plan(folder, recipe, *overrides, **options):

@@ -1,22 +1,22 @@
 """The load step for the two old line formats. Their rules differ from any source's, but the parts are the same."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
 from tokenmill.core.ragged import Texts
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.part import Part
+from tokenmill.engine.group import Collection
 from tokenmill.engine.runner import Runner
 from tokenmill.sources import Piece, RawPart, Reject
 from tokenmill.sources.content import content_of
 from tokenmill.sources.inputs import FileFault
 from tokenmill.sources.readers.framing import every_line
 from tokenmill.stages.build import Build
-from tokenmill.stages.cut import cut_corpus
+from tokenmill.stages.cut import find_inputs
 from tokenmill.stages.load import Load, Loaded, parts_of
+from tokenmill.stages.parts import LoadedPart
 
 _NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8."
 
@@ -41,7 +41,7 @@ class LoadLines(Load):
     def run(self, store: Store) -> Loaded:
         (piece,) = self.pieces
         try:
-            return Loaded(parts=tuple(self.keep(raw, store) for raw in self._read(piece)))
+            return Loaded(parts=tuple(self.put(raw, store) for raw in self._read(piece)))
         except FileFault as fault:
             # Here there is no recipe, in which the usual remedies could be set.
             message = _NOT_UTF8 if "encoding:" in fault.message else fault.message
@@ -74,10 +74,11 @@ class LoadLines(Load):
         return RawPart(columns, np.zeros(len(rows), np.int32), np.fromiter(rows, np.int64, len(rows)), skipped)
 
 
-def load_lines(build: Build, kind: type[LoadLines], run: Runner) -> Iterator[Part]:
+def load_lines(run: Runner, build: Build, kind: type[LoadLines]) -> Collection[LoadedPart]:
     """The parts of the build's one file, in order."""
-    inputs = cut_corpus(build.using(run))
-    run.groups = len(inputs)
-    for input, done in zip(inputs, run.all(map(kind.of, inputs)), strict=True):
-        run.groups += len(done.result.parts) - 1
-        yield from (replace(part, made_by=done.made_by) for part in parts_of(build, input, done.result))
+    inputs = list(find_inputs(run, build))
+    run.executor.expect(len(inputs))
+    results = zip(inputs, run.parallel(map(kind.of, inputs)), strict=True)
+    return Collection.of(
+        (part for input, loaded in results for part in parts_of(build.schema, input, loaded)), run.store
+    )

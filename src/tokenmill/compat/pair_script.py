@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from tokenmill import sources
 from tokenmill.compat import segmenting
 from tokenmill.compat.lines import LoadLines, SkippedLine, load_lines
 from tokenmill.compat.pair_file import write_corpus
@@ -25,9 +26,7 @@ from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Part
-from tokenmill.engine.performer import made_by
-from tokenmill.engine.runner import Replay, Runner
-from tokenmill.engine.stage import Product
+from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
 from tokenmill.sources.readers.batch import columns_in
 from tokenmill.stages.build import Build
@@ -80,14 +79,14 @@ class Segment(Step[Stored]):
     def run(self, store: Store) -> Stored:
         texts = Texts.join([side.read(store) for side in self.sides])
         if not self.apart:
-            return Stored(file=store.keep_arrays(**segmenting.segment(texts, self.segmenter)))
+            return Stored(file=store.put_arrays(**segmenting.segment(texts, self.segmenter)))
         given = b"".join(arrays.pack({"values": texts.values, "offsets": texts.offsets}))
         command = [sys.executable, "-P", "-m", segmenting.__name__, self.segmenter]
         done = subprocess.run(command, input=given, capture_output=True, check=False)
         if done.returncode:
             cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
             raise TokenmillError(f"{self.label}: segmenting failed ({cause}). Run again, or set --workers 1.")
-        return Stored(file=store.keep([done.stdout]))
+        return Stored(file=store.put([done.stdout]))
 
 
 def _sentences(segmented: File, longest: int, store: Store) -> tuple[list[str], Ragged]:
@@ -116,11 +115,11 @@ class Rank(Step[Stored]):
             counts[END] += len(sentences)
         ranked = sorted(+counts, key=lambda word: (counts[word], word), reverse=True)[: self.options.max_voc_length]
         common = [word for word in ranked if counts[word] >= self.options.min_word_appear]
-        return Stored(file=store.keep_json(list(dict.fromkeys([UNKNOWN, PADDING, START, *common, END]))))
+        return Stored(file=store.put_json(list(dict.fromkeys([UNKNOWN, PADDING, START, *common, END]))))
 
 
 @dataclass(frozen=True, eq=False)
-class Ranked(Product):
+class Ranked:
     """The parts, the words of their sentences, and all the words in the order of their ids."""
 
     parts: Sequence[Part]
@@ -128,24 +127,25 @@ class Ranked(Product):
     words: File
 
 
-def rank_words(build: Build, options: Options, run: Runner) -> Ranked:
+def rank_words(run: Runner, build: Build, options: Options) -> Ranked:
+    has_many_parts = sources.expected_size(build.corpus.files[0][0]) > build.recipe.part_size
+
     def segment(part: Part) -> Segment:
         return Segment(
             **part.about(),
             libraries=kinds.libraries(build.recipe.tokenizer),
-            sides=tuple(part.loaded_texts.values()),
+            sides=tuple(part.loaded.values()),
             segmenter=options.segmenter,
-            apart=options.segmenter == "jieba" and min(run.groups, run.workers) > 1,
+            apart=options.segmenter == "jieba" and has_many_parts and run.workers > 1,
         )
 
-    parts = Replay(load_lines(build, LoadPairs, run))
-    finished = list(run.all(map(segment, parts)))
+    parts = load_lines(run, build, LoadPairs)
+    segmented = tuple(stored.file for stored in run.parallel(map(segment, parts)))
     if not any(part.records for part in parts):
         name = build.corpus.listing[0].name
         raise InputError(f"{name}: no line has exactly two columns. Write each as a question, a tab and an answer.")
-    segmented = tuple(done.result.file for done in finished)
-    ranked = run.one(Rank(label="(word)", after=made_by(finished), segmented=segmented, options=options))
-    return Ranked(list(parts), segmented, ranked.result.file, made_by=made_by([*finished, ranked]))
+    ranked = run.in_task(Rank(label="(word)", segmented=segmented, options=options))
+    return Ranked(list(parts), segmented, ranked.file)
 
 
 def write_pairs(build: Build, ranked: Ranked, options: Options) -> dict[str, Any]:

@@ -19,10 +19,9 @@ from tokenmill.core.ragged import Array, Ragged
 from tokenmill.core.runtime import Runtime
 from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.part import CHARACTERS
-from tokenmill.engine.runner import Replay, Runner
-from tokenmill.engine.stage import Product
-from tokenmill.engine.subset import Subset
+from tokenmill.engine.masks import ALL_RECORDS
+from tokenmill.engine.runner import Runner
+from tokenmill.operators.hash_text import LOADED_CHARACTERS
 from tokenmill.recipe.model import SHARED_TOKENIZER
 from tokenmill.stages.build import Build
 from tokenmill.stages.encode import encode_steps
@@ -103,7 +102,7 @@ def _leniently(line: str) -> str | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Documents(Product):
+class Documents:
     """One part's ids. Of its `read` documents, the `kept` have more than `min_length` characters, markers included."""
 
     ids: RaggedColumn
@@ -121,17 +120,15 @@ def _long_enough(characters: ArrayColumn, min_length: int, store: Store) -> Arra
     return np.flatnonzero(characters.read(store) > min_length)
 
 
-def encode_documents(build: Build, min_length: int, run: Runner) -> list[Documents]:
-    parts = Replay(load_lines(build, LoadDocuments, run))
-    vocabulary = fit_vocabulary(build.using(run), ())
-    steps = (step for part in parts for _, step in encode_steps(build, part, vocabulary, Subset()))
+def encode_documents(run: Runner, build: Build, min_length: int) -> list[Documents]:
+    parts = load_lines(run, build, LoadDocuments)
+    vocabulary = fit_vocabulary(run, build, parts)
+    steps = (step for part in parts for _, step in encode_steps(build.schema, part, vocabulary, ALL_RECORDS))
     documents = []
-    for part, done in zip(parts, run.all(steps), strict=True):
-        characters = part.column(CHARACTERS, ArrayColumn)
+    for part, encoded in zip(parts, run.parallel(steps), strict=True):
+        characters = part.column(LOADED_CHARACTERS, ArrayColumn)
         kept = len(_long_enough(characters, min_length, build.store))
-        documents.append(
-            Documents(done.result.numbers, characters, min_length, part.records, kept, made_by=done.made_by)
-        )
+        documents.append(Documents(encoded.numbers, characters, min_length, part.records, kept))
     return documents
 
 

@@ -6,9 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
+from typing import Literal, TypeAlias
 
 from tokenmill.core.errors import InputError, require
 from tokenmill.core.storage.urls import redact
+
+Device: TypeAlias = Literal["cpu", "cuda"]
+"""What a model computes on."""
 
 DEVICES = ("auto", "cpu", "gpu")
 PATIENCE = 600
@@ -37,7 +41,7 @@ def _quotas(root: Path) -> Iterator[int]:
                     yield -(-quota // period)
 
 
-def gpu_device() -> str:
+def gpu_device() -> Device:
     """What a step that was sent to a GPU computes on in this process. A worker can be told to use its CPU."""
     return "cpu" if os.environ.get("TOKENMILL_GPU_DEVICE") == "cpu" else "cuda"
 
@@ -64,6 +68,11 @@ class Runtime:
     rehash: bool = False
     hash_later: bool = False
     unchecked: bool = False
+
+    @property
+    def processes(self) -> int:
+        """How many a task may start for work that holds the GIL. A cluster has a worker for each core already."""
+        return 1 if self.cluster else self.workers
 
     @classmethod
     def of(

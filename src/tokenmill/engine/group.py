@@ -1,196 +1,207 @@
-"""A group: consecutive parts that one task works on. A flow holds groups, and never all of a large build's parts.
+"""Groups and collections. A group is the items that one task works on, and a collection is all the groups.
 
-In a small build a group holds its part, and there is one for each. In a large one it refers to a file with a line of
-JSON for each part, which tasks go through a few at a time. No result depends on how the parts are grouped.
+The items are parts, or whatever else a function has made of each part. In a small build a group has one item, which it
+holds in memory. In a large build it has many, as lines of JSON in the store, and only tasks read those. So a flow's
+memory and its requests to storage grow with the groups, which are few. No result depends on how items are grouped.
 """
 
-import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
-from itertools import chain, islice, pairwise, starmap
-from typing import Annotated, Any, Self, get_type_hints
+from itertools import count, pairwise
+from typing import Any, Generic, TypeVar
 
-from blake3 import blake3
-from pydantic import Field, create_model
+from pydantic import TypeAdapter
 
-from tokenmill.core.frozen import Frozen
-from tokenmill.core.ragged import Array
-from tokenmill.core.storage import arrays
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.bundles import on_bundle
-from tokenmill.engine.part import Part, whole_corpus
-from tokenmill.engine.performer import Performer, made_by
-from tokenmill.engine.results import Copies, Vocabulary
-from tokenmill.engine.stage import Bundle, Context, Product
+from tokenmill.engine.keys import key_of
 
-_PARTS_AT_ONCE = 32
-# All the parts of a group have these alike, so its file leaves them out.
-_SHARED = {"store", "vocabulary", "copies", *(field.name for field in fields(Product))}
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+_adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-class Contents(Frozen):
-    """A group's parts, which are `held` or in a `file`. How many each source has.
+@dataclass(frozen=True, eq=False)
+class Group(Generic[T]):
+    """`count` consecutive items of one type, which are either `held` or in a `file`.
 
-    Then their records, good and bad, and the bytes of their text.
+    `totals` is the sum of the items' `totals`, for those that have such an attribute. `made_by` has the ids of the
+    tasks that made the items. What a task makes of them is divided into at most `fanout` groups.
     """
 
     label: str
-    sources: dict[int, int]
-    records: int
-    rejects: int
-    size: int
+    count: int
+    item_type: Any
+    held: Iterable[T] = ()
     file: File | None = None
-    held: Annotated[tuple[Any, ...], Field(exclude=True)] = ()
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Group(Bundle):
-    """Some parts, and what they all have alike."""
-
-    contents: Contents
-    vocabulary: Vocabulary | None = None
-    copies: tuple[Copies, ...] = ()
-    """Kept apart from the parts: they name lines in other groups' files, which move whenever those are edited."""
+    totals: dict[str, int] = field(default_factory=dict)
+    made_by: frozenset[str] = frozenset()
+    fanout: int = 1
 
     @classmethod
-    def of(cls, parts: Sequence[Part]) -> Self:
-        contents = _contents(list(map(_summary, parts)), held=parts)
-        return cls(label=contents.label, contents=contents, vocabulary=parts[0].vocabulary, made_by=made_by(parts))
+    def holding(cls, items: Sequence[T], label: str = "") -> "Group[T]":
+        (group,) = pack(items, type(items[0]), label)
+        return group
 
-    def __len__(self) -> int:
-        return sum(self.contents.sources.values())
+    def key(self) -> str:
+        return self.file.digest if self.file else key_of(self.held)
 
-    def items(self, store: Store) -> Iterator[Part]:
-        return self.parts(store)
-
-    def parts(self, store: Store, numbers: Iterable[int] | None = None) -> Iterator[Part]:
-        """All of them, or those with these numbers."""
-        lines = bytes(store.read(self.contents.file)).splitlines() if self.contents.file else None
-        for number in range(len(self)) if numbers is None else numbers:
-            copies = tuple(some.model_copy(update={"part": some.part + number}) for some in self.copies)
-            if lines is None:
-                part: Part = self.contents.held[number]
-                yield replace(part, copies=part.copies + copies, made_by=self.made_by)
-            else:
-                keys = vars(_stored_part().model_validate_json(lines[number]))
-                yield Part(**keys, store=store, vocabulary=self.vocabulary, copies=copies, made_by=self.made_by)
-
-    def without_copies(self) -> Self:
-        return replace(self, copies=()) if self.copies else self
-
-    def through(self, work: Callable[..., Any], build: Context, shared: Sequence[Any]) -> list["Group"]:
-        groups = groups_from(self.without_copies(), 1, work, build, shared)
-        given = (replace(one, outcomes=frozenset()) for one in shared if isinstance(one, Vocabulary))
-        return [replace(group, vocabulary=next(given, self.vocabulary), copies=self.copies) for group in groups]
+    def items(self, store: Store, positions: Iterable[int] | None = None) -> Iterator[T]:
+        """All the items, or only those at some positions."""
+        if self.file is None:
+            return iter(self.held) if positions is None else map(list(self.held).__getitem__, positions)
+        lines = bytes(store.read(self.file)).splitlines()
+        wanted = lines if positions is None else [lines[position] for position in positions]
+        return map(_adapter_for(self.item_type).validate_json, wanted)
 
 
-class Arrays(Frozen):
-    """Named arrays that work on a group gives the flow. Like the group's parts, they are `held` or in a `file`."""
+def totals_of(item: object) -> dict[str, int]:
+    return {name: total for name, total in getattr(item, "totals", {}).items() if total}
 
-    file: File | None = None
-    held: Annotated[Any, Field(exclude=True)] = None
+
+def pack(
+    items: Iterable[T], item_type: Any, label: str, *, fanout: int = 1, store: Store | None = None
+) -> list[Group[T]]:
+    """Items as at most `fanout` groups of equal size. They are put in the `store`, if one is given.
+
+    A group is named after its first item. `label` is for items that have none.
+    """
+    contents: list[Any] = []
+    labels, totals = [], []
+    for item in items:
+        contents.append(_adapter_for(item_type).dump_json(item) + b"\n" if store else item)
+        labels.append(getattr(item, "label", None))
+        totals.append(totals_of(item))
+    groups: list[Group[T]] = []
+    group_count = min(len(contents), fanout)
+    for start, stop in pairwise(number * len(contents) // (group_count or 1) for number in range(group_count + 1)):
+        some = contents[start:stop]
+        groups.append(
+            Group(
+                label=label_for(first, len(some)) if (first := labels[start]) else label,
+                count=len(some),
+                item_type=item_type,
+                held=() if store else some,
+                file=store.put([b"".join(some)]) if store else None,
+                totals=_summed(totals[start:stop]),
+            )
+        )
+    return groups
+
+
+def label_for(first: str, items: int, noun: str = "parts") -> str:
+    return first if items == 1 else f"{first} and {items - 1:,} more {noun}"
+
+
+def _summed(totals: Iterable[dict[str, int]]) -> dict[str, int]:
+    summed = Counter[str]()
+    for some in totals:
+        summed.update(some)
+    return dict(summed)
+
+
+class Collection(Generic[T_co]):
+    """All of a build's parts, or one value for each of them, in the corpus's order.
+
+    It is lazy: a group is computed when something first needs it, so stages that follow each other overlap. It can be
+    gone through any number of times. `on_read` is told of each item that the flow itself reads.
+    """
+
+    def __init__(
+        self, groups: Iterable[Group[T_co]], store: Store, on_read: Callable[[Group[T_co], T_co], None] | None = None
+    ) -> None:
+        self._source, self._store, self._on_read = iter(groups), store, on_read
+        self._known: list[Group[T_co]] = []
+        self._failure: BaseException | None = None
 
     @classmethod
-    def of(cls, named: Mapping[str, Array], group: Group, store: Store) -> Self:
-        return cls(file=store.keep_arrays(**named)) if group.is_large else cls(held=dict(named))
+    def of(cls, items: Iterable[T], store: Store) -> "Collection[T]":
+        """A collection of items that are at hand, each in a group of its own."""
+        return Collection((Group.holding([item]) for item in items), store)
 
-    def read(self, store: Store, prefix: str = "") -> dict[str, Array]:
-        """Those whose names start with the prefix, without it."""
-        named = arrays.unpack(bytes(store.read(self.file))) if self.file else self.held
-        return {name.removeprefix(prefix): array for name, array in named.items() if name.startswith(prefix)}
+    def groups(self) -> Iterator[Group[T_co]]:
+        for position in count():
+            if position == len(self._known) and not self._compute_next():
+                return
+            yield self._known[position]
 
+    def _compute_next(self) -> bool:
+        if self._failure:
+            raise self._failure  # a generator that has failed would pass for one that has ended
+        try:
+            self._known.append(next(self._source))
+        except StopIteration:
+            return False
+        except BaseException as error:
+            self._failure = error
+            raise
+        return True
 
-def groups_from(
-    bundle: Bundle, most: int, work: Callable[..., Any], build: Context, shared: Sequence[Any]
-) -> list[Group]:
-    """The parts that a stage's function makes of a bundle's items, in at `most` so many groups."""
-    step = on_bundle(work.__name__, _work_in_turns, bundle, most, work, build, *shared)
-    made: list[Contents] = build.performer.perform(step).value
-    return [Group(label=contents.label, code=bundle.code, contents=contents) for contents in made]
+    def __iter__(self) -> Iterator[T_co]:
+        for group in self.groups():
+            yield from self._read(group)
 
+    def _read(self, group: Group[T_co], positions: Iterable[int] | None = None) -> Iterator[T_co]:
+        for item in group.items(self._store, positions):
+            if self._on_read:
+                self._on_read(group, item)
+            yield item
 
-def _work_in_turns(
-    steps: Performer, bundle: Bundle, most: int, work: Callable[..., Any], build: Context, *shared: Any
-) -> list[Contents]:
-    items = bundle.items(steps.store)
-    turns = iter(lambda: list(islice(items, _PARTS_AT_ONCE)), [])
-    parts = chain.from_iterable(work(build.using(steps), some, *shared) for some in turns)
-    return pack(parts, steps.store if bundle.is_large else None, most)
+    def wait(self) -> None:
+        """Compute all of it now."""
+        while self._compute_next():
+            pass
 
+    @property
+    def count(self) -> int:
+        return sum(group.count for group in self.groups())
 
-def pack(parts: Iterable[Part], store: Store | None, most: int = 1) -> list[Contents]:
-    """Parts as the contents of at `most` so many groups: in the store, or without one in memory."""
-    items, summaries = list[Any](), list[_Summary]()
-    for part in parts:
-        items.append(_line_of(part) if store else part)
-        summaries.append(_summary(part))
-    runs = min(len(items), most)
-    slices = starmap(slice, pairwise(run * len(items) // runs for run in range(runs + 1)))
-    if store is None:
-        return [_contents(summaries[run], held=items[run]) for run in slices]
-    return [_contents(summaries[run], file=store.keep(items[run])) for run in slices]
+    @property
+    def totals(self) -> Counter[str]:
+        """The sum of all the items' `totals`. It reads no item."""
+        return Counter(_summed(group.totals for group in self.groups()))
 
+    def having(self, names: Iterable[str]) -> "Collection[T_co]":
+        """A collection with all the items that have one of these totals. It may have some of their neighbours too."""
+        wanted = frozenset(names)
+        groups = (group for group in self.groups() if not wanted.isdisjoint(group.totals))
+        return Collection(groups, self._store, self._on_read)
 
-def _line_of(part: Part) -> bytes:
-    stored = _stored_part()
-    keys = {name: getattr(part, name) for name in stored.model_fields}
-    return stored.model_construct(**keys).model_dump_json().encode() + b"\n"
+    def validated(self, validate: Callable[["Collection[T_co]"], None]) -> "Collection[T_co]":
+        """The same items. When the last has been computed, `validate` is given them all, and may raise an error."""
 
+        def groups() -> Iterator[Group[T_co]]:
+            yield from self.groups()
+            validate(self)
 
-@cache
-def _stored_part() -> type[Frozen]:
-    types = get_type_hints(Part)
-    keys: dict[str, Any] = {field.name: (types[field.name], ...) for field in fields(Part) if field.name not in _SHARED}
-    model: type[Frozen] = create_model("StoredPart", __base__=Frozen, **keys)
-    model.model_rebuild()
-    return model
+        return Collection(groups(), self._store, self._on_read)
 
+    def sample(self, size: int) -> list[T_co]:
+        """All the items of a small build. Of a large one, about `size` from all over it.
 
-_Summary = tuple[str, int, int, int, int]
+        For each name among the totals, the sample has an item with that total: for example a part of every source.
+        """
+        groups = list(self.groups())
+        if all(group.file is None for group in groups):
+            return list(self)
+        stride = -(-len(groups) * 4 // size)
+        seen, sample = set[str](), list[T_co]()
+        for number, group in enumerate(groups):
+            positions = set() if number % stride else {quarter * group.count // 4 for quarter in range(4)}
+            if not seen.issuperset(group.totals):
+                positions.update(self._first_with_new_totals(group, seen))
+            if positions:
+                sample += self._read(group, sorted(positions))
+        return sample
 
-
-def _summary(part: Part) -> _Summary:
-    size = sum(column.size for column in part.loaded_texts.values())
-    late = part.accounts.causes.count if part.accounts else 0
-    return part.label, part.source, part.records - late, part.rejects.count + late, size
-
-
-def _contents(summaries: Sequence[_Summary], **parts: Any) -> Contents:
-    labels, sources, records, rejects, sizes = zip(*summaries, strict=True)
-    label = labels[0] + (f" and {len(labels) - 1:,} more parts" if len(labels) > 1 else "")
-    return Contents(
-        label=label, sources=Counter(sources), records=sum(records), rejects=sum(rejects), size=sum(sizes), **parts
-    )
-
-
-def all_groups(items: Iterable[Part | Group], purpose: str) -> list[Group]:
-    """The whole corpus as groups, in order. A flow of someone's own gives parts, which are checked to be all there."""
-    given = list(items)
-    groups = [item for item in given if isinstance(item, Group)]
-    return groups or [Group.of([part]) for part in whole_corpus((p for p in given if isinstance(p, Part)), purpose)]
-
-
-def sample_parts(groups: Sequence[Group], store: Store, count: int) -> list[Part]:
-    """All the parts of a small build. Of a large one, about `count` from all over it, and one of every source."""
-    if not groups[0].is_large:
-        return [part for group in groups for part in group.parts(store)]
-    step, seen, sample = -(-len(groups) * 4 // count), set[int](), list[Part]()
-    for at, group in enumerate(groups):
-        numbers, first = set() if at % step else {quarter * len(group) // 4 for quarter in range(4)}, 0
-        for source, parts in group.contents.sources.items():
-            numbers |= set() if source in seen else {first}
-            seen.add(source)
-            first += parts
-        sample += group.parts(store, sorted(numbers)) if numbers else ()
-    return sample
-
-
-def digest_of_list(chunks: Iterable[Sequence[object]]) -> str:
-    """`digest_of_json` of a list that comes in chunks, one from each group."""
-    hasher = blake3(b"[")
-    for number, chunk in enumerate(filter(None, chunks)):
-        hasher.update(("," * (number > 0) + json.dumps(chunk, separators=(",", ":"))[1:-1]).encode())
-    return hasher.update(b"]").hexdigest(16)
+    def _first_with_new_totals(self, group: Group[T_co], seen: set[str]) -> Iterator[int]:
+        """The positions of the items that have a total which is not yet in `seen`. It adds their names to that."""
+        for position, item in enumerate(group.items(self._store)):
+            if not seen.issuperset(names := totals_of(item)):
+                seen.update(names)
+                yield position
+                if seen.issuperset(group.totals):
+                    return

@@ -1,19 +1,20 @@
-"""The account of a build's steps: which ran, which were cached, and their keys, by which `gc` knows what to keep."""
+"""The journal of a build's steps: which ran, which were cached, and their keys, by which `gc` knows what to keep."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from tokenmill.core.frozen import Frozen
 
-_ALWAYS_COUNTED = ("load", "tokenizer", "encode", "window", "write")
+_MOST_FILES_NAMED = 100
 
 
 class Outcome(NamedTuple):
-    """A step, of which 1 or 0 `ran`; or else all the steps of one stage in a large build's group, under its key.
+    """What became of one step, or of all the steps that one job had in one stage.
 
-    A step of bookkeeping counts as no `steps`. `serial` tells an outcome from a twin, such as that of an equal file.
+    `steps` says how many of them are counted, and `ran` how many of those were not cached.
     """
 
     stage: str
@@ -23,7 +24,6 @@ class Outcome(NamedTuple):
     cheap: bool
     steps: int
     ran: int
-    serial: int
 
 
 class StepCounts(Frozen):
@@ -33,38 +33,55 @@ class StepCounts(Frozen):
 
 @dataclass
 class Journal:
-    """The outcomes of one build's steps, in the order that they were met."""
+    """The outcomes of one build's steps, in the order in which they became known."""
 
     outcomes: list[Outcome] = field(default_factory=list)
-    _ran_before: Counter[tuple[str, str]] = field(default_factory=Counter)
+    _ran_in_earlier_attempts: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def add(self, outcomes: Iterable[Outcome]) -> None:
         self.outcomes += outcomes
 
     def begin_again(self) -> None:
-        """Count afresh. A step that this build has performed still counts as run when it is met again."""
-        self._ran_before = self._ran()
+        """Start another attempt at the build. A step that an earlier attempt ran still counts as run."""
+        self._ran_in_earlier_attempts = self._ran_by_key()
         self.outcomes.clear()
 
     def settled(self) -> list[Outcome]:
-        """The outcomes, with twins counted alike: which of two finds the other's result is a race."""
-        ran = self._ran()
+        """The outcomes, made independent of timing.
+
+        Two equal files have steps with equal keys, and which of them finds the other's result is a race. So if one of
+        them ran, all count as run.
+        """
+        ran = self._ran_by_key()
         return [one._replace(ran=min(ran[one.key, one.stage], one.steps)) for one in self.outcomes]
 
     def keys(self) -> list[str]:
         return sorted({outcome.key for outcome in self.outcomes})
 
-    def counts(self, stages: Sequence[str]) -> dict[str, StepCounts]:
-        """By stage, in the order given."""
+    def counts(self, stages: Sequence[str], always: Iterable[str] = ()) -> dict[str, StepCounts]:
+        """The counts of the stages that had a step, or are `always` wanted, in the order of `stages`."""
         steps, ran = Counter[str](), Counter[str]()
         for outcome in self.settled():
             steps[outcome.stage] += outcome.steps
             ran[outcome.stage] += outcome.ran
-        counted = sorted({*_ALWAYS_COUNTED, *+steps}, key=stages.index)
-        return {stage: StepCounts(ran=ran[stage], cached=steps[stage] - ran[stage]) for stage in counted}
+        wanted = sorted({*always, *+steps}, key=stages.index)
+        return {stage: StepCounts(ran=ran[stage], cached=steps[stage] - ran[stage]) for stage in wanted}
 
-    def _ran(self) -> Counter[tuple[str, str]]:
+    def summed(self, stage: str, key: str, label: str) -> list[Outcome]:
+        """One outcome for each stage, under a job's key and label. The job's own `stage` has one in any case."""
+        by_stage: dict[str, list[Outcome]] = defaultdict(list, {stage: []})
+        for outcome in self.settled():
+            by_stage[outcome.stage].append(outcome)
+        sums = []
+        for name, some in by_stage.items():
+            files = dict.fromkeys(file for one in some if one.ran for file in one.files)
+            named = tuple(islice(files, _MOST_FILES_NAMED))
+            steps, ran = sum(one.steps for one in some), sum(one.ran for one in some)
+            sums.append(Outcome(name, key, label, named, all(one.cheap for one in some), steps, ran))
+        return sums
+
+    def _ran_by_key(self) -> Counter[tuple[str, str]]:
         ran = Counter[tuple[str, str]]()
         for one in self.outcomes:
             ran[one.key, one.stage] = max(ran[one.key, one.stage], one.ran)
-        return self._ran_before + ran
+        return self._ran_in_earlier_attempts + ran

@@ -1,174 +1,148 @@
-"""A part: a table of named, row-aligned columns in the store. Every stage takes one, and gives it back with more.
+"""A part: some tens of megabytes of one source's records, as a table of named columns in the store.
 
-| column | holds |
-|---|---|
-| `<field>`, or `<field>.0` and `<field>.1` for a pair | the cells, as text |
-| HASH, CHARACTERS | the hash and the length of the text as it was loaded |
-| `detail/<field>` | what a composed field has beside its text, such as a conversation's messages |
-| `ids/<column>` | a column's ids or numbers |
-| `cells/<column>`, `carry/<column>` | another column of the source, as JSON |
-| an operator's key, such as `process.2` | what it measured |
+A record is identified by its part and its row, and it keeps that row through every stage. Nothing is taken out of a
+part: a stage returns it with columns added or replaced, and with masks that say which records are to be dropped.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from collections.abc import Mapping
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
-from tokenmill.core.ragged import Texts
-from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.ragged import Array
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.carried import Carried
-from tokenmill.engine.results import Accounts, Copies, DraftShard, Encoded, Origins, Rejects, Vocabulary
-from tokenmill.engine.selection import Listed, Mask, Phase, Selection, Splitting
-from tokenmill.engine.stage import Product
-from tokenmill.fields.composing import detail_of
-from tokenmill.sources import FileNote
+from tokenmill.engine.masks import Mask
+from tokenmill.engine.splits import Selection, Splitting
 
-HASH, CHARACTERS = "@hash", "@characters"
+PartColumn: TypeAlias = TextColumn | ArrayColumn | RaggedColumn
+C = TypeVar("C", TextColumn, ArrayColumn, RaggedColumn)
+P = TypeVar("P", bound="Part")
 
-PartColumn: TypeAlias = TextColumn | ArrayColumn | Encoded
-C = TypeVar("C", TextColumn, ArrayColumn, Encoded)
+RECORDS, BAD_RECORDS, BYTES = "records", "bad records", "bytes"
+"""Names in a part's `totals`."""
 
 
-def cells_of(column: str | int) -> str:
-    return f"cells/{column!r}"
+def from_source(source: int) -> str:
+    """The name under which `totals` counts the parts of a source."""
+    return f"parts of source {source}"
 
 
-class Position(NamedTuple):
-    """Where a part stands in its corpus: input `input` of `inputs` gave `parts` parts, of which it is number `part`."""
+class Origins(Frozen):
+    """Where a part's records come from. Several records may come from one line.
 
-    input: int
-    part: int
-    parts: int
-    inputs: int
+    A part is read from `pieces` of files, each given by its file's name and its first line. An archive is followed by
+    its members, which count as pieces. `file` has each record's `piece`, and its `line` within that piece.
+    """
+
+    pieces: tuple[tuple[str, int], ...]
+    file: File
+
+    def of(self, row: int, store: Store) -> str:
+        """A record's origin, as `file:line`."""
+        origins = store.read_arrays(self.file)
+        return self.at(origins["piece"][row], origins["line"][row])
+
+    def at(self, piece: int, line: int) -> str:
+        name, first_line = self.pieces[piece]
+        return f"{name}:{first_line + line}"
+
+    def places(self, rows: Array, store: Store) -> tuple[Array, Array]:
+        """Some records' pieces, and their lines counted from the start of the file."""
+        origins = store.read_arrays(self.file)
+        pieces = origins["piece"][rows]
+        first_lines = np.array([first_line for _, first_line in self.pieces], np.int64)
+        return pieces, first_lines[pieces] + origins["line"][rows]
+
+
+class Rejects(Frozen):
+    """The bad records that were skipped when a part was read. They have no row in it."""
+
+    count: int = 0
+    file: File | None = None
+
+    def read(self, store: Store) -> list[tuple[int, int, str]]:
+        """Each one's piece, its line within that, and the message."""
+        listed: Any = store.read_json(self.file) if self.file else []
+        return [(piece, line, message) for piece, line, message in listed]
+
+
+class Received(Frozen):
+    """What a shuffle has sent back to one part: `count` rows, as a file with an array for each of their fields.
+
+    The field `row` says which of the part's records a row is about. A row that names another record's origin has that
+    record's `origin_line`, and its `origin_file` as a position in the list `names`.
+    """
+
+    count: int
+    file: File | None
+    names: File | None = None
+
+    def read(self, store: Store) -> dict[str, Array]:
+        return store.read_arrays(self.file) if self.file else {}
 
 
 class Visit(Frozen):
-    """A part's way through one operator: how many masks it came with and gained, and its text before and after.
+    """What one operator did to a part, for the report.
 
-    `given` has the columns that the operator reads, and `left` those of all the text fields.
+    It added the part's masks from `first_mask` up to `stop_mask`. `before` has the content that it was given, and
+    `after` all the part's content as it left it.
     """
 
-    masks: int
-    gained: int
-    given: tuple[TextColumn, ...]
-    left: tuple[TextColumn, ...]
+    first_mask: int
+    stop_mask: int
+    before: dict[str, TextColumn]
+    after: dict[str, TextColumn]
+    received: Received | None = None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Part(Product):
-    """Some tens of megabytes of one source's records. It holds references to them, and never changes.
-
-    `label`, `records`, `texts`, `with_texts` and `drop` are for tasks of one's own. The rest may change.
-    """
+class Part(Frozen):
+    """Plain data, which holds only references to files in the store. Stages extend it with what they find."""
 
     label: str
-    records: int
-    store: Store
-    position: Position
     source: int
+    records: int
     origins: Origins
     rejects: Rejects
+    columns: dict[str, PartColumn]
+    loaded: dict[str, TextColumn]
+    """The columns that hold the records' content, as they were before any was replaced."""
+    hashes: ArrayColumn
+    """Those of the loaded content. They decide the records' splits, so no rewriting moves a record."""
     splitting: Splitting
-    columns: Mapping[str, PartColumn]
-    loaded_texts: Mapping[str, TextColumn]
-    """The columns of the text fields, as they were before any rewriting."""
-    label_names: Mapping[str, File]
-    """The distinct names in each label or tags field that is given none."""
-    notes: tuple[FileNote, ...] = ()
-    """What its readers found doubtful."""
     masks: tuple[Mask, ...] = ()
-    applied: Mapping[str, Visit] = field(default_factory=dict)
-    """The operators that it has been through, by key."""
-    copies: tuple[Copies, ...] = ()
-    vocabulary: Vocabulary | None = None
-    accounts: Accounts | None = None
-    shards: Mapping[str, DraftShard] = field(default_factory=dict)
+    visits: dict[str, Visit] = {}
+    """The operators that it has been through, by their keys in the recipe."""
 
-    def texts(self, column: str = "text") -> list[str]:
-        """One text field's cell for every record, dropped or not. The sides of a pair are `<field>.0` and `.1`."""
-        return self._text_column(column).read(self.store).strings()
+    @property
+    def totals(self) -> dict[str, int]:
+        """Counts that a flow can have summed for all parts, without holding any of them."""
+        size = sum(column.size for column in self.loaded.values())
+        return {RECORDS: self.records, BAD_RECORDS: self.rejects.count, BYTES: size, from_source(self.source): 1}
 
-    def with_texts(self, column: str, texts: Sequence[str]) -> Self:
-        """The part with other cells in a text field. Its records stay in their splits."""
-        self._text_column(column)
-        if detail_of(column) in self.columns:
-            raise InputError(f"{self.label}: {column} is made by a template, or is no plain text. Use `process` on it.")
-        self._check_change(len(texts), "texts", too_late=self.vocabulary is not None, before="encode")
-        return self.with_columns({column: TextColumn.keep(Texts.of(texts), self.store)})
-
-    def drop(self, reason: str, dropped: Sequence[bool]) -> Self:
-        """The part without the records that are marked true. The ledger counts them under `reason`."""
-        self._check_change(len(dropped), "marks", too_late=self.accounts is not None, before="window")
-        if not len(numbers := np.flatnonzero(np.asarray(dropped, bool))):
-            return self
-        return self.with_mask(Listed(reason=reason, phase="process", files=(self.store.keep_arrays(records=numbers),)))
-
-    def _text_column(self, name: str) -> TextColumn:
-        if name not in self.loaded_texts:
-            raise InputError(f"{self.label}: there is no text {name!r}. Choose from {', '.join(self.loaded_texts)}.")
-        return self.column(name, TextColumn)
-
-    def _check_change(self, count: int, what: str, *, too_late: bool, before: str) -> None:
-        if too_late:
-            raise InputError(f"{self.label}: it is too late to change this part. Do so before the task {before}.")
-        if count != self.records:
-            raise InputError(f"{self.label}: {count:,} {what} for {self.records:,} records. Give one for each.")
-
-    def lacks(self, task: str) -> InputError:
-        """The error for a flow of someone's own that has left a stage out."""
-        return InputError(f"{self.label} has not been through the task {task}. Call that on it first.")
+    @property
+    def selection(self) -> Selection:
+        return Selection(hashes=self.hashes, splitting=self.splitting, masks=self.masks)
 
     def column(self, name: str, kind: type[C]) -> C:
         column = self.columns[name]
-        assert isinstance(column, kind)
+        assert isinstance(column, kind), f"{name} is a {type(column).__name__}"
         return column
 
-    def cells(self, column: str | int) -> TextColumn:
-        """A column of the source that the recipe reads beside its fields, as JSON."""
-        return self.column(cells_of(column), TextColumn)
-
-    @property
-    def carried(self) -> Carried | None:
-        return Carried.among(self.columns)
-
-    def encoded(self, name: str) -> Encoded:
-        return self.column(f"ids/{name}", Encoded)
-
     def with_columns(self, columns: Mapping[str, PartColumn]) -> Self:
-        return replace(self, columns={**self.columns, **columns})
+        return self.model_copy(update={"columns": {**self.columns, **columns}})
 
-    def with_mask(self, mask: Mask) -> Self:
-        return replace(self, masks=(*self.masks, mask))
+    def with_masks(self, *masks: Mask) -> Self:
+        return self.model_copy(update={"masks": (*self.masks, *masks)})
 
-    def selection(self, *, without: Phase | None = None) -> Selection:
-        masks = tuple(mask for mask in self.masks if mask.phase != without)
-        return Selection(hashes=self.column(HASH, ArrayColumn), splitting=self.splitting, masks=masks)
-
-    def bad_records(self) -> list[tuple[int, int, str]]:
-        """The piece, line and cause of each: those that loading refused, and those that only encoding did."""
-        return self.rejects.read(self.store) + (self.accounts.causes.read(self.store) if self.accounts else [])
+    def extended(self, kind: type[P], **added: Any) -> P:
+        """This part as another class of part, with the fields that that class adds."""
+        inherited = {name: getattr(self, name) for name in kind.model_fields if name not in added}
+        return cast(P, kind.model_construct(**inherited, **added))
 
     def about(self, what: str = "") -> dict[str, Any]:
-        """The fields that say which part a step works on, and `what` of it."""
+        """The fields `label` and `files` for a step that works on this part, or on `what` of it."""
         label = f"{what} of {self.label}" if what else self.label
-        return {"label": label, "files": tuple(name for name, _ in self.origins.pieces), "after": self.made_by}
-
-
-def whole_corpus(parts: Iterable[Part], purpose: str) -> list[Part]:
-    """The parts in the corpus's order. It fails unless each is there once, since no ledger would show what is not."""
-    ordered = sorted(parts, key=lambda part: part.position)
-    counts = {part.position.input: part.position.parts for part in ordered}
-    inputs = ordered[0].position.inputs if ordered else 1
-    due = [(number, part) for number in range(inputs) for part in range(counts.get(number, 1))]
-    if [part.position[:2] for part in ordered] != due:
-        raise InputError(
-            f"{purpose} needs every part that was loaded, once, and was given {len(ordered):,} for {len(due):,}. "
-            "Pass them all, and leave records out with Part.drop."
-        )
-    return ordered
+        return {"label": label, "files": tuple(name for name, _ in self.origins.pieces)}

@@ -1,112 +1,301 @@
-"""Runners carry a pipeline out. They decide how finely a stage is divided, and a subclass decides where it runs."""
+"""The runner: the one scheduler, for builds of any size. A pipeline is written in its terms.
 
-from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+    parts = run.flat_map("load", load_input, run.distribute(inputs, ...), schema)
+    sizes = run.reduce("count", measure_part, parts)            # learn something from the whole corpus,
+    parts = run.map("encode", encode_part, parts, sizes)        # and give it back to each part
+
+Each of these functions takes a `StepRunner`, one item and the other arguments, and does its work with `run.cached`. The
+runner makes a job of it for each group, and hands those to an executor. It alone knows of groups, of the counts of
+steps, of dry runs and of the UI's edges.
+"""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from itertools import chain
+from tempfile import TemporaryDirectory
+from typing import Any, ParamSpec, TypeVar, cast, get_args, get_type_hints
 
 from tokenmill.core.errors import DamagedError
-from tokenmill.engine.group import Group
-from tokenmill.engine.performer import Done, Pending, Performer
-from tokenmill.engine.stage import Bundle, Context, Stage, call_stage, products_in, with_marks
+from tokenmill.core.storage.store import Store
+from tokenmill.engine import grouping
+from tokenmill.engine.dry_run import ScratchStore
+from tokenmill.engine.group import Collection, Group
+from tokenmill.engine.job import Executor, Finished, InlineExecutor, Job, Pending, ThreadExecutor
+from tokenmill.engine.journal import Journal
+from tokenmill.engine.lineage import Lineage
+from tokenmill.engine.stats import Stats
 from tokenmill.engine.step import R, Step
+from tokenmill.engine.step_runner import StepRunner
 
+P = ParamSpec("P")
 T = TypeVar("T")
+S = TypeVar("S", bound=Stats)
 
-MOST_GROUPS = 256
+_INLINE = InlineExecutor()
+_JOBS_AHEAD_PER_WORKER = 2
+_ATTEMPTS_PER_DAMAGED_FILE = 3
 
 
-class Runner(Performer, ABC):
-    """A performer that has several workers, and that runs whole stages too: with `each`, `spread` or `here`.
+class Runner(StepRunner):
+    """Runs a pipeline on an executor that has so many `workers`. Without one, all runs in the calling thread.
 
-    `groups` is how many groups the build expects, for showing progress.
+    Work that is marked `light` is not worth a task for one part, so in a small build the flow does it itself.
     """
 
-    def __init__(self, performer: Performer, workers: int) -> None:
-        super().__init__(performer.store)
-        self.workers = workers
-        self.groups = 0
-        self.most_groups = max(performer.most_groups, min(4 * workers, MOST_GROUPS))
-        self._plain = performer
+    def __init__(self, store: Store, executor: Executor = _INLINE, workers: int = 1, processes: int = 1) -> None:
+        super().__init__(store, processes)
+        self.executor, self.workers = executor, workers
+        self.lineage = Lineage()
+        self.is_large = False
+        self._group_count = 0
 
-    @abstractmethod
-    def submit_stage(self, stage: Stage[T], build: Context, arguments: Sequence[Any]) -> Pending[Done[T]]:
-        """Start one call of a stage on a worker."""
+    def distribute(self, inputs: grouping.Inputs[T], *, passes: int, max_parts: int) -> Collection[T]:
+        """A build's inputs as its first collection. This decides whether the build is large, and what its groups are.
 
-    def in_place(self) -> Performer:
-        plain = self._plain.with_new_journal()
-        plain.journal = self.journal
-        return plain
+        `passes` is the most tasks that the pipeline needs for a group, and `max_parts` the most parts for one task.
+        """
+        self.is_large = grouping.is_large(inputs.weights())
+        groups = []
+        for group in grouping.group_inputs(inputs, self.workers, passes, max_parts):
+            names = cast(grouping.Inputs[T], group.held).file_names()
+            groups.append(replace(group, made_by=self.lineage.behind_input_files(names)))
+        self._expect(len(groups))
+        return Collection(groups, self.store)
 
-    def each(self, stage: Stage[Any], build: Context, bundles: Iterable[Bundle], *shared: Any) -> Iterator[Group]:
-        """Call a stage on the items of every bundle, on the workers. Groups of the results come lazily, in order."""
-        portable = build.portable()
-        if isinstance(bundles, Sized):
-            self.groups = len(bundles)
-        for done in self.ahead(bundles, lambda bundle: self.submit_stage(stage, portable, (bundle, *shared))):
-            self.journal.add(outcome for product in products_in(done.result) for outcome in product.outcomes)
-            self.groups += len(done.result) - 1
-            yield from with_marks(done.result, done.made_by, frozenset())
+    def cached(self, step: Step[R]) -> R:
+        """A step's result. If it has to run, it does so in the calling thread."""
+        result = super().cached(step)
+        self.lineage.read(result, self.lineage.behind_step(step))
+        return result
 
-    def spread(self, stage: Stage[T], build: Context, *arguments: Any) -> T:
-        """Call a stage that needs many parts at once. It runs here, and each of its steps goes to a worker."""
-        return stage.work(build.using(self), *arguments)
+    def parallel(self, steps: Iterable[Step[R]], *, count: int = 0, light: bool = False) -> Iterator[R]:
+        """The results of some steps of one kind, in order, each from a task.
 
-    def here(self, stage: Stage[T], build: Context, *arguments: Any) -> T:
-        """Call a stage that has no steps, and changes the output. It sees the journal of all that came before."""
-        return self.spread(stage, build, *arguments)
+        Where there may be hundreds, say about how many with `count`. Several then share a task.
+        """
+        groups: deque[Group[Step[R]]] = deque()
 
-    def rebuild_damaged(self, attempt: Callable[[], T]) -> T:
-        """Repeat a build that meets a damaged file. From then on the store checks files, so one pass mends all."""
-        met: Counter[str] = Counter()
+        def jobs() -> Iterator[Job]:
+            for group in grouping.group_steps(steps, count, self.workers):
+                groups.append(group)
+                yield self._job_for_steps(group, has_receipt=count > grouping.MAX_UNGROUPED_PARTS)
+
+        for made in self._run_jobs(jobs(), self._executor_for(light)):
+            for step, result in zip(groups.popleft().held, made.items(self.store), strict=True):
+                self.lineage.read(result, made.made_by, step.files)
+                yield result
+
+    def in_task(self, step: Step[R]) -> R:
+        """One step's result, from a task of its own."""
+        (result,) = self.parallel([step])
+        return result
+
+    def map(
+        self, stage: str, function: Callable[..., T], items: Collection[Any], *arguments: Any, **options: Any
+    ) -> Collection[T]:
+        """The collection of `function(run, item, *arguments)` for each item, in tasks named after the `stage`.
+
+        An argument that is itself a collection, with a value for each item, gives the function that item's value. The
+        function must be one of a module, and declare the type that it returns. The options are those of `_apply`.
+        """
+        return self._apply(stage, _map_group, function, _returned_by(function), items, arguments, **options)
+
+    def flat_map(
+        self, stage: str, function: Callable[..., Iterable[T]], items: Collection[Any], *arguments: Any
+    ) -> Collection[T]:
+        """Like `map`, for a function that gives any number of items."""
+        (item_type,) = get_args(_returned_by(function))
+        return self._apply(stage, _flat_map_group, function, item_type, items, arguments)
+
+    def reduce(
+        self, stage: str, function: Callable[..., S], items: Collection[Any], *arguments: Any, **options: Any
+    ) -> S:
+        """The total of the stats that a function gives for each item. It is called as in `map`."""
+        stats: type[S] = _returned_by(function)
+        return stats.total(list(self.subtotals(stage, function, items, *arguments, **options)))
+
+    def subtotals(
+        self, stage: str, function: Callable[..., S], items: Collection[Any], *arguments: Any, **options: Any
+    ) -> Collection[S]:
+        """The totals of runs of consecutive items, for stats that are too large to hold for a whole corpus."""
+        return self._apply(stage, _reduce_group, function, _returned_by(function), items, arguments, **options)
+
+    def call(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
+        """Call a function that changes the output, once all that came before has finished. A dry run leaves it out.
+
+        It runs in the flow's own thread, as a task with the function's name.
+        """
+        for collection in arguments:
+            if isinstance(collection, Collection):
+                collection.wait()
+        if isinstance(self.store, ScratchStore):
+            return cast(T, None)
+        work = partial(function, *arguments, **keywords)
+        value, task = self.executor.call(function.__name__, work, self.lineage.take_unread())
+        if task:
+            self.lineage.finished(task)
+        return value
+
+    def attempt(self, pipeline: Callable[[], T]) -> T:
+        """Run a pipeline, and again whenever it meets a damaged file.
+
+        Such a file is removed when it is read, and from then on the store checks receipts closely. So the next
+        attempt redoes the steps whose outputs are lost, and no others.
+        """
+        failures = Counter[str]()
         while True:
+            self.journal.begin_again()
             try:
-                return attempt()
-            except DamagedError as error:
-                met[str(error)] += 1
-                if met[str(error)] > 2:
+                return pipeline()
+            except BaseException as error:
+                with suppress(Exception):  # the fault that led here is the one to report
+                    self.executor.cancel()
+                failures[str(error)] += 1
+                if not isinstance(error, DamagedError) or failures[str(error)] == _ATTEMPTS_PER_DAMAGED_FILE:
                     raise
                 self.store.doubt(error)
-                self.journal.begin_again()
+
+    def _apply(
+        self,
+        stage: str,
+        work: Callable[..., Iterable[Any]],
+        function: Callable[..., Any],
+        item_type: Any,
+        items: Collection[Any],
+        arguments: Sequence[Any],
+        *,
+        about: str = "",
+        light: bool = False,
+        gpu: bool = False,
+    ) -> Collection[Any]:
+        """The results of a job for each group. `about` tells its tasks from others of the same stage.
+
+        Jobs that want a `gpu` are all submitted at once, so that the flow can go on with other stages meanwhile.
+        """
+        executor = self._executor_for(light)
+        shared_after = self.lineage.behind(arguments)
+        if executor is not _INLINE:
+            shared_after |= self.lineage.take_untraceable()
+
+        def jobs() -> Iterator[Job]:
+            for given in _zipped([items, *arguments], Collection, Collection.groups):
+                groups = [one for one in given if isinstance(one, Group)]
+                job = Job(
+                    stage=stage,
+                    label=f"{about} of {groups[0].label}" if about else groups[0].label,
+                    work=work,
+                    arguments=(function, given),
+                    item_type=groups[0].item_type if isinstance(item_type, TypeVar) else item_type,
+                    fanout=groups[0].fanout if work is _flat_map_group else 1,
+                    processes=self.processes,
+                    wants_gpu=gpu,
+                    after=shared_after.union(*(group.made_by for group in groups)),
+                )
+                yield job.with_receipt() if self.is_large else job
+
+        def on_read(group: Group[Any], item: object) -> None:
+            if executor is _INLINE:
+                self.lineage.trace(item, group.made_by)
+            elif group.file is None or group.count == 1:  # or the lineage would grow with the parts
+                self.lineage.read(item, group.made_by)
+
+        groups = self._run_at_once(list(jobs())) if gpu else self._run_jobs(jobs(), executor)
+        return Collection(groups, self.store, on_read)
+
+    def _job_for_steps(self, group: Group[Step[Any]], *, has_receipt: bool) -> Job:
+        first = next(iter(group.held))
+        job = Job(
+            stage=first.stage,
+            label=group.label,
+            work=_map_group,
+            arguments=(StepRunner.cached, (group,)),
+            item_type=first.result,
+            after=frozenset[str]().union(*map(self.lineage.behind_step, group.held)),
+        )
+        return job.with_receipt() if has_receipt else job
+
+    def _executor_for(self, light: bool) -> Executor:
+        return _INLINE if light and not self.is_large else self.executor
+
+    def _run_jobs(self, jobs: Iterable[Job], executor: Executor) -> Iterator[Group[Any]]:
+        """The jobs' groups, in order. Only a few jobs are submitted ahead of the one that is waited for."""
+        ahead = 0 if executor is _INLINE else _JOBS_AHEAD_PER_WORKER * self.workers
+        submitted: deque[tuple[Job, Pending]] = deque()
+        for job in jobs:
+            submitted += self._submit([job], executor)
+            if len(submitted) > ahead:
+                yield from self._wait(*submitted.popleft())
+        while submitted:
+            yield from self._wait(*submitted.popleft())
+
+    def _run_at_once(self, jobs: Sequence[Job]) -> Iterator[Group[Any]]:
+        submitted = self._submit(jobs, self.executor)
+        return chain.from_iterable(self._wait(job, pending) for job, pending in submitted)
+
+    def _submit(self, jobs: Sequence[Job], executor: Executor) -> list[tuple[Job, Pending]]:
+        if executor is not _INLINE:
+            for job in jobs:
+                self.lineage.started(job.after)
+        return list(zip(jobs, executor.submit(jobs, self.store), strict=True))
+
+    def _wait(self, job: Job, pending: Pending) -> list[Group[Any]]:
+        finished: Finished = pending()
+        self.journal.add(finished.outcomes)
+        self._has_run_a_step |= bool(finished.outcomes) and not finished.was_cached
+        if len(finished.groups) > 1:
+            self._expect(self._group_count + len(finished.groups) - 1)
+        if finished.task:
+            self.lineage.finished(finished.task)
+        made_by = frozenset([finished.task]) if finished.task else job.after
+        return [replace(group, made_by=made_by) for group in finished.groups]
+
+    def _expect(self, groups: int) -> None:
+        self._group_count = groups
+        self.executor.expect(groups)
 
 
-class LocalRunner(Runner):
-    """The runner that needs no server: it gives stages and steps to a pool of threads."""
-
-    def __init__(self, performer: Performer, workers: int, pool: Executor) -> None:
-        super().__init__(performer, workers)
-        self._pool = pool
-
-    @classmethod
-    @contextmanager
-    def open(cls, performer: Performer, workers: int) -> Iterator["LocalRunner"]:
-        with ThreadPoolExecutor(workers) as pool:
-            yield cls(performer, workers, pool)
-
-    def submit(self, steps: Sequence[Step[R]]) -> list[Pending[Done[R]]]:
-        return [self._pool.submit(self._plain.attempt, step).result for step in steps]
-
-    def submit_stage(self, stage: Stage[T], build: Context, arguments: Sequence[Any]) -> Pending[Done[T]]:
-        future = self._pool.submit(call_stage, stage.work, build, arguments)
-        return lambda: Done(*future.result(), frozenset())
+@cache
+def _returned_by(function: Callable[..., Any]) -> Any:
+    return get_type_hints(function)["return"]
 
 
-class Replay(Generic[T]):
-    """An iterator that can be gone through again. It is drawn on only as far as someone has asked."""
+def _zipped(arguments: Sequence[Any], kind: type[T], expand: Callable[[T], Iterable[Any]]) -> Iterator[tuple[Any, ...]]:
+    """Tuples of arguments, in which those of one `kind` are gone through side by side, and the others are repeated."""
+    positions = [position for position, argument in enumerate(arguments) if isinstance(argument, kind)]
+    for values in zip(*(expand(arguments[position]) for position in positions), strict=True):
+        expanded = dict(zip(positions, values, strict=True))
+        yield tuple(expanded.get(position, argument) for position, argument in enumerate(arguments))
 
-    def __init__(self, source: Iterable[T]) -> None:
-        self._source = iter(source)
-        self._seen: list[T] = []
 
-    def __iter__(self) -> Iterator[T]:
-        at = 0
-        while True:
-            if at == len(self._seen):
-                try:
-                    self._seen.append(next(self._source))
-                except StopIteration:
-                    return
-            yield self._seen[at]
-            at += 1
+def _map_group(run: StepRunner, function: Callable[..., T], arguments: Sequence[Any]) -> Iterator[T]:
+    for given in _zipped(arguments, Group, lambda group: group.items(run.store)):
+        yield function(run, *given)
+
+
+def _flat_map_group(run: StepRunner, function: Callable[..., Iterable[T]], arguments: Sequence[Any]) -> Iterator[T]:
+    return chain.from_iterable(_map_group(run, function, arguments))
+
+
+def _reduce_group(run: StepRunner, function: Callable[..., S], arguments: Sequence[Any]) -> list[S]:
+    each = list(_map_group(run, function, arguments))
+    return [type(each[0]).total(each).compact(run)]
+
+
+def dry_run(store: Store, workers: int, pipeline: Callable[[Runner], object]) -> Journal:
+    """The journal that a pipeline would leave. Like a real run, it starts again when it meets a damaged file."""
+    damaged: set[str] = set()
+    while True:
+        with TemporaryDirectory(prefix="tokenmill-plan-") as folder, ThreadPoolExecutor(workers) as pool:
+            scratch = ScratchStore.over(store, folder, damaged)
+            run = Runner(scratch, ThreadExecutor(pool), workers)
+            try:
+                pipeline(run)
+                return run.journal
+            except DamagedError:
+                if scratch.found_damaged <= damaged:
+                    raise
+                damaged |= scratch.found_damaged

@@ -1,96 +1,78 @@
-"""A step: a pure function of its fields, whose result the store remembers under a key."""
+"""A step: a pure function of its fields, whose result is cached in the store."""
 
-import secrets
-from collections.abc import Sequence
-from functools import cache
-from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store, digest_of_json, object_path
-from tokenmill.engine.journal import Outcome
-
-if TYPE_CHECKING:
-    from tokenmill.engine.performer import Performer
+from tokenmill.engine import keys
 
 R = TypeVar("R", bound=Frozen)
 
-library_version = cache(version)
-
-_MODULES: dict[str, str] = {}
-"""The module of each step's class, by its name."""
+_MODULE_OF_STEP: dict[str, str] = {}
 
 
 class Step(Frozen, Generic[R]):
-    """One cached computation. Its fields hold references, never data.
+    """One cached computation. A subclass has its settings and inputs as fields, and does its work in `run`.
 
-    Its key is made of its class's name, its version and its fields, but for those that the class lists as `unkeyed`.
+    Fields hold references to files in the store, never the data. The cache key is a digest of the class's name, its
+    `version` and its fields, so a setting cannot be left out by mistake.
     """
 
     stage: ClassVar[str]
+    """The name under which users see it."""
     version: ClassVar[int]
-    """Raised whenever the same fields would give other bytes."""
+    """Raise it whenever the same fields would give other bytes."""
     result: ClassVar[type[Frozen]]
     unkeyed: ClassVar[frozenset[str]] = frozenset()
+    """The fields that cannot change the result, or that `keyed` covers in a way of its own."""
     cheap: ClassVar[bool] = False
-    """`plan` rehearses cheap steps, and calls `guess` on the others."""
+    """Whether it costs so little that `plan` may run it, in order to learn the keys of the steps after it."""
     counted: ClassVar[bool] = True
-    """Whether a run's summary counts it. Bookkeeping, whose amount depends on the grouping, is not counted."""
-    wants_gpu: ClassVar[bool] = False
-    """Such a step has a field `device`, which is set where it runs."""
+    """Whether a run's summary counts it. Mere bookkeeping is not counted."""
+    reusable: ClassVar[bool] = True
+    """False for a step that is never cached, and runs every time."""
 
     label: str
-    """What the step works on, for people."""
+    """What the step works on, for people. It is not in the key, and nor are `files` and `force`."""
     files: tuple[str, ...] = ()
-    """The names of the input files behind it."""
-    after: frozenset[str] = frozenset()
-    """The task runs that made what it reads."""
+    """The names of the input files that its data came from."""
     libraries: tuple[str, ...] = ()
     """The distributions whose versions decide its bytes."""
     force: bool = False
+    """Whether to run it even if it is cached."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "version" in vars(cls) and _MODULES.setdefault(cls.__name__, cls.__module__) != cls.__module__:
-            raise TypeError(f"{_MODULES[cls.__name__]} has a step named {cls.__name__} too, so their keys could meet.")
+        if "version" in vars(cls):
+            module = _MODULE_OF_STEP.setdefault(cls.__name__, cls.__module__)
+            if module != cls.__module__:
+                raise TypeError(f"{module} has a step named {cls.__name__} too, so their keys could be equal.")
+
+    def run(self, store: Store) -> R:
+        """Read the inputs from the store, put the outputs there, and return references to them."""
+        raise NotImplementedError
 
     def key(self) -> str:
-        versions = {name: library_version(name) for name in self.libraries}
+        versions = {name: keys.library_version(name) for name in self.libraries}
         return digest_of_json([type(self).__name__, self.version, versions, self.keyed()])
 
     def keyed(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"label", "files", "after", "force", *self.unkeyed})
+        """The fields that decide the result, as JSON values."""
+        return self.model_dump(mode="json", exclude={"label", "files", "force", *self.unkeyed})
 
-    def recall(self, store: Store) -> R | None:
-        receipt = None if self.force else store.recall(self.key())
+    def cached_result(self, store: Store, key: str) -> R | None:
+        receipt = None if self.force else store.get(key)
         return None if receipt is None else cast(R, self.result.model_validate(receipt.result))
 
-    def remember(self, store: Store, result: R) -> None:
-        store.remember(self.key(), result)
+    def estimate(self, store: Store) -> R | None:
+        """What can be told of the result without running the step, with `unknown_file` for each of its files.
 
-    def run(self, store: Store) -> R:
-        raise NotImplementedError
-
-    def run_by(self, performer: "Performer") -> R:
-        """A step that is made of other steps gives them to the performer."""
-        return self.run(performer.store)
-
-    def was_idle(self, result: R) -> bool:
-        """Whether running it found all of its work cached."""
-        return False
-
-    def outcomes(self, result: R, cached: bool) -> Sequence[Outcome]:
-        """What the journal is told."""
-        steps, serial = int(self.counted), secrets.randbits(64)
-        return [
-            Outcome(self.stage, self.key(), self.label, self.files, self.cheap, steps, steps * (not cached), serial)
-        ]
-
-    def guess(self, store: Store) -> R:
-        """A stand-in for the result, whose files no store has, so that the steps that follow miss too."""
-        raise NotImplementedError
+        Only a step whose result has a shape that its type does not tell needs this.
+        """
+        return None
 
     def unknown_file(self, role: str = "") -> File:
+        """A reference that stands for one of this step's outputs. No store has that file."""
         digest = digest_of_json([self.key(), role])
         return File(path=object_path(digest), size=-1, digest=digest)

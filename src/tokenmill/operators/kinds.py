@@ -1,7 +1,6 @@
-"""The list of operators. The kind `some_name` is the class `SomeName`, in the module `some_name` of this package."""
+"""The list of the operators that a recipe can name."""
 
 from functools import reduce
-from importlib import import_module
 from operator import or_
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
@@ -9,34 +8,47 @@ from pydantic import Tag
 
 from tokenmill.core.settings import by_kind
 from tokenmill.operators.base import Operator
-from tokenmill.operators.models.operator import ModelOperator
+from tokenmill.operators.duplicates.decontaminate import Decontaminate
+from tokenmill.operators.duplicates.dedup import Dedup
+from tokenmill.operators.duplicates.line_dedup import LineDedup
+from tokenmill.operators.duplicates.near_dedup import NearDedup
+from tokenmill.operators.filters.language import Language
+from tokenmill.operators.filters.length import Length
+from tokenmill.operators.filters.sample import Sample
+from tokenmill.operators.filters.where import Where
+from tokenmill.operators.functions.operators import Filter, Map, Score
+from tokenmill.operators.models.operators import Classifier, Embedding, ModelOperator, Perplexity
+from tokenmill.operators.quality.c4 import C4
+from tokenmill.operators.quality.fineweb import Fineweb
+from tokenmill.operators.quality.gopher_quality import GopherQuality
+from tokenmill.operators.quality.gopher_repetition import GopherRepetition
+from tokenmill.operators.rewrites.pii import Pii
+from tokenmill.operators.rewrites.replace import Replace
 
-KINDS = (
-    "where",
-    "length",
-    "sample",
-    "language",
-    "gopher_repetition",
-    "gopher_quality",
-    "c4",
-    "fineweb",
-    "pii",
-    "replace",
-    "dedup",
-    "near_dedup",
-    "line_dedup",
-    "decontaminate",
-    "perplexity",
-    "classifier",
-    "embedding",
-    "filter",
-    "map",
-    "score",
-)
+_ALL: list[type[Operator]] = [
+    Where,
+    Length,
+    Sample,
+    Language,
+    GopherRepetition,
+    GopherQuality,
+    C4,
+    Fineweb,
+    Pii,
+    Replace,
+    Dedup,
+    NearDedup,
+    LineDedup,
+    Decontaminate,
+    Perplexity,
+    Classifier,
+    Embedding,
+    Filter,
+    Map,
+    Score,
+]
 
-OPERATORS: dict[str, type[Operator]] = {
-    kind: getattr(import_module(f"{__package__}.{kind}"), kind.title().replace("_", "")) for kind in KINDS
-}
+OPERATORS: dict[str, type[Operator]] = {operator.model_fields["kind"].default: operator for operator in _ALL}
 MODEL_OPERATORS = {kind: operator for kind, operator in OPERATORS.items() if issubclass(operator, ModelOperator)}
 
 

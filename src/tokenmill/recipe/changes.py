@@ -3,16 +3,16 @@
 from fnmatch import fnmatchcase
 
 from tokenmill.operators.base import Operator
-from tokenmill.operators.kinds import MODEL_OPERATORS, OPERATORS
+from tokenmill.operators.kinds import MODEL_OPERATORS
 
-_OPERATORS = ("select", *dict.fromkeys(operator.stage for operator in OPERATORS.values()))
+_OPERATORS = ("select", "process", "dedup", "annotate")
 _ROWS = ("window", "bucket", "write")
 
 STAGES = ("cut", "load", *_OPERATORS, "count", "tokenizer", "measure", "labels", "encode", "convert", *_ROWS, "merge")
 """All that steps are counted as, in the order that the data meets them."""
 
 _TOKENS = ("count", "tokenizer", "encode", *_ROWS)
-_SELECTION = (OPERATORS["dedup"].stage, *_ROWS)
+_SELECTION = ("dedup", *_ROWS)
 _PROCESSING = (*_OPERATORS, *_TOKENS)
 _EVERYTHING = tuple(stage for stage in STAGES if stage not in ("measure", "merge"))
 
@@ -37,7 +37,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "clean.max_bad_share": (),
     "process": ("cut", "load", *_PROCESSING),
     **{
-        f"annotate.*.{key}": _ROWS if key in operator.thresholds else (operator.stage, *_ROWS)
+        f"annotate.*.{key}": _ROWS if key in operator.thresholds else ("annotate", *_ROWS)
         for operator in MODEL_OPERATORS.values()
         for key in _keys_of(operator)
     },

@@ -24,8 +24,11 @@ from tokenmill.fields.kinds import AnyField
 from tokenmill.fields.text import TextField
 from tokenmill.fields.tokens import TokensField
 from tokenmill.operators.kinds import AnyModelOperator, AnyOperator
+from tokenmill.operators.models.operators import Embedding, ModelOperator
+from tokenmill.operators.operation import Operation
+from tokenmill.operators.rewrites.rewrite import Rewrite
 from tokenmill.recipe.checks import Checks
-from tokenmill.recipe.operators import OWN_REASONS, Entry, list_operators
+from tokenmill.recipe.operators import OWN_REASONS, list_operations
 from tokenmill.shards.formats import FormatName
 from tokenmill.shards.formats.documents import DOCUMENTS, DocumentFormat
 from tokenmill.shards.layouts import AnyLayout, Stream
@@ -95,14 +98,14 @@ class Recipe(Frozen):
         return self.layout.for_fields(list(self.token_fields))
 
     @property
-    def operators(self) -> list[Entry]:
+    def operations(self) -> list[Operation]:
         """All that `clean`, `process` and `annotate` ask for, in the order that they apply."""
-        return list(list_operators(self.clean, self.process, self.annotate))
+        return list_operations(self.clean, self.process, self.annotate, self.source_numbers)
 
     @property
     def source_columns(self) -> list[SourceColumn]:
-        """Those that are read beside the fields'."""
-        read = [column for operator in self.process for column in operator.source_columns]
+        """The columns of the sources that are read beside those of the fields."""
+        read = [cell.column for operation in self.operations for cell in operation.cells]
         return list(dict.fromkeys([*self.carry, *read]))
 
     @property
@@ -173,7 +176,7 @@ class Recipe(Frozen):
         if not self.token_fields:
             raise Conflict("fields", "there is no text field. Add one, such as `text: {kind: text}`")
         keys = [(name, f"fields.{name}") for name in self.fields]
-        keys += [(entry.name, entry.key) for entry in self.operators if entry.operator.row_column(entry.name)]
+        keys += [(one.name, one.recipe_key) for one in self.operations if isinstance(one.operator, ModelOperator)]
         taken = {"index", *(name + suffix for name, _ in keys for suffix in _BATCH_SUFFIXES)}
         for name, key in keys:
             if name in taken:
@@ -218,11 +221,11 @@ class Recipe(Frozen):
             raise Conflict("layout", f"{layout.kind} joins the fields, so they must share one tokenizer")
 
     def _check_operators(self) -> None:
-        for entry in self.operators:
-            operator, key = entry.operator, entry.key
-            if entry.phase == "annotate" and entry.name in OWN_REASONS:
-                raise Conflict(key, f"the ledger already has a reason named {entry.name!r}. Choose another name")
-            if entry.phase == "annotate" and operator.name:
+        for operation in self.operations:
+            operator, key = operation.operator, operation.recipe_key
+            if operation.deferred and operation.name in OWN_REASONS:
+                raise Conflict(key, f"the ledger already has a reason named {operation.name!r}. Choose another name")
+            if operation.deferred and operator.name:
                 raise Conflict(f"{key}.name", "under annotate, a step is named by its key. Remove this")
             for name in operator.text_fields or ():
                 if name not in self.token_fields:
@@ -231,12 +234,18 @@ class Recipe(Frozen):
             for name in operator.sources or ():
                 if not self.source_numbers([name]):
                     raise Conflict(f"{key}.sources", f"no source is named {name!r}. Give that `name` to one")
-            if operator.rewrites and (tagged := self.tagged_fields & set(operator.text_fields or self.token_fields)):
-                problem = f"rewriting {min(tagged)} would part its words from their tags. Leave it out of `fields`"
-                raise Conflict(key, problem)
-            for name in (operator.text_fields or self.token_fields) if operator.rewrites else ():
-                field = self.fields[name]
-                if isinstance(field, MaskedField) and not (isinstance(field, ChatField) and operator.rewrites_messages):
-                    raise Conflict(key, f"it cannot rewrite {name}, a {field.kind} field. Leave that out of `fields`")
-            if refusal := operator.refusal(rows_are_records=not self.layout.row_length):
-                raise Conflict(key, f"{refusal}, not {self.layout.kind}")
+            if operation.rewrites:
+                self._check_rewriting(operation)
+            if isinstance(operator, Embedding) and self.layout.row_length:
+                raise Conflict(key, f"an embedding needs the layout records or buckets, not {self.layout.kind}")
+
+    def _check_rewriting(self, operation: Operation) -> None:
+        operator, key = operation.operator, operation.recipe_key
+        names = operator.text_fields or self.token_fields
+        if tagged := self.tagged_fields & set(names):
+            problem = f"rewriting {min(tagged)} would part its words from their tags. Leave it out of `fields`"
+            raise Conflict(key, problem)
+        for name in names:
+            field = self.fields[name]
+            if isinstance(field, MaskedField) and not (isinstance(field, ChatField) and isinstance(operator, Rewrite)):
+                raise Conflict(key, f"it cannot rewrite {name}, a {field.kind} field. Leave that out of `fields`")

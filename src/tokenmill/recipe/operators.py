@@ -1,43 +1,83 @@
-"""The operators that a recipe's `clean`, `process` and `annotate` stand for, as one list."""
+"""The operations that a recipe's `clean`, `process` and `annotate` stand for, as one list."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from tokenmill.engine.selection import Phase
+from tokenmill.core.settings import Conflict
 from tokenmill.operators.base import Operator
-from tokenmill.operators.dedup import Dedup
-from tokenmill.operators.length import SummedLength
+from tokenmill.operators.columns import TEXT, is_of_another_operator
+from tokenmill.operators.comparison import Comparison
+from tokenmill.operators.duplicates.dedup import Dedup
+from tokenmill.operators.filters.length import SummedLength
+from tokenmill.operators.operation import Operation
 from tokenmill.shards.ledger import BAD_RECORD, LONGER_THAN_ROW
 from tokenmill.sources.settings import Clean
 
 
-class Entry(NamedTuple):
-    """An operator, with the `key` at which the recipe has it."""
+def list_operations(
+    clean: Clean,
+    process: Sequence[Operator],
+    annotate: Mapping[str, Operator],
+    source_numbers: Callable[[Sequence[str] | None], frozenset[int]],
+) -> list[Operation]:
+    """In the order that they apply. They have not been resolved yet, and have no text columns."""
+    operations: list[Operation] = []
+    for listed in _listed(clean, process, annotate):
+        operation = replace(listed, sources=source_numbers(listed.operator.sources))
+        operation = replace(operation, links=dict(_links(operation, operations)))
+        operations.append(replace(operation, skips_work=_skips_work(operation, operations)))
+    return operations
 
-    phase: Phase
-    key: str
-    name: str
-    operator: Operator
 
-
-def list_operators(clean: Clean, process: Sequence[Operator], annotate: Mapping[str, Operator]) -> Iterator[Entry]:
+def _listed(clean: Clean, process: Sequence[Operator], annotate: Mapping[str, Operator]) -> Iterator[Operation]:
     yield from _cleaning(clean)
     for number, operator in enumerate(process):
-        yield Entry("process", f"process.{number}", operator.name or operator.kind_name, operator)
-    if clean.min_chars and any(operator.rewrites for operator in process):
-        yield Entry("process", "process.empty", "empty", SummedLength(min=1))
-    for name, operator in annotate.items():
-        yield Entry("annotate", f"annotate.{name}", name, operator)
+        yield Operation(operator, f"process.{number}", operator.name or operator.kind_name, f"process-{number + 1}")
+    if clean.min_chars and any(TEXT in operator.writes() for operator in process):
+        yield Operation(SummedLength(min=1), "process.empty", "empty", f"process-{len(process) + 1}")
+    for number, (name, operator) in enumerate(annotate.items(), 1):
+        yield Operation(operator, f"annotate.{name}", name, f"score-{number}", deferred=True)
 
 
-def _cleaning(clean: Clean) -> Iterator[Entry]:
+def _cleaning(clean: Clean) -> Iterator[Operation]:
     rules = [
         (clean.min_chars > 0, "empty", SummedLength(min=1)),
         (clean.min_chars > 1, "too_short", SummedLength(min=clean.min_chars)),
         (clean.max_chars is not None, "too_long", SummedLength(max=clean.max_chars)),
         (clean.dedup, "duplicate", Dedup()),
     ]
-    return (Entry("clean", f"clean.{name}", name, operator) for wanted, name, operator in rules if wanted)
+    wanted = ((name, operator) for is_wanted, name, operator in rules if is_wanted)
+    for number, (name, operator) in enumerate(wanted, 1):
+        yield Operation(operator, f"clean.{name}", name, f"clean-{number}", builtin=True)
+
+
+def _links(reader: Operation, earlier: Sequence[Operation]) -> Iterator[tuple[str, str]]:
+    """Each column of another operator that one names, and what parts call it. The nearest writer counts."""
+    operators = [*reader.operator.helpers(), reader.operator]
+    named = [name for operator in operators for name in operator.reads()]
+    for name in [*named, *(rule.column for rule in reader.rules.values())]:
+        if not (isinstance(name, str) and is_of_another_operator(name)):
+            continue
+        owner, _, column = name.partition(".")
+        writers = [one for one in earlier if one.name == owner and not one.deferred and f".{column}" in one.writes]
+        if not writers:
+            raise Conflict(reader.recipe_key, f"it reads the column {name!r}, which no operator before it writes")
+        if not reader.sources <= writers[-1].sources:
+            problem = f"it reads {name!r}, which {writers[-1].recipe_key} writes only for some of its sources"
+            raise Conflict(reader.recipe_key, f"{problem}. Give both the same `sources`")
+        yield name, writers[-1].name_in_part(f".{column}")
+
+
+def _skips_work(operation: Operation, earlier: Sequence[Operation]) -> bool:
+    """Whether later stages may leave out the records that it drops.
+
+    They may not if other parts have a say in which those are. That is so for a comparison, and after one for whatever
+    was given only the records that were left. Nor is it worth it for `clean`, which drops few.
+    """
+    if operation.builtin or operation.deferred or isinstance(operation.operator, Comparison):
+        return False
+    follows_comparison = any(isinstance(one.operator, Comparison) for one in earlier)
+    return not (follows_comparison and (operation.operator.skips_dropped() or bool(operation.links)))
 
 
 OWN_REASONS = (

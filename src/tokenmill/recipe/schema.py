@@ -1,16 +1,22 @@
-"""The recipe's fields as the columns that parts have, and as the columns that rows will have."""
+"""A recipe, resolved: its fields as the columns that parts and rows have, and its operators ready to run."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Texts, id_dtype
-from tokenmill.engine.part import cells_of
+from tokenmill.core.settings import TRAIN
+from tokenmill.engine.keys import key_of
+from tokenmill.engine.splits import SplitRange, Splitting
 from tokenmill.fields.chat.field import ChatField, ChatSettings
 from tokenmill.fields.composing import Composer, detail_of
 from tokenmill.fields.values import Names, Numbers
+from tokenmill.operators.base import Context
+from tokenmill.operators.columns import cells_of
+from tokenmill.operators.models.operators import ModelOperator
+from tokenmill.operators.operation import Operation
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.shards.columns import Column
@@ -45,14 +51,18 @@ class Check(Frozen):
 
 @dataclass(frozen=True)
 class Schema:
-    """A recipe's fields, with the `converters` of those that are not text, and the settings of its `chats`."""
+    """All that work on one part needs to know of a build. It does not grow with the corpus, so tasks are sent it."""
 
     recipe: Recipe
     converters: Mapping[str, Names | Numbers]
+    """One for each field that is not text."""
     chats: Mapping[str, ChatSettings]
+    operations: tuple[Operation, ...] = ()
+    split_ranges: tuple[SplitRange, ...] = ()
 
     @classmethod
     def of(cls, origin: RecipeFile) -> "Schema":
+        """The schema of the fields alone. `with_operations` adds what may take long, such as finding a model."""
         converters = {}
         for name, field in origin.recipe.value_fields.items():
             try:
@@ -66,6 +76,38 @@ class Schema:
             except InputError as error:
                 raise origin.error(f"fields.{name}.chat_template", str(error)) from None
         return cls(origin.recipe, converters, chats)
+
+    def with_operations(self, origin: RecipeFile) -> "Schema":
+        resolved = []
+        for operation in self.recipe.operations:
+            columns = self.columns_of(*(operation.operator.text_fields or self.recipe.token_fields))
+            try:
+                operator = operation.operator.resolve(Context(origin.base, self.recipe.seed, columns))
+            except InputError as error:
+                raise origin.error(operation.recipe_key, str(error)) from None
+            resolved.append(replace(operation, operator=operator, columns=columns, conversations=frozenset(self.chats)))
+        return replace(self, operations=tuple(resolved))
+
+    def key(self) -> str:
+        return self._key
+
+    @cached_property
+    def _key(self) -> str:
+        return key_of(self.recipe, self.converters, self.chats, self.operations, self.split_ranges)
+
+    @property
+    def processing(self) -> list[Operation]:
+        """The operations of `clean` and `process`, which come before the tokenizer."""
+        return [operation for operation in self.operations if not operation.deferred]
+
+    @property
+    def annotating(self) -> list[Operation]:
+        return [operation for operation in self.operations if operation.deferred]
+
+    def splitting(self, source: int) -> Splitting:
+        if (named := self.recipe.sources[source].split) or not self.split_ranges:
+            return Splitting(rest=named or TRAIN)
+        return Splitting(rest=TRAIN, ranges=self.split_ranges, seed=self.recipe.seed)
 
     @cached_property
     def composers(self) -> dict[str, Composer]:
@@ -108,10 +150,8 @@ class Schema:
             for name, field in self.recipe.value_fields.items()
         )
 
-    def row_columns(
-        self, tokenizers: Mapping[str, SavedTokenizer] | None = None, scores: Sequence[Column] = ()
-    ) -> tuple[Column, ...]:
-        """Without the tokenizers, only names and shapes are final."""
+    def row_columns(self, tokenizers: Mapping[str, SavedTokenizer] | None = None) -> tuple[Column, ...]:
+        """The columns that rows will have. Without the tokenizers, only their names and shapes are final."""
         recipe, columns = self.recipe, []
         for name in recipe.fields:
             if name in self.converters:
@@ -119,6 +159,9 @@ class Schema:
             else:
                 saved = tokenizers[recipe.field_tokenizers[name]] if tokenizers else None
                 columns += recipe.token_fields[name].row_columns(self._ids(name, saved))
+        scores = [
+            one.operator.row_column(one.name) for one in self.operations if isinstance(one.operator, ModelOperator)
+        ]
         masked = not all(field.is_learnt for field in recipe.token_fields.values())
         return recipe.layout.columns([*columns, *scores], masked=masked)
 

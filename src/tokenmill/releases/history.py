@@ -80,8 +80,8 @@ class History:
 
     def new_pin(self, settings: str, data: str, store: Store) -> Pin:
         listing = [Inputs(self.listing, ()).dump()]
-        store.keep(listing)
-        return Pin(settings=settings, data=data, inputs=store.ship_one("inputs.json", listing))
+        store.put(listing)
+        return Pin(settings=settings, data=data, inputs=store.publish_one("inputs.json", listing))
 
     def standing_pin(self, pin: Pin | None, settings: str, store: Store, *, needs_files: bool = True) -> Pin | None:
         """The pin, unless its settings changed, the user asks to refit, or the corpus is another one altogether.

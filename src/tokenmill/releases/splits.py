@@ -13,7 +13,7 @@ from tokenmill.core.ragged import Array, offsets_of
 from tokenmill.core.settings import TRAIN
 from tokenmill.core.storage import arrays
 from tokenmill.core.storage.folder import Folder
-from tokenmill.engine.selection import SplitRange
+from tokenmill.engine.splits import SplitRange
 from tokenmill.releases.inputs import Inputs
 from tokenmill.shards.manifest import Manifest, Shard
 

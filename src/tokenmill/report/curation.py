@@ -7,34 +7,43 @@ from dataclasses import replace
 from tokenmill.core.blocks import Block, Cell, Fold, Quoted, Samples, Section, Table
 from tokenmill.core.display import share, size
 from tokenmill.engine.part import Part
-from tokenmill.operators.base import Operation
-from tokenmill.operators.funnel import BYTES_LEFT, LEFT, LOADED
+from tokenmill.operators.evidence import BYTES_LEFT, LEFT, Evidence
+from tokenmill.operators.operation import Operation
+from tokenmill.stages.build import Build
+from tokenmill.stages.funnel import LOADED
 
-Tallies = Mapping[str, Counter[str]]
+Tallies = Mapping[str, Mapping[str, int]]
 
 
-def curation_sections(operations: Sequence[Operation], parts: Sequence[Part], tallies: Tallies) -> Iterator[Section]:
-    if any(use.phase == "process" for use in operations):
-        yield Section("funnel", "Funnel", [_funnel(operations, tallies)])
-    for use in operations:
-        ours = list(filter(use.covers, parts))
-        if ours and (section := use.operator.section(use, ours, tallies[use.key])):
+def curation_sections(build: Build, parts: Sequence[Part], tallies: Tallies) -> Iterator[Section]:
+    if build.recipe.process:
+        yield Section("funnel", "Funnel", [_funnel(build.schema.operations, tallies)])
+    for operation, evidence in _evidence(build, parts, tallies):
+        if section := operation.operator.section(evidence):
             yield section
 
 
-def curation_notes(operations: Sequence[Operation], parts: Sequence[Part], tallies: Tallies) -> Iterator[str]:
-    for use in operations:
-        yield from use.operator.notes(use, list(filter(use.covers, parts)), tallies[use.key])
+def curation_notes(build: Build, parts: Sequence[Part], tallies: Tallies) -> Iterator[str]:
+    for operation, evidence in _evidence(build, parts, tallies):
+        yield from operation.operator.notes(evidence)
+
+
+def _evidence(build: Build, parts: Sequence[Part], tallies: Tallies) -> Iterator[tuple[Operation, Evidence]]:
+    """For each operation that applies to any of the parts."""
+    for operation in build.schema.operations:
+        evidence = operation.evidence(parts, Counter(tallies.get(operation.recipe_key, {})), build.store)
+        if evidence.passages:
+            yield operation, evidence
 
 
 def _funnel(operations: Sequence[Operation], tallies: Tallies) -> Table:
     """An operator that the recipe does not list under `process` is shown only if it dropped something."""
     whole = before = tallies[LOADED]
-    steps: list[tuple[Cell, Cell, Counter[str]]] = [("loading", "", whole)]
-    for use in operations:
-        tally = tallies[use.key]
-        if (dropped := before[LEFT] - tally[LEFT]) or use.key.removeprefix("process.").isdecimal():
-            steps.append((Quoted(use.name), dropped, tally))
+    steps: list[tuple[Cell, Cell, Mapping[str, int]]] = [("loading", "", whole)]
+    for operation in operations:
+        tally = tallies[operation.recipe_key]
+        if (dropped := before[LEFT] - tally[LEFT]) or operation.recipe_key.removeprefix("process.").isdecimal():
+            steps.append((Quoted(operation.name), dropped, tally))
         before = tally
     rows = [
         (
@@ -58,8 +67,8 @@ def hidden(section: Section, operations: Sequence[Operation]) -> Section:
 
 def _hidden(block: Block, operations: Sequence[Operation]) -> Block:
     def hide(text: str) -> str:
-        for use in operations:
-            text = use.operator.hide(text)
+        for operation in operations:
+            text = operation.operator.hide(text)
         return text
 
     if isinstance(block, Fold):

@@ -9,12 +9,11 @@ from tokenmill.core.display import literal, plural
 from tokenmill.core.runtime import Runtime
 from tokenmill.core.storage.folder import Folder
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.group import Group
-from tokenmill.engine.part import Part
-from tokenmill.engine.performer import Performer
+from tokenmill.engine.group import Collection
+from tokenmill.engine.runner import Runner
 from tokenmill.fields.base import MaskedField
-from tokenmill.operators.corpus import apply_all
-from tokenmill.operators.funnel import LEFT, tally_parts
+from tokenmill.operators.comparison import Comparison
+from tokenmill.operators.evidence import LEFT
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.report.curation import curation_notes, curation_sections, hidden
 from tokenmill.report.terminal import render_lines
@@ -24,12 +23,15 @@ from tokenmill.sources.sampling import sample_records
 from tokenmill.stages.build import Build
 from tokenmill.stages.cells import absent_columns
 from tokenmill.stages.cut import Input
-from tokenmill.stages.encode import encode_part
+from tokenmill.stages.encode import encode
 from tokenmill.stages.figures import ledger_of
+from tokenmill.stages.funnel import Funnel, tally_part
 from tokenmill.stages.load import Loaded, load_step, parts_of, refuse_useless
 from tokenmill.stages.losses import count_records
+from tokenmill.stages.parts import LoadedPart
+from tokenmill.stages.process import process
 from tokenmill.stages.vocabulary import fit_vocabulary
-from tokenmill.stages.window import window_part
+from tokenmill.stages.window import window
 
 
 @dataclass(frozen=True)
@@ -61,44 +63,48 @@ class Preview:
 def preview(origin: RecipeFile, runtime: Runtime, count: int) -> Preview:
     with TemporaryDirectory(prefix="tokenmill-preview-") as folder:
         build = Build.of(origin, replace(runtime, store=folder, cluster=None, unchecked=True))
-        operations, loaded = build.operations, list(_samples(build, count))
-        refuse_useless(build, groups := [Group.of([part]) for part in loaded])
-        parts = apply_all(operations, loaded, build.performer)
-        records, tallies = _count(build, parts, folder), tally_parts(operations, parts)
-        left = {use.key: tallies[use.key][LEFT] for use in operations if build.recipe.process}
+        run, operations = Runner(build.store, processes=runtime.workers), build.schema.operations
+        loaded = Collection.of(_samples(build, count), build.store)
+        refuse_useless(build, loaded)
+        parts = list(process(run, loaded, operations))
+        records = _count(build, parts, folder)
+        tallies = Funnel.total([tally_part(operations, part, build.store) for part in parts]).tallies
+        left = {one.recipe_key: tallies[one.recipe_key][LEFT] for one in operations if build.recipe.process}
         notes = [f"{key} leaves no record of this sample." for key, number in left.items() if not number][:1]
         notes += [
-            *absent_columns(build, groups),
-            *curation_notes(operations, parts, tallies),
-            *_limits(build, count, loaded),
+            *absent_columns(build, loaded),
+            *curation_notes(build, parts, tallies),
+            *_limits(build, count, parts),
         ]
-        sections = [hidden(section, operations) for section in curation_sections(operations, parts, tallies)]
+        sections = [hidden(section, operations) for section in curation_sections(build, parts, tallies)]
         return Preview(records, left, notes, [section for section in sections if section.blocks])
 
 
-def _samples(build: Build, count: int) -> Iterator[Part]:
+def _samples(build: Build, count: int) -> Iterator[LoadedPart]:
     recipe, wanted = build.recipe, tuple(build.schema.wanted.values())
     for number, (source, files) in enumerate(zip(recipe.sources, build.corpus.files, strict=True)):
         reading = Reading.of(source, recipe.clean, wanted, recipe.part_size)
         pieces, raw = sample_records(files, reading, count)
-        input = Input(number, pieces, reading, number, len(recipe.sources))
-        yield from parts_of(build, input, Loaded(parts=(load_step(build, input).keep(raw, build.store),)))
+        input = Input(number, pieces, reading)
+        stored = load_step(build.schema, input).put(raw, build.store)
+        yield from parts_of(build.schema, input, Loaded(parts=(stored,)))
 
 
-def _count(build: Build, parts: list[Part], folder: str) -> RecordCounts:
+def _count(build: Build, parts: list[LoadedPart], folder: str) -> RecordCounts:
     """Only where a record's tokens can get it dropped is the sample encoded, by a tokenizer fitted on it if need be."""
-    recipe, records = build.recipe, count_records(parts)
+    recipe, records = build.recipe, count_records(parts, build.store)
     has_masks = any(isinstance(field, MaskedField) for field in recipe.fields.values())
     if not records.kept or not (has_masks or recipe.layout.longest_record(whole=len(recipe.token_fields) > 1)):
         return records
     store = Store(build.store.folder, Folder.at(f"{folder}/output"))
-    build = replace(build, performer=Performer(store), history=replace(build.history, previous=None))
-    vocabulary = fit_vocabulary(build, parts)
-    planned = (window_part(build, encode_part(build, replace(part, store=store), vocabulary)) for part in parts)
+    build = replace(build, store=store, history=replace(build.history, previous=None))
+    run, processed = Runner(store), Collection.of(parts, store)
+    planned = window(run, build.schema, encode(run, build.schema, processed, fit_vocabulary(run, build, processed)))
     return sum((ledger_of(part).records for part in planned), RecordCounts())
 
 
-def _limits(build: Build, count: int, parts: list[Part]) -> Iterator[str]:
+def _limits(build: Build, count: int, parts: list[LoadedPart]) -> Iterator[str]:
     is_cut = any(part.records + part.rejects.count >= count for part in parts)
-    if is_cut and (names := [use.name for use in build.operations if use.operator.compares]):
+    names = [operation.name for operation in build.schema.operations if isinstance(operation.operator, Comparison)]
+    if is_cut and names:
         yield f"A sample has fewer copies than its corpus, so a run will find more of them for {' and '.join(names)}."

@@ -9,7 +9,6 @@ from tokenmill.core.blocks import Block, Cell, Quoted, Section, Table
 from tokenmill.core.chart import Histogram
 from tokenmill.core.display import plural, share, size
 from tokenmill.core.settings import TRAIN
-from tokenmill.engine.results import BINS_PER_OCTAVE
 from tokenmill.report.curation import curation_sections, hidden
 from tokenmill.report.loss import loss_tables
 from tokenmill.report.padding import BATCH, padding_needed
@@ -19,6 +18,7 @@ from tokenmill.report.summary import Summary
 from tokenmill.shards.ledger import Ledger
 from tokenmill.shards.manifest import Manifest, Split
 from tokenmill.stages.build import Build
+from tokenmill.stages.parts import BINS_PER_OCTAVE
 from tokenmill.stages.publish import Release
 
 _MOST_SHARDS = 500
@@ -30,7 +30,7 @@ def sections(build: Build, release: Release, summary: Summary) -> list[Section]:
     manifest = release.manifest
     every = [
         Section("summary", "Ledger and steps", list(_ledger(summary))),
-        *curation_sections(build.operations, release.sample, release.figures.tallies),
+        *curation_sections(build, release.sample, release.figures.tallies),
         Section("lengths", "Document lengths", [_lengths(build, release)]),
         Section("sources", "Sources and splits", [_sources(build, release), _splits(manifest)]),
         Section("tokenizer", "Tokenizer", [_tokenizer(tokenizer) for tokenizer in tokenizer_quality(build, release)]),
@@ -40,7 +40,7 @@ def sections(build: Build, release: Release, summary: Summary) -> list[Section]:
         Section("rows", "Decoded rows", [sample_rows(build.store.output, manifest)]),
         Section("shards", "Shards", [_shards(manifest)]),
     ]
-    return [hidden(section, build.operations) for section in every if section.blocks]
+    return [hidden(section, build.schema.operations) for section in every if section.blocks]
 
 
 def _ledger(summary: Summary) -> Iterator[Block]:
@@ -88,7 +88,7 @@ def _median_and_longest(build: Build, release: Release) -> str:
         return f"The longest document has {plural(longest, 'token')}."
     stored = (build.store.read_arrays(draft.lengths) for draft in drafts)
     lengths = [np.sum([one[f"of {name}"] for name in build.recipe.token_fields], axis=0) for one in stored]
-    about = "about " * (step > 1 or release.groups[0].is_large)
+    about = "about " * (step > 1 or len(release.sample) < release.part_count)
     median = round(np.median(np.concatenate(lengths)))
     return f"The median document has {about}{plural(median, 'token')}, and the longest {longest:,}."
 
@@ -96,13 +96,16 @@ def _median_and_longest(build: Build, release: Release) -> str:
 def _sources(build: Build, release: Release) -> Table:
     manifest, rows = release.manifest, list[list[Cell]]()
     train = manifest.splits.get(TRAIN, Split(rows=0, shards=()))
-    pages = train.pages
+    train_rows = Counter[int]()
+    for page in train.pages:
+        train_rows[page.source] += page.rows
     for index, source in enumerate(manifest.sources):
         files = build.corpus.files[index]
         ledger = release.figures.ledgers.get(index, Ledger())
         kept, tokens = ledger.records.kept, ledger.tokens.written
-        train_rows = sum(page.rows for page in pages if page.source == index)
-        rows.append([Quoted(source.name), len(files), size(sum(f.size for f in files)), kept, tokens, train_rows])
+        rows.append(
+            [Quoted(source.name), len(files), size(sum(f.size for f in files)), kept, tokens, train_rows[index]]
+        )
     header = ["Source", "files", "size", "records kept", "tokens", "train rows"]
     if not (mixing := _mixing(manifest, train)):
         return Table(header, rows)

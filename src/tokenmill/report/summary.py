@@ -6,7 +6,6 @@ from tokenmill.core.display import literal
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import Folder
 from tokenmill.engine.journal import StepCounts
-from tokenmill.recipe.changes import STAGES
 from tokenmill.releases.output import REFUSED_REPORT, REPORT
 from tokenmill.report.notes import notes
 from tokenmill.shards.ledger import RecordCounts, TokenCounts
@@ -65,12 +64,12 @@ def summarize(build: Build, release: Release) -> Summary:
         release=manifest.release,
         previous=previous.release if previous else None,
         output=str(output),
-        steps=build.performer.journal.counts(STAGES),
+        steps=release.steps,
         records=manifest.ledger.records,
         tokens=manifest.ledger.tokens,
         rows={name: split.rows for name, split in manifest.splits.items()},
         changes=release.changes,
-        notes=(*build.performer.notes, *notes(build, release)),
+        notes=(*release.run_notes, *notes(build, release)),
         dropped_file=_dropped_file(output, release),
         report=f"{output}/{REFUSED_REPORT if release.is_refused else REPORT}",
         is_refused=release.is_refused,

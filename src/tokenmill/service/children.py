@@ -1,15 +1,16 @@
 """Model steps as child runs on the GPU pool.
 
-A child is given a reference to a list of steps, and leaves its results in the store, where the parent finds them one
+A child is given a reference to a list of jobs, and leaves their receipts in the store, where the parent finds them one
 by one. So whatever a killed child had finished is kept, and its successor gets only the rest.
 """
 
+import pickle
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
-from typing import Any, Protocol, cast
+from typing import Any, cast
 from uuid import UUID
 
 from prefect import get_client, runtime
@@ -21,8 +22,7 @@ from prefect.states import Cancelled, Cancelling
 
 from tokenmill.core.errors import DamagedError, TokenmillError
 from tokenmill.core.storage.store import Store, files_in
-from tokenmill.engine.performer import Done, Pending
-from tokenmill.engine.step import R, Step
+from tokenmill.engine.job import Executor, Finished, Job, Pending
 from tokenmill.service.pools import CHILD_DEPLOYMENT, GPU_POOL
 
 START_A_WORKER = f"Start one on a machine with a GPU: tokenmill worker --pool {GPU_POOL}"
@@ -41,85 +41,81 @@ def online_workers() -> int:
             return 0
 
 
-class Route(Protocol):
-    """A way to have steps performed."""
-
-    def submit(self, steps: Sequence[Step[R]]) -> list[Pending[Done[R]]]: ...
-
-    def cancel(self) -> None:
-        """Withdraw whatever has been submitted and is not finished."""
-
-
 @dataclass(frozen=True)
 class StandIn:
-    """The route that takes over from the GPU pool: this machine's GPU, or else the CPU."""
+    """The executor that takes over from the GPU pool: this machine's GPU, or else the CPU."""
 
-    route: Route
+    executor: Executor
     is_gpu: bool
 
 
 @dataclass
 class _Child:
-    """A child run's steps, and how many runs have crashed on them before it."""
+    """A child run's jobs, and how many runs have crashed on them before it."""
 
-    steps: list[Step[Any]]
+    jobs: list[Job]
     predecessors: int
 
 
-class Children:
-    """The route to the GPU pool.
+class Children(Executor):
+    """The executor for the GPU pool.
 
-    `here` shows cached steps as tasks. `stand_in` is asked when no GPU worker comes in time, or when one fails.
+    `here` runs the jobs whose model steps are all cached. `stand_in` is asked when no GPU worker comes in time, or
+    when one fails.
     """
 
     def __init__(
         self,
         store: Store,
-        here: Route,
+        here: Executor,
         patience: float,
         stand_in: Callable[[], StandIn | None],
         say: Callable[[str], None],
     ) -> None:
         self.store, self.here, self.patience, self.stand_in, self.say = store, here, patience, stand_in, say
         self._children: dict[UUID, _Child] = {}
-        self._made_by: dict[str, frozenset[str]] = {}
-        """For each step that a child was given, the task run that stands for that child in its parent."""
-        self._taken_over: dict[str, Pending[Done[Any]]] = {}
-        self._stood_in: Route | None = None
+        self._tasks: dict[str | None, str] = {}
+        """By the key of each job that a child was given, the task run that stands for that child in its parent."""
+        self._taken_over: dict[str | None, Pending] = {}
+        self._stood_in: Executor | None = None
         self._staffed = time.monotonic()
         self.cancel()  # children that a killed attempt of this run left behind would repeat the new ones' work
 
-    def submit(self, steps: Sequence[Step[R]]) -> list[Pending[Done[R]]]:
-        missing = {step.key(): step for step in steps if step.recall(self.store) is None}
-        new = [step for key, step in missing.items() if key not in self._made_by]
+    def submit(self, jobs: Sequence[Job], store: Store) -> list[Pending]:
+        with_receipts = [job.with_receipt() for job in jobs]
+        costly = {job.key: job for job in with_receipts if job.has_costly_work(store)}
+        new = [job for key, job in costly.items() if key not in self._tasks]
         count = min(len(new), online_workers() or 1)
         for first in range(count):  # dealt like cards, so that results arrive in about the order they are needed
             self._start(new[first::count], 0)
-        return [partial(self._wait, step) if step.key() in missing else self.here.submit([step])[0] for step in steps]
+        return [
+            partial(self._wait, sent) if sent.key in costly else self.here.submit([job], store)[0]
+            for job, sent in zip(jobs, with_receipts, strict=True)
+        ]
 
-    def _start(self, steps: Sequence[Step[Any]], predecessors: int) -> None:
-        order = self.store.keep_json([step.model_dump(mode="json") for step in steps])
+    def _start(self, jobs: Sequence[Job], predecessors: int) -> None:
+        order = self.store.put([pickle.dumps(jobs)])
         parameters = {
             "store": str(self.store.folder),
             "output": str(self.store.output),
             "steps": order.model_dump(),
             "version": version("tokenmill"),
         }
-        name = f"{len(steps)} model step{'s' * (len(steps) > 1)} for {runtime.flow_run.name}"
+        name = f"{len(jobs)} model step{'s' * (len(jobs) > 1)} for {runtime.flow_run.name}"
         child = cast(FlowRun, run_deployment(CHILD_DEPLOYMENT, parameters=parameters, flow_run_name=name, timeout=0))
-        self._children[child.id] = _Child(list(steps), predecessors)
-        self._made_by |= {step.key(): frozenset([str(child.parent_task_run_id)]) for step in steps}
+        self._children[child.id] = _Child(list(jobs), predecessors)
+        self._tasks |= {job.key: str(child.parent_task_run_id) for job in jobs}
         self._staffed = time.monotonic()
 
-    def _wait(self, step: Step[R]) -> Done[R]:
-        while step.key() not in self._taken_over:
-            if (result := step.recall(self.store)) is not None:
-                return Done(result, False, self._made_by.get(step.key(), step.after))
+    def _wait(self, job: Job) -> Finished:
+        while job.key not in self._taken_over:
+            if finished := job.stored_result(self.store):
+                return finished._replace(task=self._tasks.get(job.key))
             if not self._children:
-                raise DamagedError(f"The result of {step.label} has gone from the store.")
+                raise DamagedError(f"The result of {job.label} has gone from the store.")
             time.sleep(_POLL_SECONDS)
             self._check_children()
-        return self._taken_over[step.key()]()
+        return self._taken_over[job.key]()
 
     def _states(self) -> dict[UUID, State[Any]]:
         """Those of every child that this flow run has had, but for deleted ones."""
@@ -127,8 +123,8 @@ class Children:
         with get_client(sync_client=True) as client:
             return {run.id: run.state for run in client.read_flow_runs(flow_run_filter=ours) if run.state}
 
-    def _left(self, child: _Child) -> list[Step[Any]]:
-        return [step for step in child.steps if step.recall(self.store) is None]
+    def _left(self, child: _Child) -> list[Job]:
+        return [job for job in child.jobs if job.stored_result(self.store) is None]
 
     def _check_children(self) -> None:
         states = self._states()
@@ -146,10 +142,10 @@ class Children:
 
     def _take_over(self, stand_in: StandIn, reason: str) -> None:
         self.say(f"{reason} They run on {'the GPU of this machine' if stand_in.is_gpu else 'the CPU'} instead.")
-        left = [step for child in self._children.values() for step in self._left(child)]
+        left = [job for child in self._children.values() for job in self._left(child)]
         self._cancel_children()
-        self._stood_in = stand_in.route
-        self._taken_over.update(zip((step.key() for step in left), stand_in.route.submit(left), strict=True))
+        self._stood_in = stand_in.executor
+        self._taken_over.update(zip((job.key for job in left), stand_in.executor.submit(left, self.store), strict=True))
 
     def _replace_if_unfinished(self, run: UUID, state: State[Any]) -> None:
         """A child that has crashed gets a successor for the steps that it left.
@@ -160,7 +156,7 @@ class Children:
         if not (left := self._left(child)):
             del self._children[run]
             return
-        for file in files_in(left):
+        for file in files_in([job.arguments for job in left]):
             if not self.store.has(file):
                 raise DamagedError(f"{self.store.folder}/{file.path} is missing.")
         ended = f"A run on the pool {GPU_POOL} ended as {state.name}: {state.message}"
@@ -186,7 +182,7 @@ class Children:
 
     def _cancel_children(self) -> None:
         self._children.clear()
-        self._made_by.clear()
+        self._tasks.clear()
         with get_client(sync_client=True) as client:
             for run, state in self._states().items():
                 if not state.is_final() and not state.is_cancelling():

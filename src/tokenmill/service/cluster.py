@@ -3,7 +3,7 @@
 import logging
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
@@ -12,7 +12,6 @@ from typing import Any
 import dask.base
 import dask.config
 import distributed
-from prefect import Task
 from prefect.settings import get_current_settings
 
 from tokenmill.core.errors import InputError, TokenmillError
@@ -20,10 +19,10 @@ from tokenmill.core.runtime import Runtime
 from tokenmill.core.storage.folder import PARTIAL
 from tokenmill.core.storage.store import OBJECTS, SHARDS, Store
 from tokenmill.core.storage.urls import redact
-from tokenmill.engine.performer import Done, Pending
+from tokenmill.engine.job import Finished, Job, Pending
 from tokenmill.service import preflight
 from tokenmill.service.dask_runner import SharingRunner
-from tokenmill.service.executor import Executor
+from tokenmill.service.executor import TaskExecutor
 
 LOCAL = "local"
 GPU = "GPU"
@@ -38,17 +37,17 @@ _LOCAL_SETTINGS = {
 }
 
 
-class Cluster(Executor):
-    """The executor of a Dask cluster. With `gpu`, only workers that have Dask's resource `GPU` are used."""
+class Cluster(TaskExecutor):
+    """The executor of a Dask cluster. With `on_gpu`, only workers that have Dask's resource `GPU` are used."""
 
     runner: SharingRunner
 
-    def __init__(self, runner: SharingRunner, patience: float, checked: set[str], *, gpu: bool = False) -> None:
-        super().__init__(runner, is_local=False)
-        self.patience, self.gpu, self._checked = patience, gpu, checked
+    def __init__(self, runner: SharingRunner, patience: float, checked: set[str], *, on_gpu: bool = False) -> None:
+        super().__init__(runner, is_local=False, on_gpu=on_gpu)
+        self.patience, self._checked = patience, checked
 
     def gpu_workers(self) -> "Cluster | None":
-        on_gpus = Cluster(self.runner, self.patience, self._checked, gpu=True)
+        on_gpus = Cluster(self.runner, self.patience, self._checked, on_gpu=True)
         return on_gpus if on_gpus.threads() else None
 
     def threads(self) -> int:
@@ -58,16 +57,14 @@ class Cluster(Executor):
             _check_workers(self.runner.client, new, self.runner.needs)
             self._checked.update(new)
         return sum(
-            worker["nthreads"] for worker in workers.values() if not self.gpu or worker["resources"].get(GPU, 0) >= 1
+            worker["nthreads"] for worker in workers.values() if not self.on_gpu or worker["resources"].get(GPU, 0) >= 1
         )
 
-    def submit(
-        self, task: Task[..., Any], parameters: Mapping[str, Any], after: Mapping[str, frozenset[str]]
-    ) -> Pending[Done[Any]]:
-        with dask.base.annotate(**{"resources": {GPU: 1}} if self.gpu else {}):
-            return super().submit(task, parameters, after)
+    def submit(self, jobs: Sequence[Job], store: Store) -> list[Pending]:
+        with dask.base.annotate(**{"resources": {GPU: 1}} if self.on_gpu else {}):
+            return super().submit(jobs, store)
 
-    def wait(self, future: Any) -> Done[Any]:
+    def wait(self, future: Any) -> Finished:
         """Dask waits for ever for a worker that can take a task, so the deadline is kept here."""
         staffed = time.monotonic()
         try:
@@ -78,7 +75,7 @@ class Cluster(Executor):
                 if self.threads():
                     staffed = time.monotonic()
                 elif time.monotonic() - staffed > self.patience:
-                    kind = f"worker with the resource {GPU}" if self.gpu else "worker"
+                    kind = f"worker with the resource {GPU}" if self.on_gpu else "worker"
                     raise TokenmillError(
                         f"The Dask cluster has had no {kind} for {self.patience:g} seconds. "
                         "Start one with `dask worker`, and run again: finished steps are kept."

@@ -1,10 +1,10 @@
-"""An executor hands tasks to one of Prefect's task runners, and names the task runs that each one reads from."""
+"""The executor that makes each job a Prefect task run, and names the task runs that it reads from."""
 
 import copyreg
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar
 from uuid import UUID
 
 from prefect import Task
@@ -14,41 +14,55 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.utilities.annotations import quote
 
 from tokenmill.core.faults import retried_already
-from tokenmill.engine.performer import Done, Pending
+from tokenmill.core.runtime import gpu_device
+from tokenmill.core.storage.store import Store
+from tokenmill.engine.job import Executor, Finished, Job, Pending
 from tokenmill.service.prefect_private import run_task
+from tokenmill.service.task_runs import completed, task_body, task_options
 
-CACHED = "Cached"
-"""The name of the state of a task run that had nothing to do."""
+T = TypeVar("T")
 
 # Left to itself, a quote comes out of a pickle with its value inside one more tuple.
 copyreg.pickle(quote, lambda quoted: (quote, (quoted.unquote(),)))
 
 
-class Executor:
-    """Submits task runs, and remembers the unfinished ones so that they can be withdrawn.
+class TaskExecutor(Executor):
+    """Hands tasks to one of Prefect's task runners. It `is_local` if that has this process's own threads.
 
-    One that `is_local` runs them on our own threads.
+    With `on_gpu`, models compute on the GPU of whoever runs the task.
     """
 
-    def __init__(self, runner: TaskRunner[Any], *, is_local: bool = True) -> None:
-        self.runner, self.is_local = runner, is_local
+    def __init__(self, runner: TaskRunner[Any], *, is_local: bool = True, on_gpu: bool = False) -> None:
+        self.runner, self.is_local, self.on_gpu = runner, is_local, on_gpu
         self._unfinished: set[PrefectFuture[Any]] = set()
 
-    def submit(
-        self, task: Task[..., Any], parameters: Mapping[str, Any], after: Mapping[str, frozenset[str]]
-    ) -> Pending[Done[Any]]:
-        """`after` has, by parameter, the task runs that made its value. The UI draws an edge from each."""
-        future = self.runner.submit(task, _quoted(parameters), dependencies=_edges(after))
-        self._unfinished.add(future)
-        return partial(self.wait, future)
+    def submit(self, jobs: Sequence[Job], store: Store) -> list[Pending]:
+        futures = []
+        for job in jobs:
+            parameters = _quoted({"job": job, "store": store, "on_gpu": self.on_gpu})
+            futures.append(
+                self.runner.submit(_job_task(job.stage), parameters, dependencies={"job": _edges(job.after)})
+            )
+            self._unfinished.add(futures[-1])
+        return [partial(self.wait, future) for future in futures]
 
-    def wait(self, future: PrefectFuture[Any]) -> Done[Any]:
+    def wait(self, future: PrefectFuture[Any]) -> Finished:
         future.wait()
         self._unfinished.discard(future)
         with retried_already():
-            return Done(future.result(), future.state.name == CACHED, frozenset([str(future.task_run_id)]))
+            finished: Finished = future.result()
+        return finished._replace(task=str(future.task_run_id))
 
-    def gpu_workers(self) -> "Executor | None":
+    def call(self, name: str, work: Callable[[], T], after: frozenset[str]) -> tuple[T, str | None]:
+        """It runs in the flow's own thread, where Ctrl-C reaches it."""
+        task = Task(_run_work, **task_options(name, lambda _: ""))
+        state = run_task(
+            task, parameters=_quoted({"work": work}), dependencies={"work": _edges(after)}, return_type="state"
+        )
+        with retried_already():
+            return state.result(), str(state.state_details.task_run_id)
+
+    def gpu_workers(self) -> "TaskExecutor | None":
         """The executor for those of its workers that have a GPU, if it knows of any."""
         return None
 
@@ -58,11 +72,22 @@ class Executor:
                 future.wrapped_future.cancel()
 
 
-def call_here(task: Task[..., Any], parameters: Mapping[str, Any], after: Mapping[str, frozenset[str]]) -> Done[Any]:
-    """Run a task in the flow's own thread, where Ctrl-C reaches it."""
-    state = run_task(task, parameters=_quoted(parameters), dependencies=_edges(after), return_type="state")
-    with retried_already():
-        return Done(state.result(), state.name == CACHED, frozenset([str(state.state_details.task_run_id)]))
+@cache
+def _job_task(stage: str) -> Task[..., Any]:
+    return Task(_run_job, **task_options(stage, lambda parameters: parameters["job"].label))
+
+
+def _run_job(job: Job, store: Store, on_gpu: bool) -> Any:
+    """Run the steps of one job, unless the store has their results."""
+    with task_body():
+        finished = job.run(store, gpu_device() if on_gpu else "cpu")
+    return completed(finished, was_cached=finished.was_cached)
+
+
+def _run_work(work: Callable[[], T]) -> T:
+    """Do the work of a stage that takes the whole corpus."""
+    with task_body():
+        return work()
 
 
 def _quoted(parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -70,15 +95,15 @@ def _quoted(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {name: quote(value) for name, value in parameters.items()}
 
 
-def _edges(after: Mapping[str, frozenset[str]]) -> dict[str, set[RunInput]]:
-    return {name: {TaskRunResult(id=UUID(run)) for run in runs} for name, runs in after.items()}
+def _edges(after: frozenset[str]) -> set[RunInput]:
+    return {TaskRunResult(id=UUID(task)) for task in after}
 
 
 @contextmanager
-def threads(count: int) -> Iterator[Executor]:
+def threads(count: int, *, on_gpu: bool = False) -> Iterator[TaskExecutor]:
     with ExitStack() as stack:
         try:
-            yield Executor(stack.enter_context(ThreadPoolTaskRunner(max_workers=count)))
+            yield TaskExecutor(stack.enter_context(ThreadPoolTaskRunner(max_workers=count)), on_gpu=on_gpu)
         except BaseException as error:
             if not isinstance(error, Exception):
                 stack.pop_all()  # interrupted or cancelled: leaving the pool would wait for the running steps

@@ -16,8 +16,8 @@ from tokenmill.fields.composing import detail_of
 from tokenmill.fields.template import own_tokens
 from tokenmill.fields.text import TextField
 from tokenmill.fields.words import with_spaces
+from tokenmill.recipe.schema import Schema
 from tokenmill.sources.readers.batch import BadRecord
-from tokenmill.stages.build import Setup
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.runs import Span, TokenFinder, last_character
 from tokenmill.tokenizers.stretches import NOTHING, SPECIAL, ending_of, spells_special
@@ -105,14 +105,14 @@ def preceding(earlier: Sequence[AffixedText], tokenizer: Tokenizer, records: Arr
     return list(found)
 
 
-def affixed_texts(setup: Setup, part: Part, fields: Iterable[str]) -> dict[str, AffixedText]:
+def affixed_texts(schema: Schema, part: Part, fields: Iterable[str]) -> dict[str, AffixedText]:
     """Some text fields' columns, by name."""
     texts = {}
     for name in fields:
-        field = setup.recipe.token_fields[name]
+        field = schema.recipe.token_fields[name]
         (prefix, suffix), has_template = field.affixes, isinstance(field, TextField) and field.template is not None
-        for column in setup.schema.columns_of(name):
-            cells, by_word = part.column(column, TextColumn), name in setup.recipe.tagged_fields
+        for column in schema.columns_of(name):
+            cells, by_word = part.column(column, TextColumn), name in schema.recipe.tagged_fields
             texts[column] = AffixedText(
                 column=cells,
                 prefix=prefix,

@@ -1,26 +1,25 @@
 """Bucket: each shard's rows in length order, and at each release the bounds from the summed histograms."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
+from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array
 from tokenmill.core.storage import arrays
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.bundles import look_over
-from tokenmill.engine.group import Arrays, Group
-from tokenmill.engine.part import Part
-from tokenmill.engine.performer import Performer
-from tokenmill.engine.results import DraftShard, Ordered
+from tokenmill.engine.group import Collection
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.stats import Stats
 from tokenmill.engine.step import Step
+from tokenmill.engine.step_runner import StepRunner
+from tokenmill.recipe.schema import Schema
 from tokenmill.shards.columns import Column
 from tokenmill.shards.layouts.base import Layout
 from tokenmill.shards.manifest import Bucket
-from tokenmill.stages.build import Setup
+from tokenmill.stages.parts import DraftShard, Ordered, WindowedPart
 
 Histogram: TypeAlias = Mapping[str, Array]
 """As `Ordered` describes it."""
@@ -41,41 +40,67 @@ class Order(Step[Ordered]):
         length, first, count = np.unique(lengths[f"of {self.by}"][order], return_index=True, return_counts=True)
         longest = {name: np.maximum.reduceat(some[order], first) for name, some in lengths.items()}
         return Ordered(
-            order=store.ship_one("order", arrays.pack({"order": order})),
-            histogram=store.keep_arrays(length=length.astype(np.int64), count=count, **longest),
+            order=store.publish_one("order", arrays.pack({"order": order})),
+            histogram=store.put_arrays(length=length.astype(np.int64), count=count, **longest),
         )
 
-    def guess(self, store: Store) -> Ordered:
-        return Ordered(order=self.unknown_file("order"), histogram=self.unknown_file("histogram"))
+
+def bucket(run: Runner, schema: Schema, parts: Collection[WindowedPart]) -> Collection[WindowedPart]:
+    """The parts, with each shard's order. A layout without buckets needs none."""
+    by = schema.recipe.filled_layout.bucketed_by
+    return run.map("bucket", bucket_part, parts, by) if by else parts
 
 
-def bucket_part(setup: Setup, part: Part) -> Part:
-    """The part, with each shard's order. A layout without buckets needs none."""
-    if (by := setup.recipe.filled_layout.bucketed_by) is None:
-        return part
-    if part.accounts is None:
-        raise part.lacks("window")
+def bucket_part(run: StepRunner, part: WindowedPart, by: str) -> WindowedPart:
     shards = {}
     for split, shard in part.shards.items():
-        ordered = setup.performer.perform(Order(**part.about(), lengths=shard.lengths, by=by))
+        ordered = run.cached(Order(**part.about(), lengths=shard.lengths, by=by))
         shards[split] = shard.model_copy(update={"ordered": ordered})
-    return replace(part, shards=shards)
+    return part.model_copy(update={"shards": shards})
 
 
-def _histograms_of(steps: Performer, group: Group) -> Arrays:
-    """Each split's summed histogram. Its arrays are named `<split>/<array>`."""
-    found = defaultdict(list)
-    for part in group.parts(steps.store):
-        for split, shard in part.shards.items():
-            found[split].append(_histogram(part, shard, steps.store))
-    named = {f"{split}/{name}": array for split, some in found.items() for name, array in _summed(some).items()}
-    return Arrays.of(named, group, steps.store)
+class Histograms(Stats):
+    """The files of some shards' histograms, by split."""
+
+    files: dict[str, tuple[File, ...]] = {}
+
+    def compact(self, run: StepRunner) -> Self:
+        files = {
+            split: some if len(some) == 1 else (run.cached(SumHistograms(label=split, histograms=some)).file,)
+            for split, some in self.files.items()
+        }
+        return type(self)(files=files)
 
 
-def _histogram(part: Part, shard: DraftShard, store: Store) -> dict[str, Array]:
-    if shard.ordered is None:
-        raise part.lacks("bucket")
-    return {name: array.copy() for name, array in store.read_arrays(shard.ordered.histogram).items()}
+class Summed(Frozen):
+    file: File
+
+
+class SumHistograms(Step[Summed]):
+    stage = "bucket"
+    version = 1
+    result = Summed
+    cheap = True
+    counted = False
+
+    histograms: tuple[File, ...]
+
+    def run(self, store: Store) -> Summed:
+        return Summed(file=store.put_arrays(**_sum_files(self.histograms, store)))
+
+
+def _histograms_of(run: StepRunner, part: WindowedPart) -> Histograms:
+    return Histograms(
+        files={split: (shard.ordered.histogram,) for split, shard in part.shards.items() if shard.ordered}
+    )
+
+
+def _sum_files(files: Sequence[File], store: Store) -> Histogram:
+    """Only the running sum is held, and no file is kept open."""
+    total = _summed([store.read_arrays(files[0])])
+    for file in files[1:]:
+        total = _summed([total, store.read_arrays(file)])
+    return total
 
 
 def _summed(histograms: Sequence[Histogram]) -> Histogram:
@@ -85,16 +110,12 @@ def _summed(histograms: Sequence[Histogram]) -> Histogram:
     return {name: (np.add if name == "count" else np.maximum).reduceat(a[order], firsts) for name, a in every.items()}
 
 
-def split_histograms(setup: Setup, groups: Sequence[Group]) -> dict[str, Histogram]:
-    """For each split that has rows, if the layout has buckets."""
-    summed: dict[str, Histogram] = {}
-    if setup.recipe.filled_layout.bucketed_by:
-        for found in look_over(setup.performer, Order.stage, _histograms_of, groups):
-            named = Arrays(held=found.read(setup.store))
-            for split in setup.recipe.split_names:
-                if histogram := named.read(setup.store, f"{split}/"):
-                    summed[split] = _summed([summed[split], histogram]) if split in summed else histogram
-    return summed
+def split_histograms(run: Runner, schema: Schema, parts: Collection[WindowedPart]) -> dict[str, Histogram]:
+    """One for each split that has rows, if the layout has buckets."""
+    if not schema.recipe.filled_layout.bucketed_by:
+        return {}
+    found = run.reduce("bucket", _histograms_of, parts, about="histograms", light=True)
+    return {split: _sum_files(files, run.store) for split, files in found.files.items()}
 
 
 def choose_buckets(layout: Layout, columns: Sequence[Column], histogram: Histogram) -> tuple[Bucket, ...]:
@@ -111,10 +132,11 @@ def choose_buckets(layout: Layout, columns: Sequence[Column], histogram: Histogr
     return tuple(buckets)
 
 
-def bucket_rows(part: Part, shard: DraftShard, buckets: Sequence[Bucket]) -> tuple[int, ...]:
+def bucket_rows(shard: DraftShard, buckets: Sequence[Bucket], store: Store) -> tuple[int, ...]:
     """How many of a shard's rows are in each bucket."""
     if not buckets:
         return ()
-    histogram = _histogram(part, shard, part.store)
+    assert shard.ordered is not None
+    histogram = store.read_arrays(shard.ordered.histogram)
     bucket = np.searchsorted([one.start for one in buckets], histogram["length"], "right") - 1
     return tuple(np.bincount(bucket, histogram["count"], len(buckets)).astype(np.int64).tolist())

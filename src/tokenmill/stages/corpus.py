@@ -1,7 +1,7 @@
 """The corpus: the files that a recipe's sources stand for, as a build finds them when it starts."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -26,13 +26,12 @@ class Corpus:
     sources: tuple[SourceEntry, ...]
     notes: tuple[FileNote, ...] = ()
     digests: Digests = field(default_factory=Digests)
-    hashing_runs: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """By path, the task run that hashed a file, if one did."""
 
     @classmethod
     def find(cls, origin: RecipeFile, store: Store, runtime: Runtime) -> "Corpus":
         digests = Digests(store, rehash=runtime.rehash, put_off=runtime.hash_later, unchecked=runtime.unchecked)
         files, entries, notes = [], list[SourceEntry](), list[FileNote]()
+        names = set[str]()
         for index, source in enumerate(origin.recipe.sources):
             exclude = _never_read(source, origin, store)
             try:
@@ -42,14 +41,12 @@ class Corpus:
             except InputError as error:
                 raise origin.error(f"sources.{index}", str(error)) from None
             name = source.name or redact(source.path if isinstance(source.path, str) else summarize_files(found))
-            taken = source.name is None and any(entry.name == name for entry in entries)
+            taken = source.name is None and name in names
             files.append(found)
             notes += noted
             entries.append(SourceEntry(name=f"{name} ({index})" if taken else name, weight=source.weight))
+            names.add(entries[-1].name)
         return cls(files, tuple(entries), tuple(dict.fromkeys(notes)), digests)
-
-    def hashed_by(self, *files: InputFile) -> frozenset[str]:
-        return frozenset[str]().union(*(self.hashing_runs.get(file.path, ()) for file in files))
 
     @cached_property
     def listing(self) -> tuple[ListedFile, ...]:

@@ -1,11 +1,11 @@
-"""Counting a corpus for a tokenizer: finding the bounds of its sample, and then the tallies of every group."""
+"""Counting a corpus for a tokenizer: finding the bounds of its sample, and then the tallies of all its parts."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, groupby
 from math import ceil
-from typing import Any
+from typing import Self
 
 import numpy as np
 
@@ -15,14 +15,19 @@ from tokenmill.core.settings import TRAIN
 from tokenmill.core.storage import arrays
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.bundles import gather, look_over
-from tokenmill.engine.group import Group
-from tokenmill.engine.part import Part
-from tokenmill.engine.performer import Done, Performer
+from tokenmill.engine.group import Collection
+from tokenmill.engine.keys import key_of
+from tokenmill.engine.part import Part, from_source
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.splits import Selection
+from tokenmill.engine.stats import Stats
+from tokenmill.engine.step import Step
+from tokenmill.engine.step_runner import StepRunner
+from tokenmill.recipe.schema import Schema
 from tokenmill.releases.splits import Ranges
 from tokenmill.stages.affixes import AffixedText, affixed_texts
-from tokenmill.stages.build import Setup
-from tokenmill.stages.sample import Count, Sample, Survey, Surveyed
+from tokenmill.stages.parts import LoadedPart
+from tokenmill.stages.sample import Bounds, Count, Sample, Survey
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.settings import TokenizerSpec
 
@@ -36,10 +41,13 @@ _JOINED_BYTES = 64 << 20
 class Sampling:
     """What a tokenizer is trained on: some text `fields` of train. With `held_out`, train loses those ranges too."""
 
-    setup: Setup
+    schema: Schema
     spec: TokenizerSpec
     fields: Sequence[str]
     held_out: Ranges = ()
+
+    def key(self) -> str:
+        return key_of(self.schema, self.spec, self.fields, self.held_out)
 
     @property
     def cap(self) -> int | None:
@@ -47,57 +55,78 @@ class Sampling:
         cap: int | None = dict(self.spec).get("sample_size")
         return cap
 
-    def parts(self, group: Group, store: Store) -> Iterator[tuple[Part, tuple[AffixedText, ...]]]:
-        for part in group.parts(store):
-            if self.cap is None or part.splitting.rest == TRAIN:
-                yield holding_out(part, self.held_out), tuple(affixed_texts(self.setup, part, self.fields).values())
+    def covers(self, source: int) -> bool:
+        return self.cap is None or self.schema.splitting(source).rest == TRAIN
 
-    def sample(self, part: Part, **bounds: Any) -> Sample:
+    def texts(self, part: Part) -> tuple[AffixedText, ...]:
+        return tuple(affixed_texts(self.schema, part, self.fields).values())
+
+    def sample(self, part: Part, bounds: Bounds) -> Sample:
         """The thresholds of `annotate` do not apply yet, so that a new one trains no tokenizer."""
-        return Sample(selection=part.selection(without="annotate"), seed=self.setup.recipe.seed, **bounds)
+        masks = tuple(mask for mask in part.masks if not mask.is_late)
+        selection = Selection(hashes=part.hashes, splitting=holding_out(part, self.held_out).splitting, masks=masks)
+        return Sample(selection=selection, seed=self.schema.recipe.seed, **dict(bounds))
 
 
 def holding_out(part: Part, ranges: Ranges) -> Part:
-    return replace(part, splitting=part.splitting.model_copy(update={"ranges": ranges})) if ranges else part
+    splitting = part.splitting.model_copy(update={"ranges": ranges})
+    return part.model_copy(update={"splitting": splitting}) if ranges else part
 
 
-class Tallies(Frozen):
+def count_corpus(run: Runner, sampling: Sampling, parts: Collection[LoadedPart]) -> "Tallies":
+    sources = range(len(sampling.schema.recipe.sources))
+    parts = parts.having(from_source(source) for source in sources if sampling.covers(source))
+    bounds = _find_bounds(run, sampling, parts, sampling.cap) if sampling.cap else Bounds()
+    return run.reduce(Count.stage, _count, parts, sampling, bounds)
+
+
+class Tallies(Stats):
     """The `digests` of some parts' tallies, and `files` that hold one or several of those."""
 
-    digests: tuple[str, ...]
+    digests: tuple[str, ...] = ()
+    files: tuple[File, ...] = ()
+
+    def compact(self, run: StepRunner) -> Self:
+        if len(self.files) < 2:
+            return self
+        return self.model_copy(update={"files": run.cached(JoinTallies(label="tallies", tallies=self.files)).files})
+
+
+def _count(run: StepRunner, part: Part, sampling: Sampling, bounds: Bounds) -> Tallies:
+    if not sampling.covers(part.source):
+        return Tallies()
+    step = Count(
+        **part.about(),
+        libraries=kinds.libraries(sampling.spec),
+        spec=sampling.spec,
+        texts=sampling.texts(part),
+        sample=sampling.sample(part, bounds) if sampling.cap else None,
+    )
+    tallied = run.cached(step)
+    return Tallies(digests=(tallied.tally.digest,), files=(tallied.tally,)) if tallied.size else Tallies()
+
+
+class Joined(Frozen):
     files: tuple[File, ...]
 
 
-def count_groups(sampling: Sampling, groups: Sequence[Group], steps: Performer) -> list[Done[Tallies]]:
-    groups = [group.without_copies() for group in groups]
-    if cap := sampling.cap:
-        sources = [number for number in range(len(sampling.setup.recipe.sources)) if _trains(sampling.setup, number)]
-        groups = [group for group in groups if group.contents.sources.keys() & sources]
-    bounds = _bounds(sampling, groups, cap, steps) if cap else {}
-    return list(gather(steps, Count.stage, _count, groups, sampling, bounds))
+class JoinTallies(Step[Joined]):
+    """Joins tallies, so that training does not read a file for each part. The array `a` of tally 3 becomes `3/a`."""
 
+    stage = "count"
+    version = 1
+    result = Joined
+    counted = False
 
-def _trains(setup: Setup, source: int) -> bool:
-    return setup.splitting(source).rest == TRAIN
+    tallies: tuple[File, ...]
 
-
-def _count(steps: Performer, group: Group, sampling: Sampling, bounds: dict[str, float]) -> Tallies:
-    spec, files = sampling.spec, []
-    for part, texts in sampling.parts(group, steps.store):
-        sample = sampling.sample(part, **bounds) if sampling.cap else None
-        step = Count(**part.about(), libraries=kinds.libraries(spec), spec=spec, texts=texts, sample=sample)
-        if (tallied := steps.perform(step)).size:
-            files.append(tallied.tally)
-    joined = files if len(files) == 1 or steps.is_rehearsal else _join_tallies(files, steps.store)
-    return Tallies(digests=tuple(file.digest for file in files), files=tuple(joined))
-
-
-def _join_tallies(files: Sequence[File], store: Store) -> Iterator[File]:
-    """So that training reads a file for each group, and not for each part. Array `a` of tally 3 becomes `3/a`."""
-    totals = accumulate(file.size for file in files)
-    for _, batch in groupby(zip(totals, files, strict=True), lambda item: item[0] // _JOINED_BYTES):
-        tallies = (arrays.unpack(bytes(store.read(file))) for _, file in batch)
-        yield store.keep_arrays(**{f"{at}/{name}": a for at, one in enumerate(tallies) for name, a in one.items()})
+    def run(self, store: Store) -> Joined:
+        joined, totals = [], accumulate(file.size for file in self.tallies)
+        for _, batch in groupby(zip(totals, self.tallies, strict=True), lambda item: item[0] // _JOINED_BYTES):
+            tallies = enumerate(arrays.unpack(bytes(store.read(file))) for _, file in batch)
+            named = {f"{number}/{name}": array for number, tally in tallies for name, array in tally.items()}
+            joined.append(store.put_arrays(**named))
+        return Joined(files=tuple(joined))
 
 
 def read_tallies(files: Sequence[File], store: Store) -> Iterator[dict[str, Array]]:
@@ -109,50 +138,99 @@ def read_tallies(files: Sequence[File], store: Store) -> Iterator[dict[str, Arra
         yield from (tallies[number] for number in sorted(tallies))
 
 
-def _bounds(sampling: Sampling, groups: Sequence[Group], cap: int, steps: Performer) -> dict[str, float]:
-    """The keys of a Sample that hold it to `cap` bytes. There are none if the whole train split fits."""
-    sizes = list(look_over(steps, Count.stage, _train_size, groups, sampling))
-    if (expected := sum(size for size, _ in sizes)) <= cap:
-        return {}
-    limit = _MARGIN * cap / expected + _SPARE_RECORDS / max(sum(records for _, records in sizes), 1)
+def _find_bounds(run: Runner, sampling: Sampling, parts: Collection[LoadedPart], cap: int) -> Bounds:
+    """The bounds that hold the sample to `cap` bytes. Ever wider surveys are made until one lists enough records."""
+    expected = run.reduce(Count.stage, _train_size, parts, sampling, about="size", light=True)
+    if expected.size <= cap:
+        return Bounds()
+    limit = _MARGIN * cap / expected.size + _SPARE_RECORDS / max(expected.records, 1)
     while True:
-        surveys = [done.result for done in gather(steps, Survey.stage, _survey, groups, sampling, min(limit, 1))]
-        if any(survey.candidates.size < 0 for survey in surveys):
-            return {"threshold": 0, "huge": cap}  # `plan` has only guessed them
-        if (total := sum(survey.size for survey in surveys)) <= cap:
-            return {}
-        room = cap * (1 - sum(survey.huge_size for survey in surveys) / total)
-        threshold = _threshold([survey.candidates for survey in surveys], room, steps.store)
-        if threshold is not None or limit >= 1:
-            return {"threshold": 1 if threshold is None else threshold, "huge": cap, "share": cap / total}
+        surveys = run.reduce(Survey.stage, _survey, parts, sampling, min(limit, 1), about=f"survey to {limit:.3g}")
+        if bounds := run.cached(ChooseBounds(label="sample", surveys=surveys, cap=cap, lists_all=limit >= 1)).bounds:
+            return bounds
         limit *= _WIDER  # many records were dropped, or a few hold most of the text
 
 
-def _train_size(steps: Performer, group: Group, sampling: Sampling) -> tuple[int, int]:
-    """The bytes that train is expected to have, and all the records. Integers, whose sum no grouping changes."""
-    size = records = 0
-    for part, texts in sampling.parts(group, steps.store):
-        size += ceil(sum(text.column.size for text in texts) * part.splitting.rest_share)
-        records += part.records
-    return size, records
+class TrainSize(Stats):
+    """The bytes that train is expected to have, and all the records. They are integers, so any sum is exact."""
+
+    size: int = 0
+    records: int = 0
 
 
-def _survey(steps: Performer, group: Group, sampling: Sampling, threshold: float) -> Surveyed:
-    surveys = []
-    for part, texts in sampling.parts(group, steps.store):
-        sample = sampling.sample(part, threshold=threshold, huge=sampling.cap)
-        step = Survey(**part.about(), texts=texts, sample=sample)
-        surveys.append(steps.perform(step))
-        if steps.is_rehearsal and not steps.store.has(surveys[-1].candidates):
-            surveys[-1] = step.guess(steps.store)
-    if len(surveys) == 1 or any(survey.candidates.size < 0 for survey in surveys):
-        return min(surveys, key=lambda survey: survey.candidates.size)
-    draws, sizes = _candidates([survey.candidates for survey in surveys], steps.store)
-    return Surveyed(
-        candidates=steps.store.keep_arrays(draws=draws, sizes=sizes),
-        size=sum(survey.size for survey in surveys),
-        huge_size=sum(survey.huge_size for survey in surveys),
-    )
+def _train_size(run: StepRunner, part: Part, sampling: Sampling) -> TrainSize:
+    if not sampling.covers(part.source):
+        return TrainSize()
+    share = holding_out(part, sampling.held_out).splitting.rest_share
+    return TrainSize(size=ceil(sum(text.column.size for text in sampling.texts(part)) * share), records=part.records)
+
+
+class Surveys(Stats):
+    """The sum of some parts' surveys."""
+
+    candidates: tuple[File, ...] = ()
+    size: int = 0
+    huge_size: int = 0
+
+    def compact(self, run: StepRunner) -> Self:
+        if len(self.candidates) < 2:
+            return self
+        joined = run.cached(JoinCandidates(label="candidates", candidates=self.candidates))
+        return self.model_copy(update={"candidates": joined.files})
+
+
+def _survey(run: StepRunner, part: Part, sampling: Sampling, threshold: float) -> Surveys:
+    if not sampling.covers(part.source):
+        return Surveys()
+    sample = sampling.sample(part, Bounds(threshold=threshold, huge=sampling.cap))
+    found = run.cached(Survey(**part.about(), texts=sampling.texts(part), sample=sample))
+    return Surveys(candidates=(found.candidates,), size=found.size, huge_size=found.huge_size)
+
+
+class JoinCandidates(Step[Joined]):
+    stage = "count"
+    version = 1
+    result = Joined
+    cheap = True
+    counted = False
+
+    candidates: tuple[File, ...]
+
+    def run(self, store: Store) -> Joined:
+        draws, sizes = _candidates(self.candidates, store)
+        return Joined(files=(store.put_arrays(draws=draws, sizes=sizes),))
+
+
+class Chosen(Frozen):
+    """There are no `bounds` if the surveys have listed too few records to fill the sample."""
+
+    bounds: Bounds | None
+
+
+class ChooseBounds(Step[Chosen]):
+    stage = "count"
+    version = 1
+    result = Chosen
+    cheap = True
+    counted = False
+
+    surveys: Surveys
+    cap: int
+    lists_all: bool
+
+    def run(self, store: Store) -> Chosen:
+        draws, sizes = _candidates(self.surveys.candidates, store)
+        if (total := self.surveys.size) <= self.cap:
+            return Chosen(bounds=Bounds())
+        threshold = _threshold(draws, sizes, room=self.cap * (1 - self.surveys.huge_size / total))
+        if threshold is None and not self.lists_all:
+            return Chosen(bounds=None)
+        threshold = 1 if threshold is None else threshold
+        return Chosen(bounds=Bounds(threshold=threshold, huge=self.cap, share=self.cap / total))
+
+    def estimate(self, store: Store) -> Chosen:
+        """Bounds that no real sample has, so that every part counts as still to be counted."""
+        return Chosen(bounds=Bounds(threshold=0, huge=self.cap))
 
 
 def _candidates(files: Sequence[File], store: Store) -> Array:
@@ -160,9 +238,8 @@ def _candidates(files: Sequence[File], store: Store) -> Array:
     return np.concatenate([np.stack([one["draws"], one["sizes"]]) for one in map(store.read_arrays, files)], axis=1)
 
 
-def _threshold(candidates: Sequence[File], room: float, store: Store) -> float | None:
+def _threshold(draws: Array, sizes: Array, room: float) -> float | None:
     """The draw of the first record that does not fit, though one is always taken. None if they all fit."""
-    draws, sizes = _candidates(candidates, store)
     order = np.argsort(draws)
     if (fitting := int(np.searchsorted(np.cumsum(sizes[order]), room, "right"))) == len(order):
         return None

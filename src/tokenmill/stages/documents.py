@@ -7,14 +7,13 @@ import msgspec
 from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.carried import Carried
-from tokenmill.engine.part import Part
-from tokenmill.engine.results import DraftShard, Origins, Written
+from tokenmill.engine.part import Origins
 from tokenmill.engine.step import Step
+from tokenmill.recipe.schema import Schema
 from tokenmill.shards.formats import documents
 from tokenmill.shards.formats.documents import Document, DocumentFormat
 from tokenmill.sources import SPACE_IN_WORD
-from tokenmill.stages.build import Setup
+from tokenmill.stages.parts import Carried, WindowedPart, Written
 
 
 class WriteDocuments(Step[Written]):
@@ -32,7 +31,7 @@ class WriteDocuments(Step[Written]):
     kept: File
 
     def run(self, store: Store) -> Written:
-        return Written(files=store.ship(documents.write(self.format, self._documents(store))))
+        return Written(files=store.publish(documents.write(self.format, self._documents(store))))
 
     def _documents(self, store: Store) -> Iterator[Document]:
         kept, origins = store.read_arrays(self.kept)["records"], store.read_arrays(self.origins.file)
@@ -45,19 +44,15 @@ class WriteDocuments(Step[Written]):
             file, first_line = self.origins.pieces[piece]
             yield own | msgspec.json.decode(others) | {"file": file, "line": first_line + line}
 
-    def guess(self, store: Store) -> Written:
-        return Written(files={})
 
-
-def write_documents(setup: Setup, part: Part, split: str, shard: DraftShard, format: DocumentFormat) -> Written:
-    step = WriteDocuments(
+def documents_step(schema: Schema, part: WindowedPart, split: str, format: DocumentFormat) -> WriteDocuments:
+    return WriteDocuments(
         **part.about(f"{split} documents"),
         libraries=documents.libraries(format),
         format=format,
-        texts={name: part.column(name, TextColumn) for name in part.loaded_texts},
-        tagged=tuple(sorted(setup.recipe.tagged_fields)),
-        carried=part.carried,
+        texts={name: part.column(name, TextColumn) for name in part.loaded},
+        tagged=tuple(sorted(schema.recipe.tagged_fields)),
+        carried=Carried.of(part, schema.recipe.carry),
         origins=part.origins,
-        kept=shard.kept,
+        kept=part.shards[split].kept,
     )
-    return setup.performer.perform(step)

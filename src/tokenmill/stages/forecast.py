@@ -1,18 +1,18 @@
-"""`plan`: what a run would redo, and why, from a rehearsal of the very pipeline that it would go through."""
+"""`plan`: what a run would redo, and why, from a dry run of the very pipeline that it would go through."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from tokenmill.core.display import aligned, literal, plural, some
 from tokenmill.core.errors import MissingError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import digest_of
 from tokenmill.engine.journal import Outcome, StepCounts
-from tokenmill.engine.rehearsal import rehearse
-from tokenmill.engine.runner import Runner
+from tokenmill.engine.runner import Runner, dry_run
 from tokenmill.recipe.changes import STAGES, stages_of
 from tokenmill.releases.publish import is_whole
-from tokenmill.stages.build import Build
+from tokenmill.stages.build import Build, count_steps
 
 _MOST_REASONS = 12
 
@@ -45,13 +45,13 @@ class Forecast(Frozen):
         return [*lines, "", *map(literal, reasons or ["Nothing has changed, so a run would redo nothing."])]
 
 
-def forecast(build: Build, pipeline: Callable[[Build, Runner], object]) -> Forecast:
+def forecast(build: Build, pipeline: Callable[[Runner, Build], object]) -> Forecast:
     history, store = build.history, build.store
     if history.previous and not is_whole(history.previous, store.output):
         store.doubt(MissingError())  # as a run would come to, when it publishes
-    journal = rehearse(build, build.runtime.workers, pipeline)
+    journal = dry_run(store, build.runtime.workers, lambda run: pipeline(run, replace(build, store=run.store)))
     redo = tuple(_explain(build, [outcome for outcome in journal.settled() if outcome.ran]))
-    return Forecast(steps=journal.counts(STAGES), redo=redo, files=history.changed_files, keys=history.changed_keys)
+    return Forecast(steps=count_steps(journal), redo=redo, files=history.changed_files, keys=history.changed_keys)
 
 
 def _explain(build: Build, steps: Sequence[Outcome]) -> Iterator[Redo]:

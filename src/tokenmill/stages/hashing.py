@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.store import Store
+from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
 from tokenmill.sources import InputFile
 from tokenmill.sources.digests import UNHASHED, Hashed
@@ -30,23 +30,15 @@ class HashFiles(Step[AllHashed]):
     version = 1
     result = AllHashed
     counted = False
+    reusable = False
 
     inputs: tuple[InputFile, ...]
-
-    def keyed(self) -> dict[str, Any]:
-        return {}
-
-    def recall(self, store: Store) -> None:
-        return None
-
-    def remember(self, store: Store, result: AllHashed) -> None:
-        pass
 
     def run(self, store: Store) -> AllHashed:
         return AllHashed(files=tuple(hash_named(file.name, file.path) for file in self.inputs))
 
 
-def hash_files(build: Build) -> Build:
+def hash_files(run: Runner, build: Build) -> Build:
     """The build, with a fingerprint for every file."""
     corpus = build.corpus
     unhashed = {file.path: file for files in corpus.files for file in files if file.fingerprint == UNHASHED}
@@ -54,13 +46,16 @@ def hash_files(build: Build) -> Build:
         return build
     # An earlier attempt at this build may have got further.
     found = {path: hashed for path in unhashed if (hashed := corpus.digests.recall(path))}
-    left, runs = [file for file in unhashed.values() if file.path not in found], {}
-    steps = [HashFiles(label=summarize_files(some), inputs=some) for some in _evenly(left)]
-    for step, done in zip(steps, build.performer.all(steps), strict=True):
-        for file, hashed in zip(step.inputs, done.result.files, strict=True):
-            found[file.path], runs[file.path] = corpus.digests.add(hashed), done.made_by
+    left = [file for file in unhashed.values() if file.path not in found]
+    steps = [
+        HashFiles(label=summarize_files(some), files=tuple(file.name for file in some), inputs=some)
+        for some in _evenly(left)
+    ]
+    for step, result in zip(steps, run.parallel(steps), strict=True):
+        for file, hashed in zip(step.inputs, result.files, strict=True):
+            found[file.path] = corpus.digests.add(hashed)
     files = [[_with(file, found.get(file.path)) for file in some] for some in corpus.files]
-    corpus = replace(corpus, files=files, hashing_runs=runs)
+    corpus = replace(corpus, files=files)
     return replace(build, corpus=corpus, history=replace(build.history, listing=corpus.listing))
 
 

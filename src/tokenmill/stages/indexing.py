@@ -12,15 +12,15 @@ from tokenmill.core.storage import arrays
 from tokenmill.core.storage.arrays import Buffer
 from tokenmill.core.storage.folder import File, digest_of
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.bundles import perform_many
+from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
+from tokenmill.recipe.model import Recipe
 from tokenmill.shards import formats
 from tokenmill.shards.columns import Column, Rows
 from tokenmill.shards.formats import StoredAs, documents
 from tokenmill.shards.formats.base import as_rows
 from tokenmill.shards.index import SHARDS_IN_PAGE, Index, Page, Shard, ShardTable
 from tokenmill.shards.layouts.plan import Plan
-from tokenmill.stages.build import Setup
 from tokenmill.stages.inventory import Inventory
 
 _SMALL = 1 / 8
@@ -28,17 +28,17 @@ _SMALL = 1 / 8
 _MOST_MERGED = 512
 
 
-def index_split(setup: Setup, inventory: Inventory, split: str, columns: Sequence[Column]) -> Index:
+def index_split(run: Runner, recipe: Recipe, inventory: Inventory, split: str, columns: Sequence[Column]) -> Index:
     tables, figures = inventory.tables(split), inventory.figures
     largest = max(figures.tokens, key=figures.tokens.__getitem__)
     usual = figures.tokens[largest] // figures.shards[largest]
     if figures.shards[split] > 1 and figures.tokens[split] <= _SMALL * usual * figures.shards[split]:
         limit = 2 << usual.bit_length()  # a power of two seldom changes as a corpus grows
         count = 2 * max(figures.tokens[split] // limit, figures.shards[split] // _MOST_MERGED)
-        tables = _merged(setup, _scraps(tables, limit), split, columns, count)
+        tables = _merged(run, recipe, _scraps(tables, limit), split, columns, count)
     pages, roles = [], tuple[str, ...]()
     for table in _pages(tables):
-        pages.append(Page.of(table, setup.store.ship_one("index", arrays.pack(table.columns))))
+        pages.append(Page.of(table, run.store.publish_one("index", arrays.pack(table.columns))))
         roles = table.roles
     return Index(roles=roles, pages=tuple(pages))
 
@@ -74,10 +74,10 @@ def _scraps(tables: Iterable[ShardTable], limit: int) -> Iterator[ShardTable]:
 
 
 def _merged(
-    setup: Setup, runs: Iterable[ShardTable], split: str, columns: Sequence[Column], count: int
+    runner: Runner, recipe: Recipe, runs: Iterable[ShardTable], split: str, columns: Sequence[Column], count: int
 ) -> Iterator[ShardTable]:
-    libraries = [name for format in setup.recipe.formats for name in formats.libraries(format)]
-    libraries += documents.libraries(setup.recipe.documents) if setup.recipe.documents else ()
+    libraries = [name for format in recipe.formats for name in formats.libraries(format)]
+    libraries += documents.libraries(recipe.documents) if recipe.documents else ()
 
     def step(run: ShardTable) -> Merge:
         parts = run.columns["part"]
@@ -90,14 +90,14 @@ def _merged(
             roles=run.roles,
             table=b"".join(arrays.pack(relative.columns)),
             columns=tuple(columns),
-            by=setup.recipe.filled_layout.bucketed_by,
+            by=recipe.filled_layout.bucketed_by,
         )
 
     runs, again = tee(runs)
-    for run, done in zip(again, perform_many(setup.performer, map(step, runs), count), strict=True):
+    for run, merged in zip(again, runner.parallel(map(step, runs), count=count), strict=True):
         kept = {name: run.columns[name][:1] for name in ("source", "part")}
         bucket_rows = run.columns["bucket_rows"].sum(axis=0, keepdims=True)
-        yield ShardTable.of([done.result]).with_columns(**kept, bucket_rows=bucket_rows)
+        yield ShardTable.of([merged]).with_columns(**kept, bucket_rows=bucket_rows)
 
 
 class Merge(Step[Shard]):
@@ -132,9 +132,9 @@ class Merge(Step[Shard]):
             part=0,
             rows=len(plan),
             tokens=tokens,
-            plan=store.ship_one("plan", arrays.pack(plan.arrays())),
-            origins=store.ship_one("origins", arrays.pack(joined)),
-            files={name: store.ship(content) for name, content in files.items()},
+            plan=store.publish_one("plan", arrays.pack(plan.arrays())),
+            origins=store.publish_one("origins", arrays.pack(joined)),
+            files={name: store.publish(content) for name, content in files.items()},
             order=self._order(rows, store),
             groups=max(len(plan.groups) - 1, 0),
         )
@@ -161,7 +161,9 @@ class Merge(Step[Shard]):
             return None
         ids = rows[self.by]
         assert isinstance(ids, Ragged)
-        return store.ship_one("order", arrays.pack({"order": np.argsort(ids.lengths, kind="stable").astype(np.uint32)}))
+        return store.publish_one(
+            "order", arrays.pack({"order": np.argsort(ids.lengths, kind="stable").astype(np.uint32)})
+        )
 
 
 def _read(file: File, store: Store) -> dict[str, Array]:

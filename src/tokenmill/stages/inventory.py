@@ -1,100 +1,106 @@
 """Taking stock of the finished parts: their figures, their shards as tables, and where their records are from."""
 
-import json
+from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
-
-import numpy as np
+from typing import Self
 
 from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage import arrays
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.bundles import look_over
-from tokenmill.engine.group import Arrays, Group
-from tokenmill.engine.part import Part
-from tokenmill.engine.performer import Performer
+from tokenmill.engine.group import Collection
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.stats import Stats
+from tokenmill.engine.step_runner import StepRunner
+from tokenmill.recipe.schema import Schema
 from tokenmill.shards.index import Shard, ShardTable
 from tokenmill.shards.manifest import Bucket
 from tokenmill.stages.bucket import bucket_rows
-from tokenmill.stages.build import Setup
-from tokenmill.stages.figures import Figures
+from tokenmill.stages.figures import Figures, figures_of
+from tokenmill.stages.parts import DraftShard, WindowedPart
 
-_PIECES = "@pieces"
+Buckets = Mapping[str, Sequence[Bucket]]
+Pieces = tuple[int, tuple[tuple[str, int], ...]]
+"""A part's source, and the name and first line of each of its pieces."""
 
 
-class Stock(Frozen):
-    """What one group has. `listing` has each split's table as `<split>/<column>`, and its parts' pieces as JSON."""
+class PackedTable(Frozen):
+    """A table of shards, with its arrays in base 64."""
 
-    figures: Figures
     roles: tuple[str, ...]
-    listing: Arrays
+    packed: str
+
+    @classmethod
+    def of(cls, table: ShardTable) -> Self:
+        return cls(roles=table.roles, packed=b64encode(b"".join(arrays.pack(table.columns))).decode())
+
+    def unpack(self) -> ShardTable:
+        return ShardTable(self.roles, arrays.unpack(b64decode(self.packed)))
 
 
-def _take_stock(steps: Performer, group: Group, setup: Setup, buckets: Mapping[str, Sequence[Bucket]]) -> Stock:
-    figures, shards, pieces = Figures(), defaultdict(list), []
-    for number, part in enumerate(group.parts(steps.store)):
-        if part.accounts is None or any(shard.rows and not shard.written for shard in part.shards.values()):
-            raise part.lacks("write")
-        figures.include(Figures.of(setup.using(steps), part))
-        pieces.append((part.source, part.origins.pieces))
-        for split in (split for split, draft in part.shards.items() if draft.rows):
-            shards[split].append(_shard(part, number, split, buckets.get(split, ())))
-    figures.condense(steps.store)
-    tables = {split: ShardTable.of(some) for split, some in shards.items()}
-    named = {f"{split}/{name}": array for split, table in tables.items() for name, array in table.columns.items()}
-    named[_PIECES] = np.frombuffer(json.dumps(pieces).encode(), np.uint8)
-    roles = next((table.roles for table in tables.values()), ())
-    return Stock(figures=figures, roles=roles, listing=Arrays.of(named, group, steps.store))
+class Stock(Stats):
+    """What some consecutive parts have. Compacting turns their `shards` into `tables`, which number them from 0."""
+
+    figures: Figures = Figures()
+    pieces: tuple[Pieces, ...] = ()
+    shards: tuple[dict[str, Shard], ...] = ()
+    """Those of each part, by split."""
+    tables: dict[str, PackedTable] = {}
+
+    def compact(self, run: StepRunner) -> Self:
+        by_split = defaultdict(list)
+        for number, shards in enumerate(self.shards):
+            for split, shard in shards.items():
+                by_split[split].append(shard.model_copy(update={"part": number}))
+        tables = {split: PackedTable.of(ShardTable.of(shards)) for split, shards in by_split.items()}
+        return type(self)(figures=self.figures.compact(run), pieces=self.pieces, tables=tables)
 
 
-def _shard(part: Part, number: int, split: str, buckets: Sequence[Bucket]) -> Shard:
-    draft = part.shards[split]
+def _take_stock(run: StepRunner, part: WindowedPart, schema: Schema, buckets: Buckets) -> Stock:
+    shards = {
+        split: _shard(part.source, draft, buckets.get(split, ()), run.store)
+        for split, draft in part.shards.items()
+        if draft.rows
+    }
+    return Stock(figures=figures_of(run, part, schema), pieces=((part.source, part.origins.pieces),), shards=(shards,))
+
+
+def _shard(source: int, draft: DraftShard, buckets: Sequence[Bucket], store: Store) -> Shard:
     return Shard(
-        source=part.source,
-        part=number,
+        source=source,
+        part=0,
         rows=draft.rows,
         tokens=next(iter(draft.written.values())).tokens,
         plan=draft.plan,
         origins=draft.origins,
         files={format: some.files for format, some in draft.written.items()},
         order=draft.ordered.order if draft.ordered else None,
-        bucket_rows=bucket_rows(part, draft, buckets),
+        bucket_rows=bucket_rows(draft, buckets, store),
         groups=draft.groups,
     )
 
 
 @dataclass(frozen=True)
 class Inventory:
-    """The figures of a whole build. What it has for each part stays with the groups, and is gone through lazily.
-
-    `dropping` are the groups that lost a record.
-    """
+    """The figures of a whole build. What it has for each part is not held, but gone through when it is asked for."""
 
     figures: Figures
-    dropping: Sequence[Group]
-    _listings: Sequence[tuple[int, tuple[str, ...], Arrays]]
-    _store: Store
+    _stocks: Collection[Stock]
 
     @classmethod
-    def of(cls, setup: Setup, groups: Sequence[Group], buckets: Mapping[str, Sequence[Bucket]]) -> Self:
-        figures, dropping, listings, first = Figures(), [], [], 0
-        bare = [group.without_copies() for group in groups]
-        stocks = look_over(setup.performer, "publish", _take_stock, bare, setup.portable(), buckets)
-        for group, stock in zip(groups, stocks, strict=True):
-            figures.include(stock.figures)
-            dropping += [group] * bool(stock.figures.ledger.records.dropped)
-            listings.append((first, stock.roles, stock.listing))
-            first += len(group)
-        return cls(figures, dropping, listings, setup.store)
+    def of(cls, run: Runner, schema: Schema, parts: Collection[WindowedPart], buckets: Buckets) -> Self:
+        stocks = run.subtotals("publish", _take_stock, parts, schema, buckets, about="figures", light=True)
+        return cls(Figures.total([stock.figures for stock in stocks]), stocks)
 
     def tables(self, split: str) -> Iterator[ShardTable]:
         """A split's shards, in order. Each table has those of one source."""
-        for first, roles, listing in self._listings:
-            if columns := listing.read(self._store, f"{split}/"):
-                yield from ShardTable(roles, columns).with_columns(part=columns["part"] + first).by_source()
+        first_part = 0
+        for stock in self._stocks:
+            if split in stock.tables:
+                table = stock.tables[split].unpack()
+                yield from table.with_columns(part=table.columns["part"] + first_part).by_source()
+            first_part += len(stock.pieces)
 
-    def pieces(self) -> Iterator[Any]:
-        """Each part's source, and its pieces' names and first lines."""
-        for *_, listing in self._listings:
-            yield from json.loads(listing.read(self._store)[_PIECES].tobytes())
+    def pieces(self) -> Iterator[Pieces]:
+        return (pieces for stock in self._stocks for pieces in stock.pieces)

@@ -1,23 +1,24 @@
 """Labels: the map of every label and tags field, from the recipe or from every record of every split."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Self
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
-from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.bundles import look_over
-from tokenmill.engine.group import Group, all_groups, digest_of_list
-from tokenmill.engine.part import Part
-from tokenmill.engine.performer import Done, Performer, made_by
+from tokenmill.engine.group import Collection
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.stats import Stats
 from tokenmill.engine.step import Step
+from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.label_maps import fit_labels
 from tokenmill.fields.values import Names
 from tokenmill.releases.history import settings_of
 from tokenmill.shards.manifest import LabelMap
 from tokenmill.stages.build import Build
+from tokenmill.stages.parts import LoadedPart
+from tokenmill.stages.pins import digest_of_labels
 
 
 class Seen(Frozen):
@@ -41,39 +42,53 @@ def _union(files: Iterable[File], store: Store) -> tuple[str, ...]:
     return tuple(sorted({name for names in lists for name in names}))
 
 
-def _names_in(steps: Performer, group: Group, field: str) -> File:
-    lists = {part.label_names[field] for part in group.parts(steps.store)}
-    return lists.pop() if len(lists) == 1 else steps.store.keep_json(_union(lists, steps.store))
+class NameLists(Stats):
+    """The files that list the names in some parts."""
+
+    lists: tuple[File, ...] = ()
+
+    def compact(self, run: StepRunner) -> Self:
+        distinct = tuple(dict.fromkeys(self.lists))
+        if len(distinct) > 1:
+            distinct = run.cached(JoinNames(label="names", lists=distinct)).lists
+        return type(self)(lists=distinct)
 
 
-def digest_of_labels(field: str, groups: Sequence[Group], steps: Performer) -> str:
-    return digest_of_list(look_over(steps, "labels", _cells_of, groups, field))
+class JoinNames(Step[NameLists]):
+    stage = "labels"
+    version = 1
+    result = NameLists
+    cheap = True
+    counted = False
+
+    lists: tuple[File, ...]
+
+    def run(self, store: Store) -> NameLists:
+        return NameLists(lists=(store.put_json(_union(self.lists, store)),))
 
 
-def _cells_of(steps: Performer, group: Group, field: str) -> list[str]:
-    return [part.column(field, TextColumn).file.digest for part in group.parts(steps.store)]
+def _names_in(run: StepRunner, part: LoadedPart, field: str) -> NameLists:
+    return NameLists(lists=(part.label_names[field],))
 
 
-def fit_label_maps(build: Build, parts: Iterable[Part | Group]) -> dict[str, Done[LabelMap]]:
+def fit_label_maps(run: Runner, build: Build, parts: Collection[LoadedPart]) -> dict[str, LabelMap]:
     maps = {}
     for name, converter in build.schema.converters.items():
-        if isinstance(converter, Names) and converter.names:
-            maps[name] = Done(LabelMap(names=converter.names), True, frozenset[str]())
-        elif isinstance(converter, Names):
-            maps[name] = _fit(build, name, all_groups(parts, "Numbering the labels"))
+        if isinstance(converter, Names):
+            maps[name] = LabelMap(names=converter.names) if converter.names else _fit(run, build, name, parts)
     return maps
 
 
-def _fit(build: Build, name: str, groups: Sequence[Group]) -> Done[LabelMap]:
-    lists = tuple(dict.fromkeys(look_over(build.performer, "labels", _names_in, groups, name)))
-    seen = build.performer.one(CollectLabels(label=name, after=made_by(groups), lists=lists))
+def _fit(run: Runner, build: Build, name: str, parts: Collection[LoadedPart]) -> LabelMap:
+    found = run.reduce("labels", _names_in, parts, name, about=f"names in {name}", light=True)
+    seen = run.in_task(CollectLabels(label=name, lists=tuple(dict.fromkeys(found.lists))))
     history, settings = build.history, settings_of(build.recipe.fields[name])
     before = history.labels(name)
     pin = history.standing_pin(before.pin if before else None, settings, build.store)
     try:
-        fitted = fit_labels(seen.result.names, before if pin else None)
+        fitted = fit_labels(seen.names, before if pin else None)
     except InputError as error:
         raise build.origin.error(f"fields.{name}", str(error)) from None
     if not (pin and before and fitted.names == before.names):
-        pin = history.new_pin(settings, digest_of_labels(name, groups, build.performer), build.store)
-    return Done(fitted.model_copy(update={"pin": pin}), seen.cached, seen.made_by)
+        pin = history.new_pin(settings, digest_of_labels(run, name, parts), build.store)
+    return fitted.model_copy(update={"pin": pin})

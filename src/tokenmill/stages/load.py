@@ -1,7 +1,7 @@
 """Load: from an input to parts, whose cells, origins and hashes are row-aligned columns, each in its own file."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -11,30 +11,32 @@ from pydantic import SerializeAsAny
 from tokenmill import sources
 from tokenmill.core.errors import InputError, RecordError
 from tokenmill.core.frozen import Frozen
+from tokenmill.core.hashing import count_characters, hash_records
 from tokenmill.core.ragged import Texts
-from tokenmill.core.storage.columns import TextColumn
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.carried import CARRY
-from tokenmill.engine.facts import Facts
-from tokenmill.engine.group import Group
-from tokenmill.engine.part import CHARACTERS, HASH, Part, Position, cells_of
-from tokenmill.engine.results import Origins, Rejects
+from tokenmill.engine.group import Collection
+from tokenmill.engine.part import BAD_RECORDS, RECORDS, Origins, Rejects
+from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
+from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.composing import Composer
 from tokenmill.fields.values import Names
-from tokenmill.recipe.schema import Check
+from tokenmill.operators.hash_text import LOADED_CHARACTERS
+from tokenmill.recipe.schema import Check, Schema
 from tokenmill.sources import FileNote, Note, Piece, RawPart, Reading
-from tokenmill.stages.build import Build, Setup
+from tokenmill.stages.build import Build
 from tokenmill.stages.cells import refuse_absent_columns
 from tokenmill.stages.composing import compose_part
 from tokenmill.stages.corpus import summarize_files
 from tokenmill.stages.cut import Input
+from tokenmill.stages.parts import LoadedPart
 
 SKIP_HINT = "Or set clean.bad_records: skip."
 
 
-class LoadedPart(Frozen):
+class StoredPart(Frozen):
     """A part as it was loaded. It holds no file's name, so a renamed file is not loaded again.
 
     `members` and `notes` give each archive or file by the number of its piece.
@@ -42,7 +44,8 @@ class LoadedPart(Frozen):
 
     records: int
     columns: tuple[TextColumn, ...]
-    facts: Facts
+    facts: File
+    """It has each record's `hashes` and `characters`."""
     origins: File
     label_names: dict[str, File]
     rejects: Rejects
@@ -53,7 +56,7 @@ class LoadedPart(Frozen):
 class Loaded(Frozen):
     """The parts that one input gave."""
 
-    parts: tuple[LoadedPart, ...]
+    parts: tuple[StoredPart, ...]
 
 
 class Load(Step[Loaded]):
@@ -73,16 +76,16 @@ class Load(Step[Loaded]):
     def of(cls, input: Input, checks: tuple[Check, ...] = (), composers: Mapping[str, Composer] = {}) -> "Load":
         about: dict[str, Any] = {"label": input.label, "files": [piece.file.name for piece in input.pieces]}
         about |= {"composers": composers, "libraries": ("jinja2",) if composers else ()}
-        return cls(**about, after=input.made_by, pieces=input.pieces, reading=input.reading, checks=checks)
+        return cls(**about, pieces=input.pieces, reading=input.reading, checks=checks)
 
     def keyed(self) -> dict[str, Any]:
         pieces = [piece.identity for piece in self.pieces]
         return super().keyed() | {"pieces": pieces} | sources.library_versions(self.pieces)
 
     def run(self, store: Store) -> Loaded:
-        return Loaded(parts=tuple(self.keep(part, store) for part in sources.read_parts(self.pieces, self.reading)))
+        return Loaded(parts=tuple(self.put(part, store) for part in sources.read_parts(self.pieces, self.reading)))
 
-    def keep(self, raw: RawPart, store: Store) -> LoadedPart:
+    def put(self, raw: RawPart, store: Store) -> StoredPart:
         piece, line, notes = raw.piece, raw.line, Counter(raw.notes)
         columns, are_text, problems = self._compose(raw, notes)
         rejects = [(reject.piece, reject.line, reject.message) for reject in raw.rejects]
@@ -95,19 +98,20 @@ class Load(Step[Loaded]):
             good = np.delete(np.arange(len(line)), list(problems))
             columns, piece, line = tuple(column.take(good) for column in columns), piece[good], line[good]
         is_text, composed = list(zip(columns, are_text, strict=True)), len(columns) - 2 * len(self.composers)
-        return LoadedPart(
+        content = [column for column, text in is_text if text]
+        return StoredPart(
             records=len(line),
             columns=tuple(
-                TextColumn.keep(one, store, bulk=text or at >= composed) for at, (one, text) in enumerate(is_text)
+                TextColumn.put(one, store, bulk=text or at >= composed) for at, (one, text) in enumerate(is_text)
             ),
-            facts=Facts.keep([column for column, text in is_text if text], store),
-            origins=store.keep_arrays(piece=piece, line=line),
+            facts=store.put_arrays(hashes=hash_records(content), characters=count_characters(*content)),
+            origins=store.put_arrays(piece=piece, line=line),
             label_names={
-                check.field: store.keep_json(_distinct(columns[check.column], check.values))
+                check.field: store.put_json(_distinct(columns[check.column], check.values))
                 for check in self.checks
                 if isinstance(check.values, Names) and check.values.names is None
             },
-            rejects=Rejects(count=len(rejects), file=store.keep_json(sorted(rejects)) if rejects else None),
+            rejects=Rejects(count=len(rejects), file=store.put_json(sorted(rejects)) if rejects else None),
             members=raw.members,
             notes=tuple((kind, at, count) for (kind, at), count in notes.items()),
         )
@@ -140,52 +144,48 @@ def _distinct(cells: Texts, names: Names) -> list[str]:
     return sorted({item for cell in set(cells.strings()) for item in names.items(cell)})
 
 
-def load_step(setup: Setup, input: Input) -> Load:
-    return Load.of(input, setup.schema.checks, setup.schema.composers)
+def load(run: Runner, build: Build, inputs: Collection[Input]) -> Collection[LoadedPart]:
+    """The parts of a corpus. When the last is loaded, a corpus that is of no use is refused."""
+    parts = run.flat_map("load", load_input, inputs, build.schema)
+    return parts.validated(lambda loaded: refuse_useless(build, loaded))
 
 
-def load_input(setup: Setup, input: Input) -> Iterator[Part]:
-    return parts_of(setup, input, setup.performer.perform(load_step(setup, input)))
+def load_step(schema: Schema, input: Input) -> Load:
+    return Load.of(input, schema.checks, schema.composers)
 
 
-def parts_of(setup: Setup, input: Input, loaded: Loaded) -> Iterator[Part]:
+def load_input(run: StepRunner, input: Input, schema: Schema) -> Iterator[LoadedPart]:
+    return parts_of(schema, input, run.cached(load_step(schema, input)))
+
+
+def parts_of(schema: Schema, input: Input, loaded: Loaded) -> Iterator[LoadedPart]:
     """An input gives one part, or several if it is a large file that cannot be cut."""
-    count, cells = len(loaded.parts), setup.schema.cells
-    for number, stored in enumerate(loaded.parts):
-        columns = dict(zip(cells, stored.columns, strict=True))
-        carried = {f"{CARRY}{column}": columns[cells_of(column)] for column in setup.recipe.carry}
-        yield Part(
-            label=input.label + (f" ({number + 1} of {count})" if count > 1 else ""),
-            records=stored.records,
-            store=setup.store,
-            position=Position(input.number, number, count, input.count),
+    count = len(loaded.parts)
+    for number, stored in enumerate(loaded.parts, 1):
+        columns = dict(zip(schema.cells, stored.columns, strict=True))
+        yield LoadedPart(
+            label=input.label + (f" ({number} of {count})" if count > 1 else ""),
             source=input.source,
+            records=stored.records,
             origins=Origins(pieces=sources.origins_of(input.pieces, stored.members), file=stored.origins),
             rejects=stored.rejects,
-            splitting=setup.splitting(input.source),
-            columns={**columns, **carried, HASH: stored.facts.hashes, CHARACTERS: stored.facts.characters},
-            loaded_texts={name: column for name, column in columns.items() if cells[name]},
+            columns={**columns, LOADED_CHARACTERS: ArrayColumn(file=stored.facts, name="characters")},
+            loaded={name: column for name, column in columns.items() if schema.cells[name]},
+            hashes=ArrayColumn(file=stored.facts, name="hashes"),
+            splitting=schema.splitting(input.source),
             label_names=stored.label_names,
             notes=tuple(FileNote(kind, input.pieces[at].file.name, amount) for kind, at, amount in stored.notes),
         )
 
 
-def usable(build: Build, loaded: Iterable[Group]) -> Iterator[Group]:
-    """The same groups. At their end, a corpus that is no use is refused."""
-    groups = []
-    for group in loaded:
-        groups.append(group)
-        yield group
-    refuse_useless(build, groups)
-
-
-def refuse_useless(build: Build, groups: Sequence[Group]) -> None:
-    good, bad = sum(group.contents.records for group in groups), sum(group.contents.rejects for group in groups)
+def refuse_useless(build: Build, parts: Collection[Any]) -> None:
+    """Fails if there is no good record, if too many are bad, or if none has a column that an operator needs."""
+    totals = parts.totals
+    good, bad = totals[RECORDS], totals[BAD_RECORDS]
     limit = build.recipe.clean.max_bad_share
     if bad > limit * (good + bad):
-        parts = max(groups, key=lambda group: group.contents.rejects).parts(build.store)
-        worst = max(parts, key=lambda part: len(part.bad_records()))
-        rejects = worst.bad_records()
+        worst: LoadedPart = max(parts, key=lambda part: part.totals[BAD_RECORDS])
+        rejects = worst.bad_records(build.store)
         piece = Counter(piece for piece, _, _ in rejects).most_common(1)[0][0]
         _, line, message = next(reject for reject in rejects if reject[0] == piece)
         raise InputError(
@@ -195,4 +195,4 @@ def refuse_useless(build: Build, groups: Sequence[Group]) -> None:
     if not good:
         files = summarize_files(build.corpus.listing)
         raise InputError(f"{files}: no usable record. Check the files, and their format.")
-    refuse_absent_columns(build, groups)
+    refuse_absent_columns(build, parts)

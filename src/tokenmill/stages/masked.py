@@ -9,23 +9,23 @@ import numpy as np
 
 from tokenmill.core.errors import InputError, RecordError
 from tokenmill.core.processes import in_process
-from tokenmill.core.ragged import Array, Ragged, id_dtype, offsets_of
+from tokenmill.core.ragged import Array, Ragged, Texts, id_dtype, offsets_of
 from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.part import Part
-from tokenmill.engine.results import Encoded, Origins
+from tokenmill.engine.masks import Subset
+from tokenmill.engine.part import Origins, Part
 from tokenmill.engine.step import Step
-from tokenmill.engine.subset import Subset
 from tokenmill.fields.chat.encoding import ChatEncoder
 from tokenmill.fields.chat.field import ChatSettings
 from tokenmill.fields.chat.rendering import render_conversations
 from tokenmill.fields.composing import detail_of
 from tokenmill.fields.masks import COUNTED, LossMask
 from tokenmill.fields.tokens import ids_in
+from tokenmill.recipe.schema import Schema
 from tokenmill.shards.manifest import SavedTokenizer
-from tokenmill.stages.build import Setup
 from tokenmill.stages.load import SKIP_HINT
+from tokenmill.stages.parts import Encoded
 from tokenmill.stages.quality import measure_quality
 from tokenmill.stages.tokenizer import open_tokenizer, read_files
 from tokenmill.tokenizers.base import slices
@@ -46,20 +46,16 @@ class MaskedStep(Step[Encoded]):
     details: TextColumn
     subset: Subset
 
-    def guess(self, store: Store) -> Encoded:
-        column = RaggedColumn(values=self.unknown_file("values"), offsets=self.unknown_file("offsets"))
-        return Encoded(numbers=column, mask=LossMask(spans=column))
-
     @staticmethod
-    def _keep(
+    def _put(
         ids: Ragged, spans: Ragged, faults: Mapping[int, str], records: Array, count: int, store: Store
     ) -> Encoded:
         listed = sorted((int(records[row]), f"{cause} {SKIP_HINT}") for row, cause in faults.items())
         spans = Ragged(spans.values.astype(np.uint32), spans.offsets)
         return Encoded(
-            numbers=RaggedColumn.keep(ids.spread(records, count), store),
-            mask=LossMask(spans=RaggedColumn.keep(spans.spread(records, count), store)),
-            faults=store.keep_json(listed) if listed else None,
+            numbers=RaggedColumn.put(ids.spread(records, count), store),
+            mask=LossMask(spans=RaggedColumn.put(spans.spread(records, count), store)),
+            faults=store.put_json(listed) if listed else None,
         )
 
 
@@ -81,9 +77,9 @@ class EncodeChat(MaskedStep):
             self.details.read(store),
         )
         rules, encoder = self.settings.rules(files), _encoder(tokenizer, files[DEFINITION])
-        records, counts = self.subset.numbers(len(every), store), np.zeros((len(every), len(COUNTED)), np.int32)
+        records, counts = self.subset.rows(len(every), store), np.zeros((len(every), len(COUNTED)), np.int32)
         ids, turns, faults, done, size = [], [], dict[int, str](), 0, 0
-        for some in slices(self.subset.take(every, store), _SLICE):
+        for some in slices(_only(every, records), _SLICE):
             try:
                 rendered = in_process(render_conversations, rules, some, encoder.split_at)
             except RecordError as error:
@@ -97,11 +93,15 @@ class EncodeChat(MaskedStep):
             faults |= {done + row: cause for row, cause in (encoded.faults | rendered.faults).items()}
             counts[records[done : done + len(some)]] = rendered.counts
             done, size = done + len(some), size + len(rendered.texts.values)
-        kept = self._keep(joined := Ragged.join(ids), Ragged.join(turns), faults, records, len(every), store)
-        quality = measure_quality(tokenizer, self.subset.take(self.texts.read(store), store), joined, store)
+        kept = self._put(joined := Ragged.join(ids), Ragged.join(turns), faults, records, len(every), store)
+        quality = measure_quality(tokenizer, _only(self.texts.read(store), records), joined, store)
         assert kept.mask is not None
-        mask = kept.mask.model_copy(update={"counts": ArrayColumn(file=store.keep_arrays(values=counts))})
+        mask = kept.mask.model_copy(update={"counts": ArrayColumn(file=store.put_arrays(values=counts))})
         return kept.model_copy(update={"mask": mask, "quality": quality.model_copy(update={"size": size})})
+
+
+def _only(texts: Texts, rows: Array) -> Texts:
+    return texts if len(rows) == len(texts) else texts.take(rows)
 
 
 class CheckIds(MaskedStep):
@@ -111,7 +111,7 @@ class CheckIds(MaskedStep):
 
     def run(self, store: Store) -> Encoded:
         texts, details = self.texts.read(store), self.details.read(store)
-        records = self.subset.numbers(len(texts), store)
+        records = self.subset.rows(len(texts), store)
         ids, spans, faults = [np.empty(0, id_dtype(self.vocab_size))], [], {}
         for row, record in enumerate(records.tolist()):
             given, bounds = ids_in(texts[record].tobytes()), msgspec.json.decode(details[record].data)
@@ -124,12 +124,12 @@ class CheckIds(MaskedStep):
             ids.append(given.astype(ids[0].dtype))
             spans.append(bounds)
         joined = Ragged(np.concatenate(ids), offsets_of(np.array(list(map(len, ids[1:])), np.int64)))
-        return self._keep(joined, Ragged.from_rows(spans), faults, records, len(texts), store)
+        return self._put(joined, Ragged.from_rows(spans), faults, records, len(texts), store)
 
 
-def masked_step(setup: Setup, part: Part, name: str, saved: SavedTokenizer, **fields: Any) -> MaskedStep:
+def masked_step(schema: Schema, part: Part, name: str, saved: SavedTokenizer, **fields: Any) -> MaskedStep:
     fields |= {"texts": part.column(name, TextColumn), "details": part.column(detail_of(name), TextColumn)}
-    if (settings := setup.schema.chats.get(name)) is None:
+    if (settings := schema.chats.get(name)) is None:
         return CheckIds(**fields, vocab_size=saved.vocab_size)
     return EncodeChat(
         **fields,

@@ -3,12 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Self
 
 import numpy as np
 
 from tokenmill.core.ragged import Array, Ragged, Texts, numba_is_loaded
+from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.results import Quality
+from tokenmill.engine.stats import Stats
+from tokenmill.engine.step import Step
+from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.words import encode_by_word, with_spaces
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.runs import TokenFinder
@@ -22,6 +27,61 @@ _BYTES_AT_ONCE = 1 << 18
 _COMMONEST = 8
 _WORD = 8  # bytes
 _WHOLE_WORDS = re.compile(r"\s(\S.*\S)\s", re.DOTALL)
+
+
+class Quality(Stats):
+    """How a tokenizer did on some cells."""
+
+    records: int = 0
+    size: int = 0
+    tokens: int = 0
+    unknown: int = 0
+    sampled: int = 0
+    exact: int = 0
+    """How many of the `sampled` texts decoded back exactly."""
+    flattened: int = 0
+    """How many records lost their newlines."""
+    deleted: int = 0
+    lost: dict[str, int] = {}
+    """The commonest of the characters that were `deleted`."""
+    spelt: dict[str, int] = {}
+    """How often the cells spell each special token."""
+    engines: dict[str, int] = {}
+    """How many parts each engine has encoded."""
+    slow_because: str | None = None
+    """Why no fast engine was used."""
+    used: tuple[File, ...] = ()
+    """Each file has a bit for every id, which is set if some of the cells have that id."""
+
+    @property
+    def bytes_per_token(self) -> float:
+        return self.size / max(self.tokens, 1)
+
+    def count_used(self, store: Store) -> int:
+        """How many distinct ids the cells have."""
+        return int(np.unpackbits(_union(self.used, store)).sum()) if self.used else 0
+
+    def compact(self, run: StepRunner) -> Self:
+        if len(self.used) < 2:
+            return self
+        return self.model_copy(update={"used": (run.cached(JoinUsed(label="used ids", used=self.used)),)})
+
+
+class JoinUsed(Step[File]):
+    stage = "publish"
+    version = 1
+    result = File
+    counted = False
+
+    used: tuple[File, ...]
+
+    def run(self, store: Store) -> File:
+        return store.put_arrays(bits=_union(self.used, store))
+
+
+def _union(used: Sequence[File], store: Store) -> Array:
+    union: Array = reduce(np.bitwise_or, (store.read_arrays(file)["bits"] for file in set(used)))
+    return union
 
 
 def measure_quality(
@@ -41,9 +101,9 @@ def measure_quality(
         deleted=deleted.total(),
         lost=dict(deleted.most_common(_COMMONEST)),
         spelt=_count_spelt(tokenizer, cells),
-        engine=tokenizer.engine,
+        engines={tokenizer.engine: 1},
         slow_because=tokenizer.slow_because,
-        used=store.keep_arrays(bits=np.packbits(_used(ids.values, tokenizer.vocab_size))),
+        used=(store.put_arrays(bits=np.packbits(_used(ids.values, tokenizer.vocab_size))),),
     )
 
 

@@ -11,26 +11,31 @@ from typing import Any
 import numpy as np
 
 from tokenmill.core.frozen import Frozen
+from tokenmill.core.hashing import draw
 from tokenmill.core.ragged import Array, Texts, positions_in
 from tokenmill.core.settings import TRAIN
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.facts import draw
-from tokenmill.engine.selection import Selection
+from tokenmill.engine.splits import Selection
 from tokenmill.engine.step import Step
 from tokenmill.stages.affixes import AffixedText
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.settings import TokenizerSpec, TrainedSpec
 
 
-class Sample(Frozen):
-    """A part's train records whose draws are below `threshold`, and a `share` of each of at least `huge` bytes."""
+class Bounds(Frozen):
+    """A sample has the train records that draw less than `threshold`, and a `share` of each of `huge` bytes or more."""
 
-    selection: Selection
-    seed: int
     threshold: float = 1.0
     huge: int | None = None
     share: float = 1.0
+
+
+class Sample(Bounds):
+    """One part's share of the sample."""
+
+    selection: Selection
+    seed: int
 
     def candidates(self, columns: Sequence[Texts], store: Store) -> tuple[Array, Array, Array]:
         """The numbers, draws and sizes of the train records."""
@@ -81,11 +86,8 @@ class Survey(Step[Surveyed]):
         _, draws, sizes = self.sample.candidates([text.read(store) for text in self.texts], store)
         huge = sizes >= self.sample.huge
         listed = ~huge & (draws < self.sample.threshold)
-        candidates = store.keep_arrays(draws=draws[listed], sizes=sizes[listed])
+        candidates = store.put_arrays(draws=draws[listed], sizes=sizes[listed])
         return Surveyed(candidates=candidates, size=sizes.sum(), huge_size=sizes[huge].sum())
-
-    def guess(self, store: Store) -> Surveyed:
-        return Surveyed(candidates=self.unknown_file(), size=0, huge_size=0)
 
 
 class Tallied(Frozen):
@@ -119,7 +121,4 @@ class Count(Step[Tallied]):
         if self.sample:
             columns = self.sample.take(columns, store)
         texts = columns[0] if len(columns) == 1 else Texts.join(columns)
-        return Tallied(tally=store.keep_arrays(**kinds.tally(self.trained, texts)), size=len(texts.values))
-
-    def guess(self, store: Store) -> Tallied:
-        return Tallied(tally=self.unknown_file(), size=1)
+        return Tallied(tally=store.put_arrays(**kinds.tally(self.trained, texts)), size=len(texts.values))

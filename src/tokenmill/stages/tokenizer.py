@@ -2,28 +2,25 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
 
 from tokenmill.core.errors import DamagedError, InputError
 from tokenmill.core.storage.folder import File
-from tokenmill.core.storage.store import Store, name_in_output
-from tokenmill.engine.bundles import look_over
-from tokenmill.engine.group import Group, all_groups, digest_of_list
-from tokenmill.engine.part import Part
-from tokenmill.engine.performer import Done, Performer, made_by
+from tokenmill.core.storage.store import Store, digest_of_json, name_in_output
+from tokenmill.engine.group import Collection
+from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
 from tokenmill.releases.history import settings_of
 from tokenmill.releases.splits import Ranges
 from tokenmill.shards.manifest import SavedTokenizer
-from tokenmill.stages.affixes import affixed_texts
-from tokenmill.stages.build import Build, Setup
-from tokenmill.stages.counting import Sampling, count_groups, read_tallies
+from tokenmill.stages.build import Build
+from tokenmill.stages.counting import Sampling, count_corpus, read_tallies
 from tokenmill.stages.losses import count_records, refuse_emptied
+from tokenmill.stages.parts import LoadedPart
+from tokenmill.stages.pins import digest_of_text
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import Files, Tokenizer
 from tokenmill.tokenizers.settings import CharSpec, PretrainedSpec, TokenizerSpec, TrainedSpec
 
-_TRAINING = "Training a tokenizer"
 _KEPT_OPEN = 4
 _open: OrderedDict[tuple[str, ...], Tokenizer] = OrderedDict()
 _opening = threading.Lock()
@@ -52,10 +49,10 @@ def _references(files: Files) -> dict[str, File]:
     return name_in_output({name: [data] for name, data in sorted(files.items())})
 
 
-def _keep(files: Files, store: Store) -> SavedTokenizer:
+def _put(files: Files, store: Store) -> SavedTokenizer:
     """The store's copy lets a later run mend the release's."""
     for data in files.values():
-        store.keep([data])
+        store.put([data])
     tokenizer = open_files(files)
     return SavedTokenizer(
         files=_references(files), vocab_size=tokenizer.vocab_size, eos_id=tokenizer.eos_id, pad_id=tokenizer.pad_id
@@ -68,15 +65,15 @@ class TokenizerStep(Step[SavedTokenizer]):
     stage = "tokenizer"
     result = SavedTokenizer
 
-    def recall(self, store: Store) -> SavedTokenizer | None:
-        saved = super().recall(store)
+    def cached_result(self, store: Store, key: str) -> SavedTokenizer | None:
+        saved = super().cached_result(store, key)
         return saved if saved and all(map(store.intact, saved.files.values())) else None
 
-    def guess(self, store: Store) -> SavedTokenizer:
+    def estimate(self, store: Store) -> SavedTokenizer:
         return SavedTokenizer(files={"unknown": self.unknown_file()}, vocab_size=1 << 16, eos_id=0, pad_id=None)
 
     @staticmethod
-    def _ship(saved: SavedTokenizer, store: Store) -> SavedTokenizer:
+    def _publish(saved: SavedTokenizer, store: Store) -> SavedTokenizer:
         for file in saved.files.values():
             store.restore(file)
         return saved
@@ -96,7 +93,7 @@ class Train(TokenizerStep):
     def run(self, store: Store) -> SavedTokenizer:
         assert isinstance(self.spec, TrainedSpec)
         previous = read_files(self.previous, store) if self.previous else None
-        return self._ship(_keep(kinds.fit(self.spec, read_tallies(self.tallies, store), previous), store), store)
+        return self._publish(_put(kinds.fit(self.spec, read_tallies(self.tallies, store), previous), store), store)
 
 
 class Download(TokenizerStep):
@@ -105,7 +102,7 @@ class Download(TokenizerStep):
     spec: PretrainedSpec
 
     def run(self, store: Store) -> SavedTokenizer:
-        return self._ship(_keep(kinds.obtain(self.spec, ""), store), store)
+        return self._publish(_put(kinds.obtain(self.spec, ""), store), store)
 
 
 class Adopt(TokenizerStep):
@@ -116,25 +113,14 @@ class Adopt(TokenizerStep):
 
     saved: SavedTokenizer
 
-    def recall(self, store: Store) -> SavedTokenizer | None:
+    def cached_result(self, store: Store, key: str) -> SavedTokenizer | None:
         return self.saved if all(map(store.intact, self.saved.files.values())) else None
 
     def run(self, store: Store) -> SavedTokenizer:
-        return self._ship(self.saved, store)
+        return self._publish(self.saved, store)
 
-    def guess(self, store: Store) -> SavedTokenizer:
+    def estimate(self, store: Store) -> SavedTokenizer:
         return self.run(store)
-
-
-def digest_of_text(setup: Setup, tokenizer: str, groups: Sequence[Group]) -> str:
-    """Of all the text that a tokenizer gets, prefixes and suffixes included."""
-    fields = setup.recipe.fields_of(tokenizer)
-    return digest_of_list(look_over(setup.performer, "tokenizer", _texts_of, groups, setup.portable(), fields))
-
-
-def _texts_of(steps: Performer, group: Group, setup: Setup, fields: Sequence[str]) -> list[tuple[str, str, str]]:
-    texts = (text for part in group.parts(steps.store) for text in affixed_texts(setup, part, fields).values())
-    return [(text.prefix, text.column.file.digest, text.suffix) for text in texts]
 
 
 def _label(name: str, what: str) -> str:
@@ -142,18 +128,18 @@ def _label(name: str, what: str) -> str:
     return f"of {field} ({what})" if field else f"({what})"
 
 
-def fit_tokenizer(build: Build, name: str, parts: Iterable[Part | Group]) -> Done[SavedTokenizer]:
+def fit_tokenizer(run: Runner, build: Build, name: str, parts: Collection[LoadedPart]) -> SavedTokenizer:
     """Only training, and a pinned `char` that may need more characters, wait for the parts."""
-    spec, history, steps = build.recipe.tokenizers[name], build.history, build.performer
+    spec, history = build.recipe.tokenizers[name], build.history
     if name in build.given:
-        return steps.one(Adopt(label=_label(name, "given"), saved=_keep(build.given[name], build.store)))
+        return run.in_task(Adopt(label=_label(name, "given"), saved=_put(build.given[name], build.store)))
     settings, before = settings_of(spec), history.tokenizer(name)
     trained = isinstance(spec, TrainedSpec)
     pin = history.standing_pin(before.pin if before else None, settings, build.store, needs_files=trained)
     if before and pin:
         try:
-            if not isinstance(spec, CharSpec) or pin.data == digest_of_text(build, name, all_groups(parts, _TRAINING)):
-                return steps.one(Adopt(label=_label(name, "pinned"), saved=before.model_copy(update={"pin": pin})))
+            if not isinstance(spec, CharSpec) or pin.data == digest_of_text(run, build.schema, name, parts):
+                return run.in_task(Adopt(label=_label(name, "pinned"), saved=before.model_copy(update={"pin": pin})))
             for file in before.files.values():
                 build.store.restore(file)
         except DamagedError as error:
@@ -164,43 +150,42 @@ def fit_tokenizer(build: Build, name: str, parts: Iterable[Part | Group]) -> Don
                 ) from None
             raise
     if isinstance(spec, PretrainedSpec):
-        done, data = steps.one(Download(label=spec.pretrained, force=history.refit, spec=spec)), ""
+        saved, data = run.in_task(Download(label=spec.pretrained, force=history.refit, spec=spec)), ""
     else:
-        groups = all_groups(parts, _TRAINING)
-        done = train(build, name, spec, groups, previous=before.files if before and pin else None)
-        data = digest_of_text(build, name, groups)
-    return done._replace(result=done.result.model_copy(update={"pin": history.new_pin(settings, data, build.store)}))
+        saved = train(run, build, name, spec, parts, previous=before.files if before and pin else None)
+        data = digest_of_text(run, build.schema, name, parts)
+    return saved.model_copy(update={"pin": history.new_pin(settings, data, build.store)})
 
 
 def train(
+    run: Runner,
     build: Build,
     name: str,
     spec: TokenizerSpec,
-    groups: Sequence[Group],
+    parts: Collection[LoadedPart],
     *,
     previous: dict[str, File] | None = None,
     held_out: Ranges = (),
-) -> Done[SavedTokenizer]:
+) -> SavedTokenizer:
     fields = build.recipe.fields_of(name)
     key = f"fields.{fields[0]}.tokenizer" if build.recipe.token_fields[fields[0]].tokenizer else "tokenizer"
-    counted = count_groups(Sampling(build.portable(), spec, fields, held_out), groups, build.performer)
-    if not (tallies := tuple(file for done in counted for file in done.result.files)):
-        refuse_emptied(build, count_records(part for group in groups for part in group.parts(build.store)))
+    tallies = count_corpus(run, Sampling(build.schema, spec, fields, held_out), parts)
+    if not tallies.files:
+        refuse_emptied(build, count_records(parts, build.store))
         raise InputError(
-            f"{groups[0].label}: no usable record to train the tokenizer on: the train split has no text. Check the "
-            "files, `splits`, `clean` and `process`, or give a tokenizer with `path` or `pretrained`."
+            f"{next(iter(parts)).label}: no usable record to train the tokenizer on: the train split has no text. "
+            "Check the files, `splits`, `clean` and `process`, or give a tokenizer with `path` or `pretrained`."
         )
     step = Train(
         label=_label(name, spec.kind),
-        after=made_by(counted),
         libraries=kinds.libraries(spec),
         force=build.history.refit,
         spec=spec,
-        tallies=tallies,
-        digest=digest_of_list(done.result.digests for done in counted),
+        tallies=tallies.files,
+        digest=digest_of_json(tallies.digests),
         previous=previous,
     )
     try:
-        return build.performer.one(step)
+        return run.in_task(step)
     except InputError as error:
         raise build.origin.error(key, str(error)) from None

@@ -12,20 +12,20 @@ from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.settings import TRAIN
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.group import Group, sample_parts
+from tokenmill.engine.group import Collection
 from tokenmill.engine.journal import StepCounts
+from tokenmill.engine.masks import KEPT
 from tokenmill.engine.part import Part
-from tokenmill.engine.performer import Done, made_by
-from tokenmill.engine.results import Quality
-from tokenmill.engine.selection import KEPT, Selection, SplitRange
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.splits import Selection, SplitRange
 from tokenmill.engine.step import Step
-from tokenmill.recipe.changes import STAGES
 from tokenmill.releases.output import TRAINED
 from tokenmill.shards.manifest import SavedTokenizer
 from tokenmill.stages.affixes import AffixedText, affixed_texts
-from tokenmill.stages.build import Build
+from tokenmill.stages.build import Build, count_steps
 from tokenmill.stages.counting import holding_out
-from tokenmill.stages.quality import measure_quality
+from tokenmill.stages.parts import LoadedPart
+from tokenmill.stages.quality import Quality, measure_quality
 from tokenmill.stages.tokenizer import fit_tokenizer, open_tokenizer, train
 from tokenmill.tokenizers.settings import TokenizerSpec, TrainedSpec
 
@@ -111,21 +111,24 @@ def sized_specs(build: Build, sizes: Sequence[int]) -> dict[str, list[TokenizerS
     return {name: [_resized(build, spec, size) for size in dict.fromkeys(sizes)] for name, spec in specs.items()}
 
 
-def try_tokenizers(build: Build, sized: Mapping[str, Sequence[TokenizerSpec]], groups: Sequence[Group]) -> Trials:
+def try_tokenizers(
+    run: Runner, build: Build, sized: Mapping[str, Sequence[TokenizerSpec]], parts: Collection[LoadedPart]
+) -> Trials:
     """A tokenizer that is given no sizes is fitted as a build would fit it."""
-    trials, parts = [], sample_parts(groups, build.store, 8 * _MEASURED_PARTS)
+    trials, sample = [], parts.sample(8 * _MEASURED_PARTS)
     for name, specs in sized.items():
-        fitted = [train(build, name, spec, groups) for spec in specs] or [fit_tokenizer(build, name, groups)]
-        measured = _measure(build, name, fitted, parts, on_train=False)
+        fitted = [train(run, build, name, spec, parts) for spec in specs] or [fit_tokenizer(run, build, name, parts)]
+        measured = _measure(run, build, name, fitted, sample, on_train=False)
         if not measured[0].size and len(fitted) > 1:
             # The recipe holds nothing out, so twins trained without a tenth of the records are compared on that tenth.
-            twins = [train(build, name, spec, groups, held_out=_HOLDING_OUT) for spec in specs]
-            measured = _measure(build, name, twins, [holding_out(part, _HOLDING_OUT) for part in parts], on_train=False)
+            twins = [train(run, build, name, spec, parts, held_out=_HOLDING_OUT) for spec in specs]
+            divided = [holding_out(part, _HOLDING_OUT) for part in sample]
+            measured = _measure(run, build, name, twins, divided, on_train=False)
         held_out = measured[0].size > 0
         if not held_out:
-            measured = _measure(build, name, fitted, parts, on_train=True)
-        trials += [_save(build, name, done.result, how, held_out) for done, how in zip(fitted, measured, strict=True)]
-    return Trials(steps=build.performer.journal.counts(STAGES), tokenizers=tuple(trials))
+            measured = _measure(run, build, name, fitted, sample, on_train=True)
+        trials += [_save(build, name, saved, how, held_out) for saved, how in zip(fitted, measured, strict=True)]
+    return Trials(steps=count_steps(run.journal), tokenizers=tuple(trials))
 
 
 def _resized(build: Build, spec: TokenizerSpec, size: int) -> TokenizerSpec:
@@ -138,22 +141,23 @@ def _resized(build: Build, spec: TokenizerSpec, size: int) -> TokenizerSpec:
 
 
 def _measure(
-    build: Build, name: str, fitted: Sequence[Done[SavedTokenizer]], parts: Sequence[Part], *, on_train: bool
+    run: Runner, build: Build, name: str, fitted: Sequence[SavedTokenizer], parts: Sequence[Part], *, on_train: bool
 ) -> list[Quality]:
     parts = [part for part in parts if on_train or part.splitting.names != [TRAIN]]
     chosen, fields = parts[:: -(-len(parts) // _MEASURED_PARTS) or 1], build.recipe.fields_of(name)
-    texts = tuple((text, part.selection()) for part in chosen for text in affixed_texts(build, part, fields).values())
+    texts = tuple(
+        (text, part.selection) for part in chosen for text in affixed_texts(build.schema, part, fields).values()
+    )
     steps = (
         MeasureTokenizer(
-            label=f"{name} of {done.result.vocab_size:,}",
-            after=made_by([done, *chosen]),
-            tokenizer=done.result.files,
+            label=f"{name} of {saved.vocab_size:,}",
+            tokenizer=saved.files,
             parts=texts,
             on_train=on_train,
         )
-        for done in fitted
+        for saved in fitted
     )
-    return [done.result for done in build.performer.all(steps)]
+    return list(run.parallel(steps))
 
 
 def _save(build: Build, name: str, saved: SavedTokenizer, quality: Quality, held_out: bool) -> Trial:
@@ -165,7 +169,7 @@ def _save(build: Build, name: str, saved: SavedTokenizer, quality: Quality, held
         vocab_size=saved.vocab_size,
         path=f"{build.store.output}/{folder}",
         held_out=held_out,
-        bytes_per_token=quality.size / max(quality.tokens, 1),
+        bytes_per_token=quality.bytes_per_token,
         unknown=quality.unknown / max(quality.tokens, 1),
         exact=quality.exact / max(quality.sampled, 1),
     )

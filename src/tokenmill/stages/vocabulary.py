@@ -1,41 +1,89 @@
 """The vocabulary: the tokenizers, the label maps, and the special tokens that frame each field."""
 
-from collections.abc import Iterable, Mapping
+from pydantic import InstanceOf
 
 from tokenmill.core.errors import InputError
-from tokenmill.engine.group import Group
-from tokenmill.engine.part import Part
-from tokenmill.engine.performer import made_by
-from tokenmill.engine.results import Vocabulary
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
+from tokenmill.engine.group import Collection
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.step import Step
+from tokenmill.fields.base import TokenField
+from tokenmill.fields.chat.field import ChatSettings
 from tokenmill.fields.framing import Frame
-from tokenmill.shards.manifest import SavedTokenizer
+from tokenmill.shards.manifest import LabelMap, SavedTokenizer
 from tokenmill.stages.build import Build
 from tokenmill.stages.labels import fit_label_maps
+from tokenmill.stages.parts import LoadedPart
 from tokenmill.stages.tokenizer import fit_tokenizer, open_tokenizer, read_files
 
 
-def fit_vocabulary(build: Build, parts: Iterable[Part | Group]) -> Vocabulary:
-    """Only training, and numbering labels, go through the parts, which they may do several times."""
-    fitted = {name: fit_tokenizer(build, name, parts) for name in build.recipe.tokenizers}
-    numbered = fit_label_maps(build, parts)
-    tokenizers = {name: done.result for name, done in fitted.items()}
-    labels = {name: done.result for name, done in numbered.items()}
-    makers = made_by([*fitted.values(), *numbered.values()])
-    return Vocabulary(tokenizers, labels, _frames(build, tokenizers), made_by=makers)
+class Framing(Frozen):
+    """How a text field meets its neighbours in a row."""
+
+    frame: Frame
+    changes_edges: bool = False
+    """Whether its tokenizer encodes a text otherwise if that runs on from another."""
 
 
-def _frames(build: Build, tokenizers: Mapping[str, SavedTokenizer]) -> dict[str, Frame]:
-    recipe, frames = build.recipe, {}
-    last = list(recipe.token_fields)[-1] if recipe.layout.row_length else None
+class Vocabulary(Frozen):
+    """All that turns cells into ids: the tokenizers by name, and each field's label map or framing."""
+
+    tokenizers: dict[str, SavedTokenizer]
+    labels: dict[str, LabelMap]
+    framings: dict[str, Framing]
+
+    @property
+    def frames(self) -> dict[str, Frame]:
+        return {name: framing.frame for name, framing in self.framings.items()}
+
+
+def fit_vocabulary(run: Runner, build: Build, parts: Collection[LoadedPart]) -> Vocabulary:
+    """Only training a tokenizer and numbering labels go through the parts. What is pinned or given does not wait."""
+    tokenizers = {name: fit_tokenizer(run, build, name, parts) for name in build.recipe.tokenizers}
+    labels = fit_label_maps(run, build, parts)
+    recipe, framings = build.recipe, {}
+    joined = list(recipe.token_fields) if recipe.layout.row_length else []
     for name, field in recipe.token_fields.items():
-        saved = tokenizers[recipe.field_tokenizers[name]]
-        if any(file.size < 0 for file in saved.files.values()):
-            frames[name] = Frame()  # `plan` has only guessed this tokenizer
-            continue
+        step = FrameField(
+            label=name,
+            field=field,
+            tokenizer=tokenizers[recipe.field_tokenizers[name]].files,
+            chat=build.schema.chats.get(name),
+            ends_document=name in joined[-1:],
+            follows_another=name in joined[1:],
+        )
         try:
-            frames[name] = field.frame(open_tokenizer(saved.files, build.store), ends_document=name == last)
-            if chat := build.schema.chats.get(name):
-                chat.rules(read_files(saved.files, build.store))
+            framings[name] = run.cached(step)
         except InputError as error:
             raise build.origin.error(f"fields.{name}", str(error)) from None
-    return frames
+    return Vocabulary(tokenizers=tokenizers, labels=labels, framings=framings)
+
+
+class FrameField(Step[Framing]):
+    """Looks up a field's special tokens, and so checks that its tokenizer has them."""
+
+    stage = "tokenizer"
+    version = 1
+    result = Framing
+    unkeyed = frozenset({"field"})
+    cheap = True
+    counted = False
+    reusable = False
+
+    field: InstanceOf[TokenField]
+    tokenizer: dict[str, File]
+    chat: ChatSettings | None
+    ends_document: bool
+    follows_another: bool
+
+    def run(self, store: Store) -> Framing:
+        tokenizer = open_tokenizer(self.tokenizer, store)
+        frame = self.field.frame(tokenizer, ends_document=self.ends_document)
+        if self.chat:
+            self.chat.rules(read_files(self.tokenizer, store))
+        return Framing(frame=frame, changes_edges=self.follows_another and tokenizer.changes_edges)
+
+    def estimate(self, store: Store) -> Framing:
+        return Framing(frame=Frame())

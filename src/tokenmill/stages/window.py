@@ -4,7 +4,6 @@ This is the one place where records are dropped: the operators before it have on
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,16 +14,19 @@ from tokenmill.core.ragged import Array
 from tokenmill.core.storage import arrays
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store, files_in
-from tokenmill.engine.carried import Carried
-from tokenmill.engine.part import Part
-from tokenmill.engine.results import BINS_PER_OCTAVE, Accounts, DraftShard, Origins, Rejects
-from tokenmill.engine.selection import KEPT, Selection, Verdicts
+from tokenmill.engine.group import Collection
+from tokenmill.engine.masks import KEPT
+from tokenmill.engine.part import Origins
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.splits import Selection, Verdicts
 from tokenmill.engine.step import Step
+from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.base import MaskedField
 from tokenmill.fields.content import Content
+from tokenmill.recipe.schema import Schema
 from tokenmill.shards.layouts import AnyLayout
 from tokenmill.shards.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, RecordCounts, TokenCounts
-from tokenmill.stages.build import Setup
+from tokenmill.stages.parts import BINS_PER_OCTAVE, Accounts, Carried, DraftShard, EncodedPart, WindowedPart
 
 
 class Windowed(Frozen):
@@ -59,7 +61,7 @@ class Window(Step[Windowed]):
         verdicts, texts = self.selection.verdicts(store), self.content.texts
         self._refuse_faults(verdicts, store)
         origins = store.read_arrays(self.origins.file)
-        causes = self._skip_faults(verdicts, origins, store)
+        causes = self._skip_faults(verdicts, store)
         lengths = {name: text.lengths(store) for name, text in texts.items()}
         if (longest := self.layout.longest_record(whole=self.content.is_whole)) is not None:
             verdicts.drop(LONGER_THAN_ROW, np.sum(list(lengths.values()), axis=0) > longest)
@@ -73,7 +75,7 @@ class Window(Step[Windowed]):
             accounts=Accounts(
                 records=counts,
                 reasons=tuple(verdicts.reasons),
-                dropped=_keep_dropped(verdicts, origins, store),
+                dropped=_put_dropped(verdicts, store),
                 causes=causes,
             ),
         )
@@ -85,13 +87,14 @@ class Window(Step[Windowed]):
                 if verdicts.reason[record] == KEPT:
                     raise InputError(f"{self.origins.of(record, store)}: {cause}")
 
-    def _skip_faults(self, verdicts: Verdicts, origins: Mapping[str, Array], store: Store) -> Rejects:
+    def _skip_faults(self, verdicts: Verdicts, store: Store) -> File | None:
+        """Drop the `skipped` records as bad, and list the row and the cause of each."""
         lists: Any = map(store.read_json, self.skipped)
-        if not (causes := {at: cause for listed in lists for at, cause in listed if verdicts.reason[at] == KEPT}):
-            return Rejects()
+        causes = {row: cause for listed in lists for row, cause in listed if verdicts.reason[row] == KEPT}
+        if not causes:
+            return None
         verdicts.drop(BAD_RECORD, np.isin(np.arange(len(verdicts.reason)), list(causes)))
-        rejects = [(int(origins["piece"][at]), int(origins["line"][at]), cause) for at, cause in sorted(causes.items())]
-        return Rejects(count=len(rejects), file=store.keep_json(rejects))
+        return store.put_json(sorted(causes.items()))
 
     def _plan(
         self, records: Array, whole: Array, lengths: Mapping[str, Array], origins: Mapping[str, Array], store: Store
@@ -109,10 +112,10 @@ class Window(Step[Windowed]):
         return DraftShard(
             rows=len(plan),
             groups=max(len(plan.groups) - 1, 0),
-            plan=store.ship_one("plan", arrays.pack(plan.arrays())),
-            origins=store.ship_one("origins", arrays.pack(places)),
-            kept=store.keep_arrays(records=_compact(records)),
-            lengths=store.keep_arrays(**{f"of {name}": _compact(length) for name, length in lengths.items()}),
+            plan=store.publish_one("plan", arrays.pack(plan.arrays())),
+            origins=store.publish_one("origins", arrays.pack(places)),
+            kept=store.put_arrays(records=_compact(records)),
+            lengths=store.put_arrays(**{f"of {name}": _compact(length) for name, length in lengths.items()}),
             tokens=TokenCounts(
                 encoded=encoded,
                 added=added,
@@ -125,7 +128,8 @@ class Window(Step[Windowed]):
             loss={name: text.loss_counts(records, store) for name, text in self.content.texts.items() if text.mask},
         )
 
-    def guess(self, store: Store) -> Windowed:
+    def estimate(self, store: Store) -> Windowed:
+        """It tells which splits get a shard, going by the masks whose columns exist."""
         known = tuple(mask for mask in self.selection.masks if all(map(store.has, files_in(mask))))
         verdicts = self.selection.model_copy(update={"masks": known}).verdicts(store)
         return Windowed(
@@ -146,44 +150,46 @@ def _count(ids: Array) -> dict[int, int]:
     return dict(zip(distinct.tolist(), counts.tolist(), strict=True))
 
 
-def _keep_dropped(verdicts: Verdicts, origins: Mapping[str, Array], store: Store) -> File | None:
-    if not len(records := np.flatnonzero(verdicts.reason != KEPT)):
+def _put_dropped(verdicts: Verdicts, store: Store) -> File | None:
+    if not len(rows := np.flatnonzero(verdicts.reason != KEPT)):
         return None
-    where = {name: at[records] for name, at in origins.items()}
-    return store.keep_arrays(**where, record=_compact(records), reason=verdicts.reason[records])
+    return store.put_arrays(row=_compact(rows), reason=verdicts.reason[rows])
 
 
-def content_of(setup: Setup, part: Part) -> Content:
-    if part.vocabulary is None:
-        raise part.lacks("encode")
-    recipe, texts = setup.recipe, {}
+def content_of(schema: Schema, part: EncodedPart) -> Content:
+    """What a part's rows are made of: each field's ids in their frame, or its numbers."""
+    recipe, texts = schema.recipe, {}
     for name, field in recipe.token_fields.items():
-        ids = [part.encoded(column).numbers for column in field.source_columns(name)]
-        texts[name] = field.content(ids, part.vocabulary.frames[name])
-        if isinstance(field, MaskedField) and (mask := part.encoded(name).mask):
+        ids = [part.encoded[column].numbers for column in field.source_columns(name)]
+        texts[name] = field.content(ids, part.frames[name])
+        if isinstance(field, MaskedField) and (mask := part.encoded[name].mask):
             texts[name] = field.masked(texts[name], mask, recipe.layout.longest_record(whole=True))
-    values = {name: field.content(part.encoded(name).numbers) for name, field in recipe.value_fields.items()}
+    values = {name: field.content(part.encoded[name].numbers) for name, field in recipe.value_fields.items()}
     return Content(texts=texts, values=values)
 
 
-def window_part(setup: Setup, part: Part) -> Part:
+def window(run: Runner, schema: Schema, parts: Collection[EncodedPart]) -> Collection[WindowedPart]:
+    return run.map("window", window_part, parts, schema)
+
+
+def window_part(run: StepRunner, part: EncodedPart, schema: Schema) -> WindowedPart:
     """The part, with a planned shard for each split that it has records of."""
-    if any(operation.key not in part.applied for operation in setup.operations):
-        raise part.lacks("process")
-    content = content_of(setup, part)
-    assert part.vocabulary is not None
-    # A conversation or some ids that encoding refuses are a bad record. A text that the tokenizer cannot take is not.
-    encoded, skips = [part.encoded(column) for column in part.loaded_texts], setup.recipe.clean.bad_records == "skip"
+    recipe, faults, skipped = schema.recipe, list[File](), list[File]()
+    for encoded in (part.encoded[column] for column in part.loaded):
+        # A conversation or some ids that encoding refuses are a bad record. A text that the tokenizer refuses is not.
+        may_be_skipped = encoded.mask and recipe.clean.bad_records == "skip"
+        if encoded.faults:
+            (skipped if may_be_skipped else faults).append(encoded.faults)
     step = Window(
         **part.about(),
-        content=content,
-        selection=part.selection(),
-        faults=tuple(one.faults for one in encoded if one.faults and not (one.mask and skips)),
-        skipped=tuple(one.faults for one in encoded if one.faults and one.mask and skips),
+        content=content_of(schema, part),
+        selection=part.selection,
+        faults=tuple(faults),
+        skipped=tuple(skipped),
         origins=part.origins,
-        layout=setup.recipe.layout.for_planning(),
-        labels=tuple(part.vocabulary.labels),
-        carried=part.carried,
+        layout=recipe.layout.for_planning(),
+        labels=part.label_fields,
+        carried=Carried.of(part, recipe.carry),
     )
-    windowed = setup.performer.perform(step)
-    return replace(part, shards=windowed.shards, accounts=windowed.accounts)
+    windowed = run.cached(step)
+    return part.extended(WindowedPart, shards=windowed.shards, accounts=windowed.accounts)

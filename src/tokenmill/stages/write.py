@@ -1,25 +1,27 @@
 """Write: gather the tokens that a plan names, and put one shard of one format in the output."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from tokenmill.core.ragged import Ragged
 from tokenmill.core.storage.columns import ArrayColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.part import Part
-from tokenmill.engine.results import DraftShard, Written
+from tokenmill.engine.group import Collection
+from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
+from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.content import Content, KeptDocuments
+from tokenmill.operators.columns import VALUE
+from tokenmill.operators.models.operators import ModelOperator
+from tokenmill.recipe.schema import Schema
 from tokenmill.shards import formats
 from tokenmill.shards.columns import Column
 from tokenmill.shards.formats import FormatName, StoredAs
 from tokenmill.shards.formats.documents import DOCUMENTS
 from tokenmill.shards.layouts import AnyLayout
 from tokenmill.shards.layouts.plan import Plan
-from tokenmill.stages.build import Setup
-from tokenmill.stages.documents import write_documents
+from tokenmill.stages.documents import documents_step
+from tokenmill.stages.parts import DraftShard, WindowedPart, Written
 from tokenmill.stages.window import content_of
 
 
@@ -42,46 +44,49 @@ class Write(Step[Written]):
         rows = self.layout.rows(KeptDocuments(self.content, self.scores, kept, store), plan, self.columns)
         tokens, padding = self.layout.count_tokens(rows, list(self.content.texts))
         return Written(
-            files=store.ship(formats.write_shard(self.format, self.columns, rows)),
+            files=store.publish(formats.write_shard(self.format, self.columns, rows)),
             tokens=tokens,
             padding=padding,
             untrained=self.layout.count_untrained(rows, plan),
             longest={name: values.lengths.max() for name, values in rows.items() if isinstance(values, Ragged)},
         )
 
-    def guess(self, store: Store) -> Written:
-        return Written(files={})
+
+def write(run: Runner, schema: Schema, parts: Collection[WindowedPart]) -> Collection[WindowedPart]:
+    return run.map("write", write_part, parts, schema)
 
 
-def write_part(setup: Setup, part: Part) -> Part:
+def write_part(run: StepRunner, part: WindowedPart, schema: Schema) -> WindowedPart:
     """The part, with each of its shards written in every format. A split whose records gave no row has no files."""
-    if part.vocabulary is None or part.accounts is None:
-        raise part.lacks("window")
-    content, columns = content_of(setup, part), setup.row_columns(part.vocabulary)
+    recipe, content = schema.recipe, content_of(schema, part)
     scores = {
-        use.name: part.column(use.key, ArrayColumn)
-        for use in setup.operations
-        if use.covers(part) and use.operator.row_column(use.name) in columns
+        operation.name: part.column(operation.name_in_part(VALUE), ArrayColumn)
+        for operation in schema.operations
+        if isinstance(operation.operator, ModelOperator)
+        and operation.covers(part)
+        and operation.operator.row_column(operation.name) in part.row_columns
     }
 
-    def write(split: str, shard: DraftShard, format: FormatName) -> Written:
+    def write_shard(split: str, shard: DraftShard, format: FormatName) -> Written:
         step = Write(
             **part.about(f"{split} {format}"),
             libraries=formats.libraries(format),
             format=format,
-            layout=setup.recipe.layout.for_planning(),
-            columns=columns,
+            layout=recipe.layout.for_planning(),
+            columns=part.row_columns,
             content=content,
             scores=scores,
             kept=shard.kept,
             plan=shard.plan,
         )
-        return setup.performer.perform(step)
+        return run.cached(step)
 
-    shards, recipe = dict(part.shards), setup.recipe
+    shards = {}
     for split, shard in part.shards.items():
-        written: dict[StoredAs, Written] = {name: write(split, shard, name) for name in recipe.formats if shard.rows}
-        if written and recipe.documents:
-            written[DOCUMENTS] = write_documents(setup, part, split, shard, recipe.documents)
+        written: dict[StoredAs, Written] = {}
+        if shard.rows:
+            written = {format: write_shard(split, shard, format) for format in recipe.formats}
+            if recipe.documents:
+                written[DOCUMENTS] = run.cached(documents_step(schema, part, split, recipe.documents))
         shards[split] = shard.model_copy(update={"written": written})
-    return replace(part, shards=shards)
+    return part.model_copy(update={"shards": shards})

@@ -17,8 +17,8 @@ class TextColumn(Frozen):
     size: int
 
     @classmethod
-    def keep(cls, texts: Texts, store: Store, *, bulk: bool = True) -> Self:
-        return cls(file=store.keep_texts(texts, bulk=bulk), size=len(texts.values))
+    def put(cls, texts: Texts, store: Store, *, bulk: bool = True) -> Self:
+        return cls(file=store.put_texts(texts, bulk=bulk), size=len(texts.values))
 
     def read(self, store: Store) -> Texts:
         return store.read_texts(self.file)
@@ -45,11 +45,11 @@ class RaggedColumn(Frozen):
     word_starts: File | None = None
 
     @classmethod
-    def keep(cls, column: Ragged, store: Store, word_starts: Array | None = None) -> Self:
+    def put(cls, column: Ragged, store: Store, word_starts: Array | None = None) -> Self:
         return cls(
-            values=store.keep_arrays(values=column.values),
-            offsets=store.keep_arrays(offsets=column.offsets),
-            word_starts=None if word_starts is None else store.keep_arrays(starts=word_starts),
+            values=store.put_arrays(values=column.values),
+            offsets=store.put_arrays(offsets=column.offsets),
+            word_starts=None if word_starts is None else store.put_arrays(starts=word_starts),
         )
 
     def lengths(self, store: Store) -> Array:

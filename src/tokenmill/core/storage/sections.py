@@ -17,7 +17,7 @@ _MARK = b"tokenmill sections 1\n".ljust(32)
 _ENTRY = np.dtype([("start", "<i8"), ("stop", "<i8"), ("digest", "S32")])
 
 
-def keep_sections(store: Store, rows: Array, sections: Array, count: int) -> File:
+def put_sections(store: Store, rows: Array, sections: Array, count: int) -> File:
     """Row i goes in section `sections[i]` of `count`. The rows of a section stay in their order."""
     sections = sections.astype(np.min_scalar_type(count), copy=False)  # numpy sorts short integers in linear time
     bounds = (offsets_of(np.bincount(sections, minlength=count)) * rows.itemsize).tolist()
@@ -25,7 +25,7 @@ def keep_sections(store: Store, rows: Array, sections: Array, count: int) -> Fil
     body = buffer_of(rows if is_in_order else np.take(rows, sections.argsort(kind="stable")))
     first = len(_MARK) + count * _ENTRY.itemsize
     entries = [(first + start, first + stop, digest_of(body[start:stop])) for start, stop in pairwise(bounds)]
-    return store.keep([_MARK, buffer_of(np.array(entries, _ENTRY)), body])
+    return store.put([_MARK, buffer_of(np.array(entries, _ENTRY)), body])
 
 
 def read_section(store: Store, file: File, number: int, row: np.dtype[np.void]) -> Array:

@@ -1,7 +1,8 @@
 """The content-addressed store: the only authority on what is cached.
 
 A step writes its outputs first and a receipt last, each atomically, so racing steps need no lock. What later steps
-read is *kept* in the store. What a release holds is *shipped* straight to the output, where it lives once.
+read is `put` in the store. What a release holds goes straight to the output with `publish`, and lies only there.
+`set` writes a receipt under a key, and `get` finds it.
 """
 
 import json
@@ -28,7 +29,7 @@ DIGESTS = "digests/v1"
 
 
 class Receipt(Frozen):
-    """A step's result, and the files that it names. That of a group also lists the keys of its parts' `steps`."""
+    """A step's result, and the files that it names. That of a job also lists the keys of its `steps`."""
 
     result: JsonValue
     files: tuple[File, ...]
@@ -100,13 +101,13 @@ class Store:
         """A file that is not named after its content starts with the digest of that."""
         self._write(self.folder, path, [digest_of(body).encode(), b"\n", body])
 
-    def recall(self, key: str) -> Receipt | None:
-        """A step's receipt, if all of its files are there at their sizes. A group's is trusted until there is doubt."""
+    def get(self, key: str) -> Receipt | None:
+        """A step's receipt, if all of its files are there at their sizes. A job's is trusted until there is doubt."""
         if (receipt := self.receipt(key)) is None:
             return None
         is_trusted = receipt.steps is not None and not self.damaged and not self.doubts
         if not is_trusted and not (
-            all(map(self._is_sound, receipt.files)) and all(map(self.recall, self.keys_in(receipt)))
+            all(map(self._is_sound, receipt.files)) and all(map(self.get, self.keys_in(receipt)))
         ):
             if receipt.steps:
                 self._forget(key)  # or a worker without the doubt would trust it
@@ -123,8 +124,8 @@ class Store:
     def _forget(self, key: str) -> None:
         self.folder.delete(receipt_path(key))
 
-    def keep_keys(self, keys: Sequence[str]) -> File:
-        return self.keep([" ".join(keys).encode()])
+    def put_keys(self, keys: Sequence[str]) -> File:
+        return self.put([" ".join(keys).encode()])
 
     def keys_in(self, receipt: Receipt) -> list[str]:
         return str(self.read(receipt.steps), "ascii").split() if receipt.steps else []
@@ -135,9 +136,9 @@ class Store:
             with suppress(OSError):
                 os.utime(self.folder.locate(receipt_path(key)))
 
-    def remember(self, key: str, result: BaseModel, *, files: Sequence[File] = (), steps: File | None = None) -> None:
-        """The `files` are by default those in the result."""
-        receipt = Receipt(result=result.model_dump(mode="json"), files=tuple(files or files_in(result)), steps=steps)
+    def set(self, key: str, result: BaseModel, *, steps: File | None = None) -> None:
+        """Write the receipt for a result whose files are all in place."""
+        receipt = Receipt(result=result.model_dump(mode="json"), files=tuple(files_in(result)), steps=steps)
         self.write_sealed(receipt_path(key), receipt.model_dump_json().encode())
 
     def _home(self, file: File) -> Folder:
@@ -157,25 +158,25 @@ class Store:
             return False
         return True
 
-    def keep(self, buffers: Sequence[Buffer]) -> File:
+    def put(self, buffers: Sequence[Buffer]) -> File:
         file = name_in_store(buffers)
         self._write(self.folder, file.path, buffers)
         return file
 
-    def keep_bulk(self, buffers: Sequence[Buffer]) -> File:
-        """`keep`, for content as large as the corpus, which a rehearsal does not want to write."""
-        return self.keep(buffers)
+    def put_bulk(self, buffers: Sequence[Buffer]) -> File:
+        """`put`, for content as large as the corpus, which a dry run does not write."""
+        return self.put(buffers)
 
-    def keep_arrays(self, **named: Array) -> File:
-        return self.keep(arrays.pack(named))
+    def put_arrays(self, **named: Array) -> File:
+        return self.put(arrays.pack(named))
 
-    def keep_texts(self, texts: Texts, *, bulk: bool) -> File:
-        return (self.keep_bulk if bulk else self.keep)(arrays.pack({"values": texts.values, "offsets": texts.offsets}))
+    def put_texts(self, texts: Texts, *, bulk: bool) -> File:
+        return (self.put_bulk if bulk else self.put)(arrays.pack({"values": texts.values, "offsets": texts.offsets}))
 
-    def keep_json(self, value: object) -> File:
-        return self.keep([json.dumps(value).encode()])
+    def put_json(self, value: object) -> File:
+        return self.put([json.dumps(value).encode()])
 
-    def ship(self, contents: Mapping[str, Sequence[Buffer]]) -> dict[str, File]:
+    def publish(self, contents: Mapping[str, Sequence[Buffer]]) -> dict[str, File]:
         """Put files that belong together in the output, as one stem with each suffix."""
         files = name_in_output(contents)
         for suffix, file in files.items():
@@ -184,11 +185,11 @@ class Store:
                 self.output.start_flushing(file.path)
         return files
 
-    def ship_one(self, suffix: str, buffers: Sequence[Buffer]) -> File:
-        return self.ship({suffix: buffers})[suffix]
+    def publish_one(self, suffix: str, buffers: Sequence[Buffer]) -> File:
+        return self.publish({suffix: buffers})[suffix]
 
-    def ship_joined(self, suffix: str, read: Callable[[], Iterable[Buffer]]) -> File:
-        """`ship_one` for content that is too large to hold. `read` gives it in pieces, and is called twice."""
+    def publish_joined(self, suffix: str, read: Callable[[], Iterable[Buffer]]) -> File:
+        """`publish_one` for content that is too large to hold. `read` gives it in pieces, and is called twice."""
         hasher, size = blake3(), 0
         for piece in read():
             hasher.update(piece)
@@ -199,7 +200,7 @@ class Store:
         return file
 
     def restore(self, file: File) -> None:
-        """Make a file of the output whole, from the copy of it that was kept."""
+        """Make a file of the output whole, from the store's copy of it."""
         if not self.intact(file):
             self._write(self.output, file.path, [self.read(file.model_copy(update={"path": object_path(file.digest)}))])
 
@@ -238,7 +239,7 @@ def name_in_store(buffers: Sequence[Buffer]) -> File:
 
 
 def name_in_output(contents: Mapping[str, Sequence[Buffer]]) -> dict[str, File]:
-    """The references that files get when they are shipped together."""
+    """The references that files get when they are published together."""
     digests = {suffix: digest_of(*buffers) for suffix, buffers in contents.items()}
     stem = digest_of_json(sorted(digests.items()))
     return {

@@ -11,18 +11,18 @@ from tokenmill.tokenizers.runs import blaming
 
 
 def rewrite_conversations(
-    texts: Texts, details: Texts, records: Array, rewrite: Callable[[Texts, Array], tuple[Texts, Array]]
+    texts: Texts, details: Texts, rewrite: Callable[[Texts], tuple[Texts, Array]]
 ) -> tuple[Texts, Texts, Array]:
-    """A chat field's two columns with some records rewritten, and True for each that changed."""
+    """A chat field's two columns, rewritten, and True for each record that has changed."""
 
     def read(record: int) -> Conversation:
         return msgspec.json.decode(details[record].data, type=Conversation)
 
-    by_record = [_texts_in(read(record)) for record in records.tolist()]
-    owners = np.repeat(records, list(map(len, by_record)))
+    by_record = [_texts_in(read(record)) for record in range(len(texts))]
+    owners = np.repeat(np.arange(len(texts)), list(map(len, by_record)))
     before = [text for some in by_record for text in some]
     with blaming(owners):
-        after, edited = rewrite(Texts.of(before), np.arange(len(before)))
+        after, edited = rewrite(Texts.of(before))
     edits = {before[at]: after.string(at) for at in np.flatnonzero(edited).tolist()}
     changed = np.isin(np.arange(len(texts)), owners[edited])
     new_texts, new_details = texts.strings(), details.strings()

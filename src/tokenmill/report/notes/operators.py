@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from tokenmill.report.curation import curation_notes
 from tokenmill.stages.build import Build
-from tokenmill.stages.cells import absent_columns
 from tokenmill.stages.publish import Release
 
 
 def operator_notes(build: Build, release: Release) -> Iterator[str]:
-    yield from absent_columns(build, release.groups)
-    yield from curation_notes(build.operations, release.sample, release.figures.tallies)
+    yield from release.absent_columns
+    yield from curation_notes(build, release.sample, release.figures.tallies)

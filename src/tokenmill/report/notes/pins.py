@@ -6,14 +6,11 @@ from tokenmill.core.display import plural, some
 from tokenmill.releases.differences import CAN_MOVE_RECORDS
 from tokenmill.shards.manifest import NAME, Pin
 from tokenmill.stages.build import Build
-from tokenmill.stages.labels import digest_of_labels
 from tokenmill.stages.publish import Release
-from tokenmill.stages.tokenizer import digest_of_text
-from tokenmill.tokenizers.settings import TrainedSpec
 
 
 def pin_notes(build: Build, release: Release) -> Iterator[str]:
-    manifest, groups, history = release.manifest, release.groups, build.history
+    history = build.history
     if history.previous and history.was_recovered:
         yield (
             f"The output's {NAME} was missing or damaged. The tokenizers, labels and splits were taken from the newest "
@@ -27,13 +24,7 @@ def pin_notes(build: Build, release: Release) -> Iterator[str]:
             "them, so measure only a new model on them."
         )
     yield from _unpinned(build, release)
-    for name, saved in manifest.tokenizers.items():
-        trained = isinstance(build.recipe.tokenizers[name], TrainedSpec)
-        if trained and saved.pin and saved.pin.data != digest_of_text(build, name, groups):
-            yield f"The pinned {name} was reused, though the data has changed. --refit trains it again."
-    for name, labels in manifest.labels.items():
-        if labels.pin and labels.pin.data != digest_of_labels(name, groups, build.performer):
-            yield f"The pinned labels of {name} were reused, though the data has changed. --refit numbers them anew."
+    yield from release.stale_pins
 
 
 def _unpinned(build: Build, release: Release) -> Iterator[str]:

@@ -51,10 +51,10 @@ def _dropped(build: Build, release: Release) -> Iterator[str]:
 def _most_dropped(build: Build, ledger: Ledger, subject: str) -> str | None:
     kept, dropped = ledger.records.kept, Counter(ledger.records.dropped)
     read, keys = kept + dropped.total(), {}
-    for use in build.operations:
-        for reason in use.operator.reasons(use.name):
-            keys[reason] = use.key
-            if use.operator.drops_as_asked:
+    for operation in build.schema.operations:
+        for reason, rule in operation.rules.items():
+            keys[reason] = operation.recipe_key
+            if rule.is_quota:
                 del dropped[reason]
     if dropped.total() <= _MOST * (kept + dropped.total()):
         return None

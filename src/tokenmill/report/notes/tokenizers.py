@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tokenmill.core.display import plural, share, size, some
-from tokenmill.engine.results import Quality
-from tokenmill.report.quality import Totals, commonest_deleted, qualities
+from tokenmill.report.quality import commonest_deleted, quality_by_source, total_quality
 from tokenmill.stages.build import Build
 from tokenmill.stages.publish import Release
+from tokenmill.stages.quality import Quality
 from tokenmill.tokenizers.export import CONFIG, SPLIT_SPECIAL
 from tokenmill.tokenizers.settings import PretrainedSpec, TrainedSpec, WordSpec
 
@@ -23,8 +23,7 @@ _LIBRARY_SPEED = {"tokenizers": 1e6, "sentencepiece": 1e7}  # bytes a second on 
 def tokenizer_notes(build: Build, release: Release) -> Iterator[str]:
     for name in release.manifest.tokenizers:
         yield from _unknown_tokens(build, release, name)
-        by_source = qualities(build, release, *build.recipe.fields_of(name))
-        measured = [quality for some_parts in by_source.values() for quality in some_parts]
+        measured = total_quality(build, release, *build.recipe.fields_of(name))
         yield from _deleted_characters(name, _key(build, name), measured)
         yield from _slow_engine(name, measured)
         for field in build.recipe.fields_of(name):
@@ -41,9 +40,7 @@ def _key(build: Build, name: str) -> str:
 def _unknown_tokens(build: Build, release: Release, name: str) -> Iterator[str]:
     spec, key = build.recipe.tokenizers[name], _key(build, name)
     most = _MOST_UNKNOWN_WORDS if isinstance(spec, WordSpec) else _MOST_UNKNOWN
-    by_source = {
-        source: Totals.of(one) for source, one in qualities(build, release, *build.recipe.fields_of(name)).items()
-    }
+    by_source = quality_by_source(build, release, *build.recipe.fields_of(name))
     if not (sources := [source for source, total in by_source.items() if total.unknown > most * total.tokens]):
         return
     unknown, tokens = (sum(getattr(by_source[source], count) for source in sources) for count in ("unknown", "tokens"))
@@ -62,8 +59,8 @@ def _unknown_tokens(build: Build, release: Release, name: str) -> Iterator[str]:
     )
 
 
-def _deleted_characters(name: str, key: str, measured: list[Quality]) -> Iterator[str]:
-    if deleted := Totals.of(measured).deleted:
+def _deleted_characters(name: str, key: str, measured: Quality) -> Iterator[str]:
+    if deleted := measured.deleted:
         yield (
             f"The {name} deletes {plural(deleted, 'character')} of the text, most often "
             f"{', '.join(commonest_deleted(measured))}. Not even the unknown id shows where they were. If they matter, "
@@ -71,25 +68,23 @@ def _deleted_characters(name: str, key: str, measured: list[Quality]) -> Iterato
         )
 
 
-def _slow_engine(name: str, measured: list[Quality]) -> Iterator[str]:
-    if slow := [quality for quality in measured if quality.slow_because]:
-        library = next(library for library in _LIBRARY_SPEED if library in slow[0].engine.split(", "))
-        speed, text = _LIBRARY_SPEED[library], Totals.of(slow).size
+def _slow_engine(name: str, measured: Quality) -> Iterator[str]:
+    if measured.slow_because:
+        library = next(library for library in _LIBRARY_SPEED if library in measured.engines)
+        speed, text = _LIBRARY_SPEED[library], measured.size
         seconds = plural(max(round(text / speed), 1), "second")
         yield (
-            f"The {name} has no fast engine, because {slow[0].slow_because}. Its ids come from the {library} library, "
+            f"The {name} has no fast engine, because {measured.slow_because}. Its ids come from the {library} library, "
             f"which encodes about {speed / 1e6:.0f} MB a second on a core, where tokenmill's kernels do 50 or more. "
             f"For these {size(text)} that is about {seconds} of a core."
         )
 
 
 def _spelt_specials(build: Build, release: Release, field: str) -> Iterator[str]:
-    for_sources = qualities(build, release, field).values()
     spelt, records = Counter[str](), 0
-    for measured in for_sources:
-        counts = sum((Counter(quality.spelt) for quality in measured), Counter[str]())
-        if counts.total() >= max(_FEWEST_SPELT, _MOST_SPELT * (among := Totals.of(measured).records)):
-            spelt, records = spelt + counts, records + among
+    for measured in quality_by_source(build, release, field).values():
+        if sum(measured.spelt.values()) >= max(_FEWEST_SPELT, _MOST_SPELT * measured.records):
+            spelt, records = spelt + Counter(measured.spelt), records + measured.records
     if spelt:
         yield (
             f"The text of {field} spells special tokens {spelt.total():,} times in {plural(records, 'record')}: "
@@ -102,7 +97,7 @@ def _spelt_specials(build: Build, release: Release, field: str) -> Iterator[str]
 
 def _lost_newlines(build: Build, release: Release, name: str, field: str) -> Iterator[str]:
     """A model that learns labels or numbers never has to write a newline."""
-    total = Totals.of([quality for measured in qualities(build, release, field).values() for quality in measured])
+    total = total_quality(build, release, field)
     if not build.recipe.value_fields and total.flattened > _MOST_FLATTENED * total.records:
         yield (
             f"The {name} loses newlines, which {total.flattened:,} of {plural(total.records, 'record')} have in "

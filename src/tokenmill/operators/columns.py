@@ -1,0 +1,131 @@
+"""How an operator names the columns of a part, and the batch in which it is given them.
+
+An operator's own columns start with a dot: VALUE, which is the dot alone, or a name such as `.words`. Later operators
+read them by its name, as `quality` or `quality.words`. Every part also has the columns that are named below.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from tokenmill.core.ragged import Array, Ragged, Texts
+from tokenmill.core.runtime import Device
+from tokenmill.core.settings import SourceColumn
+from tokenmill.core.storage.columns import TextColumn
+from tokenmill.core.storage.store import Store
+from tokenmill.engine.part import Origins, PartColumn, Received
+from tokenmill.engine.splits import TrainColumn
+
+VALUE = "."
+"""An operator's main result for each record, such as its score."""
+CHANGED = ".changed"
+"""1 for each record that an operator has rewritten."""
+
+TEXT = "record/text"
+"""The text fields that the operator applies to, as a list with one `Texts` for each."""
+IN_TRAIN = "record/in train"
+"""True for each record that goes to the train split."""
+RECEIVED = "record/received"
+"""For an operator that compares records: the rows that its shuffle has sent back to this part."""
+
+
+class Cell(NamedTuple):
+    """A column of the source that is not a field, as JSON texts. If it is `required`, some record must have it."""
+
+    column: SourceColumn
+    required: bool = False
+
+
+ColumnName: TypeAlias = str | Cell
+Columns: TypeAlias = Mapping[str, Array | Ragged | Sequence[Texts]]
+StoredColumn: TypeAlias = PartColumn | TrainColumn | Received
+
+
+def name_in_part(recipe_key: str, name: ColumnName) -> str:
+    """What a part calls a column that is named by the operator at this key of the recipe."""
+    if isinstance(name, Cell):
+        return cells_of(name.column)
+    if name == VALUE:
+        return recipe_key
+    return recipe_key + name if name.startswith(".") else name
+
+
+def is_of_another_operator(name: str) -> bool:
+    return not name.startswith((".", "record/"))
+
+
+def cells_of(column: SourceColumn) -> str:
+    """What a part calls a column of the source."""
+    return f"cells/{column!r}"
+
+
+def name_in_batch(name: ColumnName) -> str:
+    return cells_of(name.column) if isinstance(name, Cell) else name
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some records of one part, with the columns that an operator has declared. Each is fetched when it is asked for.
+
+    `batch[name]` gives a column, with one entry for each of these records. `rows` has their rows in the part.
+    """
+
+    store: Store
+    texts: Sequence[TextColumn]
+    columns: Mapping[str, StoredColumn]
+    rows: Array
+    records_in_part: int
+    origins: Origins
+    recipe_key: str
+    device: Device = "cpu"
+    processes: int = 1
+    """How many processes the operator may keep busy."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, name: ColumnName) -> Any:
+        if name == TEXT:
+            return self.fields
+        column = self.columns[name_in_batch(name)]
+        return column.read(self.store) if isinstance(column, Received) else self.narrowed(column.read(self.store))
+
+    @cached_property
+    def fields(self) -> list[Texts]:
+        return [self.narrowed(column.read(self.store)) for column in self.texts]
+
+    @cached_property
+    def text(self) -> Texts:
+        """Each record's text fields, joined by newlines."""
+        if len(self.fields) == 1:
+            return self.fields[0]
+        return Texts.of(map("\n".join, zip(*(texts.strings() for texts in self.fields), strict=True)))
+
+    def narrowed(self, column: Any) -> Any:
+        """The entries for this batch, from a column of the whole part."""
+        if len(self) == self.records_in_part:
+            return column
+        return column.take(self.rows) if isinstance(column, Ragged) else column[self.rows]
+
+    def origin(self, position: int) -> str:
+        """The file and line of the record at this position in the batch."""
+        return self.origins.of(self.rows[position], self.store)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Keeps the records whose value in a column is within the bounds. NaN is within none."""
+
+    column: str = VALUE
+    min: float | None = None
+    max: float | None = None
+    name: str = ""
+    """Tells an operator's rules apart. A record is then dropped as `operator.rule`."""
+    shows_value: bool = True
+    """Whether the list of dropped records gives the value. A mere flag tells nothing."""
+    is_quota: bool = False
+    """Whether the recipe says how many records it is to drop, so that no number of them is a surprise."""
+
+    def reason(self, operator_name: str) -> str:
+        return f"{operator_name}.{self.name}" if self.name else operator_name

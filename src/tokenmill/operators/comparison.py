@@ -1,0 +1,76 @@
+"""Operators whose verdict on a record depends on records in other parts. Those meet in a shuffle."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tokenmill.core.ragged import Array, Ragged
+from tokenmill.core.settings import TRAIN
+from tokenmill.core.storage.store import Store
+from tokenmill.engine.group import Collection
+from tokenmill.engine.masks import KEPT
+from tokenmill.engine.part import Part
+from tokenmill.engine.shuffle import Delivery, Shuffle
+from tokenmill.engine.splits import Verdicts
+from tokenmill.operators.base import Operator
+from tokenmill.operators.columns import RECEIVED, ColumnName, name_in_part
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """The records of one part that are still kept when a comparison starts."""
+
+    recipe_key: str
+    part: Part
+    store: Store
+
+    @cached_property
+    def _verdicts(self) -> Verdicts:
+        return self.part.selection.verdicts(self.store)
+
+    @cached_property
+    def rows(self) -> Array:
+        return np.flatnonzero(self._verdicts.reason == KEPT)
+
+    @cached_property
+    def in_train(self) -> Array:
+        is_train = np.array([name == TRAIN for name in self._verdicts.splits])
+        flags: Array = is_train[self._verdicts.split[self.rows]]
+        return flags
+
+    def read(self, name: str, rows: Array | None = None) -> Any:
+        """A column that one of the operator's helpers has written: for the candidates, or else for these rows."""
+        column = self.part.columns[name_in_part(self.recipe_key, name)].read(self.store)
+        rows = self.rows if rows is None else rows
+        return column.take(rows) if isinstance(column, Ragged) else np.take(column, rows, axis=0)
+
+    def origins(self, rows: Array) -> dict[str, Array]:
+        """Where some records are from, as fields of a shuffle's rows."""
+        pieces, lines = self.part.origins.places(rows, self.store)
+        return {"origin_file": pieces, "origin_line": lines}
+
+
+class Comparison(Operator):
+    """An operator that works in three turns.
+
+    Its `helpers` write columns in each part. `compare` sends those through a shuffle, which ends with some rows for
+    each part. `compute` gets these as the column RECEIVED.
+    """
+
+    passes: ClassVar[int] = 5
+    """How many tasks it needs for each group of parts, at most. The size of groups is chosen by that."""
+
+    @abstractmethod
+    def count_keys(self, totals: Mapping[str, int]) -> float:
+        """About how many keys it sends for parts with these totals."""
+
+    @abstractmethod
+    def compare(self, shuffle: Shuffle[Candidates]) -> Collection[Delivery]:
+        """Run the rounds of the shuffle."""
+
+    def reads(self) -> Sequence[ColumnName]:
+        return (RECEIVED,)

@@ -1,0 +1,1 @@
+"""Operators that find text which occurs elsewhere: in other records, or in a benchmark."""

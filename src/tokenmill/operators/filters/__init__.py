@@ -1,0 +1,1 @@
+"""Operators that keep or drop a record by one simple figure."""

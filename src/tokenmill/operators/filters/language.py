@@ -1,0 +1,132 @@
+"""`language`: keeps records by the share of their text that is in a language, as CLD2 finds it.
+
+A helper finds each record's three main languages. Picking out the wanted ones is cheap, so changing them costs little.
+"""
+
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from tokenmill.core.blocks import Section, Table
+from tokenmill.core.display import share
+from tokenmill.core.errors import InputError, nearest, require
+from tokenmill.operators.base import Context, Operator
+from tokenmill.operators.columns import VALUE, Batch, Columns, Rule
+from tokenmill.operators.evidence import Evidence, Passage, Tally
+from tokenmill.operators.sections import distribution
+
+_CODES, _PERCENTS = ".codes", ".percents"
+_ISO_CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh", "sr-ME": "sr", "nb": "no"}
+"""Where CLD2 has an old code, or divides a language. It takes Bokmål for Norwegian."""
+_CODE_BYTES = 8
+_MOST_SHOWN = 12
+_MAINLY = "mainly "
+
+
+def _codes(value: object) -> object:
+    """Keys that a program has read with PyYAML have false for `no`, which is Norwegian's code."""
+    listed = value if isinstance(value, list | tuple) else [value]
+    return ["no" if code is False else code.lower() if isinstance(code, str) else code for code in listed]
+
+
+class Language(Operator):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    version = 1
+    stage = "select"
+    cheap = True
+    thresholds = frozenset({"min"})
+
+    kind: Literal["language"] = "language"
+    wanted: Annotated[tuple[str, ...], BeforeValidator(_codes), Field(alias="in", min_length=1)]
+    min: float = Field(0.5, gt=0, le=1)
+
+    def resolve(self, context: Context) -> Self:
+        require("language", "pycld2", purpose="The operator language")
+        known = _known_languages()
+        for code in self.wanted:
+            if _ISO_CODES.get(code, code) not in known.values():
+                name = nearest(code.partition("-")[0], [*known, *known.values()])
+                hint = f"Did you mean {known.get(name, name)}?" if name else "Give one such as en or zh"
+                raise InputError(f"{code!r} is not the ISO 639-1 code of a language that can be told. {hint}")
+        return self
+
+    @property
+    def _wanted_codes(self) -> list[str]:
+        return sorted({_ISO_CODES.get(code, code) for code in self.wanted})
+
+    def keyed(self) -> dict[str, Any]:
+        return {"version": self.version, "wanted": self._wanted_codes}
+
+    def helpers(self) -> list[Operator]:
+        return [FindLanguages()]
+
+    def reads(self) -> list[str]:
+        return [_CODES, _PERCENTS]
+
+    def compute(self, batch: Batch) -> Columns:
+        """The largest share of each record that is in one of the wanted languages."""
+        codes, percents = batch[_CODES], batch[_PERCENTS]
+        in_each = [(percents * (codes == _number(code))).sum(axis=1) for code in self._wanted_codes]
+        return {VALUE: np.max(in_each, axis=0) / 100}
+
+    def rules(self) -> list[Rule]:
+        return [Rule(min=self.min)]
+
+    def tally(self, passage: Passage) -> Tally:
+        codes, counts = np.unique(passage.read(_CODES)[passage.reaching(), 0], return_counts=True)
+        return Tally({_MAINLY + _spelt(code): count for code, count in zip(codes, counts.tolist(), strict=True)})
+
+    def section(self, evidence: Evidence) -> Section:
+        names = {code: name.title() for name, code in reversed(_known_languages().items())}
+        counts = {key.removeprefix(_MAINLY): count for key, count in evidence.tally.items() if key.startswith(_MAINLY)}
+        commonest = sorted(counts, key=lambda code: (-counts[code], code))[:_MOST_SHOWN]
+        rows = [
+            (names.get(code, "Unknown"), code, counts[code], share(counts[code], evidence.given)) for code in commonest
+        ]
+        others = f"The {_MOST_SHOWN} commonest of {len(counts):,}." if len(counts) > _MOST_SHOWN else ""
+        table = Table(["Main language", "code", "records", "share"], rows, others)
+        shares = distribution(evidence, f"The share of each text in {' or '.join(self.wanted)}")
+        return Section(evidence.section_key, f"Language: {self.name}" if self.name else "Language", [table, *shares])
+
+
+def _known_languages() -> dict[str, str]:
+    """The codes of those that CLD2 can tell, by name."""
+    import pycld2
+
+    named = ((name, code) for name, code in pycld2.LANGUAGES if name in pycld2.DETECTED_LANGUAGES)
+    return {name.lower(): _ISO_CODES.get(code, code) for name, code in named if not code.startswith("xx")}
+
+
+def _number(code: str) -> int:
+    return int.from_bytes(code.encode()[:_CODE_BYTES], "little")
+
+
+def _spelt(number: int) -> str:
+    return int(number).to_bytes(_CODE_BYTES, "little").rstrip(b"\0").decode()
+
+
+class FindLanguages(Operator):
+    """Gives each record the codes of its three main languages, as numbers, and the percentage of its text in each."""
+
+    version = 1
+    libraries = ("pycld2",)
+
+    def writes(self) -> list[str]:
+        return [_CODES, _PERCENTS]
+
+    def compute(self, batch: Batch) -> Columns:
+        import pycld2
+
+        codes, percents = np.zeros((len(batch), 3), np.uint64), np.zeros((len(batch), 3), np.uint8)
+        for row in range(len(batch)):
+            text = batch.text.string(row)
+            try:
+                found = pycld2.detect(text, isPlainText=True, bestEffort=True)[2]
+            except pycld2.error:  # it refuses control characters and noncharacters
+                printable = "".join(character if character.isprintable() else " " for character in text)
+                found = pycld2.detect(printable, isPlainText=True, bestEffort=True)[2]
+            codes[row] = [_number(_ISO_CODES.get(code, code)) for _, code, _, _ in found]
+            percents[row] = [percent for _, _, percent, _ in found]
+        return {_CODES: codes, _PERCENTS: percents}

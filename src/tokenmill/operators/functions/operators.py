@@ -1,0 +1,181 @@
+"""`filter`, `map` and `score`: operators that call a function of the user's own on each record that is still kept."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import msgspec
+import numpy as np
+from pydantic import ConfigDict, Field, FiniteFloat, JsonValue, field_validator, model_validator
+
+from tokenmill.core.blocks import Section
+from tokenmill.core.errors import InputError, RecordError
+from tokenmill.core.processes import ProcessDiedError, in_process
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.settings import SourceColumns, check_bounds
+from tokenmill.operators.base import Context, Operator
+from tokenmill.operators.columns import CHANGED, TEXT, VALUE, Batch, Cell, ColumnName, Columns, Rule
+from tokenmill.operators.evidence import Evidence, Passage, Tally
+from tokenmill.operators.functions.calling import Call, Check, as_edits, as_number, as_verdict
+from tokenmill.operators.functions.code import Code, find_code
+from tokenmill.operators.patterns import NO_DECIMAL
+from tokenmill.operators.sections import distribution, drop_blocks, edit_blocks, tally_changes
+
+_DROPPED = ".dropped"
+_FUNCTION = re.compile(r"([^\0]+\.py|\w+(\.\w+)*):\w+")
+_CALLS_IN_PART = 32
+_LARGEST_CALL = 1 << 20
+
+
+class FunctionOperator(Operator):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    version = 1
+    check: ClassVar[Check]
+    """Checks what the function returns for one record."""
+
+    function: str
+    args: dict[str, JsonValue] = {}
+    columns: SourceColumns = ()
+    edition: Annotated[str | None, Field(alias="version", coerce_numbers_to_str=True), NO_DECIMAL] = None
+    _code: Code | None = None
+    _base: str = ""
+    _field_names: tuple[str, ...] = ()
+
+    @field_validator("function")
+    @classmethod
+    def _names_one(cls, function: str) -> str:
+        if not _FUNCTION.fullmatch(function):
+            raise ValueError(f"{function!r} names no function. Write file.py:name, or package.module:name")
+        return function
+
+    def resolve(self, context: Context) -> Self:
+        resolved = self.model_copy()
+        resolved._code = find_code(self.function, context.base)
+        resolved._base, resolved._field_names = context.base, context.fields
+        return resolved
+
+    def keyed(self) -> dict[str, Any]:
+        assert self._code is not None
+        own = [self.edition, self.args, self._field_names]
+        return {"version": self.version, "code": self._code.digest, "own": own}
+
+    def reads(self) -> list[ColumnName]:
+        return [TEXT, *map(Cell, self.columns)]
+
+    def skips_dropped(self) -> bool:
+        return True
+
+    def as_call(self) -> Call:
+        assert self._code is not None
+        return Call(self._code, self._base, self.edition, msgspec.json.encode(self.args), type(self).check)
+
+    def results(self, batch: Batch) -> Iterator[Any]:
+        """What the function returns for each record. It runs in other processes, as many as the batch allows."""
+        call, named = self.as_call(), f"{batch.recipe_key}: {self.function}"
+        texts = dict(zip(self._field_names, batch.fields, strict=True))
+        cells = {str(column): batch[Cell(column)] for column in self.columns}
+
+        def call_on(positions: Array) -> list[Any]:
+            given = ({name: column.take(positions) for name, column in some.items()} for some in (texts, cells))
+            try:
+                return in_process(call.on, *given)
+            except RecordError as error:
+                raise RecordError(int(positions[error.row]), f"{self.function} {error.cause}") from None
+            except InputError as error:
+                raise InputError(f"{named}: {error}") from None
+            except ProcessDiedError as error:
+                raise ProcessDiedError(f"{batch.origin(positions[0])} or soon after: {named}: {error}") from None
+
+        each: Callable[..., Iterator[list[Any]]] = _callers(batch.processes).map if batch.processes > 1 else map
+        return (result for some in each(call_on, _in_calls(batch)) for result in some)
+
+
+@cache
+def _callers(processes: int) -> ThreadPoolExecutor:
+    """All the tasks of a process share these threads, each of which waits for one process."""
+    return ThreadPoolExecutor(processes, thread_name_prefix="functions")
+
+
+def _in_calls(batch: Batch) -> Sequence[Array]:
+    """The batch's positions in runs, of which there are enough for one part to keep many cores busy."""
+    size = sum(int(texts.lengths.sum()) for texts in batch.fields)
+    calls = min(max(_CALLS_IN_PART, size // _LARGEST_CALL), len(batch))
+    return np.array_split(np.arange(len(batch)), calls) if calls else []
+
+
+class Filter(FunctionOperator):
+    """Keeps the records for which the function is true."""
+
+    check = as_verdict
+
+    kind: Literal["filter"] = "filter"
+
+    def writes(self) -> list[str]:
+        return [_DROPPED]
+
+    def compute(self, batch: Batch) -> Columns:
+        return {_DROPPED: (~np.fromiter(self.results(batch), bool)).astype(np.uint8)}
+
+    def rules(self) -> list[Rule]:
+        return [Rule(_DROPPED, max=0, shows_value=False)]
+
+    def section(self, evidence: Evidence) -> Section:
+        return Section(evidence.section_key, f"Filter: {evidence.name}", drop_blocks(evidence, self.function))
+
+
+class Map(FunctionOperator):
+    """Gives each record the texts that the function returns."""
+
+    check = as_edits
+
+    kind: Literal["map"] = "map"
+
+    def writes(self) -> list[str]:
+        return [TEXT, CHANGED]
+
+    def compute(self, batch: Batch) -> Columns:
+        fields: dict[str, list[Any]] = {
+            name: [texts[position].data for position in range(len(batch))]
+            for name, texts in zip(self._field_names, batch.fields, strict=True)
+        }
+        changed = np.zeros(len(batch), np.uint8)
+        for position, edits in enumerate(self.results(batch)):
+            changed[position] = bool(edits)
+            for name, text in edits.items():
+                fields[name][position] = text
+        return {TEXT: [Texts.from_bytes(texts) for texts in fields.values()], CHANGED: changed}
+
+    def tally(self, passage: Passage) -> Tally:
+        return tally_changes(passage)
+
+    def section(self, evidence: Evidence) -> Section:
+        return Section(evidence.section_key, f"Rewriting: {evidence.name}", edit_blocks(evidence))
+
+
+class Score(FunctionOperator):
+    """Gives each record the number that the function returns. With `min` or `max` it filters."""
+
+    check = as_number
+    thresholds = frozenset({"min", "max"})
+
+    kind: Literal["score"] = "score"
+    min: FiniteFloat | None = None
+    max: FiniteFloat | None = None
+
+    @model_validator(mode="after")
+    def _keeps_something(self) -> Self:
+        check_bounds(self.min, self.max)
+        return self
+
+    def compute(self, batch: Batch) -> Columns:
+        return {VALUE: np.fromiter(self.results(batch), np.float64)}
+
+    def rules(self) -> list[Rule]:
+        return [] if (self.min, self.max) == (None, None) else [Rule(min=self.min, max=self.max)]
+
+    def section(self, evidence: Evidence) -> Section:
+        blocks = distribution(evidence, f"Scores by {self.function}")
+        return Section(evidence.section_key, f"Score: {evidence.name}", blocks)

@@ -1,0 +1,80 @@
+"""An operation: an operator at its place in a recipe."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tokenmill.core.storage.store import Store
+from tokenmill.engine.keys import key_of
+from tokenmill.engine.part import Part
+from tokenmill.operators.base import Operator
+from tokenmill.operators.columns import TEXT, Cell, ColumnName, Rule, name_in_part
+from tokenmill.operators.comparison import Candidates
+from tokenmill.operators.evidence import Evidence, Passage, Tally
+
+
+@dataclass(frozen=True)
+class Operation:
+    operator: Operator
+    recipe_key: str
+    """Where the recipe has it, such as `process.2`."""
+    name: str
+    section_key: str
+    """The key of its section in the report."""
+    builtin: bool = False
+    """Whether it is one of the rules of `clean`."""
+    deferred: bool = False
+    """Whether it is under `annotate`. Such an operator gets every record, and runs beside the tokenizer."""
+    links: Mapping[str, str] = field(default_factory=dict)
+    """What a part calls each column of an earlier operator that this one reads."""
+    skips_work: bool = False
+    """As its masks have it."""
+    columns: tuple[str, ...] = ()
+    """The part's columns that make up its TEXT."""
+    conversations: frozenset[str] = frozenset()
+    """Those among them that are chat fields."""
+    sources: frozenset[int] = frozenset()
+    """The numbers of the sources that it applies to."""
+
+    def key(self) -> str:
+        flags = [self.builtin, self.deferred, self.skips_work]
+        given = [self.links, self.columns, sorted(self.conversations), sorted(self.sources)]
+        return key_of(self.operator, self.recipe_key, self.name, flags, given)
+
+    @cached_property
+    def rules(self) -> dict[str, Rule]:
+        """Its rules, by the reason that the ledger gives for the records that each drops."""
+        return {rule.reason(self.name): rule for rule in self.operator.rules()}
+
+    @property
+    def writes(self) -> list[str]:
+        """The columns that it writes, with those of its helpers."""
+        return [name for operator in [*self.operator.helpers(), self.operator] for name in operator.writes()]
+
+    @property
+    def rewrites(self) -> bool:
+        return TEXT in self.operator.writes()
+
+    @property
+    def cells(self) -> list[Cell]:
+        """The columns of the sources that it reads beside the fields."""
+        return [name for name in self.operator.reads() if isinstance(name, Cell)]
+
+    def covers(self, part: Part) -> bool:
+        return part.source in self.sources
+
+    def name_in_part(self, name: ColumnName) -> str:
+        return self.links[name] if isinstance(name, str) and name in self.links else name_in_part(self.recipe_key, name)
+
+    def candidates(self, part: Part, store: Store) -> Candidates | None:
+        """What a comparison's shuffle is given of a part."""
+        return Candidates(self.recipe_key, part, store) if self.covers(part) else None
+
+    def passage(self, part: Part, store: Store) -> Passage:
+        return Passage(self.recipe_key, part, store)
+
+    def evidence(self, parts: Iterable[Part], tally: Tally, store: Store) -> Evidence:
+        """What its section of the report is made from, given some finished parts and the tally of all."""
+        passages = [self.passage(part, store) for part in parts if self.covers(part)]
+        kind = getattr(self.operator, "kind", "")
+        return Evidence(self.recipe_key, self.name, kind, self.section_key, self.deferred, self.rules, passages, tally)

@@ -1,0 +1,58 @@
+"""`gopher_quality`: drops texts that do not look like prose, by counts of their words (Rae et al. 2021, appendix A)."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.settings import check_bounds
+from tokenmill.operators.quality.rule_set import Limit, QualityRule, RuleSet, Share
+
+_RULES = (
+    ("gopher_short_doc", "min_doc_words", "words"),
+    ("gopher_long_doc", "max_doc_words", "words"),
+    ("gopher_below_avg_threshold", "min_avg_word_length", "mean_word_length"),
+    ("gopher_above_avg_threshold", "max_avg_word_length", "mean_word_length"),
+    ("gopher_too_many_hashes", "max_symbol_word_ratio", "hashes_per_token"),
+    ("gopher_too_many_ellipsis", "max_symbol_word_ratio", "ellipses_per_token"),
+    ("gopher_too_many_bullets", "max_bullet_lines_ratio", "lines_with_a_bullet"),
+    ("gopher_too_many_end_ellipsis", "max_ellipsis_lines_ratio", "lines_with_an_ellipsis"),
+    ("gopher_below_alpha_threshold", "max_non_alpha_words_ratio", "tokens_with_a_letter"),
+    ("gopher_enough_stop_words", "min_stop_words", "stop_words"),
+)
+
+
+class GopherQuality(RuleSet):
+    version = 1
+    thresholds = frozenset(key for _, key, _ in _RULES)
+
+    kind: Literal["gopher_quality"] = "gopher_quality"
+    min_doc_words: Limit = 50
+    max_doc_words: Limit = 100_000
+    min_avg_word_length: Limit = 3
+    max_avg_word_length: Limit = 10
+    max_symbol_word_ratio: Limit = 0.1
+    max_bullet_lines_ratio: Share = 0.9
+    max_ellipsis_lines_ratio: Share = 0.3
+    max_non_alpha_words_ratio: Share = 0.8
+    """Despite the name, which is datatrove's, it is the least share of tokens that hold a letter."""
+    min_stop_words: Limit = 2
+
+    @model_validator(mode="after")
+    def _keeps_something(self) -> Self:
+        check_bounds(self.min_doc_words, self.max_doc_words)
+        check_bounds(self.min_avg_word_length, self.max_avg_word_length)
+        return self
+
+    def all_rules(self) -> list[QualityRule]:
+        rules = []
+        for name, key, column in _RULES:
+            side = "min" if key.startswith("min") or key == "max_non_alpha_words_ratio" else "max"
+            bound = {side: getattr(self, key)}
+            rules.append(QualityRule(f".{column}", name=name, setting=key, log=column == "words", **bound))
+        return rules
+
+    def measure(self, texts: Texts) -> dict[str, Array]:
+        from tokenmill.operators.quality.quality import measure_gopher
+
+        return measure_gopher(texts)

@@ -1,0 +1,95 @@
+r"""The rules' word splitter. Its tokens are the matches of `\w+(?:[.,]\w+)*|(?<=\w)['’]\w+|\.+|-+|\S`.
+
+"It's 3.5, no..." gives `It`, `'s`, `3.5`, `,`, `no` and `...`. The pattern is run as an automaton, with no branch for
+the processor to mispredict: at each character, running totals are written where the next token would have them, and
+the count of tokens moves on only if one opens there. It moves back when a dot or comma turns out to be inside a word.
+"""
+
+import numpy as np
+
+from tokenmill.core.kernels import get, inlined, put
+from tokenmill.core.ragged import Array
+from tokenmill.operators.quality.characters import (
+    APOSTROPHE,
+    COMMA,
+    DASH,
+    DOT,
+    KIND,
+    SPACE,
+    WORD,
+    character_at,
+)
+
+# The automaton's states say what it has just read. A suffix is a word after an apostrophe, which joins nothing on.
+_OUTSIDE, _WORD, _SUFFIX, _WORD_DOT, _WORD_COMMA, _WORD_APOSTROPHE, _DOTS, _DASHES = range(8)
+
+
+def _move(state: int, kind: int) -> tuple[int, int]:
+    """The next state, and the change to the count of tokens."""
+    if kind == WORD:
+        after = {_WORD: (_WORD, 0), _WORD_DOT: (_WORD, -1), _WORD_COMMA: (_WORD, -1)}
+        return (_SUFFIX, 0) if state in (_SUFFIX, _WORD_APOSTROPHE) else after.get(state, (_WORD, 1))
+    if kind == DOT:
+        return _WORD_DOT if state == _WORD else _DOTS, state not in (_WORD_DOT, _DOTS)
+    if kind == DASH:
+        return _DASHES, state != _DASHES
+    if kind == COMMA and state == _WORD:
+        return _WORD_COMMA, 1
+    if kind == APOSTROPHE and state in (_WORD, _SUFFIX):
+        return _WORD_APOSTROPHE, 1
+    return _OUTSIDE, kind != SPACE
+
+
+def _moves_on(kind: int) -> int:
+    """A byte for each state: 8 times the next state, plus the change to the count, plus 1."""
+    moves = (_move(state, kind) for state in range(8))
+    return int.from_bytes(bytes(8 * state + change + 1 for state, change in moves), "little", signed=True)
+
+
+_MOVES = np.array([_moves_on(kind) for kind in range(KIND + 1)], np.int64)
+
+
+@inlined
+def advance(state: int, traits: int) -> tuple[int, int]:
+    """The state after a character with these traits, and the change to the count of tokens. The first state is 0.
+
+    A state is a shift and not an index, so that the next character need not wait for a load.
+    """
+    move = get(_MOVES, traits & KIND) >> state
+    return move & 0b111000, (move & 0b11) - 1
+
+
+@inlined
+def count_tokens(data: Array, at: int, stop: int, table: Array) -> int:
+    state = count = 0
+    while at < stop:
+        code, size = character_at(data, at)
+        state, opens = advance(state, get(table, code))
+        count += opens
+        at += size
+    return count
+
+
+@inlined
+def split_tokens(data: Array, at: int, stop: int, table: Array, packed: Array, starts: Array, characters: Array) -> int:
+    """Copy the tokens into `packed`, with nothing between them, and give their count.
+
+    Token t is `packed[starts[t] : starts[t + 1]]`, and `characters[t]` characters come before it there.
+    """
+    state = count = filled = seen = 0
+    while at < stop:
+        code, size = character_at(data, at)
+        traits = get(table, code)
+        state, opens = advance(state, traits)
+        put(starts, count, filled)
+        put(characters, count, seen)
+        put(packed, filled, get(data, at))
+        if size > 1:
+            for place in range(1, size):
+                put(packed, filled + place, get(data, at + place))
+        is_token = traits & KIND != SPACE
+        count, filled, seen = count + opens, filled + size * is_token, seen + is_token
+        at += size
+    put(starts, count, filled)
+    put(characters, count, seen)
+    return count

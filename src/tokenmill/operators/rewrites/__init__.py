@@ -1,0 +1,1 @@
+"""Operators that change text, and drop nothing."""

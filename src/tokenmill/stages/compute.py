@@ -1,0 +1,157 @@
+"""The one step that every operator's `compute` runs in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import InstanceOf
+
+from tokenmill.core.errors import InputError, RecordError
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Ragged, Texts
+from tokenmill.core.runtime import Device
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
+from tokenmill.engine.masks import Subset
+from tokenmill.engine.part import Origins, PartColumn
+from tokenmill.engine.step import Step
+from tokenmill.fields.chat.rewriting import rewrite_conversations
+from tokenmill.operators.base import Operator
+from tokenmill.operators.columns import CHANGED, TEXT, Batch, Columns, StoredColumn
+from tokenmill.operators.rewrites.rewrite import Rewrite
+
+
+class Computed(Frozen):
+    """What an operator has written for one part. All its plain `arrays` share a file."""
+
+    arrays: File | None = None
+    others: dict[str, TextColumn | RaggedColumn] = {}
+    texts: tuple[TextColumn, ...] = ()
+    """If it rewrites: a new column for each of the step's `texts`, and then for each of its `messages`."""
+
+    def column(self, name: str) -> PartColumn:
+        if name in self.others:
+            return self.others[name]
+        assert self.arrays is not None
+        return ArrayColumn(file=self.arrays, name=name)
+
+
+class Compute(Step[Computed]):
+    """Gives an operator a batch of one part's records, and stores its columns with an entry for every record."""
+
+    version = 1
+    result = Computed
+    unkeyed = frozenset({"operator", "records", "origins", "recipe_key", "device", "processes"})
+
+    operator: InstanceOf[Operator]
+    texts: tuple[TextColumn, ...]
+    messages: dict[int, TextColumn] = {}
+    """If it rewrites: the messages of each chat field, by the field's position in `texts`."""
+    columns: dict[str, StoredColumn]
+    subset: Subset
+    records: int
+    origins: Origins
+    recipe_key: str
+    device: Device
+    processes: int
+
+    @property
+    def stage(self) -> str:  # type: ignore[override]
+        return self.operator.stage or "process"
+
+    @property
+    def counted(self) -> bool:  # type: ignore[override]
+        return self.operator.stage is not None
+
+    @property
+    def cheap(self) -> bool:  # type: ignore[override]
+        return self.operator.cheap
+
+    def keyed(self) -> dict[str, Any]:
+        # An operator that reads nothing gives the same for every part.
+        records = self.records if self.texts or self.columns else None
+        return super().keyed() | {"operator": [type(self.operator).__name__, self.operator.keyed()], "records": records}
+
+    def run(self, store: Store) -> Computed:
+        batch = Batch(
+            store=store,
+            texts=self.texts,
+            columns=self.columns,
+            rows=self.subset.rows(self.records, store),
+            records_in_part=self.records,
+            origins=self.origins,
+            recipe_key=self.recipe_key,
+            device=self.device,
+            processes=self.processes,
+        )
+        try:
+            columns = self._rewrite_messages(batch) if self.messages else self.operator.compute(batch)
+        except RecordError as error:
+            raise InputError(f"{batch.origin(error.row)}: {self.recipe_key}: {error.cause}") from None
+        if missing := set(self.operator.writes()) - set(columns):
+            raise TypeError(f"{type(self.operator).__name__}.compute did not return {sorted(missing)}.")
+        return self._put(columns, batch, store)
+
+    def _rewrite_messages(self, batch: Batch) -> Columns:
+        assert isinstance(self.operator, Rewrite), "a recipe lets no other operator rewrite a conversation"
+        fields, messages, changes = [], [], []
+        for position, given in enumerate(batch.fields):
+            if position in self.messages:
+                old_messages = batch.narrowed(self.messages[position].read(batch.store))
+                texts, new_messages, changed = rewrite_conversations(given, old_messages, self.operator.rewrite_all)
+                messages.append(new_messages)
+            else:
+                texts, changed = self.operator.rewrite_all(given)
+            fields.append(texts)
+            changes.append(changed)
+        return {TEXT: [*fields, *messages], CHANGED: np.any(changes, axis=0).astype(np.uint8)}
+
+    def _put(self, columns: Columns, batch: Batch, store: Store) -> Computed:
+        arrays: dict[str, Array] = {}
+        others: dict[str, TextColumn | RaggedColumn] = {}
+        texts: list[TextColumn] = []
+        for name, values in columns.items():
+            if isinstance(values, Texts):
+                others[name] = TextColumn.put(self._spread_ragged(values, batch), store)
+            elif isinstance(values, Ragged):
+                others[name] = RaggedColumn.put(self._spread_ragged(values, batch), store)
+            elif isinstance(values, np.ndarray):
+                arrays[name] = self._spread(values, batch)
+            else:
+                texts = [_merged(old, new, batch, store) for old, new in zip(self._old_texts, values, strict=True)]
+        return Computed(arrays=store.put_arrays(**arrays) if arrays else None, others=others, texts=tuple(texts))
+
+    @property
+    def _old_texts(self) -> Sequence[TextColumn]:
+        return [*self.texts, *self.messages.values()]
+
+    def _spread(self, values: Array, batch: Batch) -> Array:
+        """A column for the whole part. The records that were not in the batch get NaN, or 0."""
+        if len(batch) == self.records:
+            return values
+        whole = np.full((self.records, *values.shape[1:]), np.nan if values.dtype.kind == "f" else 0, values.dtype)
+        whole[batch.rows] = values
+        return whole
+
+    def _spread_ragged(self, values: Any, batch: Batch) -> Any:
+        return values if len(batch) == self.records else values.spread(batch.rows, self.records)
+
+    def estimate(self, store: Store) -> Computed:
+        """Rewriting is taken to leave the size of a text as it is."""
+        before = self._old_texts if TEXT in self.operator.writes() else []
+        texts = [TextColumn(file=self.unknown_file(str(number)), size=old.size) for number, old in enumerate(before)]
+        return Computed(arrays=self.unknown_file(), texts=tuple(texts))
+
+
+def _merged(old: TextColumn, new: Texts, batch: Batch, store: Store) -> TextColumn:
+    """A text column in which the batch's records have new texts. If none differs, it is the old column itself."""
+    whole = old.read(store)
+    given = batch.narrowed(whole)
+    if np.array_equal(given.offsets, new.offsets) and np.array_equal(given.values, new.values):
+        return old
+    if len(batch) < len(whole):
+        places = np.arange(len(whole))
+        places[batch.rows] = len(whole) + np.arange(len(batch))
+        new = Texts.join([whole, new]).take(places)
+    return TextColumn.put(new, store)

@@ -1,0 +1,64 @@
+"""The funnel: how many records and bytes each operator was given of a finished part, and how many it left."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from pydantic import InstanceOf
+
+from tokenmill.core.storage.store import Store
+from tokenmill.engine.keys import code_digest, key_of
+from tokenmill.engine.masks import first_reasons
+from tokenmill.engine.part import Part
+from tokenmill.engine.stats import Stats
+from tokenmill.engine.step import Step
+from tokenmill.operators.evidence import BYTES_LEFT, GIVEN, LEFT, Tally, dropped_as, outlast
+from tokenmill.operators.operation import Operation
+
+LOADED = "load"
+"""The key of the tally of the parts as they were loaded."""
+
+
+class Funnel(Stats):
+    """Each operation's tally by its key in the recipe, and that of LOADED."""
+
+    tallies: dict[str, dict[str, int]] = {}
+
+
+def tally_part(operations: Sequence[Operation], part: Part, store: Store) -> Funnel:
+    reasons = first_reasons(part.masks, part.records, store)
+    dropped_by = np.bincount(reasons, minlength=len(part.masks) + 1).tolist()[1:]
+    lengths = cache(lambda column: column.read(store).lengths)
+    tallies = {LOADED: Tally({LEFT: part.records, BYTES_LEFT: sum(text.size for text in part.loaded.values())})}
+    for operation in operations:
+        visit = part.visits[operation.recipe_key]
+        left = outlast(reasons, visit.stop_mask)
+        size = sum(text.size if left.all() else int(lengths(text)[left].sum()) for text in visit.after.values())
+        tally = tallies[operation.recipe_key] = Tally({LEFT: int(left.sum()), BYTES_LEFT: size})
+        if operation.covers(part):
+            tally[GIVEN] = int(outlast(reasons, visit.first_mask).sum())
+            for number in range(visit.first_mask, visit.stop_mask):
+                tally[dropped_as(part.masks[number].reason)] += dropped_by[number]
+            tally.update(operation.operator.tally(operation.passage(part, store)))
+    return Funnel.model_validate({"tallies": tallies})
+
+
+class TallyPart(Step[Funnel]):
+    """A part's tallies are cached, because counting its bytes reads all of its text."""
+
+    stage = "publish"
+    version = 1
+    result = Funnel
+    counted = False
+
+    operations: tuple[InstanceOf[Operation], ...]
+    part: InstanceOf[Part]
+
+    def keyed(self) -> dict[str, Any]:
+        """Operators have no version for their tallies, so any change to the code counts."""
+        held = self.part.model_dump_json(include={"source", "records", "columns", "loaded", "masks", "visits"})
+        return {"of": key_of(code_digest(), self.operations, held)}
+
+    def run(self, store: Store) -> Funnel:
+        return tally_part(self.operations, self.part, store)

@@ -1,0 +1,167 @@
+"""What the stages add to a part: it is loaded, then encoded, then windowed into shards that are ordered and written."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.settings import SourceColumn
+from tokenmill.core.storage.columns import RaggedColumn, TextColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
+from tokenmill.engine.part import BAD_RECORDS, Part
+from tokenmill.fields.framing import Frame
+from tokenmill.fields.masks import LossMask
+from tokenmill.operators.columns import cells_of
+from tokenmill.shards.columns import Column
+from tokenmill.shards.formats import StoredAs
+from tokenmill.shards.ledger import BAD_RECORD, RecordCounts, TokenCounts
+from tokenmill.sources import FileNote
+from tokenmill.stages.quality import Quality
+
+BINS_PER_OCTAVE = 4
+DROPPED = "dropped"
+"""The name under which a windowed part's `totals` count its dropped records."""
+
+
+class LoadedPart(Part):
+    """Its `columns` have each field's cells under the field's name, or `<field>.0` and `<field>.1` for a pair."""
+
+    label_names: dict[str, File]
+    """The distinct names in each label or tags field for which the recipe gives none."""
+    notes: tuple[FileNote, ...]
+    """What its readers found doubtful."""
+
+    def cells(self, column: SourceColumn) -> TextColumn:
+        """A column of the source that the recipe reads beside its fields, as JSON."""
+        return self.column(cells_of(column), TextColumn)
+
+    def bad_records(self, store: Store) -> list[tuple[int, int, str]]:
+        """The piece, the line and the cause of each bad record that has been found so far."""
+        return self.rejects.read(store)
+
+
+class Carried(Frozen):
+    """The columns that a recipe's `carry` takes from the sources into the release, by name, as JSON."""
+
+    columns: dict[str, TextColumn]
+
+    @classmethod
+    def of(cls, part: LoadedPart, carry: Sequence[SourceColumn]) -> "Carried | None":
+        return cls(columns={str(column): part.cells(column) for column in carry}) if carry else None
+
+    def objects(self, rows: Array, store: Store) -> Iterator[bytes]:
+        """A JSON object for each of these records."""
+        columns = {name: column.read(store) for name, column in self.columns.items()}
+        for row in rows.tolist():
+            yield msgspec.json.encode({name: msgspec.Raw(cells[row].data) for name, cells in columns.items()})
+
+    def arrays(self, rows: Array, store: Store) -> dict[str, Array]:
+        """The same objects, as a shard's origins have them."""
+        objects = Texts.from_bytes(list(self.objects(rows, store)))
+        return {"carry": objects.values, "carry_length": objects.lengths}
+
+
+class Encoded(Frozen):
+    """A column of ids, or of the numbers of a field that is not text.
+
+    `faults` lists [row, cause] for the texts that could not be encoded. They fail a build only if they are kept.
+    """
+
+    numbers: RaggedColumn
+    quality: Quality | None = None
+    faults: File | None = None
+    mask: LossMask | None = None
+
+
+class EncodedPart(LoadedPart):
+    """It has all that the later stages need to know of the vocabulary."""
+
+    encoded: dict[str, Encoded]
+    """By the name of the column of cells that each was made from."""
+    frames: dict[str, Frame]
+    label_fields: tuple[str, ...]
+    row_columns: tuple[Column, ...]
+
+
+class Ordered(Frozen):
+    """A shard's rows in length order.
+
+    For each distinct `length`, `histogram` has the `count` of rows and the longest of them in every field.
+    """
+
+    order: File
+    histogram: File
+
+
+class Written(Frozen):
+    """A shard in one format. The counts are taken from the rows as written, so that the ledger checks the plan.
+
+    `untrained` counts the rows whose labels are all ignored.
+    """
+
+    files: dict[str, File] = {}
+    tokens: int = 0
+    padding: int = 0
+    untrained: int = 0
+    longest: dict[str, int] = {}
+
+
+class DraftShard(Frozen):
+    """The rows that one part gives to one split. It is planned, then ordered if there are buckets, then written."""
+
+    rows: int
+    groups: int
+    plan: File
+    origins: File
+    kept: File
+    """Which of the part's records it is made of."""
+    lengths: File
+    """The length of those records in each ragged field."""
+    tokens: TokenCounts = TokenCounts()
+    """It lacks what the writer counts for itself."""
+    histogram: tuple[int, ...] = ()
+    """Bin b counts the documents of about 2 ** (b / BINS_PER_OCTAVE) tokens."""
+    longest_document: int = 0
+    labels: dict[str, dict[int, int]] = {}
+    loss: dict[str, dict[str, int]] = {}
+    ordered: Ordered | None = None
+    written: dict[StoredAs, Written] = {}
+
+
+class Accounts(Frozen):
+    """What became of a part's records, apart from those that loading refused."""
+
+    records: RecordCounts = RecordCounts()
+    reasons: tuple[str, ...] = ()
+    dropped: File | None = None
+    """It has the `row` and the `reason` of each dropped record. A reason counts from 1 in `reasons`."""
+    causes: File | None = None
+    """It lists [row, cause] for the records that only encoding found to be bad."""
+
+    def read_causes(self, store: Store) -> dict[int, str]:
+        listed: Any = store.read_json(self.causes) if self.causes else []
+        return dict(listed)
+
+
+class WindowedPart(EncodedPart):
+    accounts: Accounts
+    shards: dict[str, DraftShard]
+    """One for each split that it has records of."""
+
+    @property
+    def totals(self) -> dict[str, int]:
+        dropped = self.accounts.records.dropped
+        late = {BAD_RECORDS: self.rejects.count + dropped.get(BAD_RECORD, 0)}
+        count = self.rejects.count + sum(dropped.values())
+        return super().totals | late | ({DROPPED: count} if count else {})
+
+    def bad_records(self, store: Store) -> list[tuple[int, int, str]]:
+        found = super().bad_records(store)
+        if causes := self.accounts.read_causes(store):
+            origins, rows = store.read_arrays(self.origins.file), np.array(list(causes))
+            found += zip(origins["piece"][rows].tolist(), origins["line"][rows].tolist(), causes.values(), strict=True)
+        return found

@@ -1,0 +1,191 @@
+"""The stage `process`: applies a recipe's operators, which add columns and masks to parts, and rewrite their text.
+
+An operator is applied to a part in three moves: its helpers run, it computes, and its rules become masks. Most
+operators make all three at once. A comparison has a shuffle before the second, and a model makes that one on a GPU.
+"""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.engine.group import Collection
+from tokenmill.engine.masks import ALL_RECORDS, Mask, Select
+from tokenmill.engine.part import Part, Received, Visit
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.shuffle import Delivery, Receive, Shuffle
+from tokenmill.engine.splits import TrainColumn
+from tokenmill.engine.step_runner import StepRunner
+from tokenmill.fields.composing import detail_of
+from tokenmill.operators.base import Operator
+from tokenmill.operators.columns import IN_TRAIN, RECEIVED, TEXT, ColumnName, StoredColumn, name_in_batch
+from tokenmill.operators.comparison import Comparison
+from tokenmill.operators.hash_text import CHARACTERS, HASHES, LOADED_CHARACTERS, HashText
+from tokenmill.operators.operation import Operation
+from tokenmill.stages.compute import Compute, Computed
+
+P = TypeVar("P", bound=Part)
+
+
+def process(run: Runner, parts: Collection[P], operations: Sequence[Operation]) -> Collection[P]:
+    """Apply some operations. Neighbours share their tasks, as far as one that needs a shuffle or a GPU."""
+    together: list[Operation] = []
+    for operation in operations:
+        operator = operation.operator
+        together.append(operation)
+        if _is_applied_at_once(operator):
+            continue
+        if len(together) > 1 or operator.helpers():
+            about = "" if together[0] is operations[0] else f"input to {operation.name}"
+            parts = run.map("process", process_part, parts, together, about=about, light=_is_light(together))
+        together = []
+        if isinstance(operator, Comparison):
+            deliveries = operator.compare(
+                Shuffle(run, parts, operation.candidates, operator.count_keys, operation.name)
+            )
+            light = not operation.rewrites
+            parts = run.map("process", _conclude, parts, deliveries, operation, about=operation.name, light=light)
+        else:
+            parts = add_scores(run, parts, start_scoring(run, parts, operation), operation)
+    if not together:
+        return parts
+    about = "" if together[0] is operations[0] else together[0].name
+    return run.map("process", process_part, parts, together, about=about, light=_is_light(together))
+
+
+def start_scoring(run: Runner, parts: Collection[P], operation: Operation) -> Collection[Computed]:
+    """Start a model on all the parts. It works while the flow goes on, until `add_scores` needs its results."""
+    return run.map("annotate", _compute_own, parts, operation, about=operation.name, gpu=True)
+
+
+def add_scores(run: Runner, parts: Collection[P], scores: Collection[Computed], operation: Operation) -> Collection[P]:
+    return run.map("process", _add_score, parts, scores, operation, about=operation.name, light=True)
+
+
+def _is_applied_at_once(operator: Operator) -> bool:
+    return not (isinstance(operator, Comparison) or operator.wants_gpu)
+
+
+def _is_light(operations: Sequence[Operation]) -> bool:
+    """The rules of `clean` only point at what loading has found."""
+    return all(operation.builtin or operation.operator.wants_gpu for operation in operations)
+
+
+def process_part(run: StepRunner, part: P, operations: Sequence[Operation]) -> P:
+    """Apply some operations to one part. Of a comparison or a model, which comes last, only the helpers run."""
+    for operation in operations:
+        if operation.covers(part):
+            for helper in operation.operator.helpers():
+                part = _run_helper(run, part, operation, helper)
+        if _is_applied_at_once(operation.operator):
+            part = _apply(part, operation, _compute_own(run, part, operation))
+    return part
+
+
+def _compute_own(run: StepRunner, part: Part, operation: Operation) -> Computed:
+    if not (operation.covers(part) and operation.operator.writes()):
+        return Computed()
+    return _compute(run, part, operation, operation.operator)
+
+
+def _add_score(run: StepRunner, part: P, computed: Computed, operation: Operation) -> P:
+    return _apply(part, operation, computed)
+
+
+def _conclude(run: StepRunner, part: P, delivery: Delivery, operation: Operation) -> P:
+    """Apply a comparison to a part, given what the shuffle has sent back to it."""
+    if not operation.covers(part):
+        return _visited(part, part, operation)
+    received = run.cached(Receive(label=part.label, delivery=delivery))
+    if not (received.count or operation.rewrites):
+        # Without a mask, the later steps have the keys that they would have without this operator.
+        return _visited(part, part, operation)
+    return _apply(part, operation, _compute(run, part, operation, operation.operator, received), received)
+
+
+def _run_helper(run: StepRunner, part: P, operation: Operation, helper: Operator) -> P:
+    if isinstance(helper, HashText) and _texts(part, operation.columns) == part.loaded:
+        found = {HASHES: part.hashes, CHARACTERS: part.columns[LOADED_CHARACTERS]}
+        return part.with_columns({operation.name_in_part(name): column for name, column in found.items()})
+    return _with_columns(part, operation, helper, _compute(run, part, operation, helper))
+
+
+def _compute(
+    run: StepRunner, part: Part, operation: Operation, operator: Operator, received: Received | None = None
+) -> Computed:
+    """What an operation's operator, or one of its helpers, computes for a part."""
+
+    def column(name: ColumnName) -> StoredColumn:
+        if name == RECEIVED and received is not None:
+            return received
+        if name == IN_TRAIN:
+            return TrainColumn(hashes=part.hashes, splitting=part.splitting)
+        return part.columns[operation.name_in_part(name)]
+
+    about, reads, subset = part.about(operation.name), operator.reads(), ALL_RECORDS
+    if operator.skips_dropped() and not operation.deferred:
+        subset = run.cached(Select(**about, masks=part.masks, records=part.records))
+    chats = _chats(operation) if TEXT in operator.writes() else {}
+    step = Compute(
+        **about,
+        libraries=operator.libraries,
+        operator=operator,
+        texts=tuple(_texts(part, operation.columns).values()) if TEXT in reads else (),
+        messages={position: part.column(name, TextColumn) for position, name in chats.items()},
+        columns={name_in_batch(name): column(name) for name in reads if name != TEXT},
+        subset=subset,
+        records=part.records,
+        origins=part.origins,
+        recipe_key=operation.recipe_key,
+        device=run.device,
+        processes=run.processes,
+    )
+    return run.cached(step)
+
+
+def _apply(part: P, operation: Operation, computed: Computed, received: Received | None = None) -> P:
+    """The part with an operator's columns, and a mask for each of its rules."""
+    if not operation.covers(part):
+        return _visited(part, part, operation)
+    after = _with_columns(part, operation, operation.operator, computed)
+    masks = (
+        Mask(
+            reason=reason,
+            column=after.column(operation.name_in_part(rule.column), ArrayColumn),
+            min=rule.min,
+            max=rule.max,
+            shows_value=rule.shows_value and not operation.builtin,
+            skips_work=operation.skips_work,
+            is_late=operation.deferred,
+        )
+        for reason, rule in operation.rules.items()
+    )
+    return _visited(part, after.with_masks(*masks), operation, received)
+
+
+def _with_columns(part: P, operation: Operation, operator: Operator, computed: Computed) -> P:
+    columns = {operation.name_in_part(name): computed.column(name) for name in operator.writes() if name != TEXT}
+    if computed.texts:
+        columns |= zip([*operation.columns, *_chats(operation).values()], computed.texts, strict=True)
+    return part.with_columns(columns)
+
+
+def _visited(before: P, after: P, operation: Operation, received: Received | None = None) -> P:
+    """The part `after` an operation, with a note for the report of what that did."""
+    visit = Visit(
+        first_mask=len(before.masks),
+        stop_mask=len(after.masks),
+        before=_texts(before, operation.columns),
+        after=_texts(after, list(after.loaded)),
+        received=received,
+    )
+    return after.model_copy(update={"visits": {**after.visits, operation.recipe_key: visit}})
+
+
+def _texts(part: Part, names: Sequence[str]) -> dict[str, TextColumn]:
+    return {name: part.column(name, TextColumn) for name in names}
+
+
+def _chats(operation: Operation) -> dict[int, str]:
+    """The column that has the messages of each of its chat fields, by that field's position in its text."""
+    fields = enumerate(operation.columns)
+    return {position: detail_of(name) for position, name in fields if name in operation.conversations}
