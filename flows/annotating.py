@@ -8,7 +8,7 @@ from typing import Any
 from prefect import Flow
 
 from tokenmill.core.errors import TokenmillError
-from tokenmill.core.faults import retry_transient
+from tokenmill.core.storage.faults import retry_transient
 from tokenmill.core.storage.folder import File, Folder
 from tokenmill.core.storage.store import Store
 from tokenmill.service.executor import threads

@@ -4,8 +4,8 @@ from typing import Any
 
 from tokenmill.compat.pair_script import Options, pair_build, rank_words, write_pairs
 from tokenmill.core.display import dataset_name
-from tokenmill.core.faults import retry_transient
 from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.faults import retry_transient
 from tokenmill.engine.runner import Runner
 from tokenmill.service.runner import make_file
 from tokenmill.service.served_flow import ServedFlow

@@ -7,8 +7,8 @@ from tokenmill.compat.checking import checked
 from tokenmill.compat.window_file import write_windows
 from tokenmill.compat.window_script import FILE_NAME, Options, encode_documents, model_proto, summary_of, window_build
 from tokenmill.core.display import dataset_name
-from tokenmill.core.faults import retry_transient
 from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.faults import retry_transient
 from tokenmill.engine.runner import Runner
 from tokenmill.service.runner import make_file
 from tokenmill.service.served_flow import ServedFlow

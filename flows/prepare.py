@@ -6,8 +6,8 @@ from prefect.states import Completed
 from pydantic import Field
 
 from tokenmill.core.display import literal
-from tokenmill.core.faults import retry_transient
 from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.faults import retry_transient
 from tokenmill.engine.runner import Runner
 from tokenmill.recipe.reading import dataset_name_in, read_recipe
 from tokenmill.releases.output import require_links

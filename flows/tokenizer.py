@@ -3,8 +3,8 @@
 from typing import Any
 
 from tokenmill.core.blocks import Section, Table
-from tokenmill.core.faults import retry_transient
 from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.faults import retry_transient
 from tokenmill.engine.runner import Runner
 from tokenmill.recipe.reading import dataset_name_in, read_recipe
 from tokenmill.service.artifacts import create_artifact

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tokenmill.core.faults import retry_transient
 from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.faults import retry_transient
 from tokenmill.recipe.reading import read_recipe
 from tokenmill.releases.leases import running
 from tokenmill.releases.output import require_links

@@ -37,7 +37,8 @@ def test_the_three_additions_build_a_dataset(tmp_path):
         (package / name).write_text(text.replace(line, line * (sign == " ") + re.sub(r"(?m)^\+", "", added)))
 
     (tmp_path / "film.srt").write_text(SUBTITLES)
-    recipe = {"sources": "film.srt", "process": [{"kind": "digits", "max": 0.5}], "tokenizer": {"kind": "bytewise"}}
+    process = ["digits", {"kind": "per_character", "column": "digits", "max": 0.5}]
+    recipe = {"sources": "film.srt", "process": process, "tokenizer": {"kind": "bytewise"}}
     write_recipe(
         tmp_path, recipe | {"layout": {"kind": "records"}, "clean": {"bad_records": "skip", "max_bad_share": 1}}
     )
@@ -45,7 +46,7 @@ def test_the_three_additions_build_a_dataset(tmp_path):
         [sys.executable, "-c", BUILD], cwd=tmp_path, env=environment(PYTHONPATH=f"{package.parent}:{ROOT}"), check=True
     )
     assert [(entry["line"], entry["reason"]) for entry in dropped_in(tmp_path / "out")] == [
-        (5, "digits"),
+        (5, "per_character"),
         (9, "bad_record"),
     ]
-    assert "digits" in (tmp_path / "out/report.html").read_text()
+    assert "Score: digits" in (tmp_path / "out/report.html").read_text()

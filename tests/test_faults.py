@@ -12,9 +12,9 @@ import aiohttp
 import botocore.exceptions
 import pytest
 
-from tokenmill.core import faults
 from tokenmill.core.errors import TokenmillError
-from tokenmill.core.faults import as_user_error, retry_transient
+from tokenmill.core.storage import faults
+from tokenmill.core.storage.faults import as_user_error, retry_transient
 from tokenmill.core.storage.folder import Folder
 
 

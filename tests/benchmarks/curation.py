@@ -115,7 +115,7 @@ def function(bench, options):
 
 def _keeps(kind, texts):
     operator, kept = OPERATORS[kind](), np.ones(len(texts), bool)
-    values = operator.measure(texts)
+    values = {f".{name}": column for name, column in operator.measure(texts).items()}
     for rule in operator.rules():
         kept &= values[rule.column] >= (-np.inf if rule.min is None else rule.min)
         kept &= values[rule.column] <= (np.inf if rule.max is None else rule.max)

@@ -181,7 +181,7 @@ def test_a_damaged_shard_or_a_full_disk_leaves_no_folder(tmp_path, monkeypatch):
 STALLING = """
 import sys, time
 from tokenmill.cli.main import run_command
-from tokenmill.exports import megatron
+from tokenmill.releases.exports import megatron
 
 megatron._weights = lambda *_: time.sleep(600)
 run_command(sys.argv[1:])

@@ -14,11 +14,11 @@ import tokenmill as library
 from tests.support.building import write_jsonl
 from tests.support.corpora import sentences, small_parts
 from tests.support.running import COMMAND, environment, eventually, free_port, in_process, result, tokenmill
-from tokenmill.core import faults
 from tokenmill.core.errors import InputError
+from tokenmill.core.storage import faults
 from tokenmill.core.storage.folder import LocalFolder
-from tokenmill.engine.performer import Performer
 from tokenmill.flows import prepare
+from tokenmill.stages.load import Load
 
 
 def last_run(api):
@@ -111,7 +111,7 @@ def flaky(monkeypatch, owner, name, times):
 
 
 def test_a_fault_that_passes_is_retried_within_the_task(prefect_server, tmp_path, monkeypatch):
-    flaky(monkeypatch, Performer, "attempt", 1)
+    flaky(monkeypatch, Load, "run", 1)
     prepare(small_parts(tmp_path, files=1))
     tasks = prefect_server.ended_task_runs(last_run(prefect_server)["id"])
     assert [task["name"] for task in tasks if task["run_count"] == 2] == ["load wiki-raw/000.jsonl"]

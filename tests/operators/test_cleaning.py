@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 
 from tests.support.building import build, write_jsonl
 from tests.support.projects import dropped_in, project, ran, released, sentences, texts_in
+from tokenmill.core import hashing
 from tokenmill.core.ragged import Texts
-from tokenmill.engine import exchange, facts
+from tokenmill.engine import shuffle
+from tokenmill.operators.duplicates import dedup
 
 
 def records(folder, **keys):
@@ -21,8 +23,8 @@ def splits_in(folder):
 @given(st.lists(st.text("aé水🙂", max_size=9), min_size=1), st.integers(1, 9))
 def test_characters_are_code_points_wherever_the_counting_pauses(texts, at_once):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(facts, "_BYTES_AT_ONCE", at_once)
-        assert facts.count_characters(Texts.of(texts)).tolist() == list(map(len, texts))
+        patch.setattr(hashing, "_BYTES_AT_ONCE", at_once)
+        assert hashing.count_characters(Texts.of(texts)).tolist() == list(map(len, texts))
 
 
 def test_length_filters_count_characters_and_encode_nothing(tmp_path):
@@ -89,9 +91,9 @@ def test_dedup_in_many_tasks_gives_the_same_and_no_task_holds_all(tmp_path, monk
         write_jsonl(tmp_path / f"raw/{number}.jsonl", sentences(100 * (number + 1)))
     recipe = records(tmp_path, clean={"dedup": True})
     build(tmp_path, recipe, "output=one")
-    held, repeated = [], exchange.repeated_keys
-    monkeypatch.setattr(exchange, "KEYS_PER_TASK", 100)
-    monkeypatch.setattr(exchange, "repeated_keys", lambda keys: held.append(len(keys)) or repeated(keys))
+    held, repeated = [], dedup.repeated_keys
+    monkeypatch.setattr(shuffle, "KEYS_PER_TASK", 100)
+    monkeypatch.setattr(dedup, "repeated_keys", lambda keys: held.append(len(keys)) or repeated(keys))
     build(tmp_path, recipe)
     assert (len(held), sum(held)) == (16, 1000)
     assert max(held) < 120

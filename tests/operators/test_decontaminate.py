@@ -14,7 +14,7 @@ from tests.support.curating import prose, reasons, records, web_records
 from tests.support.projects import ran, refusal, texts_in
 from tests.support.reporting import report
 from tokenmill.core.ragged import Texts
-from tokenmill.operators import overlaps
+from tokenmill.operators.duplicates import overlaps
 from tokenmill.operators.duplicates.ngrams import hash_ngrams
 
 QUESTION = "A miller grinds 12 sacks of grain a day, and sells 3 of them. How many are left after a week?"
@@ -44,8 +44,8 @@ def test_it_finds_the_ngrams_that_a_plain_loop_finds(items, texts, n):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(overlaps, "_BYTES_AT_ONCE", 16)
         found = overlaps.find_overlaps(Texts.of(texts), index, n)
-    assert found["values"].tolist() == [sum(gram in known for gram in grams(text)) for text in texts]
-    for text, start, stop in zip(texts, found["start"], found["stop"], strict=True):
+    assert found[overlaps.SHARED].tolist() == [sum(gram in known for gram in grams(text)) for text in texts]
+    for text, start, stop in zip(texts, found[overlaps.START], found[overlaps.STOP], strict=True):
         shared = grams(text.encode()[start:stop].decode())
         assert shared[:1] == [gram for gram in grams(text) if gram in known][:1]
         assert all(gram in known for gram in shared)

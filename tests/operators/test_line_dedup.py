@@ -6,7 +6,7 @@ import pytest
 import tokenmill
 from tests.support.building import build, plan, write_jsonl
 from tests.support.projects import LAYOUTS, dropped_in, project, ran, texts_in
-from tokenmill.engine import exchange
+from tokenmill.engine import shuffle
 
 FOOTER = "All rights reserved by the mill."
 
@@ -38,7 +38,7 @@ def test_it_does_what_a_plain_loop_does(tmp_path, make_large, monkeypatch, max_r
     files = [[page(100 * file + number) for number in range(25)] for file in range(6)]
     if is_large:
         make_large()
-        monkeypatch.setattr(exchange, "KEYS_PER_TASK", 100)
+        monkeypatch.setattr(shuffle, "KEYS_PER_TASK", 100)
     build(tmp_path, recipe_for(tmp_path, *files, max_repeats=max_repeats, min_chars=10))
     assert texts_in(tmp_path / "out") == list(plain((text for texts in files for text in texts), max_repeats, 10))
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.support.building import build, plan, write_jsonl
 from tests.support.projects import LAYOUTS, dropped_in, project, ran, refusal, texts_in
 from tokenmill.core.ragged import Texts
-from tokenmill.engine import exchange
-from tokenmill.operators import minhash
+from tokenmill.engine import shuffle
+from tokenmill.operators.duplicates import minhash
 
 
 def words(count, seed):
@@ -60,7 +60,7 @@ def test_planted_pairs_are_found_at_nine_tenths_and_never_under_a_half(tmp_path)
 @pytest.mark.slow
 @pytest.mark.parametrize("keys_per_task", [10**6, 400])
 def test_a_chain_drops_only_what_is_like_a_kept_record(tmp_path, monkeypatch, keys_per_task):
-    monkeypatch.setattr(exchange, "KEYS_PER_TASK", keys_per_task)
+    monkeypatch.setattr(shuffle, "KEYS_PER_TASK", keys_per_task)
     page = words(900, 0)
     chain = [shifted(page, 8 * step) for step in range(80)]
     files = [chain[at::4] if at % 2 else chain[at::4] * 2 for at in range(4)]
@@ -80,7 +80,7 @@ def test_grouping_changes_nothing(tmp_path, make_large, monkeypatch):
     recipe = recipe_for(tmp_path, *files, part_size=30_000, splits={"dev": 0.2})
     apart = build(tmp_path, recipe, "output=apart")
     make_large()
-    monkeypatch.setattr(exchange, "KEYS_PER_TASK", 1000)
+    monkeypatch.setattr(shuffle, "KEYS_PER_TASK", 1000)
     assert build(tmp_path, recipe)["release"] == apart["release"]
     assert dropped_in(tmp_path / "out") == dropped_in(tmp_path / "apart")
     assert len(dropped_in(tmp_path / "out")) > 100
@@ -109,8 +109,14 @@ def test_a_million_short_texts_have_no_twins():
 
 
 def test_copies_of_one_page_send_the_keys_of_one(tmp_path, monkeypatch):
-    sent, scatter = [], exchange.scatter
-    monkeypatch.setattr(exchange, "scatter", lambda store, rows, n: sent.append(len(rows)) or scatter(store, rows, n))
+    sent, put_sections = [], shuffle.put_sections
+
+    def watched(store, rows, *sections):
+        if "key" in rows.dtype.names:
+            sent.append(len(rows))
+        return put_sections(store, rows, *sections)
+
+    monkeypatch.setattr(shuffle, "put_sections", watched)
     build(tmp_path, recipe_for(tmp_path, [" ".join(words(20, 0))] * 3000 + ["something else"]))
     assert (sent, set(copies_in(tmp_path / "out").values())) == ([2 * 17], {(0, 1)})
     assert "2,999" in (tmp_path / "out/report.html").read_text().partition("The largest clusters")[2][:600]

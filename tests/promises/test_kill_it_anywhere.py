@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.building import build, build_release, write_jsonl, write_recipe
+from tests.support.building import build, build_of, carry_out, write_jsonl, write_recipe
 from tests.support.projects import flip, project, ran, released, sentences, whole_release
 from tests.support.running import COMMAND, environment, eventually, in_process, result, tokenmill
+from tokenmill.flows.prepare import pipeline
 
 pytestmark = [pytest.mark.services, pytest.mark.usefixtures("prefect_server")]
 
@@ -31,7 +32,8 @@ class Scene:
             write_jsonl(self.start / f"raw/{number:03}.jsonl", [*sentences(400, number), *sentences(1, 0)])
         recipe |= {"tokenizer": {"kind": "word", "min_count": 2}}
         write_recipe(self.start, recipe)
-        journal = build_release(self.copy(root / "counted"), recipe)[0].performer.journal
+        opened = build_of(self.copy(root / "counted"), recipe)
+        journal = carry_out(opened, lambda run: pipeline(run, opened) and run.journal)
         self.bookkeeping = {outcome.key for outcome in journal.outcomes if not outcome.steps}
         log = root / "points"
         self.clean = result(tokenmill(*RUN, cwd=self.copy(clean), env=faulty(clean, 0, FAULT_LOG=log)))

@@ -12,7 +12,6 @@ import tokenmill
 from tests.support.building import build, build_of, build_release, carry_out, plan, write_jsonl
 from tests.support.projects import flip, project, ran, released, sentences, snapshot, texts_in, whole_release
 from tokenmill.engine import step as base
-from tokenmill.engine.part import HASH
 from tokenmill.flows.prepare import pipeline
 from tokenmill.recipe.changes import INVALIDATES, stages_of
 from tokenmill.recipe.model import Recipe
@@ -133,7 +132,7 @@ def test_plan_knows_of_a_first_run_a_refit_and_a_lost_shard(tmp_path):
 def test_plan_foresees_the_mending_of_a_damaged_store(tmp_path):
     recipe = project(tmp_path)
     _, release = build_release(tmp_path, recipe)
-    flip(tmp_path / "out/.store" / release.sample[1].columns[HASH].file.path)
+    flip(tmp_path / "out/.store" / release.sample[1].hashes.file.path)
     assert planned_and_built(tmp_path, recipe, "clean.dedup=true")[0] == {"load": 1, "dedup": 1}
 
 

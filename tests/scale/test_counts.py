@@ -9,7 +9,7 @@ import pytest
 from tests.support.building import build, write_jsonl
 from tests.support.projects import project, ran, sentences
 from tokenmill.core.storage.folder import LocalFolder
-from tokenmill.engine.runner import LocalRunner
+from tokenmill.engine.job import ThreadExecutor
 from tokenmill.sources import digests
 from tokenmill.stages import publish
 
@@ -28,8 +28,7 @@ def counts(monkeypatch, make_large):
 
     for method in ("read", "read_range", "write", "size"):
         watch(LocalFolder, method, request)
-    watch(LocalRunner, "submit", lambda _, steps: {"tasks": len(steps)})
-    watch(LocalRunner, "submit_stage", lambda *_: {"tasks": 1})
+    watch(ThreadExecutor, "submit", lambda _, jobs, store: {"tasks": len(jobs)})
     make_large(groups=6)
     monkeypatch.setattr(publish, "MOST_LISTED", 20)
     monkeypatch.setattr(publish, "_PARTS_IN_SAMPLE", 4)

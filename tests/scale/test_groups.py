@@ -10,7 +10,7 @@ import tokenmill
 from tests.support.building import build, plan, write_jsonl
 from tests.support.projects import LAYOUTS, dropped_in, flip, project, ran, released, sentences, whole_release
 from tokenmill.core.storage.folder import Folder
-from tokenmill.engine import exchange
+from tokenmill.engine import shuffle
 from tokenmill.releases.gc import collect
 
 
@@ -60,7 +60,7 @@ def test_many_buckets_give_the_same_release(tmp_path, make_large, monkeypatch):
     recipe = untidy(tmp_path)
     apart = build(tmp_path, recipe, "output=apart")
     make_large()
-    monkeypatch.setattr(exchange, "KEYS_PER_TASK", 100)
+    monkeypatch.setattr(shuffle, "KEYS_PER_TASK", 100)
     assert build(tmp_path, recipe)["release"] == apart["release"]
     assert dropped_in(tmp_path / "out") == dropped_in(tmp_path / "apart")
 

@@ -23,14 +23,13 @@ LARGE = """
 import os, pathlib, sys, time, pytest
 from tests.support.scaling import make_large
 from tokenmill.cli.main import main
-from tokenmill.engine import exchange
-from tokenmill.operators.duplicates.comparing import Judge
-from tokenmill.steps.load import Load
+from tokenmill.engine import shuffle
+from tokenmill.stages.load import Load
 
 make_large(pytest.MonkeyPatch(), groups=3)
-exchange.KEYS_PER_TASK = 150
+shuffle.KEYS_PER_TASK = 150
 if "FAULT_STEP" in os.environ:
-    kind, after = {"group": (Load, 10), "exchange": (Judge, 2)}[os.environ["FAULT_STEP"]]
+    kind, after = {"group": (Load, 10), "shuffle": (shuffle.Reduce, 2)}[os.environ["FAULT_STEP"]]
     run, done, pause = kind.run, [], pathlib.Path(os.environ["FAULT_PAUSE"])
 
     def pausing(step, store):
@@ -65,7 +64,7 @@ def clean(tmp_path_factory):
     return folder / "recipe.yaml", build(folder, recipe)
 
 
-@pytest.mark.parametrize("step", ["group", "exchange"])
+@pytest.mark.parametrize("step", ["group", "shuffle"])
 @pytest.mark.parametrize("fault", ["a kill", "no storage"])
 def test_the_next_run_redoes_no_finished_part(prefect_server, s3, clean, tmp_path, step, fault):
     (recipe, expected), pause = clean, tmp_path / "pause"

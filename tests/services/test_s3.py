@@ -18,9 +18,9 @@ from tests.support.projects import sentences, whole_release
 from tests.support.running import environment, in_process, result
 from tests.support.serving import S3
 from tests.support.web import Relay
-from tokenmill.core import faults
 from tokenmill.core.errors import InputError, TokenmillError
-from tokenmill.core.faults import RETRY_DELAYS, retry_transient
+from tokenmill.core.storage import faults
+from tokenmill.core.storage.faults import RETRY_DELAYS, retry_transient
 from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.rollback import roll_back
 from tokenmill.sources import ChangedError, fetching

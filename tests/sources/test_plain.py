@@ -125,7 +125,7 @@ def test_compression_bombs_are_refused_under_a_memory_cap(tmp_path):
     script = """
 import resource, sys
 from tests.sources.reading import read_source
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
 trials = [("bomb.zst", format, "fail") for format in ["jsonl", "csv", "tsv", "paragraphs", "file"]]
 for name, format, bad in [*trials, ("array.zst", "json", "fail"), ("bomb.zst", "lines", "skip")]:

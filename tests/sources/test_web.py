@@ -11,10 +11,9 @@ import pytest
 from tests.sources.archiving import tar_of
 from tests.sources.reading import prepare, read_source, run
 from tests.support.web import Relay, WebServer
-from tokenmill.core import faults
 from tokenmill.core.errors import InputError, TokenmillError, TransientError
-from tokenmill.core.faults import as_user_error, retry_transient
-from tokenmill.core.storage import web
+from tokenmill.core.storage import faults, web
+from tokenmill.core.storage.faults import as_user_error, retry_transient
 from tokenmill.sources import ChangedError
 
 TEXTS = [f"line {number}" for number in range(20)]

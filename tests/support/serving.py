@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.running import COMMAND, Api, eventually, free_port, without_server
-from tokenmill.core.faults import retry_transient
+from tokenmill.core.storage.faults import retry_transient
 
 DASK = str(Path(COMMAND).with_name("dask"))
 QUIET_DASK = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

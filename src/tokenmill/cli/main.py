@@ -136,7 +136,7 @@ def run_command(argv: Sequence[str] | None = None) -> int:
     """Carry out a command line, and give its exit status."""
     arguments = parser().parse_args(argv)
     module, function = arguments.function.split(".")
-    from tokenmill.core.faults import as_user_error
+    from tokenmill.core.storage.faults import as_user_error
 
     try:
         with as_user_error():

@@ -6,7 +6,7 @@ from argparse import Namespace
 from tokenmill.cli.reading import show
 from tokenmill.core.display import literal
 from tokenmill.core.errors import InputError, TokenmillError
-from tokenmill.core.faults import as_user_error, retry_transient
+from tokenmill.core.storage.faults import as_user_error, retry_transient
 from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.timeline import Timeline, entry_lines
 from tokenmill.shards.manifest import read_manifest

@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.faults import retry_transient
 from tokenmill.core.settings import Size
+from tokenmill.core.storage.faults import retry_transient
 from tokenmill.core.storage.folder import File
 from tokenmill.loaders.batches import Batches
 from tokenmill.loaders.options import Options

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.core.faults import retry_transient
 from tokenmill.core.ragged import Array, offsets_of
 from tokenmill.core.storage.arrays import Buffer, unpack
 from tokenmill.core.storage.cache import Cache
+from tokenmill.core.storage.faults import retry_transient
 from tokenmill.core.storage.folder import File, Folder, LocalFolder
 from tokenmill.loaders.streams import alike
 from tokenmill.shards.columns import Rows

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from tokenmill.core.faults import retry_transient
 from tokenmill.core.frozen import Frozen
+from tokenmill.core.storage.faults import retry_transient
 from tokenmill.core.storage.folder import Entry, Folder, LocalFolder
 from tokenmill.releases.output import locked
 

@@ -13,8 +13,8 @@ from prefect.futures import PrefectFuture, PrefectWrappedFuture
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.utilities.annotations import quote
 
-from tokenmill.core.faults import retried_already
 from tokenmill.core.runtime import gpu_device
+from tokenmill.core.storage.faults import retried_already
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.job import Executor, Finished, Job, Pending
 from tokenmill.service.prefect_private import run_task

@@ -8,7 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from urllib.parse import urlsplit
 
 from tokenmill.core.errors import TokenmillError
-from tokenmill.core.faults import as_user_error
+from tokenmill.core.storage.faults import as_user_error
 from tokenmill.core.storage.folder import Folder, filesystem
 from tokenmill.core.storage.urls import redact
 from tokenmill.service.proxies import reach_directly

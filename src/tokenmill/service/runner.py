@@ -10,8 +10,8 @@ from prefect.task_runners import TaskRunner
 
 from tokenmill.compat.staging import tidy
 from tokenmill.core.errors import InputError
-from tokenmill.core.faults import retry_transient
 from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.faults import retry_transient
 from tokenmill.engine.journal import Journal
 from tokenmill.engine.runner import Runner
 from tokenmill.recipe.changes import STAGES

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from tokenmill.core.display import literal, shorten
 from tokenmill.core.errors import TokenmillError
-from tokenmill.core.faults import as_user_error
+from tokenmill.core.storage.faults import as_user_error
 from tokenmill.core.storage.urls import redact
 from tokenmill.service.connection import Connection, is_connected
 from tokenmill.service.watch import watched

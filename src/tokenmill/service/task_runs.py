@@ -14,7 +14,7 @@ from prefect.states import Completed
 
 from tokenmill.core.display import literal, shorten
 from tokenmill.core.errors import TransientError
-from tokenmill.core.faults import RETRY_DELAYS, RETRY_JITTER, as_user_error
+from tokenmill.core.storage.faults import RETRY_DELAYS, RETRY_JITTER, as_user_error
 from tokenmill.service.delivery import note_ended
 from tokenmill.service.run_log import leave_out_ending
 

@@ -15,10 +15,10 @@ from typing import Annotated, Any, Self, overload
 import numpy as np
 from pydantic import Field
 
-from tokenmill.core.faults import retry_transient
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Texts, offsets_of
 from tokenmill.core.storage.arrays import unpack
+from tokenmill.core.storage.faults import retry_transient
 from tokenmill.core.storage.folder import File, Folder
 from tokenmill.core.storage.store import SHARDS
 from tokenmill.shards.formats import StoredAs

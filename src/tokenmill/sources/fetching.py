@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from blake3 import blake3
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.faults import diagnose
+from tokenmill.core.storage.faults import diagnose
 from tokenmill.core.storage.filesystems import filesystem
 from tokenmill.core.storage.urls import is_on_web, is_url, redact
 from tokenmill.sources.compression import SUFFIXES, TAR_SUFFIXES

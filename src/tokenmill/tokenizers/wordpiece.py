@@ -13,9 +13,9 @@ from tokenmill.core.errors import InputError
 from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers.base import AFTER_WORD, Files, Tally, code_points, size_error, slices
 from tokenmill.tokenizers.cuts import cut_at
+from tokenmill.tokenizers.definition import adopting
+from tokenmill.tokenizers.definition.config import Config
 from tokenmill.tokenizers.export import CONFIG, special_entries
-from tokenmill.tokenizers.pretrained import adopting
-from tokenmill.tokenizers.pretrained.config import Config
 from tokenmill.tokenizers.settings import WordPieceSpec
 
 DEFAULT_SIZE = 32_000

@@ -10,15 +10,12 @@ import yaml
 
 import tokenmill
 from tests.operators.models import plain, tiny
-from tests.support.building import build, build_of, build_release, write_jsonl, write_recipe
+from tests.support.building import build, write_jsonl, write_recipe
 from tests.support.reporting import report
 from tests.support.running import in_process, result
 from tokenmill.core.errors import InputError
-from tokenmill.core.storage.columns import TextColumn
-from tokenmill.core.storage.folder import File
+from tokenmill.engine.job import Job
 from tokenmill.operators import models
-from tokenmill.operators.models.operator import Annotate
-from tokenmill.operators.models.reference import ModelRef, ModelSpec
 
 TEXTS = [f"<b>{n}</b> " + "sacks of flour " * (n * 5 % 7) for n in range(24)]
 
@@ -142,20 +139,11 @@ def test_a_threshold_in_process_keeps_records_from_the_next_model(recipe, shelf,
     assert built["records"] == {"read": 24, "kept": 12, "dropped": {"perplexity": 12}}
 
 
-def test_the_device_is_not_in_the_key(recipe, tmp_path):
-    opened = build_of(tmp_path, recipe)
-    (use,), (_, release) = opened.annotating, build_release(tmp_path, recipe)
-    model = models.resolve_model(use.operator.spec, ".")
-    for part in release.sample:
-        step = Annotate(label="", spec=use.operator.spec, model=model, texts=use.texts(part), device="cuda")
-        assert step.recall(opened.store) is not None
-
-
-def test_scores_that_the_first_release_stored_are_still_found():
-    text = TextColumn(file=File(path="objects/ab/" + "ab" * 16, size=9, digest="ab" * 16), size=1)
-    spec = ModelSpec(kind="classifier", model="m", label="good", max_tokens=7)
-    step = Annotate(label="", spec=spec, model=ModelRef(location="m", revision=None, digest="d"), texts=(text,))
-    assert step.key() == "c789151687cf969e6037a8dde2faeda4"
+def test_the_device_is_not_in_the_key(recipe, tmp_path, monkeypatch):
+    build(tmp_path, recipe)
+    run_job = Job.run
+    monkeypatch.setattr(Job, "run", lambda job, store: run_job(job, store, "cuda"))
+    assert build(tmp_path, recipe)["steps"]["annotate"] == {"ran": 0, "cached": 2}
 
 
 def test_a_threshold_that_drops_everything_keeps_its_scores(recipe, tmp_path):

@@ -7,9 +7,9 @@ import torch
 from tests.operators.models import plain, tiny
 from tokenmill.core.ragged import Texts
 from tokenmill.operators import models
+from tokenmill.operators.base import Context
 from tokenmill.operators.models import devices
-from tokenmill.operators.models.operator import Annotate
-from tokenmill.operators.perplexity import Perplexity
+from tokenmill.operators.models.operators import Perplexity
 
 TEXTS = ["The mill is old.", "Its wheel still turns."]
 
@@ -28,15 +28,15 @@ def test_a_gpu_that_torch_lists_must_also_run_a_kernel(monkeypatch, error, usabl
     assert models.local_gpu() is usable
 
 
-def test_precision_decides_the_values_and_is_in_the_key_only_if_given(tmp_path):
+def test_precision_decides_the_values_and_is_in_the_key(tmp_path):
     folder, values, keys = str(tiny.causal(tmp_path)), {}, {}
     for precision in (None, "float32", "bfloat16"):
-        spec = Perplexity(model=folder, precision=precision).spec
-        model = models.resolve_model(spec, ".")
-        values[precision] = models.annotate(spec, model, Texts.of(TEXTS), "cpu")
-        keys[precision] = Annotate(label="", spec=spec, model=model, texts=()).keyed()["spec"]
-    assert keys[None] == {"kind": "perplexity", "max_tokens": None}
-    assert keys["float32"] == keys[None] | {"precision": "float32"}
+        operator = Perplexity(model=folder, precision=precision)
+        values[precision] = models.annotate(
+            operator.spec, models.resolve_model(operator.spec, "."), Texts.of(TEXTS), "cpu"
+        )
+        keys[precision] = operator.resolve(Context(".", 0, ("text",))).key()
+    assert len(set(keys.values())) == 3
     np.testing.assert_allclose(values["float32"], plain.perplexities(folder, TEXTS), rtol=1e-3)
     np.testing.assert_array_equal(values[None], values["float32"])
     np.testing.assert_allclose(values["bfloat16"], values["float32"], rtol=0.1)

@@ -19,10 +19,10 @@ from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import AddedToken
 from tokenmill.tokenizers.bpe.byte_level import ALPHABET, BYTE_LEVEL, visible
 from tokenmill.tokenizers.bpe.splits import STAGES
+from tokenmill.tokenizers.definition.adopting import adopt, open_definition
+from tokenmill.tokenizers.definition.config import Config
+from tokenmill.tokenizers.definition.steps import sequence
 from tokenmill.tokenizers.export import added_entry, split_step
-from tokenmill.tokenizers.pretrained.adopting import adopt, open_definition
-from tokenmill.tokenizers.pretrained.config import Config
-from tokenmill.tokenizers.pretrained.steps import sequence
 from tokenmill.tokenizers.settings import BpeSpec
 
 # No merge may make a special token: text would have to be cut there, by a step that only the library has.

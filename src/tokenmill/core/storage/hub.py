@@ -22,7 +22,7 @@ from huggingface_hub.errors import (
 )
 
 from tokenmill.core.errors import InputError, TokenmillError, TransientError
-from tokenmill.core.faults import as_user_error
+from tokenmill.core.storage.faults import as_user_error
 from tokenmill.core.storage.folder import home
 from tokenmill.core.storage.store import digest_of_json
 from tokenmill.core.storage.urls import redact

@@ -6,7 +6,7 @@ from typing import Any
 import aiohttp
 from fsspec.implementations.http import HTTPFileSystem
 
-from tokenmill.core.faults import status_can_pass
+from tokenmill.core.storage.faults import status_can_pass
 
 LONGEST_SILENCE = 60.0
 """In seconds. A download may take any time, as long as bytes keep coming."""

@@ -16,9 +16,9 @@ import numpy as np
 from tokenmill.core.ragged import Array, Ragged, id_dtype, offsets_of
 from tokenmill.fields.chat.rendering import BREAK, Rendered, is_markup
 from tokenmill.tokenizers.base import AddedToken, Tokenizer
-from tokenmill.tokenizers.pretrained.adopting import open_definition
-from tokenmill.tokenizers.pretrained.config import added_token_of
-from tokenmill.tokenizers.pretrained.steps import every_step, sequence, steps_of
+from tokenmill.tokenizers.definition.adopting import open_definition
+from tokenmill.tokenizers.definition.config import added_token_of
+from tokenmill.tokenizers.definition.steps import every_step, sequence, steps_of
 from tokenmill.tokenizers.runs import encode_around
 from tokenmill.tokenizers.saved import json_bytes
 from tokenmill.tokenizers.stretches import encode_stretches

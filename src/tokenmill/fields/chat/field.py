@@ -22,8 +22,8 @@ from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import LossMask
 from tokenmill.fields.template import TurnSource, inputs_of, refuse_hidden_tokens
 from tokenmill.tokenizers.base import Files, Tokenizer
+from tokenmill.tokenizers.definition.config import Config
 from tokenmill.tokenizers.export import CHAT_TEMPLATE, CONFIG, DEFINITION
-from tokenmill.tokenizers.pretrained.config import Config
 
 _TEXT_ONLY = ("keep", "start_token", "end_token", "special_tokens")
 

@@ -14,8 +14,8 @@ import msgspec
 from tokenmill.core.errors import InputError
 from tokenmill.tokenizers.bpe.byte_level import ALPHABET, BYTE_LEVEL, pre_tokenizer, visible
 from tokenmill.tokenizers.bpe.splits import STAGES, Stages
+from tokenmill.tokenizers.definition.config import Config
 from tokenmill.tokenizers.export import DEFINITION, special_entries
-from tokenmill.tokenizers.pretrained.config import Config
 from tokenmill.tokenizers.settings import SplitName
 
 Definition: TypeAlias = dict[str, Any]

@@ -21,10 +21,10 @@ from tokenmill.tokenizers.bpe.byte_level import ALPHABET, bytes_of
 from tokenmill.tokenizers.bpe.kernels.encode import BpeEncoder
 from tokenmill.tokenizers.bpe.model import MOST_IDS, BpeModel
 from tokenmill.tokenizers.bpe.splits import DIGIT, DIGITS, STAGES, Stages, known_stages
+from tokenmill.tokenizers.definition.steps import Step, prepends, steps_of
 from tokenmill.tokenizers.guard import Engine, Screen, Unsupported, no_doubts
 from tokenmill.tokenizers.kernels.trie import rows_holding, spellings_of
 from tokenmill.tokenizers.pretrained.nfc import in_nfc, is_nfc
-from tokenmill.tokenizers.pretrained.steps import Step, prepends, steps_of
 from tokenmill.tokenizers.sentencepiece.kernels.normalize import Normalizer, Prefix
 from tokenmill.tokenizers.sentencepiece.words import SPACE, WORDS, joins_words
 

@@ -12,16 +12,17 @@ from typing import Any, TypeAlias
 import msgspec
 
 from tokenmill.core.errors import InputError, TokenmillError, TransientError
-from tokenmill.core.faults import as_user_error
+from tokenmill.core.storage.faults import as_user_error
 from tokenmill.core.storage.folder import filesystem
 from tokenmill.core.storage.urls import is_url, redact, resolve
 from tokenmill.tokenizers import char, word, wordpiece
 from tokenmill.tokenizers.base import Files
 from tokenmill.tokenizers.bpe import tokenizer as bpe
+from tokenmill.tokenizers.definition import adopting
+from tokenmill.tokenizers.definition.config import ADDED_TOKENS, MORE_TEMPLATES, SPECIAL_TOKENS, Config
 from tokenmill.tokenizers.export import CHAT_TEMPLATE, CONFIG, DEFINITION, SPLIT_SPECIAL
 from tokenmill.tokenizers.kinds import load_tokenizer
-from tokenmill.tokenizers.pretrained import adopting, byte_files
-from tokenmill.tokenizers.pretrained.config import ADDED_TOKENS, MORE_TEMPLATES, SPECIAL_TOKENS, Config
+from tokenmill.tokenizers.pretrained import byte_files
 from tokenmill.tokenizers.public import CharacterTokenizer
 from tokenmill.tokenizers.saved import HEADER, json_bytes, read_header
 from tokenmill.tokenizers.sentencepiece import tokenizer as spm

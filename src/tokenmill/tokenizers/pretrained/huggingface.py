@@ -25,12 +25,12 @@ from tokenmill.tokenizers.base import (
     spaced,
     utf8,
 )
+from tokenmill.tokenizers.definition.adopting import open_definition, shared_library
+from tokenmill.tokenizers.definition.config import added_token_of
+from tokenmill.tokenizers.definition.steps import every_step, prepends, without_added_space
 from tokenmill.tokenizers.export import DEFINITION
 from tokenmill.tokenizers.guard import Engine, Guarded, Unsupported
-from tokenmill.tokenizers.pretrained.adopting import open_definition, shared_library
-from tokenmill.tokenizers.pretrained.config import added_token_of
 from tokenmill.tokenizers.pretrained.fast_wordpiece import wordpiece_engine
-from tokenmill.tokenizers.pretrained.steps import every_step, prepends, without_added_space
 from tokenmill.tokenizers.saved import Header, json_bytes
 
 REFERENCE = "tokenizers"

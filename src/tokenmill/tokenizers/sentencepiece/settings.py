@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.tokenizers.base import AddedToken, Template
+from tokenmill.tokenizers.definition.config import GENERAL_CLASSES, Config
 from tokenmill.tokenizers.export import CONFIG
-from tokenmill.tokenizers.pretrained.config import GENERAL_CLASSES, Config
 
 SETTINGS = "sentencepiece.json"
 

@@ -25,9 +25,9 @@ from tokenmill.tokenizers.base import (
     size_error,
     utf8,
 )
+from tokenmill.tokenizers.definition.config import Config
 from tokenmill.tokenizers.export import CONFIG, SPLIT_SPECIAL
 from tokenmill.tokenizers.guard import Engine, Guarded
-from tokenmill.tokenizers.pretrained.config import Config
 from tokenmill.tokenizers.runs import TokenFinder, encode_around, encode_each_way, whole
 from tokenmill.tokenizers.saved import END_TOKENS, VERSION, Header, json_bytes, unknown_end_token, usual_end_token
 from tokenmill.tokenizers.sentencepiece import proto

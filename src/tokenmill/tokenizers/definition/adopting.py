@@ -9,9 +9,9 @@ import tokenizers
 
 from tokenmill.core.errors import InputError
 from tokenmill.tokenizers.base import Files
+from tokenmill.tokenizers.definition.config import GENERAL_CLASSES, Config, added_token_of
+from tokenmill.tokenizers.definition.steps import prepending, prepends, sequence, steps_of, without_added_space
 from tokenmill.tokenizers.export import CONFIG, DEFINITION, added_entry, config_file, literal, split_step
-from tokenmill.tokenizers.pretrained.config import GENERAL_CLASSES, Config, added_token_of
-from tokenmill.tokenizers.pretrained.steps import prepending, prepends, sequence, steps_of, without_added_space
 from tokenmill.tokenizers.saved import Header, json_bytes, unknown_end_token, usual_end_token
 
 _USUAL = {

@@ -1,0 +1,1 @@
+"""A `tokenizer.json` and the settings that transformers reads beside it."""
