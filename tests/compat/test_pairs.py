@@ -15,7 +15,7 @@ from tests.support.building import build
 from tests.support.golden import cases
 from tests.tokenizers.plain import prose
 from tokenmill import InputError
-from tokenmill.compat.pair_file import write_corpus
+from tokenmill.compat.pair_script import write_corpus
 from tokenmill.compat.pairs import CorpusDataset, binaryMatrix, create_collate_fn, get_dataloader, zeroPadding
 from tokenmill.tokenizers.segmenters import jieba_words
 

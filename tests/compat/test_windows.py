@@ -15,7 +15,7 @@ from tests.support.golden import cases, golden
 from tests.tokenizers.plain import prose
 from tokenmill import InputError
 from tokenmill.compat import window_file
-from tokenmill.compat.window_order import in_shuffled_order
+from tokenmill.compat.window_file import in_shuffled_order
 from tokenmill.compat.window_script import Documents, Options, window_build
 from tokenmill.core.ragged import Ragged, offsets_of
 from tokenmill.core.runtime import Runtime

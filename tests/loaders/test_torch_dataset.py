@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader
 
 from tests.loaders.samples import SOURCES, build_sample, chat_sample, plain, record_at, sample, sources_of_rows
 from tokenmill import InputError
-from tokenmill.loaders.mixture import mixed_counts
 from tokenmill.loaders.torch import dataset
+from tokenmill.loaders.torch_dataset import mixed_counts
 
 RECORDS = [record for records in SOURCES.values() for record in records]
 

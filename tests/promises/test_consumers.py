@@ -8,8 +8,8 @@ import pytest
 import sentencepiece
 from hypothesis import given
 
-from tests.formats.test_formats import PACKED, RECORDS, rows_of
 from tests.loaders.samples import SOURCES, build_sample, plain, sample
+from tests.shards.formats.test_formats import PACKED, RECORDS, rows_of
 from tokenmill.shards.formats.tfrecord import encode_examples
 
 

@@ -1,11 +1,19 @@
-"""The pair loader's preprocessing: clean and segment question TAB answer, then number the commonest words."""
+"""The pair loader's preprocessing: clean and segment question TAB answer, then number the commonest words.
 
+Its corpus.pth is written a part at a time, since `torch.save` would need the whole corpus as lists. The file is what
+`torch.save` makes of plain containers: a zip archive that holds one pickle of protocol 2. A pickled list is an empty
+one and then instructions that append to it, so the instructions of several can be joined.
+"""
+
+import pickle
 import re
 import subprocess
 import sys
+import zipfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +22,6 @@ from pydantic import Field
 from tokenmill import sources
 from tokenmill.compat import segmenting
 from tokenmill.compat.lines import LoadLines, SkippedLine, load_lines
-from tokenmill.compat.pair_file import write_corpus
 from tokenmill.compat.staging import build_for, replacing
 from tokenmill.core.display import literal, plural
 from tokenmill.core.errors import InputError, TokenmillError
@@ -183,3 +190,20 @@ def summary_of(result: dict[str, Any]) -> str:
         skipped = plural(result["skipped"], "line")
         lines.append(f"Skipped {skipped} without exactly two columns. The first is {result['first_skipped']}.")
     return "\n".join(map(literal, lines))
+
+
+_PROTOCOL = 2
+_EMPTY_LIST = pickle.dumps([], _PROTOCOL).removesuffix(pickle.STOP)
+_END_OF_DICT = pickle.SETITEMS + pickle.STOP
+_ARCHIVE_VERSION = "3\n"
+
+
+def write_corpus(path: Path, corpus: Iterable[list[list[list[int]]]], others: Mapping[str, object]) -> None:
+    """Save `{**others, "corpus": the lists joined}`. `others` has a few keys, and at least one."""
+    with zipfile.ZipFile(path, "w") as archive:
+        with archive.open(zipfile.ZipInfo("corpus/data.pkl"), "w", force_zip64=True) as file:
+            file.write(pickle.dumps({**others, "corpus": []}, _PROTOCOL).removesuffix(_END_OF_DICT))
+            for pairs in corpus:
+                file.write(pickle.dumps(pairs, _PROTOCOL).removeprefix(_EMPTY_LIST).removesuffix(pickle.STOP))
+            file.write(_END_OF_DICT)
+        archive.writestr(zipfile.ZipInfo("corpus/version"), _ARCHIVE_VERSION)

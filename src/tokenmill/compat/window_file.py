@@ -1,18 +1,25 @@
-"""The window script's one file: every epoch's windows in lane order, as TFRecords with the single feature `ids`."""
+"""The window script's one file: every epoch's windows in lane order, as TFRecords with the single feature `ids`.
+
+An epoch's documents are shuffled with only one part or one pile in memory at a time.
+Each document's place comes from the loaders' computed permutation. One pass over the parts deals the documents to
+piles on disk, each for a range of places. Then each pile is read and sorted. The price is one more copy of the ids.
+A pile is two files: its documents' ids, and their places and lengths as pairs of int64.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tokenmill.compat.staging import replacing
-from tokenmill.compat.window_order import in_shuffled_order
 from tokenmill.compat.window_script import Documents, Options
-from tokenmill.core.ragged import Array, Ragged
-from tokenmill.loaders.shuffle import key_of
+from tokenmill.core.ragged import Array, Ragged, offsets_of
+from tokenmill.core.storage.arrays import buffer_of
+from tokenmill.loaders.shuffle import key_of, shuffled
 from tokenmill.shards.formats.tfrecord import encode_examples
 from tokenmill.shards.layouts import Windows
 from tokenmill.shards.layouts.plan import Plan, gather
@@ -94,3 +101,35 @@ def write_windows(build: Build, parts: Sequence[Documents], options: Options) ->
         "documents": {"read": read, "kept": long_enough - last_group, **dropped},
         "windows": {"written": written, "padding_only": fillers},
     }
+
+
+def in_shuffled_order(parts: Iterable[Ragged], count: int, piles: int, key: int, scratch: Path) -> Iterator[Ragged]:
+    """`count` is the parts' number of documents. The order depends on nothing else but `key`."""
+    starts, first = np.arange(piles + 1) * -(-count // piles), 0
+    dtypes: dict[int, np.dtype[Any]] = {}
+    for part in filter(len, parts):
+        places = shuffled(np.arange(first, first + len(part)), count, key)
+        first += len(part)
+        order = np.argsort(places)
+        places, dealt = places[order], part.take(order)
+        bounds = np.searchsorted(places, starts)
+        for pile in np.flatnonzero(np.diff(bounds)).tolist():
+            start, stop = bounds[pile : pile + 2]
+            some = dealt.slice(start, stop)
+            _append(scratch / f"{pile}.ids", some.values)
+            _append(scratch / f"{pile}.index", np.stack([places[start:stop], some.lengths], axis=1))
+            dtypes[pile] = some.values.dtype
+    for pile, dtype in sorted(dtypes.items()):
+        places, lengths = _take(scratch / f"{pile}.index", np.dtype(np.int64)).reshape(-1, 2).T
+        yield Ragged(_take(scratch / f"{pile}.ids", dtype), offsets_of(lengths)).take(np.argsort(places))
+
+
+def _append(path: Path, array: Array) -> None:
+    with path.open("ab") as file:
+        file.write(buffer_of(array))
+
+
+def _take(path: Path, dtype: np.dtype[Any]) -> Array:
+    array = np.fromfile(path, dtype)
+    path.unlink()
+    return array

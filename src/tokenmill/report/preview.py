@@ -1,11 +1,13 @@
 """`preview`: what a recipe's operators do to a sample of each source. It has a store of its own, and writes no more."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
 
-from tokenmill.core.blocks import Section
-from tokenmill.core.display import literal, plural
+from tokenmill.core.blocks import Block, Fold, Samples, Section, Table
+from tokenmill.core.chart import Histogram
+from tokenmill.core.display import aligned, literal, plural, shorten
 from tokenmill.core.runtime import Runtime
 from tokenmill.core.storage.folder import Folder
 from tokenmill.core.storage.store import Store
@@ -16,7 +18,6 @@ from tokenmill.operators.comparison import Comparison
 from tokenmill.operators.evidence import LEFT
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.report.curation import curation_notes, curation_sections, hidden
-from tokenmill.report.terminal import render_lines
 from tokenmill.shards.ledger import RecordCounts
 from tokenmill.sources import Reading
 from tokenmill.sources.sampling import sample_records
@@ -108,3 +109,42 @@ def _limits(build: Build, count: int, parts: list[LoadedPart]) -> Iterator[str]:
     names = [operation.name for operation in build.schema.operations if isinstance(operation.operator, Comparison)]
     if is_cut and names:
         yield f"A sample has fewer copies than its corpus, so a run will find more of them for {' and '.join(names)}."
+
+
+_BARS = " ▁▂▃▄▅▆▇█"
+_INDENT = "  "
+_WIDTH = 160
+
+
+def render_lines(section: Section) -> Iterator[str]:
+    yield literal(section.title)
+    yield from (_INDENT + line for block in section.blocks for line in _block(block))
+
+
+def _block(block: Block) -> Iterator[str]:
+    if isinstance(block, Fold):
+        yield literal(block.title)
+        shown = [inner for inner in block.blocks if not (block.minor and isinstance(inner, Samples))]
+        yield from (_INDENT + line for inner in shown for line in _block(inner))
+        return
+    if block.caption:
+        yield literal(block.caption)
+    if isinstance(block, Table):
+        yield from aligned([block.header, *block.rows])
+    elif isinstance(block, Samples):
+        for heading, text in block.texts:
+            yield literal(heading)
+            yield _INDENT + shorten(literal(text), _WIDTH)
+    elif isinstance(block, Histogram):
+        yield literal(_bars(block))
+
+
+def _bars(chart: Histogram) -> str:
+    """Such as `0 ▁▃█▅▂┃▁ ▁ 0.9, with ┃ at max 0.3`."""
+    highest = chart.height_of(max(*chart.counts, 1))
+    bars = [_BARS[math.ceil(chart.height_of(count) / highest * (len(_BARS) - 1))] for count in chart.counts]
+    for _, value in sorted(chart.marks, key=lambda mark: -mark[1]):
+        bars.insert(sum(low + high < 2 * value for low, high in zip(chart.edges, chart.edges[1:], strict=False)), "┃")
+    marks = " and ".join(f"{name} {value:g}" for name, value in chart.marks)
+    scale = f"{chart.edges[0]:.4g} {''.join(bars)} {chart.edges[-1]:.4g}" + " (log scale)" * chart.log
+    return f"{scale}, with ┃ at {marks}" if marks else scale

@@ -1,19 +1,54 @@
-"""All that a run has to say about its release."""
+"""All that a run has to say about its release, and the page that shows it.
 
+The page needs no other file, and runs no script.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 
-from tokenmill.core.blocks import Section
-from tokenmill.core.display import dataset_name
+import yaml
+from jinja2 import Environment, StrictUndefined
+
+from tokenmill.core.blocks import Quoted, Section
+from tokenmill.core.display import dataset_name, literal, share
 from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.announcement import Announcement, find_announcement
-from tokenmill.releases.output import REFUSED_REPORT, REPORT
+from tokenmill.releases.output import REFUSED_REPORT, REPORT, REPORT_MARK
 from tokenmill.report.markdown import render_heading
-from tokenmill.report.page import render_page
+from tokenmill.report.overview import describe_rows
 from tokenmill.report.sections import sections
 from tokenmill.report.summary import Summary, summarize
 from tokenmill.shards.manifest import RELEASES, Manifest
 from tokenmill.stages.build import Build
 from tokenmill.stages.publish import Release
+
+
+def render_page(
+    name: str, manifest: Manifest, summary: Summary, announcement: Announcement | None, sections: Sequence[Section]
+) -> str:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["plain"] = lambda value: f"{value:,}" if isinstance(value, int) else literal(value, lines=True)
+    environment.filters["kind"] = lambda block: type(block).__name__
+    environment.tests["quoted"] = lambda cell: isinstance(cell, Quoted)
+    tokens = summary.tokens
+    figures = {
+        "tokens": tokens.written,
+        "rows": sum(summary.rows.values()),
+        "records kept": summary.records.kept,
+        "records dropped": summary.records.read - summary.records.kept,
+        "padding": share(tokens.padding, tokens.written + tokens.padding),
+    }
+    return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8")).render(
+        mark=REPORT_MARK,
+        name=name,
+        shape=describe_rows(manifest),
+        summary=summary,
+        announcement=announcement,
+        figures=figures,
+        sections=sections,
+        recipe=yaml.safe_dump(manifest.recipe, sort_keys=False, allow_unicode=True),
+    )
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Load: from an input to parts, whose cells, origins and hashes are row-aligned columns, each in its own file."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from tokenmill import sources
 from tokenmill.core.errors import InputError, RecordError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.hashing import count_characters, hash_records
+from tokenmill.core.processes import in_process
 from tokenmill.core.ragged import Texts
 from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.folder import File
@@ -21,14 +22,13 @@ from tokenmill.engine.part import BAD_RECORDS, RECORDS, Origins, Rejects
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
 from tokenmill.engine.step_runner import StepRunner
-from tokenmill.fields.composing import Composer
+from tokenmill.fields.composing import Composed, Composer, compose
 from tokenmill.fields.values import Names
 from tokenmill.operators.hash_text import LOADED_CHARACTERS
 from tokenmill.recipe.schema import Check, Schema
 from tokenmill.sources import FileNote, Note, Piece, RawPart, Reading
 from tokenmill.stages.build import Build
 from tokenmill.stages.cells import refuse_absent_columns
-from tokenmill.stages.composing import compose_part
 from tokenmill.stages.corpus import summarize_files
 from tokenmill.stages.cut import Input
 from tokenmill.stages.parts import LoadedPart
@@ -196,3 +196,22 @@ def refuse_useless(build: Build, parts: Collection[Any]) -> None:
         files = summarize_files(build.corpus.listing)
         raise InputError(f"{files}: no usable record. Check the files, and their format.")
     refuse_absent_columns(build, parts)
+
+
+SLICE = 1 << 21  # bytes
+
+
+def compose_part(composer: Composer, inputs: Sequence[Texts], reading: Reading) -> Composed:
+    starts = np.sum([column.offsets[:-1] for column in inputs], axis=0)
+    bounds = [0, *(np.flatnonzero(np.diff(starts // SLICE)) + 1).tolist(), len(starts)]
+    texts, details, problems, notes = [], [], dict[int, str](), list[tuple[int, Note]]()
+    for start, stop in pairwise(bounds):
+        try:
+            made = in_process(compose, composer, [column.slice(start, stop) for column in inputs], reading)
+        except RecordError as error:
+            raise RecordError(start + error.row, error.cause) from None
+        texts.append(made.texts)
+        details.append(made.details)
+        problems |= {start + row: problem for row, problem in made.problems.items()}
+        notes += [(start + row, note) for row, note in made.notes]
+    return Composed(Texts.join(texts), Texts.join(details), problems, notes)

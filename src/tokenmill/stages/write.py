@@ -1,12 +1,19 @@
-"""Write: gather the tokens that a plan names, and put one shard of one format in the output."""
+"""Write: gather the tokens that a plan names, and put one shard of one format in the output.
 
+The format `documents` has the records' text as the tokenizer was given it, and where each is from.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
 import numpy as np
 
 from tokenmill.core.ragged import Ragged
-from tokenmill.core.storage.columns import ArrayColumn
+from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection
+from tokenmill.engine.part import Origins
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
 from tokenmill.engine.step_runner import StepRunner
@@ -16,12 +23,12 @@ from tokenmill.operators.models.operators import ModelOperator
 from tokenmill.recipe.schema import Schema
 from tokenmill.shards import formats
 from tokenmill.shards.columns import Column
-from tokenmill.shards.formats import FormatName, StoredAs
-from tokenmill.shards.formats.documents import DOCUMENTS
+from tokenmill.shards.formats import FormatName, StoredAs, documents
+from tokenmill.shards.formats.documents import DOCUMENTS, Document, DocumentFormat
 from tokenmill.shards.layouts import AnyLayout
 from tokenmill.shards.layouts.plan import Plan
-from tokenmill.stages.documents import documents_step
-from tokenmill.stages.parts import DraftShard, WindowedPart, Written
+from tokenmill.sources import SPACE_IN_WORD
+from tokenmill.stages.parts import Carried, DraftShard, WindowedPart, Written
 from tokenmill.stages.window import content_of
 
 
@@ -90,3 +97,45 @@ def write_part(run: StepRunner, part: WindowedPart, schema: Schema) -> WindowedP
                 written[DOCUMENTS] = run.cached(documents_step(schema, part, split, recipe.documents))
         shards[split] = shard.model_copy(update={"written": written})
     return part.model_copy(update={"shards": shards})
+
+
+class WriteDocuments(Step[Written]):
+    """Unlike a shard, they hold the names of files, so a renamed file's are written again."""
+
+    stage = "write"
+    version = 1
+    result = Written
+
+    format: DocumentFormat
+    texts: dict[str, TextColumn]
+    tagged: tuple[str, ...]
+    carried: Carried | None
+    origins: Origins
+    kept: File
+
+    def run(self, store: Store) -> Written:
+        return Written(files=store.publish(documents.write(self.format, self._documents(store))))
+
+    def _documents(self, store: Store) -> Iterator[Document]:
+        kept, origins = store.read_arrays(self.kept)["records"], store.read_arrays(self.origins.file)
+        texts = {name: column.read(store) for name, column in self.texts.items()}
+        carried = self.carried.objects(kept, store) if self.carried else [b"{}"] * len(kept)
+        places = zip(kept.tolist(), origins["piece"][kept].tolist(), origins["line"][kept].tolist(), strict=True)
+        for (record, piece, line), others in zip(places, carried, strict=True):
+            own = {name: column.string(record) for name, column in texts.items()}
+            own |= {name: own[name].replace(SPACE_IN_WORD, " ") for name in self.tagged}
+            file, first_line = self.origins.pieces[piece]
+            yield own | msgspec.json.decode(others) | {"file": file, "line": first_line + line}
+
+
+def documents_step(schema: Schema, part: WindowedPart, split: str, format: DocumentFormat) -> WriteDocuments:
+    return WriteDocuments(
+        **part.about(f"{split} documents"),
+        libraries=documents.libraries(format),
+        format=format,
+        texts={name: part.column(name, TextColumn) for name in part.loaded},
+        tagged=tuple(sorted(schema.recipe.tagged_fields)),
+        carried=Carried.of(part, schema.recipe.carry),
+        origins=part.origins,
+        kept=part.shards[split].kept,
+    )

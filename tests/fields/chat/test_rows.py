@@ -148,7 +148,7 @@ def test_slices_change_no_row_and_no_line(tmp_path, monkeypatch):
     recipe = chat_project(tmp_path, records, CHATML.replace("in messages", "in messages if message.role != 'tool'"))
     recipe["clean"] = {"bad_records": "skip"}
     whole = build(tmp_path, recipe)["release"]
-    monkeypatch.setattr("tokenmill.stages.composing.SLICE", 500)
+    monkeypatch.setattr("tokenmill.stages.load.SLICE", 500)
     monkeypatch.setattr("tokenmill.stages.masked._SLICE", 700)
     assert build(tmp_path, recipe | {"output": "sliced"})["release"] == whole
     dropped = (tmp_path / "sliced/current/dropped.jsonl").read_text().splitlines()

@@ -15,7 +15,7 @@ from tokenmill.core.errors import TokenmillError
 from tokenmill.core.ragged import Ragged, Texts
 from tokenmill.operators import models
 from tokenmill.operators.models import annotator, perplexity
-from tokenmill.operators.models.batching import batch_size, prepared
+from tokenmill.operators.models.annotator import batch_size, prepared
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.reference import ModelSpec
 

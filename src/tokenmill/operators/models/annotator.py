@@ -1,8 +1,9 @@
 """What every kind of model step shares: texts become rows of ids, and rows go through the model in batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -10,10 +11,34 @@ from torch import Tensor
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.ragged import Array, Ragged, Texts
-from tokenmill.operators.models.batching import batch_size, prepared
 from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.loading import load
 from tokenmill.operators.models.reference import ModelSpec, Precision
+
+T = TypeVar("T")
+
+
+def batch_size(lengths: Array, tokens: int, slack: int) -> int:
+    """How many of these rows, the longest first, fit in `tokens` with at most `slack` of padding. At least one."""
+    fitting = lengths[: max(tokens // int(lengths[0]), 1)]
+    return int(np.searchsorted(np.cumsum(lengths[0] - fitting), slack, "right"))
+
+
+def prepared(texts: Texts, size: int, prepare: Callable[[list[str]], T]) -> Iterator[tuple[Array, T]]:
+    """Rows of about `size` bytes in all, the longest first, each time with what `prepare` made of their texts.
+
+    A thread prepares the next rows while the caller works on these.
+    """
+    order = np.argsort(-texts.lengths, kind="stable")
+    costs = texts.lengths[order] + 1
+    groups = np.split(order, np.flatnonzero(np.diff((np.cumsum(costs) - costs) // size)) + 1)
+    with ThreadPoolExecutor(1, "tokenize") as pool:
+        futures = (pool.submit(lambda rows: prepare(texts.take(rows).strings()), rows) for rows in groups)
+        ahead = next(futures)
+        for rows in groups:
+            this, ahead = ahead, next(futures, ahead)
+            yield rows, this.result()
+
 
 # On a CPU, a larger batch only falls out of the caches. A GPU needs far more to be busy.
 BATCH_TOKENS = {"cpu": 1024, "cuda": 32768}

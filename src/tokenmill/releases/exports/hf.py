@@ -1,12 +1,13 @@
 """`hf`: Parquet files and a card, which `load_dataset` opens, with the columns that TRL's `SFTTrainer` takes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
+import yaml
 
 from tokenmill.core.errors import InputError, require
 from tokenmill.core.ragged import Array, Ragged, offsets_of
@@ -15,7 +16,6 @@ from tokenmill.loaders.collate import fixed_batch
 from tokenmill.loaders.model_inputs import Roles, labels_of
 from tokenmill.loaders.shards import Shards
 from tokenmill.releases.exports.base import Export, read_ahead
-from tokenmill.releases.exports.card import render_card
 from tokenmill.releases.exports.documents import plan_of
 from tokenmill.shards.columns import IGNORED, Rows
 from tokenmill.shards.formats.base import as_ragged
@@ -137,3 +137,38 @@ def _arrow_table(rows: Rows) -> Any:
         return pa.ListArray.from_arrays(ragged.offsets, ragged.values.astype(np.int32) if is_ids else ragged.values)
 
     return pa.table({name: column(name, data) for name, data in rows.items()})
+
+
+_MEANINGS = {
+    "input_ids": "the ids, without padding",
+    "labels": "what is to be predicted, not shifted; -100 is left out of the loss",
+    "seq_lengths": "the length of each document in a packed row",
+    "token_type_ids": "which text of the pair each token is from",
+}
+
+
+def render_card(manifest: Manifest, name: str, splits: Sequence[str], columns: Sequence[str]) -> str:
+    files = [{"split": split, "path": f"data/{split}-*.parquet"} for split in splits]
+    header = {"pretty_name": name, "configs": [{"config_name": "default", "data_files": files}]}
+    labels = {field: list(labels.names) for field, labels in manifest.labels.items()}
+    paragraphs = [
+        f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
+        "# A tokenized dataset",
+        f"This is release `{manifest.release}`, built by tokenmill. The folder `{next(iter(manifest.tokenizers))}` "
+        "has the tokenizer. Give TRL's `SFTConfig` `max_length=None`, or it cuts each row to 1,024 tokens.",
+        "## Columns",
+        "\n".join(f"- `{column}`: {_MEANINGS.get(column, 'as in the recipe')}" for column in columns),
+        *(["## Labels, by id", _fenced(labels)] if labels else []),
+        "## Ledger",
+        _fenced(manifest.ledger.model_dump()),
+        "## Recipe",
+        _fenced(manifest.recipe),
+    ]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _fenced(value: object) -> str:
+    """A block that no text of the recipe can end."""
+    text = yaml.safe_dump(value, sort_keys=False, allow_unicode=True)
+    fence = "`" * (1 + max([2, *map(len, re.findall("`+", text))]))
+    return f"{fence}yaml\n{text}{fence}"

@@ -5,16 +5,26 @@ Each note gives the count, the likely cause, and the key that changes it.
 
 from collections.abc import Callable, Iterator
 
+from tokenmill.report.curation import curation_notes
 from tokenmill.report.notes.chats import chat_notes
-from tokenmill.report.notes.checks import check_notes
 from tokenmill.report.notes.labels import label_notes
-from tokenmill.report.notes.operators import operator_notes
 from tokenmill.report.notes.pins import pin_notes
 from tokenmill.report.notes.records import record_notes
 from tokenmill.report.notes.sources import source_notes
 from tokenmill.report.notes.tokenizers import tokenizer_notes
 from tokenmill.stages.build import Build
 from tokenmill.stages.publish import Release
+
+
+def check_notes(build: Build, release: Release) -> Iterator[str]:
+    outcome = "This build was not published" if release.is_refused else "--force published this build past a check"
+    return (f"{outcome}: {failure}." for failure in release.failed_checks)
+
+
+def operator_notes(build: Build, release: Release) -> Iterator[str]:
+    yield from release.absent_columns
+    yield from curation_notes(build, release.sample, release.figures.tallies)
+
 
 SUBJECTS: list[Callable[[Build, Release], Iterator[str]]] = [
     check_notes,

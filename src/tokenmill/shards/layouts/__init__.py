@@ -6,9 +6,8 @@ from pydantic import Tag
 
 from tokenmill.core.settings import by_kind
 from tokenmill.shards.layouts.buckets import Buckets
-from tokenmill.shards.layouts.pack import Pack
+from tokenmill.shards.layouts.pack import Pack, Stream
 from tokenmill.shards.layouts.records import Records
-from tokenmill.shards.layouts.stream import Stream
 from tokenmill.shards.layouts.windows import Windows
 
 __all__ = ["AnyLayout", "Buckets", "Pack", "Records", "Stream", "Windows"]

@@ -1,4 +1,8 @@
-"""`pack`: whole documents fitted into rows by best-fit decreasing. A longer one is split into full rows and a rest."""
+"""The layouts that put several documents in a row.
+
+`stream` joins the documents, and cuts them every `length` tokens. `pack` fits whole documents into rows by best-fit
+decreasing, and splits a longer one into full rows and a rest.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -9,6 +13,22 @@ from tokenmill.core.ragged import Array, Ragged, offsets_of, positions_in
 from tokenmill.shards.columns import Column, Rows
 from tokenmill.shards.layouts.base import Documents, FixedLayout
 from tokenmill.shards.layouts.plan import Plan
+
+
+class Stream(FixedLayout):
+    kind: Literal["stream"] = "stream"
+
+    def plan(self, lengths: Array) -> Plan:
+        """Lengths [3, 6] in rows of 4 give `aaab`, `bbbb`, `b`."""
+        width = self.length
+        bounds = offsets_of(lengths)
+        first_row = bounds[:-1] // width
+        rows_touched = np.where(lengths > 0, (bounds[1:] - 1) // width - first_row + 1, 0)
+        document = np.repeat(np.arange(len(lengths)), rows_touched)
+        row = first_row[document] + positions_in(rows_touched)
+        begin = np.maximum(bounds[document], row * width)
+        end = np.minimum(bounds[document + 1], (row + 1) * width)
+        return Plan.of_spans(offsets_of(np.bincount(row)), document, begin - bounds[document], end - begin)
 
 
 class Pack(FixedLayout):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.operators import plain_rules as plain
+from tests.operators.quality import plain_rules as plain
 from tokenmill.core.ragged import Texts
 from tokenmill.operators.quality import characters
 from tokenmill.operators.quality.c4 import C4

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.formats.test_formats import PACKED, RECORDS, rows_of
+from tests.shards.formats.test_formats import PACKED, RECORDS, rows_of
 from tokenmill.shards.formats.tfrecord import encode_examples
 
 

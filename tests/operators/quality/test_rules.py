@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.operators import plain_rules
+from tests.operators.quality import plain_rules
 from tests.support.building import build, plan
 from tests.support.curating import prose, reasons, records, web_records
 from tests.support.projects import ran, refusal, texts_in
