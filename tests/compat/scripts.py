@@ -22,7 +22,7 @@ def _source(folder, content, name):
 
 def _perform(build, attempt):
     with runner_for(build) as run:
-        result = run.rebuild_damaged(lambda: attempt(run))
+        result = run.attempt(lambda: attempt(run))
     tidy(build, run.journal.keys())
     return result | {"steps": run.journal.counts(STAGES)}
 
@@ -32,7 +32,7 @@ def prepare_data(folder, content, model, *, name="raw.txt", workers=2, **changes
     options = window_script.Options(**WINDOWS | changes)
     build = window_script.window_build(_source(folder, content, name), str(folder), model, Runtime(workers))
     return _perform(
-        build, lambda run: write_windows(build, window_script.encode_documents(build, options.min_length, run), options)
+        build, lambda run: write_windows(build, window_script.encode_documents(run, build, options.min_length), options)
     )
 
 
@@ -41,5 +41,5 @@ def prepare_pairs(folder, content, *, name="pairs.tsv", workers=2, **changes):
     options = pair_script.Options(**PAIRS | changes)
     build = pair_script.pair_build(_source(folder, content, name), f"{folder}/corpus.pth", options, Runtime(workers))
     return _perform(
-        build, lambda run: pair_script.write_pairs(build, pair_script.rank_words(build, options, run), options)
+        build, lambda run: pair_script.write_pairs(build, pair_script.rank_words(run, build, options), options)
     )

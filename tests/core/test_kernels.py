@@ -8,7 +8,7 @@ import pytest
 
 KERNEL = """
 import numpy
-from tokenmill.kernels import get, kernel
+from tokenmill.core.kernels import get, kernel
 
 @kernel
 def second(array):

@@ -168,7 +168,7 @@ def test_the_code_that_runs_is_the_code_in_the_key(tmp_path):
     write(tmp_path, own=OWN)
     opened = build_of(tmp_path, records(tmp_path, ["a"], [call("map", "shout")]))
     (tmp_path / "own.py").unlink()
-    carry_out(opened, lambda run: pipeline(opened, run))
+    carry_out(opened, lambda run: pipeline(run, opened))
     assert texts_in(tmp_path / "out") == ["A!"]
 
 

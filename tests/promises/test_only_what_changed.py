@@ -11,7 +11,7 @@ from pydantic import BaseModel
 import tokenmill
 from tests.support.building import build, build_of, build_release, carry_out, plan, write_jsonl
 from tests.support.projects import flip, project, ran, released, sentences, snapshot, texts_in, whole_release
-from tokenmill.engine import step as base
+from tokenmill.engine import keys
 from tokenmill.flows.prepare import pipeline
 from tokenmill.recipe.changes import INVALIDATES, stages_of
 from tokenmill.recipe.model import Recipe
@@ -92,7 +92,7 @@ def test_a_file_that_changes_during_a_run_is_noticed_and_not_cached_under_its_ol
     opened = build_of(tmp_path, recipe)
     write_jsonl(tmp_path / "raw/001.jsonl", ["changed"])
     with pytest.raises(ChangedError, match=r"raw/001\.jsonl changed while it was being read"):
-        carry_out(opened, lambda run: pipeline(opened, run))
+        carry_out(opened, lambda run: pipeline(run, opened))
     assert not (tmp_path / "out/manifest.json").exists()
     build(tmp_path, project(tmp_path, layout={"kind": "records"}))
     assert texts_in(tmp_path / "out")[20:40] == sentences(20, 1)
@@ -112,8 +112,8 @@ def test_a_tokenizer_replaced_under_its_name_encodes_everything_again(tmp_path):
 def test_a_new_version_of_a_library_redoes_the_steps_whose_bytes_it_decides(tmp_path, monkeypatch):
     recipe = project(tmp_path, formats=["npy", "parquet"])
     build(tmp_path, recipe)
-    real = base.library_version
-    monkeypatch.setattr(base, "library_version", lambda name: "999" if name == "pyarrow" else real(name))
+    real = keys.library_version
+    monkeypatch.setattr(keys, "library_version", lambda name: "999" if name == "pyarrow" else real(name))
     assert planned_and_built(tmp_path, recipe)[0] == {"write": 3}
 
 

@@ -117,7 +117,7 @@ def test_a_name_among_pinned_integer_labels_is_refused(tmp_path):
 
 def trials(folder, recipe, *sizes):
     opened = build_of(folder, recipe)
-    return carry_out(opened, lambda run: compare_sizes(opened, run, sizes))
+    return carry_out(opened, lambda run: compare_sizes(run, opened, sizes))
 
 
 def test_trying_a_tokenizer_publishes_nothing_and_spares_the_run_its_training(tmp_path):

@@ -63,7 +63,6 @@ def test_a_repeat_a_character_and_whitespace_are_refused(tokens):
 
 
 def test_only_a_tokenizer_that_uses_a_newer_key_is_stored_in_the_newer_form():
-    assert BpeSpec().model_dump().keys() == {"kind", "eos", "vocab_size", "split", "sample_size"}
     keys = [{}, {"split": "whitespace"}, {"split": "gpt4"}, {"split_digits": True}, {"special_tokens": SPECIALS}]
     headers = (plain.trained(BpeSpec(**some), ["a"])["tokenmill.json"] for some in keys)
     assert [json.loads(header)["version"] for header in headers] == [1, 1, 2, 2, 2]

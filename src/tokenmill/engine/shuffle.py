@@ -11,6 +11,7 @@ small build several. So reads grow with senders times buckets, and no step holds
 bucket's.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -112,7 +113,7 @@ class Shuffle(Generic[B]):
     ) -> None:
         self._run, self._open_part, self._label = run, open_part, label
         self._groups = list(parts.groups())
-        keys = [count_keys(group.totals) for group in self._groups]
+        keys = [count_keys(Counter(group.totals)) for group in self._groups]
         self._senders = self._groups if run.is_large else list(_joined(self._groups, keys, run.store))
         self._first_parts = (0, *accumulate(sender.count for sender in self._senders[:-1]))
         # A power of two, which seldom changes as a corpus grows.

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from tests.operators.quality import plain_rules as plain
 from tokenmill.core.ragged import Texts
+from tokenmill.operators.columns import TEXT
 from tokenmill.operators.quality import characters
 from tokenmill.operators.quality.c4 import C4
 from tokenmill.operators.quality.fineweb import Fineweb
@@ -56,7 +58,9 @@ _COUNTS = {"max_word_length": st.sampled_from([None, 4]), "min_words_per_line": 
 @settings(max_examples=300)
 @given(texts_of(_LINES + _PHRASES), st.builds(C4, **dict.fromkeys(_SWITCHES, st.booleans()), **_COUNTS))
 def test_the_lines_that_c4_keeps(texts, rules):
-    values, (kept,) = rules.measure_fields([Texts.of(texts)])
+    columns = rules.compute(SimpleNamespace(fields=[Texts.of(texts)]))
+    (kept,) = columns[TEXT]
+    values = {name: columns[f".{name}"] for name in ("lorem_ipsum", "curly_bracket", "sentences")}
     found = [
         ([name for name in ("lorem_ipsum", "curly_bracket") if row[name]], row["sentences"], text)
         for row, text in zip(by_record(values), kept.strings(), strict=True)
