@@ -5,8 +5,8 @@ import pytest
 
 import tokenmill
 from tests.support.building import build, write_jsonl
-from tests.support.projects import LAYOUTS, dropped_in, project, sentences
-from tests.support.running import in_process
+from tests.support.projects import LAYOUTS, dropped_in, project, sentences, texts_in
+from tests.support.running import in_process, result
 from tokenmill.releases.why import why
 
 
@@ -59,3 +59,21 @@ def test_a_place_that_is_no_record_is_refused(built):
     }
     for place, cause in causes.items():
         assert cause in in_process("why", built, place, status=2).stderr
+
+
+@pytest.mark.parametrize("source", [{"path": "a.json"}, {"path": "b.jsonl", "records": "items.*"}])
+def test_records_that_share_a_line_each_have_an_identity(tmp_path, source):
+    records = [{"text": f"record {number}"} for number in range(60)]
+    (tmp_path / "a.json").write_text(json.dumps(records))
+    write_jsonl(tmp_path / "b.jsonl", [{"items": records[:30]}, {"items": records[30:]}])
+    recipe = {"sources": [source], "tokenizer": {"kind": "char"}, "layout": {"kind": "records"}, "part_size": 400}
+    build(tmp_path, recipe)
+    ds = tokenmill.open(tmp_path / "out")
+    assert [ds.trace(row)[0]["line"] for row in range(60)] == list(range(1, 61))
+    assert result(in_process("why", tmp_path / "out", f"{source['path']}:42", "--json"))["rows"] == [41]
+
+    build(tmp_path, recipe | {"splits": {"dev": 0.5}})
+    before = set(texts_in(tmp_path / "out", "dev"))
+    summary = build(tmp_path, recipe | {"splits": {"dev": 0.5}, "seed": 1})
+    moved = set(texts_in(tmp_path / "out", "dev")) - before
+    assert f"{len(moved)} former train records" in str(summary["notes"])

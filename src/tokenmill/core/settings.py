@@ -14,6 +14,26 @@ class Conflict(ValueError):
         self.key = key
 
 
+class Spelt(float):
+    """A decimal number from a recipe or a file. As text it keeps its spelling: version `1.10` is not `1.1`."""
+
+    def __init__(self, spelling: str | float) -> None:
+        self.spelling = str(spelling)
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+class SpeltInteger(int):
+    """The same for a whole number, such as the label `+1`."""
+
+    def __init__(self, spelling: str | int) -> None:
+        self.spelling = str(spelling)
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
 def _in_bytes(value: object) -> object:
     try:
         return int(TypeAdapter(ByteSize).validate_python(value)) if isinstance(value, str) else value

@@ -18,6 +18,7 @@ from tokenmill.core.ragged import Texts
 from tokenmill.fields.sandbox import LimitError, limited
 from tokenmill.sources import Note, Reading, Wanted
 from tokenmill.sources.readers.batch import BadRecord, too_large
+from tokenmill.sources.readers.cells import decode_value
 
 Edit: TypeAlias = Callable[[str], str]
 
@@ -60,8 +61,8 @@ def compose(composer: Composer, inputs: Sequence[Texts], reading: Reading) -> Co
         one = composer.start(normalize, lambda kind: notes.append((row, kind)))
         for row, cells in enumerate(zip(*(column.rows() for column in inputs), strict=True)):
             try:
-                text, detail = one(msgspec.json.decode(b"[%b]" % b",".join(cells)), sum(map(len, cells)))
-                texts[row], details[row] = text.encode(), msgspec.json.encode(detail)
+                text, detail = one(decode_value(b"[%b]" % b",".join(cells)), sum(map(len, cells)))
+                texts[row], details[row] = text.encode(), msgspec.json.encode(detail, enc_hook=float)
                 if len(texts[row]) > reading.max_record_size:
                     raise BadRecord(too_large(reading))
             except (BadRecord, UnicodeEncodeError, RecursionError) as error:

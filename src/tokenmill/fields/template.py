@@ -5,7 +5,7 @@ Rendering gives *pieces*, written in turn by the corpus and by the recipe, the c
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Annotated, Any, NoReturn
@@ -19,7 +19,7 @@ from tokenmill.fields.composing import Compose, Composer, Edit
 from tokenmill.fields.sandbox import RenderError, Sandbox, render, timed, to_json
 from tokenmill.sources import Note, Wanted
 from tokenmill.sources.readers.batch import BadRecord, missing_column
-from tokenmill.sources.readers.paths import paths_in
+from tokenmill.sources.readers.paths import ABSENT, find, paths_in
 
 # Lone surrogates, which no input can hold.
 _OPEN, _CLOSE = "\ud800", "\ud801"
@@ -57,7 +57,13 @@ def _printable(value: object) -> object:
     if isinstance(value, dict | list):
         kind = "a list" if isinstance(value, list) else "an object"
         raise TemplateError(f"it prints {kind}, which would have Python's brackets and quotes. Use | join or | tojson")
-    return value
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _join(items: Iterable[Any], separator: str = "", attribute: str | int | None = None) -> str:
+    """Jinja's filter, for values as a template prints them."""
+    values = items if attribute is None else (find(item, attribute) for item in items)
+    return separator.join(str(_printable(None if value is ABSENT else value)) for value in values)
 
 
 class _Environment(Sandbox):
@@ -66,6 +72,8 @@ class _Environment(Sandbox):
     def __init__(self) -> None:
         super().__init__(keep_trailing_newline=True, undefined=_Absent, finalize=_printable)
         self.filters["tojson"] = partial(to_json, default=lambda _: None)
+        self.filters["join"] = _join
+        self.filters["string"] = lambda value: str(_printable(value))
         self.tests["none"] = lambda value: value is None or isinstance(value, Undefined)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
@@ -157,6 +165,8 @@ class RecordTemplate:
             key = "data" if isinstance(literal, nodes.TemplateData) else "value"
             if core := (text := getattr(literal, key)).strip():  # the marks go inside, so that trimming still works
                 setattr(literal, key, text.replace(core, f"{_OPEN}{core}{_CLOSE}"))
+        for joined in list(tree.find_all(nodes.Concat)):  # `a ~ b` prints its values too
+            joined.nodes = [nodes.Filter(node, "string", [], [], None, None) for node in joined.nodes]
         self._template = environment.compiled(tree)
 
     def pieces(self, columns: Mapping[str, object], size: int) -> list[str]:

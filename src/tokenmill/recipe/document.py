@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Container, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import yaml
 
 from tokenmill.core.errors import InputError
+from tokenmill.core.settings import Spelt, SpeltInteger
 from tokenmill.core.storage.urls import redact
 
 MAX_BYTES = 1 << 20
@@ -38,6 +40,9 @@ class _Loader(yaml.SafeLoader):
         except (ValueError, LookupError, AttributeError):
             problem = f"this cannot be read as {node.tag.rpartition(':')[2]}"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+        if type(value) in (int, float) and str(value) != node.value:
+            with suppress(ValueError):  # a tag can ask for a spelling that Python lacks
+                return Spelt(node.value) if isinstance(value, float) else SpeltInteger(node.value)
         return value
 
 

@@ -63,7 +63,7 @@ class Load(Step[Loaded]):
     """The step that reads one input into parts, and checks the cells that are not text."""
 
     stage = "load"
-    version = 3
+    version = 4
     result = Loaded
     cheap = True
 

@@ -5,13 +5,31 @@ import re
 
 import msgspec
 
+from tokenmill.core.settings import Spelt
 from tokenmill.sources.inputs import SPACE_IN_WORD, Wanted
 from tokenmill.sources.readers.batch import SKIP, BadRecord
 from tokenmill.sources.readers.paths import ABSENT
 
 _KEYS_SHOWN = 6
 _SPACE = re.compile(r"\s")
-_JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
+
+
+def _in_json(value: object) -> object:
+    return msgspec.Raw(value.spelling) if isinstance(value, Spelt) else str(value)
+
+
+_JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=_in_json)
+
+
+def spelt_number(spelling: str) -> Spelt:
+    """The `float_hook` for decoding records."""
+    if math.isinf(number := Spelt(spelling)):
+        raise msgspec.ValidationError("Number out of range")
+    return number
+
+
+decode_value = msgspec.json.Decoder(float_hook=spelt_number).decode
+"""Any JSON value, with decimal numbers that keep their spelling."""
 
 
 def cell_of(value: object, column: str | int, want: Wanted) -> bytes:
@@ -25,7 +43,10 @@ def cell_of(value: object, column: str | int, want: Wanted) -> bytes:
             "Give each record one value here, or use a field of the kind numbers or tags."
         )
     items = [_scalar(item, column, want, "a list that holds ") for item in value]
-    return (join_items(items, column, want) if want.is_split else want.joiner.join(items)).encode()
+    if want.is_split:
+        return join_items(items, column, want).encode()
+    # A notebook's lines come with their newlines.
+    return want.joiner.join([*(item.removesuffix(want.joiner) for item in items[:-1]), *items[-1:]]).encode()
 
 
 def cells_of_texts(texts: list[bytes] | None, count: int, want: Wanted) -> list[bytes]:
@@ -65,7 +86,7 @@ def _scalar(value: object, column: str | int, want: Wanted, within: str) -> str:
         return value
     is_missing = value is None or (isinstance(value, float) and not math.isfinite(value))
     if isinstance(value, int | float) and not want.text and not is_missing:
-        return str(value).lower()
+        return str(value).lower() if isinstance(value, bool) else str(value)
     if is_missing:
         kind, remedy = "null" if value is None else "NaN or Infinity", f"Fill it in, {SKIP}"
     elif isinstance(value, int | float):

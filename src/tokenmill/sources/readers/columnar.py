@@ -1,16 +1,16 @@
 """What Parquet and Arrow have in common: Arrow's batches as records. A record's line is its row number."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from decimal import Decimal
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from tokenmill.core.errors import TokenmillError
+from tokenmill.core.settings import as_list
 from tokenmill.sources.fetching import CHUNK
 from tokenmill.sources.inputs import FileFault, MissingColumn, Reading, Wanted
+from tokenmill.sources.readers.arrow_types import class_names, is_json, parser_of, with_times_as_integers
 from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, missing_column, positions_of
 from tokenmill.sources.readers.cells import cell_of, cells_of_texts
 from tokenmill.sources.readers.framing import Frames
@@ -18,6 +18,7 @@ from tokenmill.sources.readers.paths import ABSENT, find, index_in, paths_in, sp
 
 # A file's sizes are of encoded values, which a dictionary can make far smaller than the text.
 _MOST_ROWS = 1024
+_NO_CLASS = -1
 _NOT_TEXT = f"a cell is not valid UTF-8. Store it as UTF-8, {SKIP}"
 
 
@@ -72,7 +73,7 @@ def _place(column: str | int, schema: Any) -> Place | None:
 def _can_have(kind: Any, path: str | None) -> bool:
     import pyarrow as pa
 
-    if path is None or pa.types.is_map(kind) or _is_json(kind):
+    if path is None or pa.types.is_map(kind) or is_json(kind):
         return True
     if pa.types.is_struct(kind):
         members = {member.name: member.type for member in kind}
@@ -88,11 +89,6 @@ def _outline(kind: Any) -> object:
     if isinstance(kind, pa.Schema | pa.StructType):
         return {member.name: _outline(member.type) for member in kind}
     return [_outline(kind.field(0).type)] if kind.num_fields and not pa.types.is_map(kind) else None
-
-
-def _is_json(kind: Any) -> bool:
-    """HF datasets stores values of mixed shapes, such as tools and their arguments, as text of this type."""
-    return getattr(kind, "extension_name", None) == "arrow.json"
 
 
 def rows_at_once(rows: int, size: int) -> int:
@@ -129,43 +125,29 @@ def _cells(table: Any, place: Place | None, want: Wanted, faults: dict[int, str]
         if not array.null_count and not want.as_json:
             return list(array.cast(pa.large_binary()).to_pylist())
         array = array.cast(pa.large_binary())
-    cells, parse = [], _parser(array.type, want.as_json)
-    for row, scalar in enumerate(array):
+    cells, parse = [], parser_of(array.type, want.as_json)
+    has_classes = not want.as_json and class_names(table.schema, name) is not None
+    for row, scalar in enumerate(with_times_as_integers(array)):
         try:
             whole = scalar.as_py(maps_as_pydicts="lossy")
             if (value := find(whole := parse(whole) if parse else whole, rest)) is ABSENT and want.required:
                 raise BadRecord(missing_column(name, paths_in({name.removesuffix(f".{rest}"): whole})))
-            value = float(value) if isinstance(value, Decimal) else value
-            cells.append(cell_of(value.decode() if isinstance(value, bytes) else value, name, want))
+            if has_classes and _NO_CLASS in as_list(value):
+                raise BadRecord(
+                    f"column {name!r} holds {_NO_CLASS}, which stands for no label. Fill it in, {SKIP}"
+                )
+            cells.append(cell_of(_text_of(value, want) if isinstance(value, bytes) else value, name, want))
         except (BadRecord, UnicodeDecodeError) as error:
             faults.setdefault(row, str(error) if isinstance(error, BadRecord) else _NOT_TEXT)
             cells.append(b"")
     return cells
 
 
-def _parser(kind: Any, as_json: bool) -> Callable[[Any], Any] | None:
-    """What parses the JSON inside a value of this type, if it has any.
-
-    A struct has every key that any record has. So a value that is taken `as_json` loses its structs' nulls.
-    """
-    import pyarrow as pa
-
-    if _is_json(kind):
-        return _parse_json
-    members = [] if pa.types.is_map(kind) else [kind.field(at) for at in range(kind.num_fields)]
-    parsers = {member.name: parse for member in members if (parse := _parser(member.type, as_json))}
-
-    def struct(value: dict[str, Any] | None) -> dict[str, Any] | None:
-        kept = ((name, item) for name, item in (value or {}).items() if item is not None or not as_json)
-        return value and {name: parsers[name](item) if name in parsers else item for name, item in kept}
-
-    if pa.types.is_struct(kind):
-        return struct if parsers or as_json else None
-    return (lambda items: items and list(map(parsers[members[0].name], items))) if parsers else None
-
-
-def _parse_json(text: str | None) -> object:
+def _text_of(data: bytes, want: Wanted) -> str | bytes:
+    """Bytes that are no text can still be carried. JSON then has them in base64."""
     try:
-        return None if text is None else msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
-        return text
+        return data.decode()
+    except UnicodeDecodeError:
+        if want.as_json:
+            return data
+        raise

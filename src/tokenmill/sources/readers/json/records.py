@@ -14,9 +14,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tokenmill.core.ragged import Array
 from tokenmill.sources.inputs import Reading
 from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, missing_column
-from tokenmill.sources.readers.cells import cell_of
+from tokenmill.sources.readers.cells import cell_of, decode_value, spelt_number
 from tokenmill.sources.readers.framing import Frames
 from tokenmill.sources.readers.json.arrays import nests_deeper
 from tokenmill.sources.readers.paths import ABSENT, find, paths_in, splits_of
@@ -29,12 +30,26 @@ _STRING_OR_NON_FINITE = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|(NaN|-?Infini
 
 
 def decode(framed: Iterable[Frames], reading: Reading) -> Iterator[Batch]:
+    free_line = 0
     for frames in framed:
         batch = Batch.screened(frames, reading)
         if batch.faults or not _decode_together(batch, reading):
             _decode_apart(batch, reading)
         _refuse_deep(batch, reading)
+        if not (batch.faults and reading.bad_records == "fail"):  # an error names the line that an editor shows
+            batch.lines = _one_to_a_line(batch.lines, free_line)
+        free_line = int(batch.lines[-1]) + 1
         yield batch
+
+
+def _one_to_a_line(lines: Array, first_free: int) -> Array:
+    """Records that share a line are numbered on from it, so that a file and a line always name one record.
+
+    The lines 0 0 0 7 7 become 0 1 2 7 8.
+    """
+    positions = np.arange(len(lines))
+    numbered: Array = np.maximum.accumulate(np.maximum(lines - positions, first_free)) + positions
+    return numbered
 
 
 @lru_cache(maxsize=64)
@@ -47,7 +62,7 @@ def _object_decoder(columns: tuple[str | int, ...]) -> tuple[Callable[[bytes], A
     rename = {field: key for key, field in fields.items()}
     record = msgspec.defstruct("Record", [(field, Any, ABSENT) for field in rename], rename=rename, gc=False)
     getters = [_getter([(fields[key], rest) for key, rest in splits_of(str(column))]) for column in columns]
-    return msgspec.json.Decoder(record).decode, getters
+    return msgspec.json.Decoder(record, float_hook=spelt_number).decode, getters
 
 
 def _getter(ways: list[tuple[str, str | None]]) -> Callable[[Any], Any]:
@@ -136,7 +151,7 @@ def _values_of(record: bytes, reading: Reading) -> list[object]:
             parsed = parse(record)
             if not lacks(values := [get(parsed) for get in getters]):
                 return values
-    value = msgspec.json.decode(record)
+    value = decode_value(record)
     if isinstance(value, str):
         if complaint := beyond_text(reading):
             raise BadRecord(complaint)
