@@ -16,7 +16,7 @@ from tests.benchmarks.jobs import GPT2, LIMIT, PEERS, Bench
 from tests.benchmarks.measuring import report, take_turns
 from tests.support.curating import web_records
 from tokenmill.core.ragged import Texts
-from tokenmill.operators.duplicates.minhash import signatures_of
+from tokenmill.operators.duplicates.minhash import sign
 
 MILLION = 1_000_000
 
@@ -32,7 +32,7 @@ def signatures(bench, options):
 
     def ours():
         start = time.process_time()
-        signatures_of(texts, 5)
+        sign(texts, 5)
         return time.process_time() - start
 
     def theirs(peer):

@@ -60,6 +60,31 @@ def test_replace_rewrites_each_field_apart_and_drops_what_it_empties(tmp_path):
     assert edit == [("before: raw/a.jsonl:1", "ab\nba"), ("after: raw/a.jsonl:1", "ba\nab")]
 
 
+def test_a_second_sample_draws_again_and_the_first_keeps_its_draw(tmp_path):
+    half, kept = {"kind": "sample", "share": 0.5}, []
+    for count in (1, 2, 3):
+        build(tmp_path, records(tmp_path, sentences(2000), [half] * count, output=f"out{count}"))
+        kept.append(set(texts_in(tmp_path / f"out{count}")))
+    assert kept[0] > kept[1] > kept[2]
+    assert list(map(len, kept)) == pytest.approx([1000, 500, 250], rel=0.15)
+
+
+def test_a_record_is_dropped_as_soon_as_rewriting_leaves_a_field_only_white_space(tmp_path):
+    rows = [("ask", "-"), ("ask", "-\N{IDEOGRAPHIC SPACE}\n"), ("", "no input"), (" ", "a-b")]
+    process = [swap(r"-|^ $", ""), swap(r"\Z", ".")]
+    recipe = records(tmp_path, [{"a": a, "b": b} for a, b in rows], process, fields={"a": {}, "b": {}})
+    build(tmp_path, recipe)
+    assert reasons(tmp_path) == {1: "empty", 2: "empty"}
+    assert texts_in(tmp_path / "out", field="b") == ["no input.", "ab."]
+    assert build(tmp_path, recipe, "clean.min_chars=0")["records"]["kept"] == 4
+
+
+def test_what_line_dedup_leaves_of_a_copy_is_not_published(tmp_path):
+    page = "a line that is long enough to count\nand another line that is so too\n\n"
+    build(tmp_path, records(tmp_path, [page, page], ["line_dedup"]))
+    assert (texts_in(tmp_path / "out"), reasons(tmp_path)) == ([page], {2: "empty"})
+
+
 def test_the_funnel_has_the_records_and_bytes_left_after_each_operator(tmp_path):
     write_jsonl(tmp_path / "books.jsonl", ["x", "水水"])
     sources = [{"path": "raw", "name": "web"}, {"path": "books.jsonl"}]
@@ -70,8 +95,9 @@ def test_the_funnel_has_the_records_and_bytes_left_after_each_operator(tmp_path)
         ("empty", 1, 6, "16 bytes"),
         ("length", 1, 5, "15 bytes"),
         ("replace", 0, 5, "11 bytes"),
-        ("dedup", 1, 4, "9 bytes"),
-        ("length", 2, 2, "8 bytes"),
+        ("empty", 1, 4, "11 bytes"),
+        ("dedup", 1, 3, "9 bytes"),
+        ("length", 1, 2, "8 bytes"),
     ]
 
 
@@ -159,11 +185,8 @@ _STEPS = st.one_of(
 def plainly(texts, process):
     """What becomes of each record, by line: its text, or its reason."""
     kept, dropped = dict(enumerate(texts, 1)), {}
-    for step in [
-        {"kind": "length", "min": 1, "name": "empty"},
-        *process,
-        {"kind": "length", "min": 1, "name": "empty"},
-    ]:
+    empty = {"kind": "length", "min": 1, "name": "empty"}
+    for step in [empty, *(one for step in process for one in (step, empty))]:
         seen = set()
         for line, text in list(kept.items()):
             if step["kind"] == "replace":

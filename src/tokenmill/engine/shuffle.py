@@ -4,7 +4,7 @@
 2. `reduce`: a step for each bucket sees all the rows with those keys, and gives rows that are addressed to a `part`.
 3. `route_back`: each part receives the rows that are addressed to it.
 
-An algorithm that needs more rounds can `forward` rows from part to part in between.
+An algorithm that needs more rounds can `forward` rows from part to part in between, or `repartition` them by new keys.
 
 Rows travel in files that have a section for each receiver. A *sender* is a run of consecutive parts: a group, or in a
 small build several. So reads grow with senders times buckets, and no step holds more than one sender's rows or one
@@ -146,17 +146,24 @@ class Shuffle(Generic[B]):
         )
         return Sent(tuple(result.file for result in self._run.parallel(steps)), row_type, len(self._senders))
 
-    def forward(self, work: Callable[..., Array], row_type: RowType, *sent: Sent, to_one_bucket: bool = False) -> Sent:
+    def forward(self, work: Callable[..., Array], row_type: RowType, *sent: Sent) -> Sent:
         """Call `work(opened part, *rows)` at each part that has been sent rows in any of these rounds.
 
-        What it returns is sent on to other parts, or else `to_one_bucket`, for a `reduce` that must see it all.
+        What it returns is sent on to parts.
         """
-        receivers = (0,) if to_one_bucket else self._first_parts
-        steps = (
-            Forward(**self._receiving(number, _name_of(work), sent), work=work, row_type=row_type, receivers=receivers)
-            for number in range(len(self._senders))
-        )
-        return Sent(tuple(result.file for result in self._run.parallel(steps)), row_type, len(receivers))
+        own = {"work": work, "row_type": row_type, "first_parts": self._first_parts}
+        steps = (Forward(**self._receiving(at, _name_of(work), sent), **own) for at in range(len(self._senders)))
+        return Sent(tuple(result.file for result in self._run.parallel(steps)), row_type, len(self._senders))
+
+    def repartition(self, work: Callable[..., Array], row_type: RowType, *sent: Sent, whole: bool = False) -> Sent:
+        """Like `forward`, but the rows go to the buckets of their `key`, for another `reduce`.
+
+        One that must see them `whole` has a single bucket.
+        """
+        buckets = 1 if whole else self._buckets
+        own = {"work": work, "row_type": row_type, "buckets": buckets}
+        steps = (Repartition(**self._receiving(at, _name_of(work), sent), **own) for at in range(len(self._senders)))
+        return Sent(tuple(result.file for result in self._run.parallel(steps)), row_type, buckets)
 
     def route_back(
         self, row_type: RowType, *sent: Sent, work: Callable[..., Array] | None = None
@@ -270,9 +277,12 @@ class Partition(SenderStep[NamedSections]):
                 runs[-1]["part"] = number
         rows = runs[0] if len(runs) == 1 else join_rows(self.row_type, runs)
         runs.clear()
-        # There is a power of two of buckets, so a key's low bits choose one.
-        buckets = rows["key"].astype(np.min_scalar_type(self.buckets)) & (self.buckets - 1)
-        return NamedSections(file=put_sections(store, rows, buckets, self.buckets), names=store.put_json(names))
+        return NamedSections(file=_put_in_buckets(rows, self.buckets, store), names=store.put_json(names))
+
+
+def _put_in_buckets(rows: Array, buckets: int, store: Store) -> File:
+    """There is a power of two of buckets, so a key's low bits choose one."""
+    return put_sections(store, rows, rows["key"].astype(np.min_scalar_type(buckets)) & (buckets - 1), buckets)
 
 
 class Reduce(ShuffleStep[Sections]):
@@ -324,15 +334,26 @@ class ReceivingStep(SenderStep[R]):
         return dict(zip((parts - self.first_part).tolist(), np.split(rows, starts[1:]), strict=False))
 
 
+class Repartition(ReceivingStep[Sections]):
+    version = 1
+    result = Sections
+
+    work: SkipValidation[Callable[..., Array]]
+    buckets: int
+
+    def run(self, store: Store) -> Sections:
+        return Sections(file=_put_in_buckets(self.apply(self.work, store), self.buckets, store))
+
+
 class Forward(ReceivingStep[Sections]):
     version = 1
     result = Sections
 
     work: SkipValidation[Callable[..., Array]]
-    receivers: tuple[int, ...]
+    first_parts: tuple[int, ...]
 
     def run(self, store: Store) -> Sections:
-        return _send_to_parts(self.apply(self.work, store), self.receivers, store)
+        return _send_to_parts(self.apply(self.work, store), self.first_parts, store)
 
 
 class Gather(ReceivingStep[NamedSections]):

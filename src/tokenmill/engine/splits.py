@@ -1,10 +1,12 @@
 """Which split each record goes to, and what its split and its part's masks together make of it.
 
-Each record draws a number in [0, 1) from its hash, and each held-out split owns some ranges of those numbers.
+Each record draws a number in [0, 1) from its hash, and each held-out split owns some ranges of those numbers. A source
+that names its split draws nothing.
 """
 
 from collections import Counter
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
@@ -15,6 +17,16 @@ from tokenmill.core.settings import TRAIN
 from tokenmill.core.storage.columns import ArrayColumn
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.masks import KEPT, Mask, first_reasons
+
+
+class Precedence(IntEnum):
+    """Which of two copies stays, by how each came to its split: the one with the lower number."""
+
+    RESERVED = 0
+    """It was chosen to be held out, as a test set is. So train must not have it."""
+    TRAIN = 1
+    DRAWN = 2
+    """A share has held it out by chance. It gives way, since a model may have been trained on its copy already."""
 
 
 class SplitRange(Frozen):
@@ -49,6 +61,11 @@ class Splitting(Frozen):
             for one in self.ranges:
                 split[(draws >= one.start) & (draws < one.stop)] = names.index(one.split)
         return split
+
+    def precedences(self) -> list[Precedence]:
+        """That of the records in each split of `names`."""
+        held_out = Precedence.DRAWN if self.ranges else Precedence.RESERVED
+        return [Precedence.TRAIN if name == TRAIN else held_out for name in self.names]
 
 
 class TrainColumn(Frozen):

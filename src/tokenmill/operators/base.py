@@ -1,9 +1,10 @@
 """What an operator is: it declares the columns that it reads and writes, computes them, and has rules on them.
 
-It knows nothing of parts, caches or workers. `stages/process.py` runs every operator in the same way.
+It knows nothing of parts, caches or workers. `stages/process.py` runs every operator in the same way. To add one,
+write a subclass, and list it in `kinds.py`. `filters/length.py` is the shortest example.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field
@@ -25,6 +26,11 @@ class Context(NamedTuple):
     seed: int
     fields: tuple[str, ...]
     """The names of the text fields that it is given."""
+    kinds: Mapping[str, str] = {}
+    """The `kind` of each of the recipe's fields."""
+
+    def fields_of(self, kind: str) -> tuple[str, ...]:
+        return tuple(name for name in self.fields if self.kinds.get(name) == kind)
 
 
 class Operator(Frozen, ReportHooks):
@@ -77,6 +83,10 @@ class Operator(Frozen, ReportHooks):
     def resolve(self, context: Context) -> Self:
         """The operator with whatever it needs beyond its keys, such as a model. This is called once for a build."""
         return self
+
+    def contents(self) -> dict[str, str]:
+        """A digest of each file that `resolve` found, by name. A release keeps them, so that `diff` names edits."""
+        return {}
 
     def keyed(self) -> dict[str, Any]:
         """All that decides what `compute` makes of a batch, as JSON values."""

@@ -1,7 +1,9 @@
 """How an operator names the columns of a part, and the batch in which it is given them.
 
 An operator's own columns start with a dot: VALUE, which is the dot alone, or a name such as `.words`. Later operators
-read them by its name, as `quality` or `quality.words`. Every part also has the columns that are named below.
+read them by its name, as `quality` or `quality.words`. Every part also has the columns that start with `record/`.
+
+A part keeps such a column under the operator's key in the recipe, as `process.2.words`, since two may share a name.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,6 +23,8 @@ VALUE = "."
 """An operator's main result for each record, such as its score."""
 CHANGED = ".changed"
 """1 for each record that an operator has rewritten."""
+EMPTIED = ".emptied"
+"""1 for each record of which an operator has left a field only white space. It comes with TEXT, unasked."""
 
 TEXT = "record/text"
 """The text fields that the operator applies to, as a list with one `Texts` for each."""
@@ -64,6 +68,13 @@ def name_in_batch(name: ColumnName) -> str:
     return cells_of(name.column) if isinstance(name, Cell) else name
 
 
+def joined(fields: Sequence[Texts]) -> Texts:
+    """Each record's text fields, joined by newlines."""
+    if len(fields) == 1:
+        return fields[0]
+    return Texts.from_bytes(list(map(b"\n".join, zip(*(texts.rows() for texts in fields), strict=True))))
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     """Some records of one part, with the columns that an operator has declared. Each is fetched when it is asked for.
@@ -97,10 +108,7 @@ class Batch:
 
     @cached_property
     def text(self) -> Texts:
-        """Each record's text fields, joined by newlines."""
-        if len(self.fields) == 1:
-            return self.fields[0]
-        return Texts.of(map("\n".join, zip(*(texts.strings() for texts in self.fields), strict=True)))
+        return joined(self.fields)
 
     def narrowed(self, column: Any) -> Any:
         """The entries for this batch, from a column of the whole part."""

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tokenmill.core.ragged import Array, Ragged
-from tokenmill.core.settings import TRAIN
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection
 from tokenmill.engine.masks import KEPT
@@ -37,10 +36,11 @@ class Candidates:
         return np.flatnonzero(self._verdicts.reason == KEPT)
 
     @cached_property
-    def in_train(self) -> Array:
-        is_train = np.array([name == TRAIN for name in self._verdicts.splits])
-        flags: Array = is_train[self._verdicts.split[self.rows]]
-        return flags
+    def precedence(self) -> Array:
+        """Each candidate's `Precedence` over its copies."""
+        of_split = np.array(self.part.splitting.precedences(), np.uint8)
+        precedence: Array = of_split[self._verdicts.split[self.rows]]
+        return precedence
 
     def read(self, name: str, rows: Array | None = None) -> Any:
         """A column that one of the operator's helpers has written: for the candidates, or else for these rows."""

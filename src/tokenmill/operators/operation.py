@@ -8,7 +8,7 @@ from tokenmill.core.storage.store import Store
 from tokenmill.engine.keys import key_of
 from tokenmill.engine.part import Part
 from tokenmill.operators.base import Operator
-from tokenmill.operators.columns import TEXT, Cell, ColumnName, Rule, name_in_part
+from tokenmill.operators.columns import EMPTIED, TEXT, Cell, ColumnName, Rule, name_in_part
 from tokenmill.operators.comparison import Candidates
 from tokenmill.operators.evidence import Evidence, Passage, Tally
 
@@ -22,13 +22,13 @@ class Operation:
     section_key: str
     """The key of its section in the report."""
     builtin: bool = False
-    """Whether it is one of the rules of `clean`."""
+    """Whether it only looks at what loading has found, as the rules of `clean` do."""
     deferred: bool = False
     """Whether it is under `annotate`. Such an operator gets every record, and runs beside the tokenizer."""
     links: Mapping[str, str] = field(default_factory=dict)
     """What a part calls each column of an earlier operator that this one reads."""
     skips_work: bool = False
-    """As its masks have it."""
+    """Whether later stages may leave out the records that it drops. See `Mask.skips_work`."""
     columns: tuple[str, ...] = ()
     """The part's columns that make up its TEXT."""
     conversations: frozenset[str] = frozenset()
@@ -49,7 +49,8 @@ class Operation:
     @property
     def writes(self) -> list[str]:
         """The columns that it writes, with those of its helpers."""
-        return [name for operator in [*self.operator.helpers(), self.operator] for name in operator.writes()]
+        written = [name for operator in [*self.operator.helpers(), self.operator] for name in operator.writes()]
+        return [*written, EMPTIED] if self.rewrites else written
 
     @property
     def rewrites(self) -> bool:

@@ -1,16 +1,20 @@
-"""The operations that a recipe's `clean`, `process` and `annotate` stand for, as one list."""
+"""The operations that a recipe's `clean`, `process` and `annotate` stand for, as one list.
+
+Two kinds are in it that a recipe does not name: `empty` after rewriting, and `held_out` where splits can share a text.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tokenmill.core.settings import Conflict
+from tokenmill.core.settings import TRAIN, Conflict
 from tokenmill.operators.base import Operator
 from tokenmill.operators.columns import TEXT, is_of_another_operator
 from tokenmill.operators.comparison import Comparison
-from tokenmill.operators.duplicates.dedup import Dedup
-from tokenmill.operators.filters.length import SummedLength
+from tokenmill.operators.duplicates.dedup import Dedup, HeldOut
+from tokenmill.operators.filters.length import Emptied, SummedLength
+from tokenmill.operators.filters.sample import Sample
 from tokenmill.operators.operation import Operation
-from tokenmill.shards.ledger import BAD_RECORD, LONGER_THAN_ROW
+from tokenmill.shards.ledger import BAD_RECORD, EMPTY, HELD_OUT, LONGER_THAN_ROW
 from tokenmill.sources.settings import Clean
 
 
@@ -19,29 +23,26 @@ def list_operations(
     process: Sequence[Operator],
     annotate: Mapping[str, Operator],
     source_numbers: Callable[[Sequence[str] | None], frozenset[int]],
+    splits: Sequence[frozenset[str]] = (),
 ) -> list[Operation]:
-    """In the order that they apply. They have not been resolved yet, and have no text columns."""
+    """In the order that they apply. They have not been resolved yet, and have no text columns.
+
+    `splits` has, for each source, the splits that its records can go to.
+    """
     operations: list[Operation] = []
-    for listed in _listed(clean, process, annotate):
+    for listed in [*_cleaning(clean), *_processing(process, clean, splits), *_annotating(annotate)]:
         operation = replace(listed, sources=source_numbers(listed.operator.sources))
+        if isinstance(operation.operator, Sample):
+            met = (one.operator for one in operations if one.sources & operation.sources)
+            operation = replace(operation, operator=operation.operator.after(o for o in met if isinstance(o, Sample)))
         operation = replace(operation, links=dict(_links(operation, operations)))
         operations.append(replace(operation, skips_work=_skips_work(operation, operations)))
     return operations
 
 
-def _listed(clean: Clean, process: Sequence[Operator], annotate: Mapping[str, Operator]) -> Iterator[Operation]:
-    yield from _cleaning(clean)
-    for number, operator in enumerate(process):
-        yield Operation(operator, f"process.{number}", operator.name or operator.kind_name, f"process-{number + 1}")
-    if clean.min_chars and any(TEXT in operator.writes() for operator in process):
-        yield Operation(SummedLength(min=1), "process.empty", "empty", f"process-{len(process) + 1}")
-    for number, (name, operator) in enumerate(annotate.items(), 1):
-        yield Operation(operator, f"annotate.{name}", name, f"score-{number}", deferred=True)
-
-
 def _cleaning(clean: Clean) -> Iterator[Operation]:
     rules = [
-        (clean.min_chars > 0, "empty", SummedLength(min=1)),
+        (clean.min_chars > 0, EMPTY, SummedLength(min=1)),
         (clean.min_chars > 1, "too_short", SummedLength(min=clean.min_chars)),
         (clean.max_chars is not None, "too_long", SummedLength(max=clean.max_chars)),
         (clean.dedup, "duplicate", Dedup()),
@@ -49,6 +50,41 @@ def _cleaning(clean: Clean) -> Iterator[Operation]:
     wanted = ((name, operator) for is_wanted, name, operator in rules if is_wanted)
     for number, (name, operator) in enumerate(wanted, 1):
         yield Operation(operator, f"clean.{name}", name, f"clean-{number}", builtin=True)
+
+
+def _processing(process: Sequence[Operator], clean: Clean, splits: Sequence[frozenset[str]]) -> Iterator[Operation]:
+    """Rewriting can make copies differ, and other texts equal. So splits are compared both before and after it."""
+    first_rewrite = next((at for at, operator in enumerate(process) if TEXT in operator.writes()), len(process))
+    yield from _named(process, range(first_rewrite), clean)
+    if _can_leak(splits, was_rewritten=False):
+        yield Operation(HeldOut(), "splits.loaded", HELD_OUT, "splits-1", builtin=True)
+    if first_rewrite == len(process):
+        return
+    yield from _named(process, range(first_rewrite, len(process)), clean)
+    if clean.min_chars:  # for the records that had nothing but white space to lose
+        yield Operation(SummedLength(min=1), "process.empty", EMPTY, f"process-{len(process) + 1}")
+    if _can_leak(splits, was_rewritten=True):
+        yield Operation(HeldOut(), "splits.rewritten", HELD_OUT, "splits-2")
+
+
+def _named(process: Sequence[Operator], numbers: range, clean: Clean) -> Iterator[Operation]:
+    for number in numbers:
+        operator, key, section = process[number], f"process.{number}", f"process-{number + 1}"
+        name = operator.name or operator.kind_name
+        yield Operation(operator, key, name, section)
+        if clean.min_chars and TEXT in operator.writes():
+            yield Operation(Emptied(by=name, sources=operator.sources), f"{key}.{EMPTY}", EMPTY, f"{section}-{EMPTY}")
+
+
+def _can_leak(splits: Sequence[frozenset[str]], *, was_rewritten: bool) -> bool:
+    """Whether train and another split can have equal texts. A share draws equal texts alike, as they were loaded."""
+    every = frozenset[str]().union(*splits)
+    return TRAIN in every and len(every) > 1 and (was_rewritten or len(set(splits)) > 1)
+
+
+def _annotating(annotate: Mapping[str, Operator]) -> Iterator[Operation]:
+    for number, (name, operator) in enumerate(annotate.items(), 1):
+        yield Operation(operator, f"annotate.{name}", name, f"score-{number}", deferred=True)
 
 
 def _links(reader: Operation, earlier: Sequence[Operation]) -> Iterator[tuple[str, str]]:
@@ -83,6 +119,7 @@ def _skips_work(operation: Operation, earlier: Sequence[Operation]) -> bool:
 OWN_REASONS = (
     BAD_RECORD,
     *(rule.name for rule in _cleaning(Clean(min_chars=2, max_chars=2, dedup=True))),
+    HELD_OUT,
     LONGER_THAN_ROW,
 )
 """The reasons that the ledger has without any operator that a recipe names."""

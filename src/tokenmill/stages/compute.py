@@ -18,8 +18,11 @@ from tokenmill.engine.part import Origins, PartColumn
 from tokenmill.engine.step import Step
 from tokenmill.fields.chat.rewriting import rewrite_conversations
 from tokenmill.operators.base import Operator
-from tokenmill.operators.columns import CHANGED, TEXT, Batch, Columns, StoredColumn
+from tokenmill.operators.columns import CHANGED, EMPTIED, TEXT, Batch, Columns, StoredColumn
 from tokenmill.operators.rewrites.rewrite import Rewrite
+
+_STARTS_OF_WIDE_SPACES = (0xC2, 0xE1, 0xE2, 0xE3)
+"""The first bytes of the white space that is not in ASCII."""
 
 
 class Computed(Frozen):
@@ -40,7 +43,7 @@ class Computed(Frozen):
 class Compute(Step[Computed]):
     """Gives an operator a batch of one part's records, and stores its columns with an entry for every record."""
 
-    version = 1
+    version = 2
     result = Computed
     unkeyed = frozenset({"operator", "records", "origins", "recipe_key", "device", "processes"})
 
@@ -91,6 +94,10 @@ class Compute(Step[Computed]):
             raise InputError(f"{batch.origin(error.row)}: {self.recipe_key}: {error.cause}") from None
         if missing := set(self.operator.writes()) - set(columns):
             raise TypeError(f"{type(self.operator).__name__}.compute did not return {sorted(missing)}.")
+        if TEXT in columns:
+            rewritten = zip(batch.fields, columns[TEXT], strict=False)  # the messages come after the fields
+            emptied = np.any([_emptied(old, new) for old, new in rewritten], axis=0)
+            columns = {**columns, EMPTIED: emptied.astype(np.uint8)}
         return self._put(columns, batch, store)
 
     def _rewrite_messages(self, batch: Batch) -> Columns:
@@ -142,6 +149,16 @@ class Compute(Step[Computed]):
         before = self._old_texts if TEXT in self.operator.writes() else []
         texts = [TextColumn(file=self.unknown_file(str(number)), size=old.size) for number, old in enumerate(before)]
         return Computed(arrays=self.unknown_file(), texts=tuple(texts))
+
+
+def _emptied(old: Texts, new: Texts) -> Array:
+    """True for each text that has only white space now, and had more."""
+    first_bytes = np.zeros(len(new), np.uint8)
+    first_bytes[new.lengths > 0] = new.values[new.offsets[:-1][new.lengths > 0]]
+    emptied = np.zeros(len(new), bool)
+    for row in np.flatnonzero((first_bytes <= ord(" ")) | np.isin(first_bytes, _STARTS_OF_WIDE_SPACES)).tolist():
+        emptied[row] = not new.string(row).strip() and bool(old.string(row).strip())
+    return emptied
 
 
 def _merged(old: TextColumn, new: Texts, batch: Batch, store: Store) -> TextColumn:

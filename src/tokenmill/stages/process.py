@@ -1,7 +1,8 @@
 """The stage `process`: applies a recipe's operators, which add columns and masks to parts, and rewrite their text.
 
 An operator is applied to a part in three moves: its helpers run, it computes, and its rules become masks. Most
-operators make all three at once. A comparison has a shuffle before the second, and a model makes that one on a GPU.
+operators make all three at once, in `process_part`. For the others, `process_part` only runs the helpers. A comparison
+then has its shuffle, and `_conclude` does the rest. A model computes in `start_scoring`, and `add_scores` follows.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from tokenmill.engine.splits import TrainColumn
 from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.composing import detail_of
 from tokenmill.operators.base import Operator
-from tokenmill.operators.columns import IN_TRAIN, RECEIVED, TEXT, ColumnName, StoredColumn, name_in_batch
+from tokenmill.operators.columns import EMPTIED, IN_TRAIN, RECEIVED, TEXT, ColumnName, StoredColumn, name_in_batch
 from tokenmill.operators.comparison import Comparison
 from tokenmill.operators.hash_text import CHARACTERS, HASHES, LOADED_CHARACTERS, HashText
 from tokenmill.operators.operation import Operation
@@ -165,6 +166,7 @@ def _apply(part: P, operation: Operation, computed: Computed, received: Received
 def _with_columns(part: P, operation: Operation, operator: Operator, computed: Computed) -> P:
     columns = {operation.name_in_part(name): computed.column(name) for name in operator.writes() if name != TEXT}
     if computed.texts:
+        columns[operation.name_in_part(EMPTIED)] = computed.column(EMPTIED)
         columns |= zip([*operation.columns, *_chats(operation).values()], computed.texts, strict=True)
     return part.with_columns(columns)
 

@@ -94,17 +94,56 @@ def test_a_held_out_copy_wins(tmp_path):
     assert copies_in(tmp_path / "out") == {(0, 1): (1, 1)}
 
 
-def test_short_texts_and_chinese(tmp_path):
-    rng = random.Random(0)
+def test_a_share_holds_out_no_copy_of_what_is_trained_on(tmp_path):
+    pages = [words(220, seed) for seed in range(100)]
+    recipe = recipe_for(tmp_path, [shifted(page, 0) for page in pages], splits={"val": 0.3})
+    build(tmp_path, recipe)
+    trained = texts_in(tmp_path / "out")
+    write_jsonl(tmp_path / "raw/001.jsonl", [shifted(page, 3) for page in pages])
+    build(tmp_path, recipe)
+    train, val = texts_in(tmp_path / "out"), texts_in(tmp_path / "out", "val")
+    assert train[: len(trained)] == trained
+    assert (len(train) + len(val), len(val) > 3) == (100, True)
+
+
+@pytest.mark.parametrize("keys_per_task", [10**6, 4000])
+def test_no_close_pair_is_left_of_a_large_cluster(tmp_path, monkeypatch, keys_per_task):
+    monkeypatch.setattr(shuffle, "KEYS_PER_TASK", keys_per_task)
+    rng, page = random.Random(0), words(100, 0)
+    edits = [" ".join([*page[:at], f"x{n}", *page[at + 1 :]]) for n in range(2000) for at in [rng.randrange(100)]]
+    build(tmp_path, recipe_for(tmp_path, edits[:700], edits[700:], splits={"dev": 0.1}, part_size=300_000))
+    kept = texts_in(tmp_path / "out") + texts_in(tmp_path / "out", "dev")
+    assert max((jaccard(*pair) for pair in combinations(kept, 2)), default=0) < 0.87
+    assert len(kept) < 100
+
+
+@pytest.mark.parametrize("own", [18, 180])
+def test_records_that_share_boilerplate_are_no_copies(tmp_path, own):
+    boilerplate = words(own * 14 // 3 + 4, "shared")
+    texts = [" ".join(boilerplate + words(own, seed)) for seed in range(600)]
+    assert round(jaccard(*texts[:2]), 2) == 0.7
+    assert build(tmp_path, recipe_for(tmp_path, texts))["records"]["kept"] == 600
+
+
+def test_short_texts_must_be_equal_but_for_case_and_spacing(tmp_path):
+    sum_ = "Of the twelve sacks that the miller had ground by noon, how many are 7 {} 2?"
+    distinct = [sum_.format("+"), sum_.format("-"), "C++", "C#", "ma", "má", "mà", "?!", "!?", "1 23", "12 3", "磨 坊"]
+    copies = [sum_.upper().replace(" {} ", "+"), " c++\n", "MÁ", "1\N{NO-BREAK SPACE} 23", "磨坊"]
+    build(tmp_path, recipe_for(tmp_path, distinct, copies))
+    assert copies_in(tmp_path / "out") == {(1, line): (0, kept) for line, kept in enumerate([1, 3, 6, 10, 12], 1)}
+
+
+def test_long_texts_are_compared_without_punctuation_and_chinese_by_characters(tmp_path):
+    rng, page = random.Random(0), words(40, 0)
     chinese = ["".join(chr(0x4E00 + rng.randrange(3000)) for _ in range(300)) for _ in range(2)]
-    texts = ["Hello, World!", "hello world", "hello", "world hello", "?!", "!?", "?!", "room 1", "room 2", *chinese]
-    build(tmp_path, recipe_for(tmp_path, [*texts, chinese[0][:150] + "。" + chinese[0][151:]]))
-    assert copies_in(tmp_path / "out") == {(0, 2): (0, 1), (0, 7): (0, 5), (0, 12): (0, 10)}
+    edited = [chinese[0][:150] + "。" + chinese[0][151:], ", ".join(page).upper()]
+    build(tmp_path, recipe_for(tmp_path, [*chinese, " ".join(page)], edited))
+    assert copies_in(tmp_path / "out") == {(1, 1): (0, 1), (1, 2): (0, 3)}
 
 
 @pytest.mark.slow
 def test_a_million_short_texts_have_no_twins():
-    signatures = minhash.signatures_of(Texts.of(map(str, range(500_000, 1_500_000))), 5)
+    signatures = minhash.sign(Texts.of(map(str, range(500_000, 1_500_000))), 5).signatures
     assert len(np.unique(minhash.band_keys(signatures, minhash.HASHES))) == 1_000_000
 
 
@@ -112,13 +151,13 @@ def test_copies_of_one_page_send_the_keys_of_one(tmp_path, monkeypatch):
     sent, put_sections = [], shuffle.put_sections
 
     def watched(store, rows, *sections):
-        if "key" in rows.dtype.names:
+        if "has_twins" in rows.dtype.names:
             sent.append(len(rows))
         return put_sections(store, rows, *sections)
 
     monkeypatch.setattr(shuffle, "put_sections", watched)
     build(tmp_path, recipe_for(tmp_path, [" ".join(words(20, 0))] * 3000 + ["something else"]))
-    assert (sent, set(copies_in(tmp_path / "out").values())) == ([2 * 17], {(0, 1)})
+    assert (sent, set(copies_in(tmp_path / "out").values())) == ([2 * 16], {(0, 1)})
     assert "2,999" in (tmp_path / "out/report.html").read_text().partition("The largest clusters")[2][:600]
 
 
@@ -146,16 +185,23 @@ def test_a_threshold_under_a_half_is_refused(tmp_path):
     assert "process.0.threshold" in refusal(tmp_path, recipe_for(tmp_path, ["a"], keys={"threshold": 0.3}))
 
 
-@given(st.lists(st.text(max_size=40), max_size=6), st.integers(1, 6))
-def test_a_signature_is_of_its_own_text_alone(texts, n):
-    together = minhash.signatures_of(Texts.of(texts), n)
-    assert [row.tolist() for row in together] == [minhash.signatures_of(Texts.of([t]), n)[0].tolist() for t in texts]
+@given(st.lists(st.text(max_size=40) | st.text("ab ", min_size=150), max_size=6), st.integers(1, 6))
+def test_a_signature_and_a_sketch_are_of_their_own_text_alone(texts, n):
+    def listed(some):
+        signatures, sketches = minhash.sign(Texts.of(some), n)
+        return list(zip(signatures.tolist(), sketches.tolist(), strict=True))
+
+    assert listed(texts) == [listed([text])[0] for text in texts]
 
 
-@pytest.mark.parametrize(("grams", "by"), [(18, 2), (200, 35), (200, 100)])
+@pytest.mark.parametrize(("grams", "by"), [(36, 4), (200, 35), (200, 100), (3000, 333)])
 def test_agreement_estimates_the_similarity(grams, by):
-    pages = [words(grams + 4 + by, seed) for seed in range(300)]
-    ours, theirs = (minhash.signatures_of(Texts.of(shifted(p, at, grams + 4) for p in pages), 5) for at in (0, by))
-    estimates, exact = minhash.similarities(ours, np.arange(300), theirs, np.arange(300)), (grams - by) / (grams + by)
-    assert estimates.mean() == pytest.approx(exact, abs=0.01)
-    assert estimates.std() == pytest.approx((exact * (1 - exact) / minhash.HASHES) ** 0.5, rel=0.15)
+    pages, exact = [words(grams + 4 + by, seed) for seed in range(300)], (grams - by) / (grams + by)
+    signatures, sketches = minhash.sign(Texts.of(shifted(p, at, grams + 4) for p in pages for at in (0, by)), 5)
+    rough = (signatures[::2] == signatures[1::2]).mean(axis=1)
+    assert rough.mean() == pytest.approx(exact, abs=0.01)
+    assert rough.std() == pytest.approx((exact * (1 - exact) / minhash.HASHES) ** 0.5, rel=0.15)
+    one_band_for_each_pair = np.arange(600)[:, None] // 2
+    fine = minhash.find_keepers(one_band_for_each_pair, minhash.spread_sketches(sketches), 0)[1][1::2]
+    assert fine.mean() == pytest.approx(exact, abs=0.005)
+    assert fine.std() < 1.1 * (exact * (1 - exact) / minhash.BINS) ** 0.5

@@ -11,6 +11,7 @@ from tokenmill.core.display import excerpt, plural, share
 from tokenmill.core.errors import InputError
 from tokenmill.core.ragged import Ragged, offsets_of
 from tokenmill.core.settings import SourceColumns, as_list, path_alone
+from tokenmill.core.storage.folder import digest_of
 from tokenmill.core.storage.urls import redact
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import IN_TRAIN, VALUE, Batch, Columns, Rule
@@ -73,6 +74,9 @@ class Decontaminate(Operator):
         resolved = self.model_copy()
         resolved._found = tuple(benchmark.find(context.base) for benchmark in self.against)
         return resolved
+
+    def contents(self) -> dict[str, str]:
+        return {file.name: digest_of(file.fingerprint.encode()) for found in self._found for file in found.files}
 
     def keyed(self) -> dict[str, Any]:
         return {"version": self.version}

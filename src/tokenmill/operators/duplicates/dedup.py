@@ -1,7 +1,11 @@
-"""`dedup`: keeps one of each set of equal texts, across all parts, by their 128-bit hashes."""
+"""Exact copies, across all parts, by their 128-bit hashes.
 
+`dedup` keeps one of each set of equal records. `held_out`, which needs no entry in a recipe, only parts the splits.
+"""
+
+from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -9,23 +13,25 @@ from tokenmill.core.ragged import Array
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import RECORDS
 from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle, make_rows
-from tokenmill.operators.base import Operator
+from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.comparison import Candidates
 from tokenmill.operators.duplicates.copies import COPY, DropCopies
 from tokenmill.operators.duplicates.runs import repeated_keys, run_starts
-from tokenmill.operators.hash_text import HASHES, HashText
+from tokenmill.operators.hash_text import HASHES, HashRecords, HashText
 
 _KEY = np.dtype(
-    [("key", "<u8"), ("rest", "<u8"), *RECORD, ("origin_file", "<u4"), ("origin_line", "<i8"), ("train", "?")]
+    [("key", "<u8"), ("rest", "<u8"), *RECORD, ("origin_file", "<u4"), ("origin_line", "<i8"), ("precedence", "u1")]
 )
 """A record's hash, of which `key` and `rest` are the two halves."""
 _COPY = np.dtype(COPY)
 
 
-class Dedup(DropCopies):
-    version = 2
+class ExactCopies(DropCopies):
+    """Of records with equal hashes, the *keeper* is the first of those with the best precedence."""
 
-    kind: Literal["dedup"] = "dedup"
+    @abstractmethod
+    def gives_way(self, precedence: Array, of_keeper: Array) -> Array:
+        """True for each copy that is dropped, given its precedence and its keeper's."""
 
     def helpers(self) -> list[Operator]:
         return [HashText()]
@@ -40,15 +46,15 @@ class Dedup(DropCopies):
 
     def hashes(self, candidates: Candidates) -> Array:
         key, rest = candidates.read(HASHES).T
-        record = {"row": candidates.rows, "train": candidates.in_train, **candidates.origins(candidates.rows)}
+        record = {"row": candidates.rows, "precedence": candidates.precedence, **candidates.origins(candidates.rows)}
         return make_rows(_KEY, len(key), key=key, rest=rest, **record)
 
     def copies(self, rows: Array) -> Array:
-        """All but one of each set of equal hashes. The first that is held out stays, or else the first."""
         order = repeated_keys(rows["key"])
-        order = order[np.lexsort((rows["train"][order], rows["rest"][order], rows["key"][order]))]
+        order = order[np.lexsort((rows["precedence"][order], rows["rest"][order], rows["key"][order]))]
         keeper_of_each = order[run_starts(rows["key"][order], rows["rest"][order])]
-        copies, keepers = order[keeper_of_each != order], keeper_of_each[keeper_of_each != order]
+        goes = (keeper_of_each != order) & self.gives_way(rows["precedence"][order], rows["precedence"][keeper_of_each])
+        copies, keepers = order[goes], keeper_of_each[goes]
         return make_rows(
             _COPY,
             len(copies),
@@ -58,3 +64,30 @@ class Dedup(DropCopies):
             origin_file=rows["origin_file"][keepers],
             origin_line=rows["origin_line"][keepers],
         )
+
+
+class Dedup(ExactCopies):
+    version = 3
+
+    kind: Literal["dedup"] = "dedup"
+    _hasher: Operator = HashText()
+
+    def resolve(self, context: Context) -> Self:
+        resolved = self.model_copy()
+        resolved._hasher = HashRecords.of(context)
+        return resolved
+
+    def helpers(self) -> list[Operator]:
+        return [self._hasher]
+
+    def gives_way(self, precedence: Array, of_keeper: Array) -> Array:
+        return np.ones(len(precedence), bool)
+
+
+class HeldOut(ExactCopies):
+    """Drops each record that has a copy of a better precedence. Equal text is a leak, whatever else differs."""
+
+    version = 1
+
+    def gives_way(self, precedence: Array, of_keeper: Array) -> Array:
+        return precedence > of_keeper

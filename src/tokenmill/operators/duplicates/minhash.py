@@ -1,20 +1,35 @@
-"""MinHash: two texts' signatures agree in about the share of their n-grams that both have, their Jaccard similarity.
+"""MinHash: what is kept of a text, to tell the share of their n-grams that two texts have, their Jaccard similarity.
 
-Each of 128 functions orders a text's n-grams, and the signature has 16 bits of the first one's value. A function uses
-both halves of an n-gram's 64-bit hash: with 32 bits, ten million short texts would have thousands of false twins.
+A *signature* finds the pairs that may be alike. Each of 128 functions orders a text's n-grams, and the signature has 16
+bits of the first one's value. A function uses both halves of an n-gram's 64-bit hash: with 32 bits, ten million short
+texts would have thousands of false twins.
+
+A *sketch* then measures such a pair, since a signature is too rough for that: among many pairs, some would always look
+a tenth more alike than they are. The n-grams are dealt to 512 bins, and the sketch has 7 bits of each bin's least. Two
+sketches agree in about that share of the bins which either fills.
 """
+
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from tokenmill.core.kernels import get, inlined, kernel, put
-from tokenmill.core.ragged import Array, Texts
-from tokenmill.operators.duplicates.ngrams import folding_table, hash_words
-from tokenmill.operators.quality.characters import hash_bytes, mix
+from tokenmill.core.ragged import Array, Ragged, Texts
+from tokenmill.operators.duplicates.ngrams import ALONE, GAP, folding_table, hash_words
+from tokenmill.operators.quality.characters import character_at, hash_bytes, mix
 
-HASHES = 128
+HASHES, BINS = 128, 512
+FEWEST_WORDS = 32
+"""In a shorter text one sign or accent can be the whole point, so it is like another only if they are equal."""
+_MARK_BITS, _MARKS = 7, 127
+_NO_GRAM = 1 << 62
+_SPACE = -1
 _IN_GRAM = 0x2545F4914F6CDD1D
 _SPREAD = 0x9E3779B1
 _FEWEST_ROWS = 4
+_MOST_COMPARED = 128
+"""Of the kept records that have one band. More have it only if it comes from boilerplate, and then others tell."""
 
 
 def _multipliers() -> Array:
@@ -29,27 +44,46 @@ def _multipliers() -> Array:
 _MULTIPLIERS = _multipliers()
 
 
-def signatures_of(texts: Texts, n: int) -> Array:
-    """A row for each text. One of fewer than n words is a single n-gram, and so are the bytes of one with none."""
-    room = int(texts.lengths.max(initial=0)) // 2 + 8
-    words, ends = np.empty(room, np.int64), np.empty(room, np.int64)
-    signatures, least = np.empty((len(texts), HASHES), np.uint16), np.empty(HASHES, np.uint32)
-    _sign(texts.values, texts.offsets, folding_table(), n, _MULTIPLIERS, words, ends, least, signatures.reshape(-1))
-    return signatures
+class Signed(NamedTuple):
+    """For each text, its signature, and its sketch as `bin << 7 | mark` for each bin that it fills."""
+
+    signatures: Array
+    sketches: Ragged
+
+
+def sign(texts: Texts, n: int) -> Signed:
+    """A short text is a single n-gram."""
+    most_words = texts.lengths // 2 + 1
+    words, grams = np.empty((2, int(most_words.max(initial=0)) + 8), np.int64)
+    signatures, filled = np.empty((len(texts), HASHES), np.uint16), np.zeros(len(texts) + 1, np.int64)
+    sketches = np.empty(int(np.minimum(most_words, BINS).sum()) + 1, np.uint16)
+    tables = folding_table(), _lower_case_table(), _MULTIPLIERS
+    scratch = words, grams, np.empty(HASHES, np.uint32), np.empty(BINS, np.int64)
+    _sign(texts.values, texts.offsets, n, *tables, *scratch, signatures.reshape(-1), sketches, filled)
+    return Signed(signatures, Ragged(sketches[: filled[-1]], filled))
+
+
+@cache
+def _lower_case_table() -> Array:
+    table = np.arange(0x110000, dtype="<i4")
+    table[:0x20000] = [ord(chr(code).lower()[0]) for code in range(0x20000)]
+    table[np.strings.isspace(table.view("<U1"))] = _SPACE
+    return table
 
 
 @kernel
 def _sign(
-    data: Array, bounds: Array, table: Array, n: int, multipliers: Array, words: Array, grams: Array, least: Array,
-    signatures: Array,
+    data: Array, bounds: Array, n: int, folded: Array, lower_case: Array, multipliers: Array, words: Array,
+    grams: Array, least: Array, bins: Array, signatures: Array, sketches: Array, filled: Array,
 ) -> None:  # fmt: skip
     for record in range(len(bounds) - 1):
         start, stop = bounds[record], bounds[record + 1]
-        count = hash_words(data, start, stop, table, words, grams)
-        if count:
+        count = hash_words(data, start, stop, folded, words, grams)
+        if count >= FEWEST_WORDS:
             count = _hash_grams(words, count, min(n, count), grams)
         else:
-            grams[0], count = hash_bytes(data, start, stop), 1
+            grams[0], count = _hash_whole(data, start, stop, folded, lower_case), 1
+        filled[record + 1] = _sketch(grams, count, bins, sketches, filled[record])
         for spare in range(count, count + 3):
             grams[spare] = grams[0]
         for function in range(HASHES):
@@ -58,6 +92,51 @@ def _sign(
             _lower(least, multipliers, get(grams, at), get(grams, at + 1), get(grams, at + 2), get(grams, at + 3))
         for function in range(HASHES):
             put(signatures, record * HASHES + function, np.uint32(get(least, function) * _SPREAD) >> 16)
+
+
+@inlined
+def _hash_whole(data: Array, at: int, stop: int, folded: Array, lower_case: Array) -> int:
+    """It ignores case, and all white space but the fact that there is some between two words."""
+    state, follows_word, follows_space = 1, False, False
+    while at < stop:
+        code, size = character_at(data, at)
+        at += size
+        if get(lower_case, code) == _SPACE:
+            follows_space = True
+            continue
+        is_in_word = GAP < get(folded, code) < ALONE
+        if follows_word and follows_space and is_in_word:
+            state = mix(state, _SPACE)
+        state, follows_word, follows_space = mix(state, get(lower_case, code)), is_in_word, False
+    return state
+
+
+@inlined
+def _sketch(grams: Array, count: int, bins: Array, sketches: Array, filled: int) -> int:
+    """It appends to the `filled` entries of `sketches`, and gives their new count. No mark is 0."""
+    for number in range(BINS):
+        put(bins, number, _NO_GRAM)
+    for at in range(count):
+        number = get(grams, at) >> 55 & BINS - 1
+        put(bins, number, min(get(bins, number), get(grams, at) >> 23 & 0xFFFFFFFF))
+    for number in range(BINS):
+        put(sketches, filled, number << _MARK_BITS | max(get(bins, number) & _MARKS, 1))
+        filled += get(bins, number) != _NO_GRAM
+    return filled
+
+
+def spread_sketches(sketches: Ragged) -> Array:
+    """A row of BINS marks for each, with 0 in its empty bins."""
+    spread = np.zeros((len(sketches), BINS), np.uint8)
+    _spread(sketches.values, sketches.offsets, spread.reshape(-1))
+    return spread
+
+
+@kernel
+def _spread(entries: Array, bounds: Array, spread: Array) -> None:
+    for record in range(len(bounds) - 1):
+        for at in range(bounds[record], bounds[record + 1]):
+            put(spread, record * BINS + (get(entries, at) >> _MARK_BITS), get(entries, at) & _MARKS)
 
 
 @inlined
@@ -105,17 +184,45 @@ def _hash_bands(data: Array, width: int, keys: Array) -> None:
         keys[at] = mix(hash_bytes(data, start, start + 2 * width), at % bands)
 
 
-def similarities(ours: Array, rows: Array, theirs: Array, their_rows: Array) -> Array:
-    """For each pair of a row of ours and one of theirs, the share of the functions on which they agree."""
-    agreeing = np.empty(len(rows), np.int64)
-    _count_agreeing(ours.reshape(-1), rows.astype(np.int64), theirs.reshape(-1), their_rows.astype(np.int64), agreeing)
-    return agreeing / HASHES
+def find_keepers(bands: Array, sketches: Array, threshold: float) -> tuple[Array, Array]:
+    """Goes through some records in order, and keeps each that is like no kept one with which it shares a band.
+
+    It gives each record's keeper, which is the kept record most like it or else -1, and their similarity.
+    """
+    distinct, numbers = np.unique(bands.reshape(-1), return_inverse=True)
+    keepers, compared_with = np.full((2, len(bands)), -1)
+    similarities, last, before = np.zeros(len(bands)), np.full(len(distinct), -1), np.empty(bands.size, np.int64)
+    lists = last, before, compared_with
+    _find_keepers(numbers, bands.shape[1], sketches.reshape(-1), threshold, *lists, keepers, similarities)
+    return keepers, similarities
 
 
 @kernel
-def _count_agreeing(ours: Array, rows: Array, theirs: Array, their_rows: Array, agreeing: Array) -> None:
-    for pair in range(len(rows)):
-        one, other, count = rows[pair] * HASHES, their_rows[pair] * HASHES, 0
-        for function in range(HASHES):
-            count += get(ours, one + function) == get(theirs, other + function)
-        agreeing[pair] = count
+def _find_keepers(
+    bands: Array, each: int, sketches: Array, threshold: float, last: Array, before: Array, compared_with: Array,
+    keepers: Array, similarities: Array,
+) -> None:  # fmt: skip
+    """The kept records with one band are a list of places in `bands`: the `last`, and the one `before` each."""
+    for record in range(len(keepers)):
+        for place in range(record * each, (record + 1) * each):
+            theirs, compared = last[bands[place]], 0
+            while theirs >= 0 and compared < _MOST_COMPARED:
+                other = theirs // each
+                if compared_with[other] != record:
+                    compared_with[other], similarity = record, _similarity(sketches, record, other)
+                    if similarity >= threshold and similarity > similarities[record]:
+                        keepers[record], similarities[record] = other, similarity
+                theirs, compared = before[theirs], compared + 1
+        if keepers[record] < 0:
+            for place in range(record * each, (record + 1) * each):
+                before[place], last[bands[place]] = last[bands[place]], place
+
+
+@inlined
+def _similarity(sketches: Array, one: int, other: int) -> float:
+    equal = empty = 0
+    for number in range(BINS):
+        ours, theirs = get(sketches, one * BINS + number), get(sketches, other * BINS + number)
+        equal += ours == theirs
+        empty += ours | theirs == 0
+    return (equal - empty) / (BINS - empty)

@@ -1,8 +1,9 @@
 """`near_dedup`: keeps one of each set of similar texts, by MinHash.
 
-Records have a *rank*: those held out come first, and then all are in the corpus's order. A record is paired with the
-best-ranked of those that share each band of its signature, its *leaders*. A pair whose signatures agree enough is a
-*link*. A record is dropped if it has a link to a leader that is itself kept. `compare` lists the rounds that find out.
+Records have a *rank*: by their precedence, and then in the corpus's order. Going down the ranks, a record is dropped if
+it shares a band of its signature with a kept one, and their sketches agree enough. That needs all the records which
+shared bands connect, a *cluster*, in one task. So the first rounds of `compare` only find the clusters. The best-ranked
+record with a band is its *leader*, a record's *hub* is the best of its leaders, and a cluster's *root* is its best.
 
 Of a part's records with one signature, only the best-ranked takes part. The others are its *twins*, and follow it. So
 a page that is copied a million times does not flood one bucket.
@@ -10,167 +11,183 @@ a page that is copied a million times does not flood one bucket.
 
 import unicodedata
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field
 
 from tokenmill.core.blocks import Section
-from tokenmill.core.kernels import kernel
+from tokenmill.core.kernels import inlined, kernel
 from tokenmill.core.ragged import Array
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import RECORDS
 from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle, join_rows, make_rows
-from tokenmill.operators.base import Operator
-from tokenmill.operators.columns import Batch, Columns
+from tokenmill.fields.chat.comparing import dialogues
+from tokenmill.fields.composing import detail_of
+from tokenmill.operators.base import Context, Operator
+from tokenmill.operators.columns import TEXT, Batch, Columns, joined
 from tokenmill.operators.comparison import Candidates
 from tokenmill.operators.duplicates import minhash
 from tokenmill.operators.duplicates.copies import COPY, DropCopies, largest_clusters
 from tokenmill.operators.duplicates.runs import distinct_pairs, repeated_keys, run_starts
 from tokenmill.operators.evidence import Evidence
 
-_SIGNATURE = ".signature"
+_SIGNATURE, _SKETCH = ".signature", ".sketch"
 _PLACE = [("origin_file", "<u4"), ("origin_line", "<i8")]
 
-_KEY = np.dtype([("key", "<u8"), *RECORD, ("train", "?"), ("has_twins", "?")])
+_BAND = np.dtype([("key", "<u8"), *RECORD, ("precedence", "u1"), ("has_twins", "?")])
 _PAIR = np.dtype([("part", "<u4"), ("rank", "<i8"), ("leader", "<i8"), ("role", "u1")])
-_PAIRED, _ASKS, _HAS_TWINS = range(3)
-"""The roles of a row of _PAIR. It tells a record of a leader; or tells a leader that the part of `rank` wants its
-signature; or only makes sure that a part with twins is visited at the end."""
-_ANSWER = np.dtype([("part", "<u4"), ("leader", "<i8"), *_PLACE, ("signature", "<u2", minhash.HASHES)])
-_LINK = np.dtype([("part", "<u4"), ("rank", "<i8"), ("leader", "<i8"), *_PLACE, ("similarity", "<f8")])
-_DROPPED_LEADER = np.dtype([("part", "<u4"), ("leader", "<i8")])
+_PAIRED, _FOLLOWED, _HAS_TWINS = range(3)
+"""The roles of a row of _PAIR. It tells a record of a leader; or tells a leader that it has followers in the part of
+`rank`; or only makes sure that a part with twins is visited at the end."""
+_LINK = np.dtype([("key", "u1"), ("hub", "<i8"), ("leader", "<i8")])
+_ROOT = np.dtype([("part", "<u4"), ("leader", "<i8"), ("root", "<i8")])
+_MEMBER = np.dtype(
+    [("key", "<u8"), ("rank", "<i8"), *_PLACE, ("signature", "<u2", minhash.HASHES), ("sketch", "u1", minhash.BINS)]
+)
 _NEAR_COPY = np.dtype([*COPY, ("value", "<f8")])
+_SCATTER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Sign(Operator):
-    """Gives every record a signature, dropped or not, so that no threshold makes it run again."""
+    """Gives every record a signature and a sketch, dropped or not, so that no threshold makes it run again."""
 
-    version = 1
+    version = 2
 
     ngram: int
+    chats: dict[int, str]
+    """The chat fields, by their position in its text. Many conversations share a system message, so it is left out."""
     unicode: str = unicodedata.unidata_version
 
+    def reads(self) -> list[str]:
+        return [TEXT, *map(detail_of, self.chats.values())]
+
     def writes(self) -> list[str]:
-        return [_SIGNATURE]
+        return [_SIGNATURE, _SKETCH]
 
     def compute(self, batch: Batch) -> Columns:
-        return {_SIGNATURE: minhash.signatures_of(batch.text, self.ngram)}
+        fields = list(batch.fields)
+        for position, name in self.chats.items():
+            fields[position] = dialogues(batch[detail_of(name)])
+        signatures, sketches = minhash.sign(joined(fields), self.ngram)
+        return {_SIGNATURE: signatures, _SKETCH: sketches}
 
 
 class NearDedup(DropCopies):
-    version = 1
+    version = 2
     passes = 8
 
     kind: Literal["near_dedup"] = "near_dedup"
     threshold: float = Field(0.8, ge=0.5, le=1)
     ngram: int = Field(5, ge=1, le=100)
+    _chats: dict[int, str] = {}
+
+    def resolve(self, context: Context) -> Self:
+        resolved = self.model_copy()
+        resolved._chats = {context.fields.index(name): name for name in context.fields_of("chat")}
+        return resolved
 
     def helpers(self) -> list[Operator]:
-        return [Sign(ngram=self.ngram)]
+        return [Sign(ngram=self.ngram, chats=self._chats)]
 
     def count_keys(self, totals: Mapping[str, int]) -> float:
-        return totals[RECORDS] * (minhash.HASHES // minhash.band_width(self.threshold) + 1)
+        return totals[RECORDS] * (minhash.HASHES // minhash.band_width(self.threshold))
 
     def compare(self, shuffle: Shuffle[Candidates]) -> Collection[Delivery]:
-        bands = shuffle.partition(self.bands, _KEY)
+        bands = shuffle.partition(self.bands, _BAND)
         pairs = shuffle.reduce(self.pairs, _PAIR, bands)
-        signatures = shuffle.forward(self.signatures, _ANSWER, pairs)
-        links = shuffle.forward(self.links, _LINK, pairs, signatures)
-        chains = shuffle.forward(self.chains, _PAIR, pairs, links, to_one_bucket=True)
-        dropped_leaders = shuffle.reduce(self.dropped_leaders, _DROPPED_LEADER, chains)
-        return shuffle.route_back(_NEAR_COPY, pairs, links, dropped_leaders, work=self.copies)
+        links = shuffle.repartition(self.links, _LINK, pairs, whole=True)
+        roots = shuffle.reduce(self.roots, _ROOT, links)
+        passed_on = shuffle.forward(self.followed_roots, _ROOT, pairs, roots)
+        members = shuffle.repartition(self.members, _MEMBER, pairs, passed_on)
+        copies = shuffle.reduce(self.copies, _NEAR_COPY, members)
+        return shuffle.route_back(_NEAR_COPY, pairs, copies, work=self.with_twins)
 
     def bands(self, candidates: Candidates) -> Array:
-        """A key for each band. The whole signature is one more, so that twins in different parts meet each other."""
+        """A key for each band of each signature."""
         signatures = candidates.read(_SIGNATURE)
-        whole = minhash.band_keys(signatures, minhash.HASHES)[:, 0]
-        follows = _first_twins(signatures, whole, candidates.in_train)
+        follows = _first_twins(signatures, candidates.precedence)
         is_first = follows == np.arange(len(follows))
         firsts = np.flatnonzero(is_first)
         signatures = signatures if is_first.all() else signatures[firsts]
         bands = minhash.band_keys(signatures, minhash.band_width(self.threshold))
         del signatures  # they are as large as the rows
-        rows = np.zeros((len(firsts), bands.shape[1] + 1), _KEY)
-        rows["key"][:, :-1], rows["key"][:, -1] = bands, whole[firsts]
-        rows["row"], rows["train"] = candidates.rows[firsts, None], candidates.in_train[firsts, None]
-        rows["has_twins"][:, -1] = np.isin(firsts, follows[~is_first])
+        rows = np.zeros(bands.shape, _BAND)
+        rows["key"], rows["row"] = bands, candidates.rows[firsts, None]
+        rows["precedence"] = candidates.precedence[firsts, None]
+        rows["has_twins"][:, 0] = np.isin(firsts, follows[~is_first])
         return rows.reshape(-1)
 
     def pairs(self, rows: Array) -> Array:
-        """Pairs each record in a bucket with the leader of its key, and asks the leaders for their signatures."""
+        """Pairs each record that shares a band with that band's leader, which may be itself."""
         shared = np.take(rows, repeated_keys(rows["key"]))
         keys, ranks = distinct_pairs(shared["key"], _rank_of(shared))
-        leaders = ranks[run_starts(keys)]
-        ranks, leaders = distinct_pairs(ranks[ranks != leaders], leaders[ranks != leaders])
-        askers, asked = distinct_pairs(_part_in(ranks), leaders)
+        ranks, leaders = distinct_pairs(ranks, ranks[run_starts(keys)])
+        parts, told = distinct_pairs(_part_in(ranks), leaders)
         with_twins = np.unique(rows["part"][rows["has_twins"]])
         return join_rows(
             _PAIR,
             [
                 make_rows(_PAIR, len(ranks), part=_part_in(ranks), rank=ranks, leader=leaders, role=_PAIRED),
-                make_rows(_PAIR, len(asked), part=_part_in(asked), rank=askers << 32, leader=asked, role=_ASKS),
+                make_rows(_PAIR, len(parts), part=_part_in(told), rank=parts << 32, leader=told, role=_FOLLOWED),
                 make_rows(_PAIR, len(with_twins), part=with_twins, role=_HAS_TWINS),
             ],
         )
 
-    def signatures(self, candidates: Candidates, pairs: Array) -> Array:
-        """Sends the signatures and origins of a part's leaders to the parts that have asked."""
-        questions = pairs[pairs["role"] == _ASKS]
-        if not len(questions):
-            return np.empty(0, _ANSWER)
-        askers, leaders = distinct_pairs(_part_in(questions["rank"]), questions["leader"])
-        rows = _row_in(leaders)
-        told = {"signature": candidates.read(_SIGNATURE, rows), **candidates.origins(rows)}
-        return make_rows(_ANSWER, len(leaders), part=askers, leader=leaders, **told)
+    def links(self, candidates: Candidates, pairs: Array) -> Array:
+        """A record with several leaders puts them in one cluster. Most have only one, so one task can take these."""
+        _, leaders, hubs = _with_hubs(pairs)
+        hubs, leaders = distinct_pairs(hubs[hubs != leaders], leaders[hubs != leaders])
+        return make_rows(_LINK, len(hubs), hub=hubs, leader=leaders)
 
-    def links(self, candidates: Candidates, pairs: Array, answers: Array) -> Array:
-        """A part's pairs whose signatures agree enough, in order of rank and leader. It sends them to itself."""
-        pairs = pairs[pairs["role"] == _PAIRED]
-        if not len(pairs):
-            return np.empty(0, _LINK)
-        ranks, leaders = distinct_pairs(pairs["rank"], pairs["leader"])
-        by_leader = np.argsort(answers["leader"])
-        answer = by_leader[np.searchsorted(answers["leader"][by_leader], leaders)]
-        rows, own = np.unique(_row_in(ranks), return_inverse=True)
-        ours, theirs = candidates.read(_SIGNATURE, rows), np.ascontiguousarray(answers["signature"])
-        similarity = minhash.similarities(ours, own, theirs, answer)
-        places = {name: answers[name][answer] for name, _ in _PLACE}
-        checked = make_rows(
-            _LINK, len(ranks), part=_part_in(ranks), rank=ranks, leader=leaders, similarity=similarity, **places
+    def roots(self, links: Array) -> Array:
+        """Tells each leader its cluster's root, unless it is that itself."""
+        leaders, numbers = np.unique(np.concatenate([links["hub"], links["leader"]]), return_inverse=True)
+        parents = np.arange(len(leaders))
+        _connect(numbers[: len(links)], numbers[len(links) :], parents)
+        leaders, roots = leaders[leaders[parents] != leaders], leaders[parents][leaders[parents] != leaders]
+        return make_rows(_ROOT, len(leaders), part=_part_in(leaders), leader=leaders, root=roots)
+
+    def followed_roots(self, candidates: Candidates, pairs: Array, roots: Array) -> Array:
+        """Passes that on to the parts that have their followers."""
+        followed = pairs[(pairs["role"] == _FOLLOWED) & np.isin(pairs["leader"], roots["leader"])]
+        parts, leaders = distinct_pairs(_part_in(followed["rank"]), followed["leader"])
+        return make_rows(_ROOT, len(parts), part=parts, leader=leaders, root=_roots_of(leaders, roots))
+
+    def members(self, candidates: Candidates, pairs: Array, roots: Array) -> Array:
+        """Sends what is compared of each record in a cluster to that cluster's bucket."""
+        ranks, leaders, hubs = _with_hubs(pairs)
+        ranks, hubs = ranks[leaders == hubs], hubs[leaders == hubs]
+        if not len(rows := _row_in(ranks)):
+            return np.empty(0, _MEMBER)
+        return make_rows(
+            _MEMBER,
+            len(ranks),
+            key=_roots_of(hubs, roots).astype(np.uint64) * _SCATTER >> np.uint64(32),
+            rank=ranks,
+            signature=candidates.read(_SIGNATURE, rows),
+            sketch=minhash.spread_sketches(candidates.read(_SKETCH, rows)),
+            **candidates.origins(rows),
         )
-        return checked[similarity >= self.threshold]
 
-    def chains(self, candidates: Candidates, pairs: Array, links: Array) -> Array:
-        """The links of records that are leaders too, and who asks about those. Only these few can form chains."""
-        questions = pairs[pairs["role"] == _ASKS]
-        onward = links[np.isin(links["rank"], questions["leader"])]
-        linked = make_rows(_PAIR, len(onward), rank=onward["rank"], leader=onward["leader"], role=_PAIRED)
-        return join_rows(_PAIR, [linked, questions[np.isin(questions["leader"], onward["rank"])]])
-
-    def dropped_leaders(self, chains: Array) -> Array:
-        """Follows all the chains, and tells each part which of its records' leaders are themselves dropped."""
-        links, questions = chains[chains["role"] == _PAIRED], chains[chains["role"] == _ASKS]
-        ranks, leaders = distinct_pairs(links["rank"], links["leader"])
-        known, numbers = np.unique(np.concatenate([ranks, leaders]), return_inverse=True)
-        is_dropped = np.zeros(len(known), bool)
-        _follow(numbers[: len(ranks)], numbers[len(ranks) :], is_dropped)
-        questions = questions[np.isin(questions["leader"], known[is_dropped])]
-        return make_rows(_DROPPED_LEADER, len(questions), part=_part_in(questions["rank"]), leader=questions["leader"])
-
-    def copies(self, candidates: Candidates, pairs: Array, links: Array, dropped_leaders: Array) -> Array:
-        """A part's records to drop, each as a copy of the best of its linked leaders that is kept."""
-        usable = links[~np.isin(links["leader"], dropped_leaders["leader"])]
-        best = usable[np.unique(usable["rank"], return_index=True)[1]]
-        copies = make_rows(
+    def copies(self, members: Array) -> Array:
+        """The records to drop from some whole clusters, each as a copy of one that is kept."""
+        order = np.argsort(members["rank"])
+        bands = minhash.band_keys(members["signature"][order], minhash.band_width(self.threshold))
+        keepers, similarities = minhash.find_keepers(bands, members["sketch"][order], self.threshold)
+        is_copy = keepers >= 0
+        ranks, kept = members["rank"][order[is_copy]], order[keepers[is_copy]]
+        return make_rows(
             _NEAR_COPY,
-            len(best),
-            part=best["part"],
-            row=_row_in(best["rank"]),
-            origin_part=_part_in(best["leader"]),
-            value=best["similarity"],
-            **{name: best[name] for name, _ in _PLACE},
+            len(ranks),
+            part=_part_in(ranks),
+            row=_row_in(ranks),
+            origin_part=_part_in(members["rank"][kept]),
+            value=similarities[is_copy],
+            **{name: members[name][kept] for name, _ in _PLACE},
         )
+
+    def with_twins(self, candidates: Candidates, pairs: Array, copies: Array) -> Array:
         if not (pairs["role"] == _HAS_TWINS).any():
             return copies
         return join_rows(_NEAR_COPY, [copies, _twins_as_copies(candidates, pairs["part"][0], copies)])
@@ -179,34 +196,46 @@ class NearDedup(DropCopies):
         return Section(evidence.section_key, f"Near copies: {evidence.name}", largest_clusters(evidence))
 
 
-def _rank_of(keys: Array) -> Array:
-    ranks: Array = keys["train"].astype(np.int64) << 62 | keys["part"].astype(np.int64) << 32 | keys["row"]
+def _rank_of(bands: Array) -> Array:
+    ranks: Array = bands["precedence"].astype(np.int64) << 60 | bands["part"].astype(np.int64) << 32 | bands["row"]
     return ranks
 
 
 def _part_in(ranks: Array) -> Array:
-    return ranks >> 32 & (1 << 30) - 1
+    return ranks >> 32 & (1 << 28) - 1
 
 
 def _row_in(ranks: Array) -> Array:
     return ranks & 0xFFFFFFFF
 
 
-def _first_twins(signatures: Array, hashes: Array, in_train: Array) -> Array:
+def _with_hubs(pairs: Array) -> tuple[Array, Array, Array]:
+    """For each pair of a part's record and a leader: the record's rank, the leader, and the record's hub."""
+    paired = pairs[pairs["role"] == _PAIRED]
+    ranks, leaders = distinct_pairs(paired["rank"], paired["leader"])
+    return ranks, leaders, leaders[run_starts(ranks)]
+
+
+def _roots_of(leaders: Array, roots: Array) -> Array:
+    """A leader that the rows of `roots` do not name is its own."""
+    roots = roots[np.argsort(roots["leader"])]
+    found, is_named = leaders.copy(), np.isin(leaders, roots["leader"])
+    found[is_named] = roots["root"][np.searchsorted(roots["leader"], leaders[is_named])]
+    return found
+
+
+def _first_twins(signatures: Array, precedence: Array) -> Array:
     """For each record, the position of the best-ranked one with the same signature. As a rule that is its own."""
-    follows = np.arange(len(hashes))
+    follows, hashes = np.arange(len(signatures)), minhash.band_keys(signatures, minhash.HASHES)[:, 0]
     order = repeated_keys(hashes)
-    order = order[np.lexsort((in_train[order], hashes[order]))]
-    firsts = order[run_starts(hashes[order])]
-    is_equal = minhash.similarities(signatures, order, signatures, firsts) == 1
-    follows[order[is_equal]] = firsts[is_equal]
+    order = order[np.lexsort((precedence[order], hashes[order]))]
+    follows[order] = order[run_starts(hashes[order])]
     return follows
 
 
 def _twins_as_copies(candidates: Candidates, part: int, copies: Array) -> Array:
     """Each twin is a copy of the record that it follows, or if that is one of the `copies`, of the same keeper."""
-    signatures = candidates.read(_SIGNATURE)
-    follows = _first_twins(signatures, minhash.band_keys(signatures, minhash.HASHES)[:, 0], candidates.in_train)
+    follows = _first_twins(candidates.read(_SIGNATURE), candidates.precedence)
     twins = np.flatnonzero(follows != np.arange(len(follows)))
     followed = candidates.rows[follows[twins]]
     rows = make_rows(_NEAR_COPY, len(twins), part=part, origin_part=part, value=1, **candidates.origins(followed))
@@ -219,8 +248,18 @@ def _twins_as_copies(candidates: Candidates, part: int, copies: Array) -> Array:
 
 
 @kernel
-def _follow(records: Array, leaders: Array, dropped: Array) -> None:
-    """The records rise, and a leader is before its record, so its fate is known by then."""
-    for link in range(len(records)):
-        if not dropped[leaders[link]]:
-            dropped[records[link]] = True
+def _connect(ones: Array, others: Array, parents: Array) -> None:
+    """Union-find. It leaves each number's parent as the least of those that the pairs connect it with."""
+    for link in range(len(ones)):
+        one, other = _root(ones[link], parents), _root(others[link], parents)
+        parents[max(one, other)] = min(one, other)
+    for number in range(len(parents)):
+        parents[number] = parents[parents[number]]
+
+
+@inlined
+def _root(number: int, parents: Array) -> int:
+    while parents[number] != number:
+        parents[number] = parents[parents[number]]
+        number = parents[number]
+    return number

@@ -8,7 +8,7 @@ from tokenmill.core.blocks import Section
 from tokenmill.core.hashing import count_characters
 from tokenmill.core.settings import check_bounds
 from tokenmill.operators.base import Operator
-from tokenmill.operators.columns import VALUE, Batch, Columns, Rule
+from tokenmill.operators.columns import EMPTIED, VALUE, Batch, Columns, Rule
 from tokenmill.operators.evidence import Evidence
 from tokenmill.operators.hash_text import CHARACTERS, HashText
 from tokenmill.operators.sections import distribution
@@ -54,3 +54,18 @@ class SummedLength(Operator):
 
     def rules(self) -> list[Rule]:
         return [Rule(CHARACTERS, min=self.min, max=self.max)]
+
+
+class Emptied(Operator):
+    """Follows each operator that rewrites, and drops the records of which that has left a field only white space."""
+
+    version = 1
+
+    by: str
+    """That operator's name."""
+
+    def writes(self) -> tuple[()]:
+        return ()
+
+    def rules(self) -> list[Rule]:
+        return [Rule(self.by + EMPTIED, max=0, shows_value=False)]
