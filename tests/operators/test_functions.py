@@ -12,7 +12,7 @@ import pytest
 from tests.support.building import build, build_of, carry_out, plan, write_jsonl, write_recipe
 from tests.support.chats import chat, chat_project
 from tests.support.curating import reasons, records
-from tests.support.projects import dropped_in, project, ran, refusal, released, sentences, texts_in
+from tests.support.projects import dropped_in, project, ran, refusal, released, sentences, snapshot, texts_in
 from tests.support.reporting import report
 from tests.support.running import in_process, result
 from tests.support.scaling import make_large
@@ -34,6 +34,12 @@ OWN = """
         with open("seen.txt", "a") as log:
             log.write(record["text"] + "\\n")
         return True
+"""
+BY_PATH = """
+from importlib import util
+spec = util.spec_from_file_location("named", "lib/far.py")
+spec.loader.exec_module(far := util.module_from_spec(spec))
+MARK = far.MARK
 """
 
 
@@ -151,6 +157,10 @@ def test_a_function_of_an_installed_library_or_on_the_path(tmp_path, monkeypatch
     [
         ("MARK = __import__('hid' + 'den').MARK", "hidden"),
         ("import sys\nsys.path.append('lib')\nfrom far import MARK", "lib__far"),
+        (BY_PATH, "lib__far"),
+        (BY_PATH + "\nimport sys\nsys.modules['named'] = far", "lib__far"),
+        ("import runpy\nMARK = runpy.run_path('lib/far.py')['MARK']", "lib__far"),
+        ("from pathlib import Path\nexec(Path('hidden.py').read_text())", "hidden"),
     ],
 )
 def test_an_import_that_cannot_be_followed_needs_a_version(tmp_path, own, hidden):
@@ -162,6 +172,54 @@ def test_an_import_that_cannot_be_followed_needs_a_version(tmp_path, own, hidden
     write(tmp_path, **{hidden: "MARK = 'two'"})
     build(tmp_path, recipe, "process.0.version=2")
     assert texts_in(tmp_path / "out") == ["two"] * 3
+
+
+def test_python_files_that_a_function_writes_or_that_its_libraries_load_need_no_version(tmp_path):
+    own = """
+        import runpy, tempfile
+
+        def f(record):
+            import colorsys, tqdm.contrib, tokenmill.compat.lines
+            with tempfile.TemporaryDirectory() as folder:
+                print("MARK =", record["text"], file=open(f"{folder}/made.py", "w"), flush=True)
+                return {"text": str(runpy.run_path(f"{folder}/made.py")["MARK"])}
+    """
+    write(tmp_path, own=own)
+    build(tmp_path, records(tmp_path, ["1 + 1"], [call("map", "f")]))
+    assert texts_in(tmp_path / "out") == ["2"]
+
+
+def test_args_reach_the_function_and_no_file_of_the_output(tmp_path):
+    write(tmp_path, own="f = lambda record, login: {'text': str(len(login['key']))}")
+    for key in ("owl-secret", "owl-secret-2"):
+        made = build(tmp_path, records(tmp_path, ["a"], [call("map", "f", args={"login": {"key": key}})]))
+    assert texts_in(tmp_path / "out") == ["12"]
+    assert "process.0.args" in str(made["changes"])
+    in_process("export", tmp_path / "out", "--format", "hf", "--to", tmp_path / "out/exported")
+    assert [name for name, content in snapshot(tmp_path / "out").items() if b"owl-secret" in content] == []
+
+
+@pytest.mark.parametrize("own", ["def f(record):\n    os.fork()\n    return record", "os.fork()\nf = dict"])
+def test_a_function_that_returns_in_a_fork_too_is_refused(tmp_path, own):
+    write(tmp_path, own=f"import os\n{own}")
+    assert "own.py:f: it forks, and both" in refusal(tmp_path, records(tmp_path, sentences(99), [call("map", "f")]))
+    write(tmp_path, own="f = dict")
+    build(tmp_path, records(tmp_path, sentences(99), [call("map", "f")]))
+    assert texts_in(tmp_path / "out") == sentences(99)
+
+
+def test_a_function_may_have_processes_of_its_own(tmp_path):
+    own = """
+        import multiprocessing, os, sys
+
+        def f(record):
+            assert os.waitpid(os.fork() or sys.exit(), 0)[1] == 0
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                return {"text": pool.apply(str.upper, [record["text"]])}
+    """
+    write(tmp_path, own=own)
+    build(tmp_path, records(tmp_path, ["a", "b"], [call("map", "f")]))
+    assert texts_in(tmp_path / "out") == ["A", "B"]
 
 
 def test_the_code_that_runs_is_the_code_in_the_key(tmp_path):

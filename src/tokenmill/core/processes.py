@@ -1,7 +1,8 @@
 """Work that holds the GIL, done in other processes: templates, and users' functions.
 
 A task calls `in_process` from its own thread, and waits. Each call has a process to itself, so there are as many as
-there are tasks at once, and one that dies fails no other call. They are kept for later calls, and end with this one.
+there are tasks at once, and one that dies fails no other call. They are kept for later calls, and end with this one,
+together with any processes that they have started.
 
 The usual pools will not do. multiprocessing's runs a user's script again, and cannot start in a Dask worker. It and
 loky's both report leaked semaphores when their owner is killed.
@@ -9,16 +10,16 @@ loky's both report leaked semaphores when their owner is killed.
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
-import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, ParamSpec, TypeVar
+from weakref import WeakSet
 
 import cloudpickle
 
@@ -27,52 +28,102 @@ from tokenmill.core.errors import TokenmillError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_WATCH_SECONDS = 0.5
+_WATCH_SECONDS = 0.2
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _STDERR = 2
+_GUARD = "import os, signal; os.read(0, 1); os.killpg(0, signal.SIGKILL)"
+
+_is_over: ContextVar[threading.Event | None] = ContextVar("is_over", default=None)
 
 
 class ProcessDiedError(TokenmillError):
     """The error for a call whose process ended before it gave a result."""
 
 
+@contextmanager
+def ending_calls() -> Iterator[None]:
+    """When this ends, so do the calls that were made within it, from any thread that has a copy of its context."""
+    token = _is_over.set(over := threading.Event())
+    try:
+        yield
+    finally:
+        over.set()
+        _is_over.reset(token)
+
+
 class _Worker:
-    """A process that answers calls. What it prints goes to stderr, since stdout may be a command's JSON."""
+    """A process that answers calls. What it prints goes to stderr, since stdout may be a command's JSON.
+
+    It is in the process group of a guard, which kills that group when its own stdin closes, as it does however this
+    process ends. A thread of the worker could not: a call that is stuck may hold the GIL.
+    """
 
     def __init__(self) -> None:
+        self.guard = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _GUARD], stdin=subprocess.PIPE, bufsize=0, process_group=0
+        )
+        _workers.add(self)
         self.connection, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno()), str(os.getpid())],
+                [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=_STDERR,
                 pass_fds=[theirs.fileno()],
                 env=_ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                process_group=self.guard.pid,
             )
 
     def answer(self, call: bytes) -> bytes:
         try:
             self.connection.send_bytes(call)
+            while not self.connection.poll(_WATCH_SECONDS):
+                _refuse_if_over()
+                if self.process.poll() is not None:  # a process that it forked may keep the connection open
+                    raise EOFError
             return self.connection.recv_bytes()
         except (EOFError, OSError):
-            self.process.wait()
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(5)  # for its own status
+            self.end()
             raise ProcessDiedError(
                 f"A worker process ended in the middle of its work, with status {self.process.returncode}: it crashed, "
                 "was killed, or ran out of memory. If it was memory, lower part_size or the number of workers."
             ) from None
         except BaseException:
-            self.process.kill()
-            self.process.wait()
+            self.end()
             raise
 
+    def end(self) -> None:
+        self.guard.communicate()
+        self.process.kill()  # it may have left the group
+        self.process.wait()
 
+
+_workers: WeakSet[_Worker] = WeakSet()
 _idle: list[_Worker] = []
-os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _disown_workers() -> None:
+    """A fork of this process must not keep them alive."""
+    for worker in _workers:
+        assert worker.guard.stdin is not None
+        worker.guard.stdin.close()
+    _idle.clear()
+
+
+os.register_at_fork(after_in_child=_disown_workers)
+
+
+def _refuse_if_over() -> None:
+    if (over := _is_over.get()) and over.is_set():
+        raise TokenmillError("This step was stopped, since its run has ended.")
 
 
 def in_process(function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
     """A function's result, or its exception. All three are pickled. It runs in a main thread, where signals work."""
     call = cloudpickle.dumps((function, arguments, keywords))
+    _refuse_if_over()
     worker = _take()
     answer = worker.answer(call)
     _idle.append(worker)
@@ -86,23 +137,15 @@ def in_process(function: Callable[P, T], *arguments: P.args, **keywords: P.kwarg
 def _take() -> _Worker:
     with suppress(IndexError):
         while (worker := _idle.pop()).process.poll() is not None:
-            pass
+            worker.end()
         return worker
     return _Worker()
 
 
-def _serve(connection: Connection, parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C reaches every process of a terminal
-    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+def _serve(connection: Connection) -> None:
     with suppress(EOFError, OSError):
         while True:
             connection.send_bytes(_answer(connection.recv_bytes()))
-
-
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(_WATCH_SECONDS)
-    os._exit(1)
 
 
 def _answer(call: bytes) -> Any:
@@ -121,4 +164,4 @@ def _answer(call: bytes) -> Any:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
+    _serve(Connection(int(sys.argv[1])))

@@ -10,6 +10,7 @@ from prefect.task_runners import TaskRunner
 
 from tokenmill.compat.staging import tidy
 from tokenmill.core.errors import InputError
+from tokenmill.core.processes import ending_calls
 from tokenmill.core.runtime import Runtime
 from tokenmill.core.storage.faults import retry_transient
 from tokenmill.engine.journal import Journal
@@ -40,6 +41,7 @@ def run_as_tasks(build: Build, pipeline: Callable[[Runner], T], device: str | No
         if device and any(operation.operator.wants_gpu for operation in build.schema.operations):
             for_models = model_executor(device, executor, build.store, build.runtime.patience, router.note)
             router.for_models = stack.enter_context(for_models)
+        stack.enter_context(ending_calls())
         run = Runner(build.store, router, workers, build.runtime.processes)
         result = retry_transient(lambda: run.attempt(lambda: pipeline(run)))
         progress.complete()

@@ -1,10 +1,14 @@
 """Calling a user's function on some records, in a worker process. Whatever goes wrong there is bad input."""
 
+import os
+import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from inspect import isawaitable, isgenerator
+from multiprocessing.connection import wait
 from typing import Any
 
 import msgspec
@@ -17,6 +21,9 @@ from tokenmill.operators.functions.importing import importable
 
 Check = Callable[[Any, Mapping[str, str], Mapping[str, Any]], Any]
 """Takes what the function returned, and the record's texts and other cells. It gives what is kept of the result."""
+
+
+_FORK_SECONDS = 2
 
 
 class _WrongResult(Exception):
@@ -47,6 +54,34 @@ def as_edits(result: Any, texts: Mapping[str, str], cells: Mapping[str, Any]) ->
     return {key: result[key].encode() for key, old in texts.items() if result.get(key, old) != old}
 
 
+@contextmanager
+def _in_one_process() -> Iterator[Callable[[], None]]:
+    """Gives what to call whenever the user's code has returned. If that is in a fork, the fork says so and ends.
+
+    It would otherwise go on through the records, and answer beside this process. A fork that never returns, such as a
+    pool's worker, is no fault.
+    """
+    own, (heard, said) = os.getpid(), os.pipe()
+
+    def end_if_forked() -> None:
+        if os.getpid() != own:
+            if isinstance(ending := sys.exception(), SystemExit):
+                os._exit(ending.code if isinstance(ending.code, int) else bool(ending.code))
+            try:
+                os.write(said, b"!")
+            finally:
+                os._exit(1)
+
+    with open(heard, "rb", buffering=0) as pipe:
+        try:
+            yield end_if_forked
+        finally:
+            end_if_forked()
+            os.close(said)
+        if wait([heard], _FORK_SECONDS) and pipe.read(1):  # it has no wait unless a fork is still running
+            raise InputError("it forks, and both processes return from it. End the new one with os._exit.")
+
+
 @dataclass(frozen=True)
 class Call:
     """A function with its keyword `args` as JSON, and the `check` of its results. `base` is the recipe's folder."""
@@ -60,9 +95,10 @@ class Call:
     def on(self, texts: Mapping[str, Texts], cells: Mapping[str, Texts]) -> list[Any]:
         """A result for each record. `cells` are JSON. To be called through `in_process`."""
         results: list[Any] = []
-        with importable(self.code, self.base, self.version):
+        with _in_one_process() as end_if_forked, importable(self.code, self.base, self.version):
             function, args = self._function(), msgspec.json.decode(self.args)
             for row in range(len(next(iter(texts.values())))):
+                end_if_forked()
                 own = {name: column.string(row) for name, column in texts.items()}
                 others = {name: msgspec.json.decode(column[row].data) for name, column in cells.items()}
                 try:
@@ -71,6 +107,7 @@ class Call:
                 except _WrongResult as wrong:
                     raise RecordError(row, f"returned {shorten(repr(result), 80)}. {wrong}") from None
                 except (Exception, SystemExit) as error:
+                    end_if_forked()
                     raise RecordError(row, f"raised {self._explain(error)}") from None
         return results
 

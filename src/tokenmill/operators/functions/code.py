@@ -35,6 +35,10 @@ class Module(Frozen):
     source: str
     is_package: bool = False
 
+    def file_name(self, name: str) -> str:
+        """Its path from the folder that it is imported from, where it has this `name`."""
+        return "/".join(Path(self.path).parts[-name.count(".") - 1 - self.is_package :])
+
 
 class Code(Frozen):
     """The function `name` of `module`, with the local `modules` by name, and the `folders` that imports search first.

@@ -3,18 +3,21 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import msgspec
 import numpy as np
-from pydantic import ConfigDict, Field, FiniteFloat, JsonValue, field_validator, model_validator
+from pydantic import ConfigDict, Field, FiniteFloat, JsonValue, field_serializer, field_validator, model_validator
 
 from tokenmill.core.blocks import Section
 from tokenmill.core.errors import InputError, RecordError
 from tokenmill.core.processes import ProcessDiedError, in_process
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.settings import SourceColumns, check_bounds
+from tokenmill.core.storage.folder import digest_of
+from tokenmill.core.storage.store import digest_of_json
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import CHANGED, TEXT, VALUE, Batch, Cell, ColumnName, Columns, Rule
 from tokenmill.operators.evidence import Evidence, Passage, Tally
@@ -32,7 +35,7 @@ _LARGEST_CALL = 1 << 20
 class FunctionOperator(Operator):
     model_config = ConfigDict(serialize_by_alias=True)
 
-    version = 1
+    version = 2
     check: ClassVar[Check]
     """Checks what the function returns for one record."""
 
@@ -51,11 +54,23 @@ class FunctionOperator(Operator):
             raise ValueError(f"{function!r} names no function. Write file.py:name, or package.module:name")
         return function
 
+    @field_serializer("args", when_used="json")
+    def _as_digest(self, args: dict[str, JsonValue]) -> str | dict[str, JsonValue]:
+        """They may hold a secret, such as the key of an API."""
+        return digest_of_json(args) if args else {}
+
     def resolve(self, context: Context) -> Self:
         resolved = self.model_copy()
         resolved._code = find_code(self.function, context.base)
         resolved._base, resolved._field_names = context.base, context.fields
         return resolved
+
+    def contents(self) -> dict[str, str]:
+        assert self._code is not None
+        if self._code.library:
+            return {self._code.module: digest_of(self._code.library.encode())}
+        found = ((module.file_name(name), module.source) for name, module in self._code.modules.items())
+        return {file: digest_of(source.encode()) for file, source in sorted(found) if source}
 
     def keyed(self) -> dict[str, Any]:
         assert self._code is not None
@@ -78,10 +93,12 @@ class FunctionOperator(Operator):
         texts = dict(zip(self._field_names, batch.fields, strict=True))
         cells = {str(column): batch[Cell(column)] for column in self.columns}
 
+        context = copy_context()
+
         def call_on(positions: Array) -> list[Any]:
             given = ({name: column.take(positions) for name, column in some.items()} for some in (texts, cells))
             try:
-                return in_process(call.on, *given)
+                return context.copy().run(in_process, call.on, *given)
             except RecordError as error:
                 raise RecordError(int(positions[error.row]), f"{self.function} {error.cause}") from None
             except InputError as error:

@@ -133,9 +133,7 @@ def _cells(table: Any, place: Place | None, want: Wanted, faults: dict[int, str]
             if (value := find(whole := parse(whole) if parse else whole, rest)) is ABSENT and want.required:
                 raise BadRecord(missing_column(name, paths_in({name.removesuffix(f".{rest}"): whole})))
             if has_classes and _NO_CLASS in as_list(value):
-                raise BadRecord(
-                    f"column {name!r} holds {_NO_CLASS}, which stands for no label. Fill it in, {SKIP}"
-                )
+                raise BadRecord(f"column {name!r} holds {_NO_CLASS}, which stands for no label. Fill it in, {SKIP}")
             cells.append(cell_of(_text_of(value, want) if isinstance(value, bytes) else value, name, want))
         except (BadRecord, UnicodeDecodeError) as error:
             faults.setdefault(row, str(error) if isinstance(error, BadRecord) else _NOT_TEXT)
