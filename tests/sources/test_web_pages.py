@@ -1,11 +1,15 @@
 """The formats `warc` and `html`."""
 
 import gzip
+import random
 import re
 import zipfile
+import zlib
 from collections import Counter
 
+import brotli
 import pytest
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,12 +27,13 @@ WANTED = (sources.Wanted(column="text", joiner="\n"), *map(sources.Wanted.any_va
 
 
 def read(folder, name, content, **clean):
-    """Each record's line, its text, and its other columns as JSON; and each bad one's line and message."""
+    """Each record's line, its text, and its other columns as JSON; and each other one's line and message or reason."""
     (folder / name).write_bytes(content)
     source = Source(path=name)
     (file,) = sources.find_files(source, str(folder), exclude=(), workers=1).files
     (raw,) = sources.read_parts((sources.Piece(file=file),), sources.Reading.of(source, Clean(**clean), WANTED, 10**8))
     rows = list(zip((raw.line + 1).tolist(), *(column.strings() for column in raw.columns), strict=True))
+    rows += [(discard.line + 1, discard.reason) for discard in raw.discards]
     return rows + [(reject.line + 1, reject.message) for reject in raw.rejects]
 
 
@@ -37,7 +42,11 @@ def test_a_warc_gives_its_html_responses_and_conversions_under_their_numbers(tmp
     content = [INFO, *others, response(HTML.encode(), url="<https://a.test/>"), warc_record("conversion", b"plain")]
     rows = read(tmp_path, "a.WARC.gz", b"".join(map(gzip.compress, content)))
     date = '"2024-05-18T01:58:10Z"'
-    assert rows == [(4, TEXT, '"https://a.test/"', date, "null"), (5, "plain", '"https://mill.test/"', date, "null")]
+    assert rows[:2] == [
+        (4, TEXT, '"https://a.test/"', date, "null"),
+        (5, "plain", '"https://mill.test/"', date, "null"),
+    ]
+    assert rows[2:] == [(3, "not_html")]
 
 
 def chunked(body):
@@ -59,22 +68,106 @@ def chunked(body):
         (HTML.encode(), "Content-Type: text/html\r\nContent-Encoding: gzip"),
         (HTML.encode(), "Content-Type: text/html\r\nTransfer-Encoding: chunked"),
         (HTML.encode(), "Content-Type: text/html\r\nContent-Encoding: utf-8"),
+        (gzip.compress(HTML.encode()), "Content-Type: text/html\r\nContent-Encoding: x-gzip"),
+        (gzip.compress(HTML.encode()) + b"\n<!-- cached -->", "Content-Type: text/html\r\nContent-Encoding: GZIP"),
+        (gzip.compress(gzip.compress(HTML.encode())), "Content-Type: text/html\r\nContent-Encoding: gzip, gzip"),
+        (zlib.compress(HTML.encode()), "Content-Type: text/html\r\nContent-Encoding: deflate"),
+        (zlib.compress(HTML.encode(), wbits=-15), "Content-Type: text/html\r\nContent-Encoding: deflate"),
+        (zstandard.compress(HTML.encode()), "Content-Type: text/html\r\nContent-Encoding: zstd"),
+        (brotli.compress(HTML.encode()), "Content-Type: text/html\r\nContent-Encoding: br"),
+        (HTML.encode(), "Content-Type: text/html\r\nContent-Encoding: br"),
+        (HTML.encode(), "Server: none"),
+        (HTML.encode(), "Content-Type: application/octet-stream"),
+        (HTML.encode(), "Content-Type: text/html\r\nContent-Length: 99999"),
+        (HTML.encode("utf-16-le"), "Content-Type: text/html; charset=utf-16"),
     ],
-    ids=range(9),
+    ids=range(21),
 )
 def test_a_response_gives_the_same_text_however_it_was_sent(tmp_path, body, headers):
     assert [row[1] for row in read(tmp_path, "a.warc", response(body, headers))] == [TEXT]
 
 
-def test_a_record_that_cannot_be_read_is_a_bad_record(tmp_path):
-    zipped = "Content-Type: text/html\r\nContent-Encoding: gzip"
-    content = [response(b"\x1f\x8b broken", zipped), warc_record("conversion", b"\xff"), response(b"x" * 2000)]
-    content += [response(gzip.compress(b"x" * 10**5), zipped), response(b"x" * 2000, "Content-Type: video/mp4")]
-    found = read(tmp_path, "a.warc", b"".join(content), bad_records="skip", max_record_size=1000)
-    causes = ["this response cannot be decoded", "not valid UTF-8", *["this record is larger than 1,000"] * 2]
-    assert [(line, cause in message) for (line, message), cause in zip(found, causes, strict=True)] == [
-        (line, True) for line in (1, 2, 3, 4)
+ZIPPED = "Content-Type: text/html\r\nContent-Encoding: gzip"
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(40)
+IDENTIFIED = "WARC-Identified-Payload-Type"
+UNUSABLE = [
+    *((response(HTML.encode(), status=status), "http_status") for status in ("404 No", "503", "301 Moved", "206 Part")),
+    (response(HTML.encode(), fields={"WARC-Truncated": "length"}), "cut_short"),
+    (response(HTML.encode(), fields={"WARC-Segment-Number": "1"}), "cut_short"),
+    (warc_record("conversion", b"plai", fields={"WARC-Truncated": "time"}), "cut_short"),
+    (response(chunked(HTML.encode())[:150], "Content-Type: text/html\r\nTransfer-Encoding: chunked"), "cut_short"),
+    (response(HTML.encode()[:150], f"Content-Type: text/html\r\nContent-Length: {len(HTML)}"), "cut_short"),
+    (response(HTML.encode(), fields={IDENTIFIED: "application/pdf"}), "not_html"),
+    (response(b"%PDF-1.7\n%some <p>words"), "not_html"),
+    (response(b"\xff\xd8\xff\xe0 JFIF"), "not_html"),
+    (response(gzip.compress(HTML.encode())), "not_html"),
+    (response(random.Random(0).randbytes(500)), "not_html"),
+    (response(PNG, "Content-Type: image/png\r\nContent-Encoding: base64"), "not_html"),
+    (response(b"body { color: red }", "Server: none"), "not_html"),
+    (response(b"x" * 20_000, "Content-Type: video/mp4"), "not_html"),
+    (warc_record("resource", PNG, fields={"Content-Type": "image/png"}), "not_html"),
+    (response(b"\x1f\x8b broken", ZIPPED), "undecodable"),
+    (response(gzip.compress(HTML.encode())[:-30], ZIPPED), "undecodable"),
+    (response(brotli.compress(HTML.encode())[:-30], "Content-Type: text/html\r\nContent-Encoding: br"), "undecodable"),
+    (warc_record("response", b"no status"), "undecodable"),
+    (response(page("\ufffd\ufffd\ufffd \ufffd\ufffd 12.").encode()), "garbled"),
+    (warc_record("conversion", b"\xff\xfe\xfd"), "garbled"),
+    (response(b"<div>a " * 1100), "too_deep"),
+    (response(b"x" * 20_000), "too_large"),
+    (response(gzip.compress(b"x" * 10**7), ZIPPED), "too_large"),
+]
+
+
+@pytest.mark.parametrize(("record", "reason"), UNUSABLE, ids=range(len(UNUSABLE)))
+def test_what_is_no_whole_page_is_dropped_with_its_reason_and_stops_nothing(tmp_path, record, reason):
+    kept, dropped = read(tmp_path, "a.warc", record + response(HTML.encode()), max_record_size=15_000)
+    assert (kept[:2], dropped) == ((2, TEXT), (1, reason))
+
+
+def test_a_page_is_read_whatever_record_holds_it_and_the_crawlers_own_are_no_records(tmp_path):
+    content = [
+        warc_record("resource", HTML.encode("cp1252"), fields={"Content-Type": "text/html; charset=latin1"}),
+        response(HTML.encode(), "Content-Type: text/plain", fields={IDENTIFIED: "text/html"}),
+        warc_record("response", b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\n\n" + HTML.encode()),
+        warc_record("resource", b"wget's log", url="metadata://gnu.org/software/wget/warc/wget.log"),
+        warc_record("response", b"mill.test. 60 IN A 127.0.0.1", url="dns:mill.test"),
     ]
+    assert [row[:2] for row in read(tmp_path, "a.warc", b"".join(content))] == [(1, TEXT), (2, TEXT), (3, TEXT)]
+
+
+RUSSIAN = "Мельник мелет зерно, а его дочь продаёт муку на рынке каждую субботу, и вся деревня приходит к ней."
+
+
+@pytest.mark.parametrize(
+    ("text", "codec", "header", "meta"),
+    [
+        ("①番の水車は㈱髙橋のものです。", "cp932", "Shift_JIS", ""),
+        ("①番の水車です。", "euc_jis_2004", "", "EUC-JP"),
+        ("水車です。", "iso2022_jp", "", "ISO-2022-JP"),
+        ("똠방각하의 방앗간", "cp949", "", "EUC-KR"),
+        ("朱镕基的磨坊 €5 𠮷", "gb18030", "gb2312", ""),
+        ("“Şu değirmen”", "cp1254", "ISO-8859-9", ""),
+        ("The mill turns.", "ascii", "", "utf-16"),
+        ("The mill turns.", "ascii", "utf-16", ""),
+        ("Café “Müller”", "cp1252", "us-ascii", "utf-16"),
+        ("Café Müller mahlt schön.", "cp1252", "utf-8", "utf-8"),
+        (RUSSIAN, "cp1251", "utf-8", "windows-1251"),
+        (RUSSIAN, "cp1251", "utf-8", "utf-8"),
+        (RUSSIAN, "cp1251", "ISO-8859-1", "windows-1251"),
+        (RUSSIAN, "koi8-r", "koi8-r", "windows-1251"),
+    ],
+    ids=range(14),
+)
+def test_a_label_means_what_it_does_to_a_browser_unless_the_bytes_contradict_it(tmp_path, text, codec, header, meta):
+    html = page(text).replace("<head>", f'<head><meta charset="{meta}">').encode(codec)
+    assert read(tmp_path, "a.warc", response(html, f"Content-Type: text/html; charset={header}"))[0][1] == text
+
+
+def test_one_wrong_byte_costs_one_character(tmp_path):
+    html = page(f"{RUSSIAN} @").encode().replace(b"@", b"\xd0")
+    assert (
+        read(tmp_path, "a.warc", response(html, "Content-Type: text/html; charset=latin1"))[0][1] == f"{RUSSIAN} \ufffd"
+    )
 
 
 _WHOLE = [
@@ -143,7 +236,7 @@ def test_real_crawls(tmp_path, public):
     assert sum("Escopete ye un municipio" in text for text in texts) == 2  # the page, and its WET
     assert any("компани" in text for text in texts)  # in Windows-1251
     assert not any("<script" in text or text.count("\ufffd") > 1 for text in texts)
-    assert records["dropped"] == {}
+    assert records["dropped"].keys() <= {"http_status", "not_html", "cut_short"}
     assert len(read(tmp_path, "a.warc.gz", (public / "data/warc/warcfile.warc.gz").read_bytes())) == 16
 
 

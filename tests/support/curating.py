@@ -42,12 +42,13 @@ def page(text):
     return f"<!doctype html>\n<html><head><title>A</title></head>{body}</html>"
 
 
-def warc_record(kind, block, url="https://mill.test/"):
+def warc_record(kind, block, url="https://mill.test/", fields=()):
     content = "application/http; msgtype=response" if kind == "response" else "text/plain"
-    fields = {"WARC-Type": kind, "WARC-Target-URI": url, "WARC-Date": "2024-05-18T01:58:10Z", "Content-Type": content}
+    usual = {"WARC-Type": kind, "WARC-Target-URI": url, "WARC-Date": "2024-05-18T01:58:10Z", "Content-Type": content}
+    fields = usual | dict(fields)
     lines = ["WARC/1.0", *(f"{name}: {value}" for name, value in fields.items()), f"Content-Length: {len(block)}"]
     return "\r\n".join(lines).encode() + b"\r\n\r\n" + block + b"\r\n\r\n"
 
 
-def response(body, headers="Content-Type: text/html", **keys):
-    return warc_record("response", f"HTTP/1.1 200 OK\r\n{headers}\r\n\r\n".encode() + body, **keys)
+def response(body, headers="Content-Type: text/html", status="200 OK", **keys):
+    return warc_record("response", f"HTTP/1.1 {status}\r\n{headers}\r\n\r\n".encode() + body, **keys)

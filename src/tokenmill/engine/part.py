@@ -30,6 +30,11 @@ def from_source(source: int) -> str:
     return f"parts of source {source}"
 
 
+def records_of(source: int) -> str:
+    """The name under which `totals` counts the good records of a source."""
+    return f"records of source {source}"
+
+
 class Origins(Frozen):
     """Where a part's records come from. Several records may come from one line.
 
@@ -58,13 +63,27 @@ class Origins(Frozen):
 
 
 class Rejects(Frozen):
-    """The bad records that were skipped when a part was read. They have no row in it."""
+    """The records that were left out when a part was read. They have no row in it.
+
+    `count` of them were bad, and skipped. The `discarded` ones, such as a crawl's error pages, are counted by reason.
+    """
 
     count: int = 0
     file: File | None = None
+    discarded: dict[str, int] = {}
+    discards: File | None = None
+
+    @property
+    def total(self) -> int:
+        return self.count + sum(self.discarded.values())
+
+    def read_discards(self, store: Store) -> list[tuple[int, int, str, str]]:
+        """Each one's piece, its line within that, its reason and the detail."""
+        listed: Any = store.read_json(self.discards) if self.discards else []
+        return list(map(tuple, listed))
 
     def read(self, store: Store) -> list[tuple[int, int, str]]:
-        """Each one's piece, its line within that, and the message."""
+        """Each bad one's piece, its line within that, and the message."""
         listed: Any = store.read_json(self.file) if self.file else []
         return [(piece, line, message) for piece, line, message in listed]
 
@@ -120,7 +139,8 @@ class Part(Frozen):
     def totals(self) -> dict[str, int]:
         """Counts that a flow can have summed for all parts, without holding any of them."""
         size = sum(column.size for column in self.loaded.values())
-        return {RECORDS: self.records, BAD_RECORDS: self.rejects.count, BYTES: size, from_source(self.source): 1}
+        of_source = {from_source(self.source): 1, records_of(self.source): self.records}
+        return {RECORDS: self.records, BAD_RECORDS: self.rejects.count, BYTES: size, **of_source}
 
     @property
     def selection(self) -> Selection:

@@ -4,7 +4,7 @@ from tokenmill.sources.cutting import cut_file, needs_cutting
 from tokenmill.sources.finding import Found, find_files
 from tokenmill.sources.grouping import expected_size, group_pieces
 from tokenmill.sources.inputs import SPACE_IN_WORD, ChangedError, Cut, InputFile, Piece, Reading, Wanted
-from tokenmill.sources.notes import FileNote, Note
+from tokenmill.sources.notes import FileNote, Note, Unusable
 from tokenmill.sources.parts import RawPart, Reject, origins_of, read_parts
 from tokenmill.sources.readers import library_versions
 
@@ -20,6 +20,7 @@ __all__ = [
     "RawPart",
     "Reading",
     "Reject",
+    "Unusable",
     "Wanted",
     "cut_file",
     "expected_size",

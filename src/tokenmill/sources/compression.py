@@ -38,11 +38,14 @@ SUFFIXES: dict[str, Compression] = {".gz": "gzip", ".zst": "zstd", ".zstd": "zst
 TAR_SUFFIXES: dict[str, Compression] = {".tgz": "gzip", ".tzst": "zstd", ".tbz": "bz2", ".tbz2": "bz2", ".txz": "xz"}
 
 
-def decompressed(chunks: Iterable[bytes], compression: Compression) -> Iterator[bytes]:
-    """The content of one or more concatenated streams, in chunks of about a megabyte."""
+def decompressed(chunks: Iterable[bytes], compression: Compression, *, only_first: bool = False) -> Iterator[bytes]:
+    """The content of one or more concatenated streams, in chunks of about a megabyte.
+
+    With `only_first`, whatever follows the first stream is ignored, as a browser ignores it.
+    """
     held: list[bytes] = []
     size = 0
-    for output in _outputs(chunks, compression):
+    for output in _outputs(chunks, compression, only_first):
         held.append(output)
         size += len(output)
         if size >= _OUTPUT:
@@ -55,7 +58,7 @@ def decompressed(chunks: Iterable[bytes], compression: Compression) -> Iterator[
         yield b"".join(held)
 
 
-def _outputs(chunks: Iterable[bytes], compression: Compression) -> Iterator[bytes]:
+def _outputs(chunks: Iterable[bytes], compression: Compression, only_first: bool) -> Iterator[bytes]:
     codec = _CODECS[compression]
     decoder = codec.decoder()
     for chunk in chunks:
@@ -63,6 +66,8 @@ def _outputs(chunks: Iterable[bytes], compression: Compression) -> Iterator[byte
             data = chunk[at : at + codec.step]
             while data:
                 if decoder.eof:
+                    if only_first:
+                        return
                     if not (data := data.lstrip(b"\0")):  # padding between streams
                         break
                     decoder = codec.decoder()

@@ -21,6 +21,18 @@ class Note(StrEnum):
     UNREAD_SYSTEM = "unread_system"
 
 
+class Unusable(StrEnum):
+    """The reasons for which a reader drops a record that is not bad, as the ledger names them."""
+
+    HTTP_STATUS = "http_status"
+    NOT_HTML = "not_html"
+    CUT_SHORT = "cut_short"
+    UNDECODABLE = "undecodable"
+    GARBLED = "garbled"
+    TOO_DEEP = "too_deep"
+    TOO_LARGE = "too_large"
+
+
 class Noted(NamedTuple):
     """A count that a reader adds to a note, where the file's name is unknown."""
 

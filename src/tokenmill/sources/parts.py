@@ -15,9 +15,9 @@ from tokenmill.sources.archives.members import members_of, name_in
 from tokenmill.sources.cutting import is_enterable
 from tokenmill.sources.grouping import LARGEST_GROUP, is_compressed
 from tokenmill.sources.inputs import FileFault, Member, Piece, Reading
-from tokenmill.sources.notes import Note, Noted
+from tokenmill.sources.notes import Note, Noted, Unusable
 from tokenmill.sources.readers import read_records
-from tokenmill.sources.readers.batch import Batch, PackedBatch
+from tokenmill.sources.readers.batch import Batch, PackedBatch, UnusableRecord
 
 
 class Reject(NamedTuple):
@@ -26,6 +26,15 @@ class Reject(NamedTuple):
     piece: int
     line: int
     message: str
+
+
+class Discard(NamedTuple):
+    """A record that was dropped as unusable, such as a crawl's error page."""
+
+    piece: int
+    line: int
+    reason: Unusable
+    detail: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +51,7 @@ class RawPart:
     rejects: list[Reject]
     members: tuple[tuple[int, str], ...] = ()
     notes: Mapping[tuple[Note, int], int] = field(default_factory=dict)
+    discards: Sequence[Discard] = ()
 
     def __len__(self) -> int:
         return len(self.line)
@@ -112,31 +122,33 @@ def _cutter_for(pieces: tuple[Piece, ...], reading: Reading) -> Cutter | None:
 
 @dataclass(frozen=True)
 class Run:
-    """Consecutive records of one file, packed so that none costs a Python object. Bad ones have empty cells."""
+    """Consecutive records of one file, packed so that none costs a Python object. Those left out have empty cells."""
 
     piece: int
     member: str | None
     columns: list[Texts]
     lines: Array
     faults: dict[int, str]
+    unusable: dict[int, UnusableRecord]
 
     @classmethod
     def of(cls, batch: Batch | PackedBatch, piece: int, member: str | None, reading: Reading) -> "Run":
         if isinstance(batch, PackedBatch):
-            return cls(piece, member, batch.columns, batch.lines, {})
-        columns = []
+            return cls(piece, member, batch.columns, batch.lines, {}, {})
+        columns, left_out = [], batch.faults.keys() | batch.unusable.keys()
         for cells, want in zip(batch.cells, reading.wanted, strict=True):
-            if batch.faults:
-                cells = [b"" if row in batch.faults else cell for row, cell in enumerate(cells)]
+            if left_out:
+                cells = [b"" if row in left_out else cell for row, cell in enumerate(cells)]
             if (form := reading.normalize) and want.text:
                 cells = [c if c.isascii() else unicodedata.normalize(form, c.decode()).encode() for c in cells]
             columns.append(Texts.from_bytes(cells))
-        return cls(piece, member, columns, batch.lines, batch.faults)
+        return cls(piece, member, columns, batch.lines, batch.faults, batch.unusable)
 
     def slice(self, start: int, stop: int) -> "Run":
         faults = {row - start: message for row, message in self.faults.items() if start <= row < stop}
+        unusable = {row - start: one for row, one in self.unusable.items() if start <= row < stop}
         columns = [column.slice(start, stop) for column in self.columns]
-        return replace(self, columns=columns, lines=self.lines[start:stop], faults=faults)
+        return replace(self, columns=columns, lines=self.lines[start:stop], faults=faults, unusable=unusable)
 
 
 def _take(waiting: deque[Run], count: int) -> list[Run]:
@@ -162,14 +174,17 @@ def join_runs(runs: list[Run], pieces: int, reading: Reading) -> RawPart:
     counts = [len(run.lines) for run in runs]
     piece = np.repeat(np.array(numbers, np.int32), counts)
     line = _joined([run.lines for run in runs], np.int64)
-    good, rejects = np.ones(len(line), np.bool_), []
+    good, rejects, discards = np.ones(len(line), np.bool_), [], []
     for run, number, first in zip(runs, numbers, offsets_of(np.array(counts, np.int64)).tolist(), strict=False):
         for row in sorted(run.faults):
             good[first + row] = False
             rejects.append(Reject(number, int(run.lines[row]), run.faults[row]))
-    keep = good if rejects else slice(None)
+        for row, unusable in run.unusable.items():
+            good[first + row] = False
+            discards.append(Discard(number, int(run.lines[row]), unusable.reason, unusable.detail))
+    keep = good if rejects or discards else slice(None)
     columns = []
     for at in range(len(reading.wanted)):
         values = _joined([run.columns[at].values for run in runs], np.uint8)
         columns.append(Texts(values, offsets_of(_joined([run.columns[at].lengths for run in runs], np.int64)[keep])))
-    return RawPart(tuple(columns), piece[keep], line[keep], rejects, members)
+    return RawPart(tuple(columns), piece[keep], line[keep], rejects, members, discards=discards)

@@ -111,6 +111,18 @@ def not_text(head: bytes, format: str, reading: Reading) -> str | None:
         return None
     if b"\0" in head and (wide := next((name for name, pattern in _WIDE.items() if re.match(pattern, head)), None)):
         return f"this has NUL bytes between its letters, as {wide.upper()} has. Set encoding: {wide} for this source."
-    if len(_CONTROLS.intersection(head)) >= _CONTROLS_IN_BINARY and "\ufffd" in head.decode(errors="replace")[:-1]:
+    if _is_noise(head):
         return f"this is binary data, not text. {_LEAVE_OUT} If it is text in UTF-16, set encoding: for this source."
     return None
+
+
+def binary_kind(head: bytes) -> str | None:
+    """What these first bytes plainly are, if they are text in no encoding."""
+    if found := _ANY.match(head):
+        return _SIGNATURES[str(found.lastgroup).removeprefix("_")].what
+    is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or head[:2] in (b"<\0", b"\0<")
+    return "binary data" if not is_wide and _is_noise(head) else None
+
+
+def _is_noise(head: bytes) -> bool:
+    return len(_CONTROLS.intersection(head)) >= _CONTROLS_IN_BINARY and "\ufffd" in head.decode(errors="replace")[:-1]

@@ -8,12 +8,13 @@ from importlib import metadata
 from tokenmill.sources.content import file_of
 from tokenmill.sources.inputs import FileFault, FileFormat, Piece, Readable, Reading
 from tokenmill.sources.notes import Noted
-from tokenmill.sources.readers import arrow, conll, framing, pages, parallel, parquet, plain, warc
+from tokenmill.sources.readers import arrow, conll, framing, parallel, parquet, plain
 from tokenmill.sources.readers.batch import Batch, PackedBatch
 from tokenmill.sources.readers.json import documents as json_documents
 from tokenmill.sources.readers.json import lines as json_lines
 from tokenmill.sources.readers.json import nested as json_nested
 from tokenmill.sources.readers.tables import reader as tables
+from tokenmill.sources.readers.web import pages, warc
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Reader:
     """The distributions whose versions decide the text."""
 
 
-_WEB = ("fastwarc", "resiliparse")
+_WEB = ("brotli", "fastwarc", "resiliparse", "webencodings")
 
 READERS: dict[FileFormat, Reader] = {
     "jsonl": Reader(json_lines.read, (".jsonl", ".ndjson"), framing.lines),

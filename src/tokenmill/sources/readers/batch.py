@@ -11,6 +11,7 @@ import numpy as np
 from tokenmill.core.errors import nearest
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.sources.inputs import Reading
+from tokenmill.sources.notes import Unusable
 from tokenmill.sources.readers.framing import Frames
 
 SKIP = "or set clean.bad_records: skip."
@@ -19,6 +20,14 @@ _NAMES_SHOWN = 30
 
 class BadRecord(Exception):
     """A fault of one record: cause and remedy, without the origin."""
+
+
+class UnusableRecord(Exception):
+    """A record that nobody can mend, such as a crawl's error page. It is dropped and counted, and stops no run."""
+
+    def __init__(self, reason: Unusable, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason, self.detail = reason, detail
 
 
 @dataclass
@@ -32,6 +41,7 @@ class Batch:
     lines: Array
     cells: list[list[bytes]] = field(default_factory=list)
     faults: dict[int, str] = field(default_factory=dict)
+    unusable: dict[int, UnusableRecord] = field(default_factory=dict)
 
     @classmethod
     def screened(cls, frames: Frames, reading: Reading) -> Self:

@@ -1,8 +1,6 @@
-"""Web pages: the main text of HTML, and the format `html`, in which a file is one page."""
+"""Web pages as records, and the format `html`, in which a file is one page."""
 
-import codecs
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +8,16 @@ import numpy as np
 from tokenmill.sources import signatures
 from tokenmill.sources.content import bytes_of
 from tokenmill.sources.inputs import FileFault, Readable, Reading
-from tokenmill.sources.readers.batch import SKIP, Batch, missing_column, too_large
+from tokenmill.sources.notes import Unusable
+from tokenmill.sources.readers.batch import SKIP, Batch, UnusableRecord, missing_column, too_large
 from tokenmill.sources.readers.cells import cell_of
 from tokenmill.sources.readers.framing import whole
+from tokenmill.sources.readers.web import charsets, extraction
 
-_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _URL = (("link[rel=canonical]", "href"), ("meta[property='og:url']", "content"))
 _DATE = (("meta[property='article:published_time']", "content"), ("meta[itemprop=datePublished]", "content"))
+_MOST_UNKNOWN = 0.25
+"""The share of a text that can be U+FFFD. Its spaces, digits and Latin words outlive any wrong charset."""
 
 
 class Page(NamedTuple):
@@ -27,6 +28,7 @@ class Page(NamedTuple):
     date: str | None = None
     line: int = 0
     fault: str | None = None
+    unusable: UnusableRecord | None = None
 
 
 _COLUMNS = Page._fields[:3]
@@ -36,6 +38,7 @@ def batch_of(pages: Sequence[Page], reading: Reading) -> Batch:
     """Parts are cut by the size of the text, not of the markup."""
     batch = Batch([page.text.encode() for page in pages], np.array([page.line for page in pages], np.int64))
     batch.faults = {row: page.fault for row, page in enumerate(pages) if page.fault}
+    batch.unusable = {row: page.unusable for row, page in enumerate(pages) if page.unusable}
     for column, want in zip(reading.columns, reading.wanted, strict=True):
         name = _COLUMNS[column] if isinstance(column, int) and column < len(_COLUMNS) else column
         if name not in _COLUMNS and want.required:
@@ -46,33 +49,15 @@ def batch_of(pages: Sequence[Page], reading: Reading) -> Batch:
 
 
 def parse(html: bytes, declared: str | None, reading: Reading) -> Any:
-    """A page's tree. `declared` is the encoding that its server named."""
-    from resiliparse.parse.html import HTMLTree
-
-    return HTMLTree.parse(_decoded(html, declared if reading.encoding == "utf-8" else reading.encoding))
+    """A page's tree. `declared` is the charset that its server named."""
+    return extraction.parse(charsets.decode(html, declared, None if reading.encoding == "utf-8" else reading.encoding))
 
 
-def _decoded(html: bytes, declared: str | None) -> str:
-    """Bytes that are valid UTF-8 are hardly ever anything else, whatever the page says. A crawler may have cut them."""
-    from resiliparse.parse.encoding import detect_encoding, map_encoding_to_html5
-
-    for mark, encoding in _MARKS.items():
-        if html.startswith(mark):
-            return html.decode(encoding, "replace")
-    if not html.isascii():
-        with suppress(UnicodeDecodeError):
-            return codecs.getincrementaldecoder("utf-8")().decode(html)
-    for name in (declared and map_encoding_to_html5(declared, fallback_utf8=False), declared):
-        with suppress(LookupError, ValueError):
-            if name:
-                return html.decode(name, "replace").encode(errors="replace").decode()
-    return html.decode(detect_encoding(html, from_html_meta=True) or "utf-8", "replace")
-
-
-def main_text(tree: Any) -> str:
-    from resiliparse.extract.html2text import extract_plain_text
-
-    return str(extract_plain_text(tree, main_content=True, alt_texts=False, list_bullets=False))
+def legible(text: str) -> str:
+    """The text, unless too much of it was lost in decoding, here or before it was published."""
+    if (unknown := text.count("\ufffd")) > _MOST_UNKNOWN * len(text):
+        raise UnusableRecord(Unusable.GARBLED, f"{unknown:,} of its {len(text):,} characters are U+FFFD")
+    return text
 
 
 def _stated(tree: Any, places: Sequence[tuple[str, str]]) -> str | None:
@@ -88,6 +73,10 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
     elif complaint := signatures.not_text(html[: signatures.HEAD], "html", reading):
         page = Page(fault=f"{complaint} Or set clean.bad_records: skip.")
     else:
-        tree = parse(html, None, reading)
-        page = Page(main_text(tree), _stated(tree, _URL), _stated(tree, _DATE))
+        try:
+            tree = parse(html, None, reading)
+            url, date = _stated(tree, _URL), _stated(tree, _DATE)
+            page = Page(legible(extraction.main_text(tree)), url, date)
+        except UnusableRecord as unusable:
+            page = Page(unusable=unusable)
     yield batch_of([page], reading)

@@ -1,0 +1,1 @@
+"""Web pages, in crawls and in files of their own."""
