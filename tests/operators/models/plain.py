@@ -8,16 +8,16 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 
 @torch.inference_mode()
-def perplexities(name, texts, max_tokens=None):
+def perplexities(name, texts, max_tokens=None, window=2048):
     tokenizer = AutoTokenizer.from_pretrained(name)
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    length, values = getattr(model.config, "max_position_embeddings", 2048) - 1, []
+    length, values = min(getattr(model.config, "max_position_embeddings", window), window) - 1, []
     for text in texts:
         ids, total = tokenizer(text, add_special_tokens=False).input_ids[:max_tokens], 0.0
         for at in range(0, len(ids), length):
-            window = torch.tensor([[tokenizer.bos_token_id, *ids[at : at + length]]])
-            logits = model(window, attention_mask=torch.ones_like(window)).logits[0, :-1]
-            total += torch.nn.functional.cross_entropy(logits, window[0, 1:], reduction="sum").item()
+            row = torch.tensor([[tokenizer.bos_token_id, *ids[at : at + length]]])
+            logits = model(row, attention_mask=torch.ones_like(row)).logits[0, :-1]
+            total += torch.nn.functional.cross_entropy(logits, row[0, 1:], reduction="sum").item()
         values.append(math.exp(total / len(ids)) if ids else math.nan)
     return np.array(values)
 
@@ -32,6 +32,12 @@ def logits(name, texts, max_tokens):
 
 def probabilities(name, texts, label, max_tokens):
     return logits(name, texts, max_tokens).softmax(1)[:, label].numpy()
+
+
+def pair_probabilities(name, pairs, label):
+    from sentence_transformers import CrossEncoder
+
+    return CrossEncoder(str(name), device="cpu").predict(pairs, batch_size=1, apply_softmax=True)[:, label]
 
 
 def embeddings(name, texts):

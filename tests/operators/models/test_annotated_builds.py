@@ -11,6 +11,7 @@ import yaml
 import tokenmill
 from tests.operators.models import plain, tiny
 from tests.support.building import build, write_jsonl, write_recipe
+from tests.support.projects import project
 from tests.support.reporting import report
 from tests.support.running import in_process, result
 from tokenmill.core.errors import InputError
@@ -193,3 +194,13 @@ def test_the_recipe_in_the_docs(tmp_path):
     assert summary["records"]["dropped"] == {"ppl": 1, "liked": 1}
     (row,) = tokenmill.open(tmp_path / "reviews")
     assert row["vec"].shape == (384,)
+
+
+def test_a_classifier_scores_a_text_pair_as_a_pair(tmp_path, shelf):
+    pairs = [("Which mill?", "The old one."), ("Which", "mill?\nThe old one.")]
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"query": query, "passage": passage} for query, passage in pairs])
+    fields = {"both": {"kind": "text_pair", "columns": ["query", "passage"]}}
+    scoring = {"fits": {"kind": "classifier", "model": shelf / "classifier", "label": "good"}}
+    build(tmp_path, project(tmp_path, files=0, fields=fields, layout={"kind": "records"}, annotate=scoring))
+    got = [row["fits"] for row in tokenmill.open(tmp_path / "out")]
+    np.testing.assert_allclose(got, plain.pair_probabilities(shelf / "classifier", pairs, 2), rtol=1e-3)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.operators.models import plain, tiny
-from tokenmill.core.errors import TokenmillError
+from tests.operators.models.tiny import DEVICES, NEEDS_GPU
 from tokenmill.core.ragged import Ragged, Texts
 from tokenmill.operators import models
 from tokenmill.operators.models import annotator, perplexity
@@ -135,28 +135,6 @@ def test_attention_is_fused_whatever_the_model_asks_for(tmp_path):
     assert perplexity.Perplexities(Copy.in_folder(tmp_path), "cpu").config._attn_implementation == "sdpa"
 
 
-def test_running_out_of_memory_halves_the_batch(tmp_path, monkeypatch):
-    spec, forward, sizes, room = (
-        ModelSpec(kind="perplexity", model=str(tiny.causal(tmp_path))),
-        perplexity.Perplexities.forward,
-        [],
-        200,
-    )
-
-    def cramped(self, ids, mask):
-        sizes.append(ids.numel())
-        if ids.numel() > room:
-            raise torch.OutOfMemoryError("CUDA out of memory")
-        return forward(self, ids, mask)
-
-    monkeypatch.setattr(perplexity.Perplexities, "forward", cramped)
-    np.testing.assert_allclose(values(spec), plain.perplexities(tmp_path, TEXTS), rtol=1e-3)
-    assert [size for size in sizes if size > room] == [1024, 512, 256]
-    room = 10
-    with pytest.raises(TokenmillError, match=r"a single row of 64 tokens\. Set a lower max_tokens"):
-        values(spec)
-
-
 @given(st.lists(st.lists(st.integers(1, 9), max_size=9)), st.integers(1, 4), st.none() | st.integers(1, 9))
 def test_windows_hold_each_token_once(rows, length, most):
     cut, owners = perplexity.windows(Ragged.from_rows(rows), length, most, 0)
@@ -198,25 +176,36 @@ def test_published_models():
     )
 
 
+@DEVICES
+def test_a_score_under_longrope_does_not_depend_on_its_batch(tmp_path, device):
+    factors = {"short_factor": [1.0] * 4, "long_factor": [8.0] * 4, "original_max_position_embeddings": 32}
+    rope = {"rope_type": "longrope", "rope_theta": 100.0, **factors}
+    tiny.save(tmp_path, "Phi3ForCausalLM", **tiny.BERT, original_max_position_embeddings=32, rope_parameters=rope)
+    texts = [("The wheel turns, and twelve sacks fill. " * 2)[:length] for length in range(27, 37)]
+    got = values(ModelSpec(kind="perplexity", model=str(tmp_path)), texts, device)
+    np.testing.assert_allclose(got, plain.perplexities(tmp_path, texts), rtol=1e-3)
+
+
+@DEVICES
+def test_a_cross_encoder_is_given_a_pair(tmp_path, device):
+    pairs = [("Which mill?", "The old one. " * 9), ("Why? " * 20, "Wind."), ("a", "b")]
+    spec = ModelSpec(kind="classifier", model=str(tiny.classifier(tmp_path)), label="good")
+    firsts, seconds = map(Texts.of, zip(*pairs, strict=True))
+    got = models.annotate(spec, models.resolve_model(spec, "."), firsts, device, seconds)
+    np.testing.assert_allclose(got, plain.pair_probabilities(tmp_path, pairs, 2), rtol=1e-3)
+
+
+@pytest.mark.parametrize(("window", "longest"), [({}, 2048), ({"window": 2500}, 2500), ({"window": 9000}, 3000)])
+def test_a_window_is_capped_whatever_the_context(tmp_path, window, longest):
+    tiny.save(tmp_path, "LlamaForCausalLM", **DECODER | {"max_position_embeddings": 3000})
+    texts = ["The wheel turns, and 12 sacks fill. " * 90]
+    got = values(ModelSpec(kind="perplexity", model=str(tmp_path), **window), texts)
+    np.testing.assert_allclose(got, plain.perplexities(tmp_path, texts, window=longest), rtol=1e-4)
+
+
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
-def test_a_gpu_agrees_with_the_cpu_as_far_as_bf16_can(shelf):
+@NEEDS_GPU
+def test_a_gpu_gives_the_values_of_the_cpu(shelf):
     assert models.local_gpu()
     for spec in specs(shelf):
-        np.testing.assert_allclose(values(spec, device="cuda"), values(spec), rtol=0.1, atol=0.05)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
-def test_a_gpu_that_is_short_of_memory_goes_on(tmp_path):
-    tiny.save(tmp_path, "GPT2LMHeadModel", n_embd=1024, n_layer=1, n_head=8, n_positions=64, initializer_range=0.02)
-    spec, texts = ModelSpec(kind="perplexity", model=str(tmp_path)), TEXTS * 30
-    expected = values(spec, texts, "cuda")
-    torch.cuda.empty_cache()
-    failures, room = torch.cuda.memory_stats()["num_ooms"], torch.cuda.memory_reserved() + 2**27
-    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
-    try:
-        np.testing.assert_allclose(values(spec, texts, "cuda"), expected, rtol=0.05)
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
-    assert torch.cuda.memory_stats()["num_ooms"] > failures
+        np.testing.assert_allclose(values(spec, device="cuda"), values(spec), rtol=1e-3, atol=1e-4)

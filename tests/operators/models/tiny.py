@@ -6,6 +6,12 @@ A token is a byte, so any text will do. The same seed gives the same files.
 import json
 from pathlib import Path
 
+import pytest
+
+# As text, a condition is evaluated only when the test is about to run.
+NEEDS_GPU = pytest.mark.skipif("not __import__('torch').cuda.is_available()", reason="PyTorch finds no GPU")
+DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, NEEDS_GPU])])
+
 CONTEXT, WIDTH = 64, 16
 LABELS = ("bad", "fair", "good")
 _SPECIALS = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>"}
@@ -28,8 +34,13 @@ def save(folder, architecture, seed=0, framed=False, **settings):
     backend = Tokenizer(models.BPE({token: at for at, token in enumerate(tokens)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     if framed:
-        backend.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>", 1), ("</s>", 2)])
-    transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **_SPECIALS).save_pretrained(folder)
+        backend.post_processor = processors.TemplateProcessing(
+            "<s> $A </s>", "<s> $A </s> $B:1 </s>:1", special_tokens=[("<s>", 1), ("</s>", 2)]
+        )
+    types = ["token_type_ids"] if architecture == "BertForSequenceClassification" else []
+    inputs = ["input_ids", *types, "attention_mask"]
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **_SPECIALS)
+    tokenizer.save_pretrained(folder)
     kind = getattr(transformers, architecture)
     ids = {"vocab_size": len(tokens), "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     torch.manual_seed(seed)

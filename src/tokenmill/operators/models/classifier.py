@@ -1,4 +1,6 @@
-"""A sequence classifier's probability for one label."""
+"""A sequence classifier's probability for one label, given a text or a pair of texts."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from torch import Tensor
@@ -14,19 +16,19 @@ from tokenmill.operators.models.resolving import label_index
 class Probabilities(Annotator):
     auto = AutoModelForSequenceClassification
 
-    def __init__(self, copy: Copy, device: str, precision: Precision | None = None) -> None:
+    def __init__(self, copy: Copy, device: str, precision: Precision = "float32") -> None:
         super().__init__(copy, device, precision)
         self.settings = copy.json("config.json")
         self.lacks_pad = getattr(self.config, "pad_token_id", None) is None
         self.probe_padding()
 
-    def annotate(self, spec: ModelSpec, texts: Texts) -> Array:
+    def annotate(self, spec: ModelSpec, sides: Sequence[Texts]) -> Array:
         assert spec.label is not None
-        values = self.each(texts, self.model.config.num_labels, spec.max_tokens, self.tokenizer.model_max_length)
+        values = self.each(sides, self.model.config.num_labels, spec.max_tokens, self.tokenizer.model_max_length)
         return np.ascontiguousarray(values[:, label_index(spec.label, self.settings)])
 
-    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        logits: Tensor = self.model(input_ids=ids, attention_mask=mask.long()).logits.float()
+    def forward(self, ids: Tensor, mask: Tensor, **others: Tensor) -> Tensor:
+        logits: Tensor = self.model(input_ids=ids, attention_mask=mask.long(), **others).logits.float()
         problem = self.model.config.problem_type
         if problem == "regression":
             return logits

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -9,6 +10,15 @@ from importlib.util import find_spec
 from types import ModuleType
 
 from tokenmill.core.runtime import cores
+
+_NO_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED|can't allocate memory|NOT_INITIALIZED when calling `\w+Create")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only PyTorch's allocator for the GPU has an error for that. The driver, cuBLAS and cuDNN say it in words."""
+    if isinstance(error, MemoryError | import_torch().OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error)) is not None
 
 
 def local_gpu() -> bool:
@@ -18,7 +28,7 @@ def local_gpu() -> bool:
     try:
         return bool(import_torch().ones(2, device="cuda").sum().item() == 2)
     except RuntimeError as error:
-        return "out of memory" in str(error)  # a full card is still a card, and the step says what is wrong
+        return is_out_of_memory(error)  # a full card is still a card, and the step says what is wrong
 
 
 def gpu_for_children() -> bool:

@@ -1,6 +1,6 @@
 """One vector for each text, as sentence-transformers makes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -41,7 +41,7 @@ def pool(mode: Pooling, states: Tensor, mask: Tensor) -> Tensor:
 class Embeddings(Annotator):
     auto = _AutoEncoder
 
-    def __init__(self, copy: Copy, device: str, precision: Precision | None = None) -> None:
+    def __init__(self, copy: Copy, device: str, precision: Precision = "float32") -> None:
         super().__init__(copy, device, precision)
         self.modules = modules = Modules.of(copy)
         self.layers = [self._dense(copy, one) if one else torch.nn.functional.normalize for one in modules.layers]
@@ -55,12 +55,12 @@ class Embeddings(Annotator):
             self.unpooled = len(prompt) - int(prompt[-1] in self.tokenizer.all_special_ids)
         self.probe_padding()
 
-    def annotate(self, spec: ModelSpec, texts: Texts) -> Array:
+    def annotate(self, spec: ModelSpec, sides: Sequence[Texts]) -> Array:
         limit = self.modules.max_tokens or self.tokenizer.model_max_length
-        return self.each(texts, self.modules.width, spec.max_tokens, limit, prefix=self.modules.prompt)
+        return self.each(sides, self.modules.width, spec.max_tokens, limit, prefix=self.modules.prompt)
 
-    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        states = self.model(input_ids=ids, attention_mask=mask.long())[0].float()
+    def forward(self, ids: Tensor, mask: Tensor, **others: Tensor) -> Tensor:
+        states = self.model(input_ids=ids, attention_mask=mask.long(), **others)[0].float()
         mask[:, : self.unpooled] = False
         vectors = torch.cat([pool(mode, states, mask) for mode in self.modules.pooling], 1)
         for layer in self.layers:

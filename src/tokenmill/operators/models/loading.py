@@ -10,32 +10,31 @@ import torch
 from transformers import AutoTokenizer, activations
 from transformers.utils import logging
 
-from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.errors import InputError
 from tokenmill.operators.models.copies import Copy
+from tokenmill.operators.models.devices import is_out_of_memory
 from tokenmill.operators.models.reference import Precision
 
 _SAFE = {"local_files_only": True, "trust_remote_code": False}
 
 
-def load(copy: Copy, auto: Any, device: str, precision: Precision | None) -> tuple[Any, Any]:
+def load(copy: Copy, auto: Any, device: str, precision: Precision) -> tuple[Any, Any]:
     """The model, by one of transformers' Auto classes, and its tokenizer. Attention is fused wherever it can be."""
-    native = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    half = precision == "bfloat16" if precision else native
     with _only_used(copy) as folder, _quiet():
         try:
             tokenizer = AutoTokenizer.from_pretrained(folder, **_SAFE)
             model, loading = auto.from_pretrained(
                 folder,
-                dtype=torch.bfloat16 if half else torch.float32,
+                dtype=getattr(torch, precision),
                 # Left to itself, transformers takes sdpa. Left to config.json, it may fetch a kernel from the hub.
                 attn_implementation=None,
                 use_safetensors=True,
                 output_loading_info=True,
                 **_SAFE,
             )
-        except MemoryError:
-            raise
         except Exception as error:  # damaged files surface as errors of any type
+            if is_out_of_memory(error):
+                raise
             cause = str(error).strip().partition("\n")[0].replace(folder, copy.location).rstrip(".")
             raise InputError(f"{copy.location}: transformers cannot load it ({cause}).") from None
     headless = model is model.base_model
@@ -43,10 +42,25 @@ def load(copy: Copy, auto: Any, device: str, precision: Precision | None) -> tup
         raise InputError(f"{copy.location} has no weights for {missing[0]}, so its values would be random.")
     model.config.use_cache = False
     _fuse_gelu(model)
-    try:
-        return model.to(device).eval().requires_grad_(False), tokenizer
-    except torch.OutOfMemoryError:
-        raise TokenmillError(f"{copy.location} does not fit in the GPU's memory. Use a smaller model.") from None
+    if precision != "float32":
+        for head in _heads(model):
+            _in_float32(head)
+    return model.to(device).eval().requires_grad_(False), tokenizer
+
+
+def _heads(model: Any) -> list[torch.nn.Module]:
+    """The layers that make logits from the transformer's states."""
+    if (head := model.get_output_embeddings()) is not None:
+        return [head]
+    return [] if model is model.base_model else [child for child in model.children() if child is not model.base_model]
+
+
+def _in_float32(head: torch.nn.Module) -> None:
+    """bfloat16 would round a logit of 100 to a multiple of a half. The weights are copied, as they may be tied."""
+    for module in head.modules():
+        for name, weights in list(module.named_parameters(recurse=False)):
+            setattr(module, name, torch.nn.Parameter(weights.float()))
+    head.float().register_forward_pre_hook(lambda _, given: (given[0].float(), *given[1:]))
 
 
 @contextmanager

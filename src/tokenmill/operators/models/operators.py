@@ -10,7 +10,7 @@ from tokenmill.operators import models
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import VALUE, Batch, Columns, Rule
 from tokenmill.operators.evidence import Evidence
-from tokenmill.operators.models.reference import ModelRef, ModelSpec, Precision
+from tokenmill.operators.models.reference import USUAL_WINDOW, ModelRef, ModelSpec, Precision
 from tokenmill.operators.sections import distribution
 from tokenmill.shards.columns import Column
 
@@ -18,7 +18,7 @@ from tokenmill.shards.columns import Column
 class ModelOperator(Operator):
     """An operator that gives each record a model's value."""
 
-    version = 1
+    version = 2
     stage = "annotate"
     wants_gpu = True
 
@@ -26,7 +26,7 @@ class ModelOperator(Operator):
     revision: str | None = None
     field: str | None = None
     max_tokens: int | None = Field(None, gt=0)
-    precision: Precision | None = None
+    precision: Precision = "float32"
     _found: ModelRef | None = None
 
     @model_validator(mode="after")
@@ -47,6 +47,10 @@ class ModelOperator(Operator):
         resolved = self.model_copy()
         resolved._found = models.resolve_model(self.spec, context.base)
         return resolved
+
+    def contents(self) -> dict[str, str]:
+        assert self._found is not None
+        return {"model": self._found.digest}
 
     def keyed(self) -> dict[str, Any]:
         """A model counts by its content, so the same weights under another name repeat nothing."""
@@ -95,6 +99,7 @@ class Perplexity(ModelScore):
     logarithmic = True
 
     kind: Literal["perplexity"] = "perplexity"
+    window: int = Field(USUAL_WINDOW, ge=2)
 
 
 def _not_a_flag(label: object) -> object:
@@ -104,10 +109,27 @@ def _not_a_flag(label: object) -> object:
 
 
 class Classifier(ModelScore):
-    """Scores a record by a sequence classifier's probability for one label."""
+    """Scores a record by a sequence classifier's probability for one label. A `text_pair` is given to it as a pair."""
 
     kind: Literal["classifier"] = "classifier"
     label: Annotated[str | int, BeforeValidator(_not_a_flag)]
+    _reads_pair: bool = False
+
+    def resolve(self, context: Context) -> Self:
+        resolved = super().resolve(context)
+        field = context.fields[0].removesuffix(".0")
+        resolved._reads_pair = context.fields == (f"{field}.0", f"{field}.1")
+        return resolved
+
+    def keyed(self) -> dict[str, Any]:
+        return super().keyed() | {"pair": self._reads_pair}
+
+    def compute(self, batch: Batch) -> Columns:
+        if not self._reads_pair:
+            return super().compute(batch)
+        assert self._found is not None
+        firsts, seconds = batch.fields
+        return {VALUE: models.annotate(self.spec, self._found, firsts, batch.device, seconds)}
 
 
 class Embedding(ModelOperator):

@@ -1,10 +1,10 @@
 """Perplexity: exp of the mean loss over a text's tokens.
 
-A text is cut into windows that do not overlap, each as long as the model allows and each after the start token. The
+A text is cut into windows that do not overlap, each after the start token, and no longer than the model allows. The
 logits are many times larger than all else, so they exist only a block at a time.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,8 +21,7 @@ from tokenmill.operators.models.copies import Copy
 from tokenmill.operators.models.reference import ModelSpec, Precision
 
 _LOGITS_PER_TOKEN = 2048
-"""A block has this many logits for each token of a full batch."""
-_WINDOW_WITHOUT_LIMIT = 2048
+"""A block has this many logits for each token of the annotator's `block`."""
 
 
 def windows(ids: Ragged, length: int, most: int | None, start: int) -> tuple[Ragged, Array]:
@@ -40,7 +39,7 @@ def windows(ids: Ragged, length: int, most: int | None, start: int) -> tuple[Rag
 class Perplexities(Annotator):
     auto = AutoModelForCausalLM
 
-    def __init__(self, copy: Copy, device: str, precision: Precision | None = None) -> None:
+    def __init__(self, copy: Copy, device: str, precision: Precision = "float32") -> None:
         super().__init__(copy, device, precision)
         starts = (self.tokenizer.bos_token_id, getattr(self.config, "bos_token_id", None), self.tokenizer.eos_token_id)
         start = next((one for one in starts if isinstance(one, int) and 0 <= one < self.vocabulary), None)
@@ -54,29 +53,29 @@ class Perplexities(Annotator):
         is_causal = copy.json("config.json")["model_type"] in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
         return self.auto if is_causal else AutoModelForImageTextToText
 
-    def annotate(self, spec: ModelSpec, texts: Texts) -> Array:
-        length = (self.positions or _WINDOW_WITHOUT_LIMIT) - 1
+    def annotate(self, spec: ModelSpec, sides: Sequence[Texts]) -> Array:
+        length = min(self.positions or spec.window, spec.window) - 1
 
         def encode(strings: list[str]) -> tuple[Ragged, Array]:
             return windows(self.encode(strings, add_special_tokens=False), length, spec.max_tokens, self.start)
 
-        values = np.empty(len(texts), np.float32)
-        for rows, (cut, owners) in self.ahead(texts, encode):
+        values = np.empty(len(sides[0]), np.float32)
+        for rows, (cut, owners) in self.ahead(sides, encode):
             loss = np.bincount(owners, self.run(cut, 1)[:, 0], len(rows))
             with np.errstate(invalid="ignore", over="ignore"):  # a text without tokens has no perplexity
                 values[rows] = np.exp(loss / np.bincount(owners, cut.lengths - 1, len(rows)))
         return values
 
-    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, ids: Tensor, mask: Tensor, **others: Tensor) -> Tensor:
         # No token sees what follows it, so padding needs no mask, and attention keeps its fastest kernel.
-        states = self._states(ids[:, :-1]).flatten(0, 1)
+        states = self._states(ids)[:, :-1].flatten(0, 1)
         losses = (self._by_words if self.plain_head else self._by_tokens)(states, ids[:, 1:].flatten())
         return losses.view(len(ids), -1).where(mask[:, 1:], 0).sum(1, keepdim=True)
 
     def _by_words(self, states: Tensor, targets: Tensor) -> Tensor:
         """Every token against a stretch of the vocabulary at a time, which reads the head's weights only once."""
         weight, bias = self.head.weight, self.head.bias
-        step = max(self.tokens * _LOGITS_PER_TOKEN // len(states), 1)
+        step = max(self.block * _LOGITS_PER_TOKEN // len(states), 1)
         totals, chosen = [], states.new_zeros(len(states), dtype=torch.float32)
         for at in range(0, len(weight), step):
             block = slice(at, at + step)
@@ -89,7 +88,7 @@ class Perplexities(Annotator):
 
     def _by_tokens(self, states: Tensor, targets: Tensor) -> Tensor:
         """A few tokens at a time through the model's own ending, for models that scale or cap their logits."""
-        step = max(self.tokens * _LOGITS_PER_TOKEN * 8 // self.vocabulary, 1)
+        step = max(self.block * _LOGITS_PER_TOKEN * 8 // self.vocabulary, 1)
         return torch.cat(
             [
                 torch.nn.functional.cross_entropy(self._logits(some).float(), wanted, reduction="none")
@@ -127,5 +126,5 @@ class Perplexities(Annotator):
         states = self._states(ids).float()
         if (states[0, :2] - states[1, :2]).norm() > 1e-2 * (states[0, 2:] - states[1, 2:]).norm():
             raise InputError(f"{self.name} lets a token see the ones after it, so it is not a causal language model.")
-        large = (states[0] * 64).to(self.model.dtype)
+        large = states[0] * 64
         return type(self.head) is torch.nn.Linear and torch.equal(self._logits(large), self.head(large[None])[0])

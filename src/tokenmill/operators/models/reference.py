@@ -5,7 +5,10 @@ from typing import Literal
 from tokenmill.core.frozen import Frozen
 
 Precision = Literal["float32", "bfloat16"]
-"""What a model computes in. Left out, it is bfloat16 on a GPU that has that, and else float32."""
+"""What a model computes in, on any device. Its head always computes in float32."""
+
+USUAL_WINDOW = 2048
+"""The most tokens that perplexity reads at once. A context of 100,000 would need more memory than most GPUs have."""
 
 
 class ModelSpec(Frozen):
@@ -16,7 +19,8 @@ class ModelSpec(Frozen):
     max_tokens: int | None = None
     kind: str
     label: str | int | None = None
-    precision: Precision | None = None
+    precision: Precision = "float32"
+    window: int = USUAL_WINDOW
 
 
 class ModelRef(Frozen):

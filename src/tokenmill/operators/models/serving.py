@@ -3,12 +3,13 @@
 import os
 import threading
 from importlib import import_module
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from tokenmill.core.errors import InputError, TokenmillError, require
 from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.runtime import Device
 from tokenmill.operators.models.copies import Copy
-from tokenmill.operators.models.devices import import_torch, local_gpu
+from tokenmill.operators.models.devices import import_torch, is_out_of_memory, local_gpu
 from tokenmill.operators.models.reference import ModelRef, ModelSpec
 
 if TYPE_CHECKING:
@@ -19,11 +20,14 @@ _KINDS = {"perplexity": "Perplexities", "classifier": "Probabilities", "embeddin
 _MOST_LOADED = 2
 
 _turn = threading.Lock()
-_loaded: "dict[tuple[ModelRef, str, str, str | None], Annotator]" = {}
+_loaded: "dict[tuple[ModelRef, str, str, str], Annotator]" = {}
 
 
-def annotate(spec: ModelSpec, model: ModelRef, texts: Texts, device: Literal["cpu", "cuda"]) -> Array:
-    """A float32 score for each text, or a vector of `model.width`. The model stays loaded for the next call."""
+def annotate(spec: ModelSpec, model: ModelRef, texts: Texts, device: Device, seconds: Texts | None = None) -> Array:
+    """A float32 score for each text, or a vector of `model.width`. The model stays loaded for the next call.
+
+    With `seconds`, a classifier scores pairs of texts.
+    """
     require("models", "torch", "transformers", purpose="A model step")
     if device == "cuda" and not local_gpu():
         raise TokenmillError("A model step was sent to a GPU, but PyTorch finds none on this machine.")
@@ -35,10 +39,18 @@ def annotate(spec: ModelSpec, model: ModelRef, texts: Texts, device: Literal["cp
             while len(_loaded) >= (_MOST_LOADED if device == "cpu" else 1):
                 del _loaded[next(iter(_loaded))]
             kind = getattr(import_module(f"tokenmill.operators.models.{spec.kind}"), _KINDS[spec.kind])
-            _loaded[key] = kind(copy, device, spec.precision)
+            try:
+                _loaded[key] = kind(copy, device, spec.precision)
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise TokenmillError(
+                    f"{copy.location} does not fit in the {'GPU' if device == 'cuda' else 'machine'}'s memory. "
+                    "Set precision: bfloat16, or use a smaller model."
+                ) from None
         annotator = _loaded.pop(key)
         try:
-            return annotator.annotate(spec, texts)
+            return annotator.annotate(spec, [texts] if seconds is None else [texts, seconds])
         finally:
             # Weights are mapped from their files, so a file that is overwritten changes a loaded model too.
             _verified(model)
