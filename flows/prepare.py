@@ -21,6 +21,7 @@ from tokenmill.stages.cut import cut
 from tokenmill.stages.encode import encode
 from tokenmill.stages.hashing import hash_files
 from tokenmill.stages.load import load
+from tokenmill.stages.losses import refuse_misjudged
 from tokenmill.stages.process import add_scores, process, start_scoring
 from tokenmill.stages.vocabulary import fit_vocabulary
 from tokenmill.stages.window import window
@@ -35,7 +36,7 @@ def pipeline(run: Runner, build: Build) -> dict[str, Any]:
     build = hash_files(run, build)
     schema = build.schema
     loaded = load(run, build, cut(run, build))
-    processed = process(run, loaded, schema.processing)
+    processed = refuse_misjudged(run, build, process(run, loaded, schema.processing))
     scoring = [(start_scoring(run, processed, operation), operation) for operation in schema.annotating]
     vocabulary = fit_vocabulary(run, build, processed)
     encoded = encode(run, schema, processed, vocabulary)

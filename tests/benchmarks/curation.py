@@ -26,6 +26,7 @@ from tests.support.running import COMMAND
 from tokenmill.core.ragged import Texts
 from tokenmill.operators.duplicates.ngrams import hash_ngrams
 from tokenmill.operators.duplicates.overlaps import find_overlaps
+from tokenmill.operators.duplicates.passages import index_passages
 from tokenmill.operators.kinds import OPERATORS
 
 RULE_SETS = ["gopher_repetition", "gopher_quality", "c4", "fineweb"]
@@ -127,8 +128,9 @@ def cores(bench, options):
     pages, benchmark = real_pages(options.public), options.public / "data/benchmarks/gsm8k-test.jsonl"
     (path := bench.folder / "pages.json").write_text(json.dumps(pages))
     texts, three = Texts.of(pages), [kind for kind in RULE_SETS if kind != "c4"]
-    cells = Texts.of(cell for line in benchmark.read_text().splitlines() for cell in json.loads(line).values())
-    index = np.unique(hash_ngrams(cells, 13).hashes.values)
+    items = [list(json.loads(line).values()) for line in benchmark.read_text().splitlines()]
+    index = np.unique(hash_ngrams(Texts.of(cell for item in items for cell in item), 13).values)
+    passages, _ = index_passages(items, 8, 13)
 
     def theirs(step, *more):
         command = [bench.peers, PEERS / "by_datatrove_steps.py", step, path, *more]
@@ -140,9 +142,13 @@ def cores(bench, options):
         return time.process_time() - start
 
     jobs = {
-        "decontamination against GSM8K": (lambda: find_overlaps(texts, index, 13), ("decontaminate", benchmark), 500),
+        "decontamination against GSM8K": (
+            lambda: find_overlaps(texts, index, passages, 13),
+            ("decontaminate", benchmark),
+            500,
+        ),
         "Gopher's and FineWeb's rules": (lambda: [_keeps(kind, texts) for kind in three], (",".join(three),), 500),
-        "pii": (lambda: OPERATORS["pii"]().rewrite_all(texts, np.arange(len(texts))), ("pii",), 25),
+        "pii": (lambda: OPERATORS["pii"]().rewrite_all(texts), ("pii",), 25),
     }
     for job, (work, step, target) in jobs.items():
         mine = len(texts.values) / 1e6 / median(seconds(work) for _ in range(21))

@@ -68,6 +68,41 @@ def test_dedup_keeps_the_first_copy_unless_a_later_one_is_held_out(tmp_path):
     assert places == ["z/1.jsonl:1", "z/1.jsonl:5", "z/2.jsonl:1", "z/2.jsonl:3", "a.jsonl:1", "dev.jsonl:2"]
 
 
+def test_train_loses_its_copies_of_a_held_out_source_without_dedup(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", ["held", "twice", "twice", "held", "Held"])
+    write_jsonl(tmp_path / "test.jsonl", ["other", "held", "held"])
+    build(tmp_path, records(tmp_path, sources=["raw", {"path": "test.jsonl", "split": "test"}]))
+    assert texts_in(tmp_path / "out") == ["twice", "twice", "Held"]
+    assert texts_in(tmp_path / "out", "test") == ["other", "held", "held"]
+    copy = {"file": "raw/a.jsonl", "reason": "held_out", "of": {"file": "test.jsonl", "line": 2}}
+    assert dropped_in(tmp_path / "out") == [copy | {"line": 1}, copy | {"line": 4}]
+
+
+def test_texts_that_are_equal_before_rewriting_or_after_it_are_copies(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", ["cat", "cow", "cub"])
+    write_jsonl(tmp_path / "test.jsonl", ["cat", "bow"])
+    sources = [{"path": "raw", "name": "web"}, {"path": "test.jsonl", "split": "test"}]
+    process = [{"kind": "replace", "pattern": "^c", "with": "b", "sources": "web"}]
+    assert build(tmp_path, records(tmp_path, sources=sources, process=process))["records"]["dropped"] == {"held_out": 2}
+    assert (texts_in(tmp_path / "out"), texts_in(tmp_path / "out", "test")) == (["bub"], ["cat", "bow"])
+
+
+@pytest.mark.parametrize("dedup", [False, True])
+def test_a_share_holds_out_no_copy_of_what_is_trained_on(tmp_path, dedup):
+    write_jsonl(tmp_path / "raw/a.jsonl", sentences(100))
+    write_jsonl(tmp_path / "more.jsonl", sentences(50))
+    sources = ["raw", {"path": "more.jsonl", "split": "train"}]
+    build(tmp_path, records(tmp_path, sources=sources, splits={"dev": 0.5}, clean={"dedup": dedup}))
+    assert set(sentences(50)) < set(texts_in(tmp_path / "out"))
+    assert set() < set(texts_in(tmp_path / "out", "dev")) < set(sentences(100)[50:])
+
+
+def test_nor_a_text_that_rewriting_has_made_equal_to_one_in_train(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", [*(f"Write to miller{n}@mill.org" for n in range(30)), *sentences(30)])
+    build(tmp_path, records(tmp_path, splits={"dev": 0.5}, process=["pii"]))
+    assert "Write to email@example.com" in set(texts_in(tmp_path / "out")) - set(texts_in(tmp_path / "out", "dev"))
+
+
 def test_a_removed_first_copy_brings_the_second_back_without_encoding(tmp_path):
     recipe = records(tmp_path, clean={"dedup": True})
     write_jsonl(tmp_path / "raw/a.jsonl", ["same"])

@@ -186,7 +186,7 @@ def plainly(texts, process):
     """What becomes of each record, by line: its text, or its reason."""
     kept, dropped = dict(enumerate(texts, 1)), {}
     empty = {"kind": "length", "min": 1, "name": "empty"}
-    for step in [empty, *(one for step in process for one in (step, empty))]:
+    for step in [empty, *(one for named in process for one in (named, empty))]:
         seen = set()
         for line, text in list(kept.items()):
             if step["kind"] == "replace":

@@ -94,10 +94,9 @@ class Compute(Step[Computed]):
             raise InputError(f"{batch.origin(error.row)}: {self.recipe_key}: {error.cause}") from None
         if missing := set(self.operator.writes()) - set(columns):
             raise TypeError(f"{type(self.operator).__name__}.compute did not return {sorted(missing)}.")
-        if TEXT in columns:
-            rewritten = zip(batch.fields, columns[TEXT], strict=False)  # the messages come after the fields
-            emptied = np.any([_emptied(old, new) for old, new in rewritten], axis=0)
-            columns = {**columns, EMPTIED: emptied.astype(np.uint8)}
+        if isinstance(texts := columns.get(TEXT), Sequence):
+            rewritten = zip(batch.fields, texts, strict=False)  # the messages come after the fields
+            columns = {**columns, EMPTIED: np.any([_emptied(old, new) for old, new in rewritten], axis=0)}
         return self._put(columns, batch, store)
 
     def _rewrite_messages(self, batch: Batch) -> Columns:
@@ -124,7 +123,7 @@ class Compute(Step[Computed]):
             elif isinstance(values, Ragged):
                 others[name] = RaggedColumn.put(self._spread_ragged(values, batch), store)
             elif isinstance(values, np.ndarray):
-                arrays[name] = self._spread(values, batch)
+                arrays[name] = self._spread(values.astype(np.uint8) if values.dtype == bool else values, batch)
             else:
                 texts = [_merged(old, new, batch, store) for old, new in zip(self._old_texts, values, strict=True)]
         return Computed(arrays=store.put_arrays(**arrays) if arrays else None, others=others, texts=tuple(texts))

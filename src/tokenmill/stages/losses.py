@@ -1,14 +1,28 @@
-"""What the operators have left of some parts, and the error that names the one which left nothing."""
+"""What the operators have left of some parts, and the errors that name one which leaves too little."""
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import TypeVar
 
+from tokenmill.core.display import plural
+from tokenmill.core.storage.columns import ArrayColumn
 from tokenmill.core.storage.store import Store
+from tokenmill.engine.group import Collection
+from tokenmill.engine.masks import KEPT, Mask, first_reasons
 from tokenmill.engine.part import Part
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.stats import Stats
+from tokenmill.engine.step import Step
+from tokenmill.engine.step_runner import StepRunner
+from tokenmill.operators.operation import Operation
+from tokenmill.operators.quality.rule_set import FOREIGN, QualityRule
 from tokenmill.shards.ledger import BAD_RECORD, RecordCounts
 from tokenmill.stages.build import Build
 
+P = TypeVar("P", bound=Part)
+
 _MOST_KEYS = 2
+_MOST_MISJUDGED = 0.9
 
 
 def count_records(parts: Iterable[Part], store: Store) -> RecordCounts:
@@ -37,3 +51,72 @@ def refuse_emptied(build: Build, records: RecordCounts) -> None:
     if 0 < len(keys) <= _MOST_KEYS:
         remedy = f"Widen {' and '.join(keys)}; the scores are kept for the next run"
     raise build.origin.error(last.recipe_key, f"every record was dropped ({list_reasons(records)}). {remedy}")
+
+
+def refuse_misjudged(run: Runner, build: Build, parts: Collection[P]) -> Collection[P]:
+    """The same parts. After the last, it fails if a rule for English drops nearly all of a foreign source."""
+
+    def check(processed: Collection[P]) -> None:
+        for operation in build.schema.processing:
+            for reason, rule in operation.rules.items():
+                if isinstance(rule, QualityRule) and rule.needs_english:
+                    judged = run.reduce("process", _judged, processed, operation, reason, about=reason, light=True)
+                    _refuse_misjudged(build, operation, rule, judged)
+
+    return parts.validated(check)
+
+
+class Judged(Stats):
+    """By source: the records that a rule set is `given`, those `failing` one rule, and the sum of their FOREIGN."""
+
+    given: dict[int, int] = {}
+    failing: dict[int, int] = {}
+    foreign: dict[int, int] = {}
+
+
+def _judged(run: StepRunner, part: Part, operation: Operation, reason: str) -> Judged:
+    if not operation.covers(part):
+        return Judged()
+    first_mask = part.visits[operation.recipe_key].first_mask
+    step = Judge(
+        **part.about(reason),
+        source=part.source,
+        earlier=part.masks[:first_mask],
+        rule=next(mask for mask in part.masks[first_mask:] if mask.reason == reason),
+        foreign=part.column(operation.name_in_part(FOREIGN), ArrayColumn),
+    )
+    return run.cached(step)
+
+
+class Judge(Step[Judged]):
+    stage = "select"
+    version = 1
+    result = Judged
+    cheap = True
+    counted = False
+
+    source: int
+    earlier: tuple[Mask, ...]
+    rule: Mask
+    foreign: ArrayColumn
+
+    def run(self, store: Store) -> Judged:
+        foreign = self.foreign.read(store)
+        given = first_reasons(self.earlier, len(foreign), store) == KEPT
+        failing = given & self.rule.drops(self.rule.column.read(store))
+        counts = {"given": given.sum(), "failing": failing.sum(), "foreign": foreign[failing].sum()}
+        return Judged(**{name: {self.source: int(count)} for name, count in counts.items()})
+
+
+def _refuse_misjudged(build: Build, operation: Operation, rule: QualityRule, judged: Judged) -> None:
+    for number, given in judged.given.items():
+        if judged.failing[number] > _MOST_MISJUDGED * given and judged.foreign[number] > 0:
+            source = build.recipe.sources[number].name or f"sources.{number}"
+            remedy = "Put a `language` operator for English before it, or give it the English `sources` alone"
+            if not operation.rewrites:  # or else it would still take all the lines
+                remedy += f". To judge them by its other rules, set its {rule.setting} to null"
+            raise build.origin.error(
+                operation.recipe_key,
+                f"{operation.name} is meant for English, and would drop {judged.failing[number]:,} of the "
+                f"{plural(given, 'record')} of {source}, which look like another language. {remedy}",
+            )

@@ -1,5 +1,6 @@
 """The operator `decontaminate`."""
 
+import csv
 import gzip
 import json
 import re
@@ -16,6 +17,7 @@ from tests.support.reporting import report
 from tokenmill.core.ragged import Texts
 from tokenmill.operators.duplicates import overlaps
 from tokenmill.operators.duplicates.ngrams import hash_ngrams
+from tokenmill.operators.duplicates.passages import index_passages
 
 QUESTION = "A miller grinds 12 sacks of grain a day, and sells 3 of them. How many are left after a week?"
 ANSWER = "He keeps 9 sacks a day, and so after the 7 days of a week he has 63 sacks."
@@ -39,11 +41,11 @@ def test_it_finds_the_ngrams_that_a_plain_loop_finds(items, texts, n):
         words = plain_words(text)
         return [words[at : at + n] for at in range(len(words) - n + 1)]
 
-    index = np.unique(hash_ngrams(Texts.of(items), n).hashes.values)
+    index = np.unique(hash_ngrams(Texts.of(items), n).values)
     known = [gram for item in items for gram in grams(item)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(overlaps, "_BYTES_AT_ONCE", 16)
-        found = overlaps.find_overlaps(Texts.of(texts), index, n)
+        found = overlaps.find_overlaps(Texts.of(texts), index, index_passages([], 8, n)[0], n)
     assert found[overlaps.SHARED].tolist() == [sum(gram in known for gram in grams(text)) for text in texts]
     for text, start, stop in zip(texts, found[overlaps.START], found[overlaps.STOP], strict=True):
         shared = grams(text.encode()[start:stop].decode())
@@ -72,7 +74,7 @@ def test_an_item_counts_once_over_all_parts_and_each_benchmark_has_its_row(tmp_p
     rows = [(row["Benchmark"], row["items found"], row["records dropped"]) for row in made.table("process-1")]
     assert rows == [("a.txt.gz", 2, 6), ("b", 1, 1)]
     assert "and 1 more item" in made.sections["process-1"].blocks[1].texts[0][0]
-    assert "cannot keep most of b out: 2 of its 3 items have fewer than 13 words" in made.notes
+    assert "cannot keep most of b out: 2 of its 3 items have fewer than 8 words" in made.notes
 
 
 def test_held_out_records_stay_and_only_a_changed_benchmark_repeats_the_search(tmp_path):
@@ -85,6 +87,58 @@ def test_held_out_records_stay_and_only_a_changed_benchmark_repeats_the_search(t
     assert not any(QUESTION in text for text in texts_in(tmp_path / "out"))
     write_jsonl(tmp_path / "test.jsonl", [ANSWER])
     assert build(tmp_path, recipe, refit=True)["records"]["dropped"] == {"decontaminate": 1}
+
+
+def test_a_short_item_is_found_whole_from_eight_words(tmp_path):
+    eight, seven = "How many sacks does the miller grind daily?", "How many wheels does this mill have?"
+    write_jsonl(tmp_path / "test.jsonl", [{"q": eight, "a": ANSWER}, {"q": seven, "a": ""}])
+    texts = [f"Quiz. {eight.upper()} Think.", eight.replace("daily", "weekly"), seven, "How many sacks", eight[15:]]
+    made = report(tmp_path, records(tmp_path, texts, against({"path": "test.jsonl", "columns": ["q", "a"]})))
+    assert reasons(tmp_path) == {1: "decontaminate"}
+    assert [list(row.values()) for row in made.table("process-1")] == [["test.jsonl", 2, 1, 1, "50.0%", 1]]
+    assert made.sections["process-1"].blocks[1].texts == [("raw/a.jsonl:1 and test.jsonl:1", f"… {eight.upper()} …")]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[""] * 4, ["A.", "B.", "C.", "D."], ["(1)", "(2)", "(3)", "(4)"], ["Choices: option i -", "ii", "3", "丁"]],
+)
+def test_a_question_is_found_with_its_choices_whatever_their_labels(tmp_path, labels):
+    def shown(question, choices):
+        return "\n".join([question, *(f"{label} {choice}" for label, choice in zip(labels, choices, strict=True))])
+
+    items = [
+        ("What turns a mill?", ["a stream", "a donkey", "2", "wind"]),
+        ("Mills make", ["fine white flour", "a great deal of noise", "their owners rich", "nothing of any use"]),
+    ]
+    write_jsonl(tmp_path / "test.jsonl", [{"q": question, "choices": choices} for question, choices in items])
+    others = [
+        shown(items[0][0], ["a stream", "a horse", "2", "wind"]),
+        f"{items[0][0]} {prose(1, 1)} a stream a donkey 2 wind",
+    ]
+    texts = [*(f"Answer this.\n{shown(*item)}\nAnswer: A" for item in items), *others]
+    build(tmp_path, records(tmp_path, texts, against({"path": "test.jsonl", "columns": ["q", "choices"]})))
+    assert texts_in(tmp_path / "out") == others
+
+
+@pytest.mark.parametrize("good_lines", [1, 20_000])
+def test_the_remedy_for_a_bad_item_works(tmp_path, good_lines):
+    good = f"{json.dumps({'text': QUESTION})}\n" * good_lines
+    (tmp_path / "test.jsonl").write_bytes(good.encode() + '{"text": "café"}\n'.encode("latin-1"))
+    refused = refusal(tmp_path, records(tmp_path, [QUESTION, "clean"], against("test.jsonl")))
+    assert f"test.jsonl:{good_lines + 1}" in refused
+    assert ("encoding" in refused, "skip" in refused) == (True, False)
+    build(tmp_path, records(tmp_path, [QUESTION, "clean"], against({"path": "test.jsonl", "encoding": "latin-1"})))
+    assert texts_in(tmp_path / "out") == ["clean"]
+
+
+def test_every_item_of_mmlu_is_found_and_no_innocent_page(tmp_path, public):
+    path = public / "data/benchmarks/mmlu_astronomy_test.csv"
+    items = list(csv.reader(path.read_text().splitlines(keepends=True)))
+    pages = [record["text"] for record in web_records(public, "c4-en")]
+    texts = pages + ["{}\nA. {}\nB. {}\nC. {}\nD. {}".format(*item) for item in items]
+    build(tmp_path, records(tmp_path, texts, against({"path": path, "header": False, "columns": [0, 1, 2, 3, 4]})))
+    assert texts_in(tmp_path / "out") == pages
 
 
 def test_chinese_characters_are_words(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.building import build
 from tests.support.curating import prose, reasons, records, web_records
-from tests.support.projects import ran, refusal, texts_in
+from tests.support.projects import dropped_in, ran, refusal, texts_in
 from tests.support.reporting import report
 
 ENGLISH = prose(1, 3)
@@ -39,6 +39,20 @@ def test_min_is_a_share_of_the_text_and_no_choice_repeats_the_detection(tmp_path
     assert texts_in(tmp_path / "out") == [ENGLISH]
     done = build(tmp_path, records(tmp_path, texts, language("de", min=0.2)))
     assert (texts_in(tmp_path / "out"), "process" in ran(done)) == ([texts[0], GERMAN], False)
+
+
+def test_the_shares_of_the_wanted_languages_add_up(tmp_path):
+    both = ENGLISH + "\n" + "\n".join([GERMAN, GERMAN.upper()])
+    build(tmp_path, records(tmp_path, [both, CHINESE], language("en", "de", min=0.9)))
+    assert texts_in(tmp_path / "out") == [both]
+
+
+def test_the_share_is_of_the_whole_text(tmp_path):
+    ordinary = f"In 1870 (aged 31), he paid $4.50 for it. {ENGLISH}"
+    noise = [f"{sign * 250} the miller and his daughter {sign * 250}" for sign in ("🦉", "❤️", "7 ", "=")]
+    build(tmp_path, records(tmp_path, [ordinary, *noise], language("en", min=0.9)))
+    assert texts_in(tmp_path / "out") == [ordinary]
+    assert all(0 < entry["value"] < 0.1 for entry in dropped_in(tmp_path / "out"))
 
 
 def test_control_characters_and_markup_are_only_text(tmp_path):

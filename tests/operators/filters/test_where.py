@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import datetime
 
 import pytest
 from hypothesis import given
@@ -51,6 +52,60 @@ def test_a_table_s_cell_counts_as_the_value_that_it_spells(value, other):
     for keys in ({"min": other}, {"in": [value]}, {"not_in": [other]}):
         operator = Where.model_validate(where(**keys))
         assert str(operator.value_of(json.dumps(value))) == str(operator.value_of(value))
+
+
+def kept_by(folder, cells, **keys):
+    build(folder, records(folder, rows(cells), [where(**keys)]), force=True)
+    return list(map(json.loads, texts_in(folder / "out")))
+
+
+def test_an_absent_cell_is_in_no_list(tmp_path):
+    assert kept_by(tmp_path, ["spam", "ham", None, [], {"a": 1}], not_in=["spam"]) == ["ham", None, [], {"a": 1}]
+    assert kept_by(tmp_path, [1, 2, None], not_in=[2], min=0) == [1]
+
+
+def test_a_number_keeps_its_spelling_against_a_string(tmp_path):
+    recipe = records(tmp_path, rows(["1.1", "1.10", 1.1, 2]), [where()])
+    for listed, kept in (("[1.10]", ['"1.10"', "1.1"]), ("[1.1]", ['"1.1"', "1.1"])):
+        build(tmp_path, recipe, f"process.0.in={listed}")
+        assert texts_in(tmp_path / "out") == kept
+
+
+def test_large_integers_are_compared_exactly(tmp_path):
+    assert kept_by(tmp_path, [2**60, 2**60 + 1, 2**60 + 2], min=2**60 + 1) == [2**60 + 1, 2**60 + 2]
+
+
+def test_times_are_compared_as_times_however_they_are_written(tmp_path):
+    early = ["2021-03-04T11:59:59.999", "2021-03-04", "2021-03-04T13:30:00+02:00"]
+    noon = ["2021-03-04T12:00:00Z", "2021-03-04 12:00", "2021-03-04T07:00:00.000-05:00"]
+    late = ["2021-03-04 12:00:01", "2021-03-03T23:30:00-13:00"]
+    cells = [*early, *noon, *late, "unknown", 5]
+    assert kept_by(tmp_path, cells, min="2021-03-04 12:00:00") == noon + late
+    assert kept_by(tmp_path, cells, max="2021-03-04T13:00:00+01:00") == early + noon
+    assert kept_by(tmp_path, cells, min="2021-03-04 12:00", max="2021-03-04") == noon + late
+    assert kept_by(tmp_path, cells, **{"in": ["2021-03-04 12:00:00"]}) == noon
+
+
+def test_a_cell_with_another_kind_of_date_is_refused_and_other_text_is_text(tmp_path):
+    refused = refusal(tmp_path, records(tmp_path, rows(["2021-03-04", "04/03/2021"]), [where(min="2021-01")]))
+    assert refused.startswith("raw/a.jsonl:2: process.0: '04/03/2021' in the column meta.x is no ISO date")
+    assert kept_by(tmp_path, ["2021-03-04", "04/03/2021"], matches="2021") == ["2021-03-04", "04/03/2021"]
+    assert kept_by(tmp_path, ["2024-10", "2024-18", "2023-50"], min="2024-10") == ["2024-10", "2024-18"]
+    assert kept_by(tmp_path, ["1.2.3", "1.4.0"], min="1.3.0") == ["1.4.0"]
+
+
+def test_parquet_columns_are_compared_in_their_own_types(tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    scores, times = pa.array([0.6, 0.7, 0.8], pa.float32()), [datetime(2020, 5, 31, hour) for hour in (11, 12, 13)]
+    (tmp_path / "raw").mkdir()
+    columns = {"naive": pa.array(times, pa.timestamp("ns")), "zoned": pa.array(times, pa.timestamp("ms", "+09:00"))}
+    pq.write_table(pa.table({"text": ["a", "b", "c"], "score": scores, **columns}), tmp_path / "raw/a.parquet")
+    for column, bound in (("score", 0.7), ("naive", "2020-05-31 12:00:00"), ("zoned", "2020-05-31 12:00:00")):
+        process = [where(column=column, min=bound, max=bound)]
+        build(tmp_path, project(tmp_path, files=0, layout={"kind": "records"}, process=process))
+        assert texts_in(tmp_path / "out") == ["b"]
 
 
 def test_every_format_gives_its_columns(tmp_path):
@@ -105,8 +160,9 @@ def test_a_pattern_that_does_not_finish_fails_the_run_unless_its_record_is_dropp
         ({"min": 2, "max": 1}, "min is above max"),
         ({"min": 2, "max": "z"}, "Make them alike"),
         ({"min": True}, "process.0.min: this is no bound"),
+        *(({"max": date}, "is no ISO date") for date in ("31/01/2024", "1.2.2024", "2024-02-30", "Jan 31, 2024")),
         ({"in": []}, "process.0.in"),
-        ({"not_in": [None]}, "An absent cell always fails"),
+        ({"not_in": [None]}, "An absent cell passes only not_in"),
         ({"in": ["other"]}, "process.0: every record was dropped (1 as where)"),
     ],
 )

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.operators.quality import plain_rules
-from tests.support.building import build, plan
+from tests.support.building import build, plan, write_jsonl
 from tests.support.curating import prose, reasons, records, web_records
 from tests.support.projects import ran, refusal, texts_in
 from tests.support.reporting import report
@@ -71,6 +71,39 @@ def test_the_run_says_when_the_rules_meet_text_that_is_not_english(tmp_path):
     notes = report(tmp_path, records(tmp_path, texts, ["fineweb"])).notes
     assert "meant for English, but about 2 of its 5 records" in notes
     assert not report(tmp_path, records(tmp_path, texts, [{"kind": "language", "in": "en"}, "fineweb"])).notes
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "text"),
+    [
+        ("gopher_quality", "min_stop_words", " ".join([GERMAN] * 4)),
+        ("c4", None, "水车在山谷里慢慢地转动。\n" * 9),
+        ("fineweb", "line_punct_thr", "กังหันน้ำหมุนช้าๆ ในหุบเขา ทุกเช้าและทุกเย็นตลอดทั้งปี"),
+    ],
+)
+def test_rules_that_would_drop_a_source_for_its_language_are_refused_and_each_remedy_works(tmp_path, kind, key, text):
+    write_jsonl(tmp_path / "other.jsonl", [f"{number} {text}" for number in range(20)])
+    sources = [{"path": "raw", "name": "english"}, {"path": "other.jsonl", "name": "other"}]
+
+    def recipe(*process):
+        return records(tmp_path, list(map(prose, range(300))), list(process), sources=sources, part_size=40_000)
+
+    refused = refusal(tmp_path, recipe(kind))
+    assert "recipe.yaml:" in refused
+    assert all(words in refused for words in ("20 of the 20 records of other", "`language`", "`sources`"))
+    assert not (tmp_path / "out/current").exists()
+    assert build(tmp_path, recipe({"kind": "language", "in": "en"}, kind))["records"]["dropped"]["language"] == 20
+    assert build(tmp_path, recipe({"kind": kind, "sources": "english"}))["records"]["kept"] == 320
+    assert ("to null" in refused) == bool(key)
+    if key:
+        assert key in refused
+        assert build(tmp_path, recipe({"kind": kind, key: None}))["records"]["kept"] == 320
+
+
+def test_a_source_of_poor_english_is_only_dropped(tmp_path):
+    write_jsonl(tmp_path / "menus.jsonl", [prose(seed, 1) for seed in range(20)])
+    recipe = records(tmp_path, [prose(1)], ["c4"], sources=["raw", "menus.jsonl"])
+    assert build(tmp_path, recipe)["records"]["dropped"] == {"c4.too_few_sentences": 20}
 
 
 def test_english_pages_are_not_taken_for_another_language(public):

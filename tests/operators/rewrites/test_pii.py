@@ -1,5 +1,7 @@
 """The operator `pii`, and the masking of reports."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,6 +25,13 @@ MAIL, IP, PHONE = "email@example.com", "192.0.2.1", "202-555-0100"
         ("<a@b.org>,'c@d.org' mailto:e@f.io?x", f"<{MAIL}>,'{MAIL}' mailto:{MAIL}?x"),
         ("josé@müller.de и иван@почта.рф", f"{MAIL} и {MAIL}"),
         ("请联系li@mill.cn谢谢", f"请联系{MAIL}谢谢"),
+        ("nguyễn@x.vn, राम@डाक.भारत, 王伟@mail.cn, 홍길동@mail.kr로", f"{MAIL}, {MAIL}, {MAIL}, {MAIL}로"),
+        ("请联系王伟@例子.中国，邮箱123456@qq.com", f"请联系{MAIL}，邮箱{MAIL}"),
+        ("Git Smith <git@smith.me>, jo@mill.orgWrite today", f"Git Smith <{MAIL}>, {MAIL}Write today"),
+        ("send(b'jo@mill.photography'); email=jo@mill.studio", f"send(b'{MAIL}'); email={MAIL}"),
+        ("https://mill.org/?to=jo@mill.org&s=hi%20al@mill.org", f"https://mill.org/?to={MAIL}&s=hi%20{MAIL}"),
+        ("v2 failed for 93.184.216.34; the server 5.9.10.3 is up", f"v2 failed for {IP}; the server {IP} is up"),
+        ('5.9.10.3 - - [1/May/2024] "GET http://4.3.2.1/"', f'{IP} - - [1/May/2024] "GET http://{IP}/"'),
         ("|Jo|jo@mill.org|", f"|Jo|{MAIL}|"),
         ("root@8.8.8.8:22 and 8.8.4.4.", f"root@{IP}:22 and {IP}."),
         ("1.1.1.1,9.9.9.9-008.008.008.008", f"{IP},{IP}-{IP}"),
@@ -40,11 +49,38 @@ def test_what_is_masked(text, masked):
     [
         "@jo met me @ 5, with lodash@4.17.21 on jo@localhost",
         "10.0.0.1 127.0.0.1 192.168.1.1 300.1.1.1 1.2.3.4.5 v1.2.3.4 version 1.2.3.4",
+        "git remote add up git@codeberg.org:mill/flour.git; pip install git+ssh://git@host.io/flour",
+        "wheel@3x.webp, sr@latin.po, getty@tty1.service, left-pad@1.3.0-beta.rc, '%s@mill.org', $user@mill.org",
+        "h = inputs@self.w1 + x@layer.weight\nreturn q@k.to(device), A@B.T, scores@values.transpose(1, 2)",
+        'Firefox/115.0.0.0, flour==24.3.0.1, flour-31.2.40.7.tar.gz, AssemblyVersion("65.1.200.300"), § 44.3.2.1',
+        "As clause 7.4.2.1 says, the kernel is 5.15.133.1, and fixed since 2.6.32.4.\n1.1.1.1 Scope",
         "on 2019-11-05 at 2019:11:05, ISBN 978-0-306-40615-7, 4158675309, +12, 1 000 000 000, 3.14159265",
     ],
 )
 def test_what_is_left_alone(text):
     assert EVERY_KIND.rewrite(text) == text
+
+
+@pytest.mark.parametrize("ensure_ascii", [True, False])
+@pytest.mark.parametrize("before", ["Bob\n", "a\t", "<", '"', "dir\\", "\f", "é: "])
+@pytest.mark.parametrize(
+    ("address", "stand_in"),
+    [
+        ("tom@mill.org", MAIL),
+        ("élodie@müller.de", MAIL),
+        ("王伟@mail.cn", MAIL),
+        ("93.184.216.34", IP),
+        ("415-867-5309", PHONE),
+    ],
+)
+def test_json_is_masked_as_its_strings_are(ensure_ascii, before, address, stand_in):
+    written = json.dumps({"to": f"{before}{address}\nnext"}, ensure_ascii=ensure_ascii).replace("<", "\\u003c")
+    assert json.loads(EVERY_KIND.rewrite(written)) == {"to": f"{before}{stand_in}\nnext"}
+
+
+def test_so_is_json_in_a_string_of_json():
+    written = json.dumps({"arguments": json.dumps({"to": "Tom\ntom@mill.org"})})
+    assert json.loads(json.loads(EVERY_KIND.rewrite(written))["arguments"]) == {"to": f"Tom\n{MAIL}"}
 
 
 _PIECES = st.sampled_from([*"a1@.-: +é水", "jo@mill.org", "8.8.8.8", "415-867-5309", "2606:4700::1"])

@@ -1,4 +1,4 @@
-"""`decontaminate`: drops the train records that share a run of words with an item of a benchmark."""
+"""`decontaminate`: drops the train records that share a run of words with a benchmark's item, or hold a short one."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
@@ -47,11 +47,7 @@ class Benchmark(Source):
         wanted = tuple(Wanted(column=column, joiner="\n", text=False) for column in self.columns)
         files = find_files(self, base, exclude=(), workers=1).files
         found = FoundBenchmark(files=tuple(files), reading=Reading.of(self, Clean(), wanted, _PART_SIZE))
-        try:
-            is_empty = not any(places for places, _ in found.items())
-        except InputError as error:
-            raise InputError(str(error).replace("the field's column:", "its columns:")) from None
-        if is_empty:
+        if not any(places for places, _ in found.items()):
             raise InputError(f"{self.title} has no items. Check its path")
         return found
 
@@ -119,8 +115,7 @@ class Decontaminate(Operator):
             if short > _MOSTLY_SHORT * items:
                 yield (
                     f"{evidence.name} cannot keep most of {title} out: {short:,} of its {plural(items, 'item')} have "
-                    f"fewer than {self.ngram} words in each column. Lower {evidence.recipe_key}.ngram, or check its "
-                    "`columns`."
+                    f"fewer than {min(overlaps.FEWEST_WORDS, self.ngram)} words. Check its `columns`."
                 )
 
     def section(self, evidence: Evidence) -> Section:
@@ -135,7 +130,7 @@ class Decontaminate(Operator):
 
 
 def _shared_grams(passage: Passage) -> Ragged:
-    """For each record, the places in the index of the n-grams that it shares."""
+    """For each record, the places in HOLDERS of the n-grams and passages that it has."""
     return Ragged(passage.read(overlaps.PLACES), offsets_of(passage.read(overlaps.SHARED)))
 
 

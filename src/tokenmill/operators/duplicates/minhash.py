@@ -114,6 +114,9 @@ def _hash_whole(data: Array, at: int, stop: int, folded: Array, lower_case: Arra
 @inlined
 def _sketch(grams: Array, count: int, bins: Array, sketches: Array, filled: int) -> int:
     """It appends to the `filled` entries of `sketches`, and gives their new count. No mark is 0."""
+    if count == 1:  # which spares each short text two rounds of the bins
+        sketches[filled] = (grams[0] >> 55 & BINS - 1) << _MARK_BITS | max(grams[0] >> 23 & _MARKS, 1)
+        return filled + 1
     for number in range(BINS):
         put(bins, number, _NO_GRAM)
     for at in range(count):

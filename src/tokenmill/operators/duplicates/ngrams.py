@@ -23,8 +23,8 @@ _MOST_SIEVE_BITS = 23
 _IN_WORD, _IN_GRAM = 0x3C6EF372FE94F82B, 0x2545F4914F6CDD1D
 
 
-class Ngrams(NamedTuple):
-    """Each text's n-grams. For each of them, `starts` and `stops` give its bytes among all the texts' values.
+class Words(NamedTuple):
+    """Each text's words. For each of them, `starts` and `stops` give its bytes among all the texts' values.
 
     The bytes begin where the word before ends.
     """
@@ -55,14 +55,27 @@ def folding_table() -> Array:
     return table
 
 
-def hash_ngrams(texts: Texts, n: int) -> Ngrams:
-    """A text of fewer than n words has none. It takes 20 bytes for a word, so give it a megabyte or so at a time."""
+def words_of(texts: Texts) -> Words:
+    """It takes 20 bytes for a word, so give it a megabyte or so at a time."""
     room = (len(texts.values) + len(texts)) // 2 + 2
-    words, hashes = np.empty(room, np.int64), np.empty(room, np.int64)
-    ends, starts, stops = (np.empty(room, np.int64) for _ in range(3))
+    words, starts, stops = np.empty((3, room), np.int64)
     offsets = np.zeros(len(texts) + 1, np.int64)
-    _hash_ngrams(texts.values, texts.offsets, folding_table(), n, words, ends, hashes, starts, stops, offsets)
-    return Ngrams(Ragged(hashes[: offsets[-1]], offsets), starts[: offsets[-1]], stops[: offsets[-1]])
+    _hash_all_words(texts.values, texts.offsets, folding_table(), words, starts, stops, offsets)
+    return Words(Ragged(words[: offsets[-1]], offsets), starts[: offsets[-1]], stops[: offsets[-1]])
+
+
+def hash_runs(words: Array, n: int) -> Array:
+    """For each place among some words, the hash of the n words from there on. It takes no notice of a text's end."""
+    hashes = np.empty(max(len(words) - n + 1, 0), np.int64)
+    _hash_runs(words, n, hashes)
+    return hashes
+
+
+def hash_ngrams(texts: Texts, n: int) -> Ragged:
+    """The hashes of each text's n-grams. A text of fewer than n words has none."""
+    words = words_of(texts).hashes
+    counts = np.maximum(words.lengths - n + 1, 0)
+    return Ragged.from_spans(hash_runs(words.values, n), words.offsets[:-1], counts)
 
 
 @inlined
@@ -91,25 +104,28 @@ def hash_words(data: Array, at: int, stop: int, table: Array, words: Array, ends
 
 
 @kernel
-def _hash_ngrams(
-    data: Array, bounds: Array, table: Array, n: int, words: Array, ends: Array, hashes: Array, starts: Array,
-    stops: Array, offsets: Array,
-) -> None:  # fmt: skip
-    oldest, filled = 1, 0
+def _hash_all_words(
+    data: Array, bounds: Array, table: Array, words: Array, starts: Array, stops: Array, offsets: Array
+) -> None:
+    for record in range(len(bounds) - 1):
+        first, start = offsets[record], bounds[record]
+        offsets[record + 1] = first + hash_words(data, start, bounds[record + 1], table, words[first:], stops[first:])
+        for word in range(first, offsets[record + 1]):
+            put(words, word, mix(0, get(words, word)))
+            put(starts, word, start)
+            start = get(stops, word)
+
+
+@kernel
+def _hash_runs(words: Array, n: int, hashes: Array) -> None:
+    oldest, rolling = 1, 0
     for _ in range(n - 1):
         oldest *= _IN_GRAM
-    for record in range(len(bounds) - 1):
-        start, rolling = bounds[record], 0
-        for last in range(hash_words(data, start, bounds[record + 1], table, words, ends)):
-            put(words, last, mix(0, get(words, last)))
-            rolling = rolling * _IN_GRAM + get(words, last)
-            if last >= n - 1:
-                put(hashes, filled, rolling)
-                put(starts, filled, start)
-                put(stops, filled, get(ends, last))
-                rolling -= get(words, last - n + 1) * oldest
-                start, filled = get(ends, last - n + 1), filled + 1
-        offsets[record + 1] = filled
+    for last in range(len(words)):
+        rolling = rolling * _IN_GRAM + get(words, last)
+        if last >= n - 1:
+            put(hashes, last - n + 1, rolling)
+            rolling -= get(words, last - n + 1) * oldest
 
 
 def sieve_of(hashes: Array) -> Array:

@@ -20,6 +20,8 @@ _CODES, _PERCENTS = ".codes", ".percents"
 _ISO_CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh", "sr-ME": "sr", "nb": "no"}
 """Where CLD2 has an old code, or divides a language. It takes Bokmål for Norwegian."""
 _CODE_BYTES = 8
+_LETTERS_IN_PROSE = 0.75
+"""Of the characters of ordinary text that are no white space, more than this share are letters."""
 _MOST_SHOWN = 12
 _MAINLY = "mainly "
 
@@ -33,7 +35,7 @@ def _codes(value: object) -> object:
 class Language(Operator):
     model_config = ConfigDict(serialize_by_alias=True)
 
-    version = 1
+    version = 2
     stage = "select"
     cheap = True
     thresholds = frozenset({"min"})
@@ -66,10 +68,9 @@ class Language(Operator):
         return [_CODES, _PERCENTS]
 
     def compute(self, batch: Batch) -> Columns:
-        """The largest share of each record that is in one of the wanted languages."""
-        codes, percents = batch[_CODES], batch[_PERCENTS]
-        in_each = [(percents * (codes == _number(code))).sum(axis=1) for code in self._wanted_codes]
-        return {VALUE: np.max(in_each, axis=0) / 100}
+        """The share of each record that is in any of the wanted languages."""
+        is_wanted = np.isin(batch[_CODES], np.array(list(map(_number, self._wanted_codes)), np.uint64))
+        return {VALUE: np.minimum((batch[_PERCENTS] * is_wanted).sum(axis=1), 100) / 100}
 
     def rules(self) -> list[Rule]:
         return [Rule(min=self.min)]
@@ -108,9 +109,12 @@ def _spelt(number: int) -> str:
 
 
 class FindLanguages(Operator):
-    """Gives each record the codes of its three main languages, as numbers, and the percentage of its text in each."""
+    """Gives each record the codes of its three main languages, as numbers, and the percentage of its text in each.
 
-    version = 1
+    CLD2 looks only at letters. Digits and signs count with them as far as prose has such, and then as no language.
+    """
+
+    version = 2
     libraries = ("pycld2",)
 
     def writes(self) -> list[str]:
@@ -118,6 +122,8 @@ class FindLanguages(Operator):
 
     def compute(self, batch: Batch) -> Columns:
         import pycld2
+
+        from tokenmill.operators.filters.letters import count_letters
 
         codes, percents = np.zeros((len(batch), 3), np.uint64), np.zeros((len(batch), 3), np.uint8)
         for row in range(len(batch)):
@@ -129,4 +135,6 @@ class FindLanguages(Operator):
                 found = pycld2.detect(printable, isPlainText=True, bestEffort=True)[2]
             codes[row] = [_number(_ISO_CODES.get(code, code)) for _, code, _, _ in found]
             percents[row] = [percent for _, _, percent, _ in found]
-        return {_CODES: codes, _PERCENTS: percents}
+        letters, others = count_letters(batch.text)
+        in_words = np.minimum(letters / (_LETTERS_IN_PROSE * np.maximum(letters + others, 1)), 1)
+        return {_CODES: codes, _PERCENTS: np.round(percents * in_words[:, None]).astype(np.uint8)}

@@ -1,5 +1,6 @@
-"""`where`: keeps the records whose cell in a column of the source passes some tests. An absent cell passes none.
+"""`where`: keeps the records whose cell in a column of the source passes some tests.
 
+An absent cell passes only `not_in`.
 A table has only strings, so "3" counts as 3, and "true" as true. Each record's value is its cell's number, or NaN
 if it fails another test. Numeric bounds are then only a threshold.
 """
@@ -7,7 +8,7 @@ if it fails another test. Numeric bounds are then only a threshold.
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -18,18 +19,21 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from tokenmill.core.blocks import Block, Quoted, Section, Table
 from tokenmill.core.display import plural, shorten
 from tokenmill.core.errors import InputError, RecordError
-from tokenmill.core.settings import SourceColumn, as_list, check_bounds
+from tokenmill.core.settings import SourceColumn, Spelt, as_list, check_bounds
 from tokenmill.engine.keys import library_version
 from tokenmill.operators.base import Operator
 from tokenmill.operators.columns import VALUE, Batch, Cell, Columns, Rule
 from tokenmill.operators.evidence import Evidence
+from tokenmill.operators.filters import dates
 from tokenmill.operators.patterns import Pattern, is_found
 from tokenmill.operators.sections import distribution, drop_blocks
 
 _NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?P<point>\.[0-9]*)?|(?P<fraction>\.[0-9]+))(?P<power>[eE][-+]?[0-9]+)?\s*")
 _LONGEST_NUMBER = 100
+_LARGEST_EXACT = 2**53
 _VALUES_SHOWN = 8
 _VALUES_COUNTED = 100_000
+_DECODER = msgspec.json.Decoder(float_hook=Spelt)
 
 
 def _number(value: object) -> int | float | None:
@@ -39,6 +43,8 @@ def _number(value: object) -> int | float | None:
 
 
 def _bound(value: object) -> object:
+    if isinstance(value, str) and dates.is_other_date(value):
+        raise ValueError(f"{value!r:.40} is no ISO date. Write a date like 2024-01-31, or 2024-01-31 12:00")
     if isinstance(value, str) and _number(value) is None:
         return value
     if (number := _number(value)) is None or not abs(number) < math.inf:
@@ -49,7 +55,7 @@ def _bound(value: object) -> object:
 def _values(value: object) -> object:
     for item in (listed := as_list(value)):
         if not isinstance(item, str | int | float):
-            raise ValueError(f"{item!r:.40} is not a string, a number or a boolean. An absent cell always fails")
+            raise ValueError(f"{item!r:.40} is not a string, a number or a boolean. An absent cell passes only not_in")
     return listed
 
 
@@ -57,26 +63,36 @@ Bound = Annotated[int | float | str, BeforeValidator(_bound)]
 Values = Annotated[tuple[Any, ...], BeforeValidator(_values), Field(min_length=1)]
 
 
-def _is_among(cell: object, values: frozenset[tuple[type, object]]) -> bool:
-    """Two strings are equal only as they are written, so that the id "007" is not "7"."""
+def _spelling(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _cell_forms(cell: object) -> list[tuple[str, object]]:
+    """A cell is among some values if it shares a form with one."""
+    forms: list[tuple[str, object]] = [("text", _spelling(cell))]
     if isinstance(cell, str):
-        return not values.isdisjoint([(str, cell), (float, _number(cell)), (bool, cell.lower())])
-    if isinstance(cell, bool):
-        return not values.isdisjoint([(bool, str(cell).lower()), (str, str(cell).lower())])
-    return not values.isdisjoint([(float, cell), (str, str(cell))])
+        return [*forms, ("whole", _number(cell)), ("boolean", cell.lower()), ("time", dates.moment(cell))]
+    return [*forms, ("boolean", _spelling(cell)) if isinstance(cell, bool) else ("number", cell)]
 
 
-def _lookup(values: Iterable[object]) -> frozenset[tuple[type, object]]:
-    return frozenset(
-        (bool, str(value).lower()) if isinstance(value, bool) else (str if isinstance(value, str) else float, value)
-        for value in values
-    )
+def _value_forms(value: object) -> list[tuple[str, object]]:
+    """A string is equal only as it is written, so that the id "007" is not "7", nor the version "1.10" `1.1`.
+
+    Only a plain whole number, such as `7` or `7.0`, is also equal to a string that spells it otherwise.
+    """
+    forms: list[tuple[str, object]] = [("text", _spelling(value))]
+    if isinstance(value, str):
+        return [*forms, ("time", time)] if (time := dates.moment(value)) else forms
+    if isinstance(value, bool):
+        return [("boolean", _spelling(value))]
+    is_plain = re.fullmatch(r"-?(0|[1-9]\d*)(\.0)?", str(value))
+    return [*forms, ("number", value), *([("whole", value)] if is_plain else [])]
 
 
 class Where(Operator):
     model_config = ConfigDict(serialize_by_alias=True)
 
-    version = 1
+    version = 2
     thresholds = frozenset({"min", "max"})
 
     kind: Literal["where"] = "where"
@@ -89,9 +105,10 @@ class Where(Operator):
 
     @model_validator(mode="after")
     def _keeps_something(self) -> Self:
-        bounds: Any = self.min, self.max
-        if None not in bounds and isinstance(self.min, str) != isinstance(self.max, str):
+        if None not in (self.min, self.max) and isinstance(self.min, str) != isinstance(self.max, str):
             raise ValueError("one of min and max is a number, and the other is text. Make them alike")
+        low, high = self._limits
+        bounds: Any = low[: len(high)] if isinstance(low, str) and high else low, high
         check_bounds(*bounds)
         return self
 
@@ -99,8 +116,8 @@ class Where(Operator):
         return [Cell(self.column, required=True)]
 
     def skips_dropped(self) -> bool:
-        """A record that is dropped already must not fail the run by being slow to match."""
-        return bool(self.matches)
+        """A record that is dropped already must not fail the run by being slow to match, or by its date."""
+        return bool(self.matches) or self._compares_dates
 
     def compute(self, batch: Batch) -> Columns:
         cells = batch[Cell(self.column)].strings()
@@ -108,7 +125,7 @@ class Where(Operator):
         for position, cell in enumerate(cells):
             if cell not in known:
                 try:
-                    known[cell] = self.value_of(msgspec.json.decode(cell))
+                    known[cell] = self.value_of(_DECODER.decode(cell))
                 except InputError as error:
                     raise RecordError(position, str(error)) from None
         return {VALUE: np.array([known[cell] for cell in cells], np.float64)}
@@ -118,41 +135,73 @@ class Where(Operator):
         return [Rule(min=low, max=high)]
 
     @cached_property
-    def _bounds(self) -> tuple[float | None, float | None]:
-        """The bounds, if they are numbers. Bounds that are text are tested with the cell itself."""
-        low, high = (None if isinstance(bound, str) else bound for bound in (self.min, self.max))
+    def _compares_dates(self) -> bool:
+        given = [bound for bound in (self.min, self.max) if bound is not None]
+        return bool(given) and all(isinstance(bound, str) and dates.period(bound) for bound in given)
+
+    @cached_property
+    def _limits(self) -> tuple[Any, Any]:
+        """`min` and `max`, as they are compared."""
+        low, high = (dates.period(str(one)) if self._compares_dates else one for one in (self.min, self.max))
         return low, high
 
     @cached_property
-    def _lookups(self) -> tuple[frozenset[tuple[type, object]], ...]:
-        return _lookup(self.among or ()), _lookup(self.not_in or ())
+    def _bounds(self) -> tuple[float | None, float | None]:
+        """The bounds, if they are numbers that a float holds. Others are tested with the cell itself."""
+        if any(isinstance(one, str) or (isinstance(one, int) and abs(one) >= _LARGEST_EXACT) for one in self._limits):
+            return None, None
+        return self._limits
+
+    @cached_property
+    def _lookups(self) -> list[frozenset[tuple[str, object]]]:
+        lists = self.among or (), self.not_in or ()
+        return [frozenset(form for value in values for form in _value_forms(value)) for values in lists]
 
     def keyed(self) -> dict[str, Any]:
         bounds = [self.min, self.max] if self._bounds == (None, None) else "numbers"
-        return super().keyed() | {"bounds": bounds, "regex": library_version("regex") if self.matches else None}
+        spellings = [list(map(str, values or ())) for values in (self.among, self.not_in)]
+        regex = library_version("regex") if self.matches else None
+        return super().keyed() | {"bounds": bounds, "spellings": spellings, "regex": regex}
 
     def value_of(self, cell: Any) -> float:
         """NaN for a cell that fails, whatever the numeric bounds are. Without those, one that passes gives 0."""
-        if cell is None or isinstance(cell, dict) or not self._passes(cell):
+        if ((cell is None or isinstance(cell, dict)) and not self.not_in) or not self._passes(cell):
             return math.nan
         if self._bounds == (None, None):
-            return 0
+            return 0 if self._is_within_limits(cell) else math.nan
         return math.nan if (number := _number(cell)) is None else float(str(number))
 
     def _passes(self, cell: Any) -> bool:
         """A list is `in` some values, or `matches`, if any of its items does."""
         items = [item for item in as_list(cell) if isinstance(item, str | int | float)]
         wanted, unwanted = self._lookups
-        if isinstance(self.min, str) and not (isinstance(cell, str) and cell >= self.min):
+        forms = [form for item in items for form in _cell_forms(item)] if wanted or unwanted else []
+        if (wanted and wanted.isdisjoint(forms)) or not unwanted.isdisjoint(forms):
             return False
-        if isinstance(self.max, str) and not (isinstance(cell, str) and cell[: len(self.max)] <= self.max):
+        return self.matches is None or any(is_found(self.matches, _spelling(item)) for item in items)
+
+    def _is_within_limits(self, cell: Any) -> bool:
+        """A text is within a `max` that it starts with, so `2020-05` holds all of May."""
+        low, high = self._limits
+        if low is None and high is None:
+            return True
+        if not isinstance(high if low is None else low, str):
+            number = _number(cell)
+            return number is not None and (low is None or number >= low) and (high is None or number <= high)
+        if not isinstance(cell, str) or (text := self._date_in(cell) if self._compares_dates else cell) is None:
             return False
-        if wanted and not any(_is_among(item, wanted) for item in items):
-            return False
-        if unwanted and any(_is_among(item, unwanted) for item in items):
-            return False
-        spelt = (item if isinstance(item, str) else msgspec.json.encode(item).decode() for item in items)
-        return self.matches is None or any(is_found(self.matches, text) for text in spelt)
+        return (low is None or text >= low) and (high is None or text[: len(high)] <= high)
+
+    def _date_in(self, cell: str) -> str | None:
+        """What only starts like a date, as the week `2024-18` does, is compared as it is written."""
+        if time := dates.moment(cell):
+            return time
+        if dates.is_other_date(cell):
+            raise InputError(
+                f"{cell!r:.40} in the column {self.column} is no ISO date. Write it like 2024-01-31, or test it with "
+                "`matches` in place of min and max"
+            )
+        return cell if re.match(r"\d{4}(-|$)", cell) else None
 
     def section(self, evidence: Evidence) -> Section:
         blocks: Sequence[Block] = ()

@@ -18,7 +18,7 @@ _Count = Annotated[int, Field(ge=0, lt=2**63, strict=True)] | None
 
 
 class C4(RuleSet):
-    version = 1
+    version = 2
     thresholds = frozenset({"min_num_sentences"})
 
     kind: Literal["c4"] = "c4"
@@ -37,7 +37,11 @@ class C4(RuleSet):
             QualityRule(".lorem_ipsum", name="lorem_ipsum", max=0 if self.filter_lorem_ipsum else None),
             QualityRule(".curly_bracket", name="curly_bracket", max=0 if self.filter_curly_bracket else None),
             QualityRule(
-                ".sentences", name="too_few_sentences", setting="min_num_sentences", min=self.min_num_sentences
+                ".sentences",
+                name="too_few_sentences",
+                setting="min_num_sentences",
+                min=self.min_num_sentences,
+                needs_english=True,
             ),
         ]
 

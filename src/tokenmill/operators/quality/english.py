@@ -1,4 +1,4 @@
-"""A rough test of whether text is English, for a note in the summary. It never decides what is kept."""
+"""A rough test of whether text is English. It tells when the rules misjudge a source, and never judges a record."""
 
 import re
 from collections.abc import Sequence
@@ -20,12 +20,15 @@ _COMMON = re.compile(
 
 
 def foreign_weights(fields: Sequence[Texts]) -> Array:
-    """For each record, how many records that are not English it stands for. Only some, evenly spread, are tried."""
-    weights = np.zeros(len(fields[0]), np.uint32)
+    """For each record, how many records it stands for: positive if it is not English, and negative if it may be.
+
+    Only some, evenly spread, are tried. The others have 0.
+    """
+    weights = np.zeros(len(fields[0]), np.int32)
     step = -(-len(weights) // _TRIED) or 1
     for record in range(0, len(weights), step):
         start = b" ".join(texts[record][:_BYTES].tobytes() for texts in fields)
-        weights[record] = is_foreign(start.decode(errors="ignore")) * min(step, len(weights) - record)
+        weights[record] = (1 if is_foreign(start.decode(errors="ignore")) else -1) * min(step, len(weights) - record)
     return weights
 
 

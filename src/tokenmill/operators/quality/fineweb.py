@@ -10,7 +10,7 @@ from tokenmill.operators.quality.rule_set import Limit, QualityRule, RuleSet, Sh
 
 
 class Fineweb(RuleSet):
-    version = 1
+    version = 2
     thresholds = frozenset({"line_punct_thr", "short_line_thr", "char_duplicates_ratio", "new_line_ratio"})
 
     kind: Literal["fineweb"] = "fineweb"
@@ -27,7 +27,7 @@ class Fineweb(RuleSet):
 
         return [
             QualityRule(".empty", name="empty", min=1),
-            rule("line_punct_ratio", "line_punct_thr", min=self.line_punct_thr),
+            rule("line_punct_ratio", "line_punct_thr", min=self.line_punct_thr, needs_english=True),
             rule("short_line_ratio", "short_line_thr", max=self.short_line_thr),
             rule("char_dup_ratio", "char_duplicates_ratio", max=self.char_duplicates_ratio),
             rule("list_ratio", "new_line_ratio", max=self.new_line_ratio),

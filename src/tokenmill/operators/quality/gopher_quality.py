@@ -23,7 +23,7 @@ _RULES = (
 
 
 class GopherQuality(RuleSet):
-    version = 1
+    version = 2
     thresholds = frozenset(key for _, key, _ in _RULES)
 
     kind: Literal["gopher_quality"] = "gopher_quality"
@@ -49,7 +49,8 @@ class GopherQuality(RuleSet):
         for name, key, column in _RULES:
             side = "min" if key.startswith("min") or key == "max_non_alpha_words_ratio" else "max"
             bound = {side: getattr(self, key)}
-            rules.append(QualityRule(f".{column}", name=name, setting=key, log=column == "words", **bound))
+            traits = {"log": column == "words", "needs_english": column == "stop_words"}
+            rules.append(QualityRule(f".{column}", name=name, setting=key, **traits, **bound))
         return rules
 
     def measure(self, texts: Texts) -> dict[str, Array]:

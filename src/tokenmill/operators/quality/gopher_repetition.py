@@ -22,7 +22,7 @@ BySize = Annotated[tuple[tuple[Annotated[int, Field(ge=1, le=100)], Limit], ...]
 
 
 class GopherRepetition(RuleSet):
-    version = 1
+    version = 2
     thresholds = frozenset({*_BY_LINES, "top_n_grams", "dup_n_grams"})
 
     kind: Literal["gopher_repetition"] = "gopher_repetition"

@@ -22,7 +22,7 @@ Share = Annotated[float, Field(ge=0, le=1, strict=True)] | None
 """Thresholds. None turns a rule off."""
 
 FOREIGN = ".not_english"
-"""For how many records in other languages a record stands. Only some records are looked at."""
+"""Each record's `foreign_weights`."""
 _FOREIGN_SHARE = 0.05
 """Lists and tables pass for another language too, and they are fewer than this in English web text."""
 
@@ -35,6 +35,8 @@ class QualityRule(Rule):
     """The key that sets its bound. A rule that only asks whether something is there has none."""
     log: bool = False
     """Whether its chart has a logarithmic axis."""
+    needs_english: bool = False
+    """Whether good text in some other languages breaks it."""
 
     def describe(self) -> str:
         """What it keeps, such as `≤ 0.3 (dup_line_frac)`."""
@@ -69,7 +71,7 @@ class RuleSet(Operator):
         return super().keyed() | {"unicode": unicodedata.unidata_version}
 
     def tally(self, passage: Passage) -> Tally:
-        return Tally({FOREIGN: int(passage.read(FOREIGN)[passage.reaching()].sum())})
+        return Tally({FOREIGN: int(passage.read(FOREIGN)[passage.reaching()].clip(0).sum())})
 
     def notes(self, evidence: Evidence) -> Iterator[str]:
         given = evidence.given

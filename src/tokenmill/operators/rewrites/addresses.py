@@ -1,7 +1,7 @@
 """Finding e-mail addresses, IP addresses and telephone numbers in UTF-8.
 
 Each kind has a cheap test, over a whole column at once, for the few places where one can be. A pattern is tried only
-there, and only on a bounded stretch, so no text makes it slow.
+there, and only on a bounded stretch, so no text makes it slow. `lookalikes` tells addresses from what has their shape.
 """
 
 import ipaddress
@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from tokenmill.core.ragged import Array, Texts, offsets_of
+from tokenmill.operators.rewrites.lookalikes import email_around, is_version
 
 Kind: TypeAlias = Literal["email", "ip", "phone"]
 Span: TypeAlias = tuple[int, int, bytes]
@@ -22,16 +23,12 @@ EMAIL, IPV4, IPV6, PHONE = b"email@example.com", b"192.0.2.1", b"2001:db8::1", b
 
 _BYTES_AT_ONCE = 1 << 18
 _REACH = 255
-# Beyond ASCII, the letters of Latin, Greek and Cyrillic. Scripts without spaces would lose the words around an address.
-_WIDE = (rb"\xc3", rb"[\x80-\x96\x98-\xb6\xb8-\xbf]"), (rb"[\xc4-\xc9\xcc-\xd3]", rb"[\x80-\xbf]")
-_LETTER = b"[A-Za-z]|" + b"|".join(first + second for first, second in _WIDE)
-_LETTER_BACKWARDS = b"[A-Za-z]|" + b"|".join(second + first for first, second in _WIDE)
-_NAME_BACKWARDS = re.compile(rb"(?:\.?(?:%s|[0-9_%%+'-]))*\.?(?:%s|[0-9_])" % (_LETTER_BACKWARDS, _LETTER_BACKWARDS))
-_DOMAIN = re.compile(rb"(?:(?:%s|[0-9-])++\.)+(?:%s)(?:-*+(?:%s|[0-9]))+|\[[0-9.]{7,15}]" % (_LETTER, _LETTER, _LETTER))
-_IPV4 = re.compile(rb"(?<![\w])(?<!\d\.)(?<![Vv]ersion )(?:\d{1,3}\.){3}\d{1,3}(?![A-Za-z0-9]|\.\d)")
-_IPV6 = re.compile(rb"(?<![A-Za-z0-9])[23][0-9A-Fa-f]{3}(?:::?[0-9A-Fa-f]{1,4}){1,7}(?![\w])")
+_AFTER_NO = rb"(?:(?<!%s)|(?<=\\[nrtbf])|(?<=\\u00[0-3][0-9A-Fa-f])|(?<=%%[023][0-9A-Fa-f]))"
+"""A place after none of some characters, unless that is the end of an escape such as `\\n`."""
+_IPV4 = re.compile(_AFTER_NO % rb"\w" + rb"(?<!\d\.)(?:\d{1,3}\.){3}\d{1,3}(?![A-Za-z0-9]|\.\d)")
+_IPV6 = re.compile(_AFTER_NO % rb"[A-Za-z0-9]" + rb"[23][0-9A-Fa-f]{3}(?:::?[0-9A-Fa-f]{1,4}){1,7}(?![\w])")
 _PHONE = re.compile(
-    rb"(?<![\w+/])(?<!\d[-.])(?:"
+    _AFTER_NO % rb"[\w+/]" + rb"(?<!\d[-.])(?:"
     rb"\+[1-9](?:[-. ]?(?:\(\d{1,4}\)|\d)){7,14}"
     rb"|(?:1[-. ]?)?(?:\([2-9]\d\d\)[-. ]?|[2-9]\d\d[-. ])\d{3}[-. ]\d{4}"
     rb")(?!\w|[-.]\d)"
@@ -88,12 +85,18 @@ def _matches(pattern: re.Pattern[bytes], texts: Texts, places: Array) -> Iterato
                     yield start + found.start(), end, bytes(found[0])
 
 
+def _decoded(stretch: Array) -> str:
+    """It may have part of a character at its far end."""
+    return str(stretch.data, "utf-8", "ignore")
+
+
 def _emails(texts: Texts) -> Iterator[Span]:
-    data = texts.values.data
-    for start, at, stop in _surroundings(texts, _places(texts.values, "@"), _REACH):
-        domain = _DOMAIN.match(data, at + 1, stop)
-        if domain and (name := _NAME_BACKWARDS.match(bytes(data[start:at])[::-1])):
-            yield at - name.end(), domain.end(), EMAIL
+    values, signs = texts.values, _places(texts.values, "@")
+    is_joined = (values.take(signs - 1, mode="clip") > ord(" ")) & (values.take(signs + 1, mode="clip") > ord(" "))
+    for start, at, stop in _surroundings(texts, signs[is_joined], _REACH):
+        if found := email_around(_decoded(values[start:at]), _decoded(values[at + 1 : stop])):
+            name, domain = found
+            yield at - len(name.encode()), at + 1 + len(domain.encode()), EMAIL
 
 
 def _ips(texts: Texts) -> Iterator[Span]:
@@ -103,7 +106,10 @@ def _ips(texts: Texts) -> Iterator[Span]:
     for start, stop, found in _matches(_IPV4, texts, dots[:-2][dots[2:] - dots[:-2] <= 8]):
         numbers = list(map(int, found.split(b".")))
         if max(numbers) < 256 and ipaddress.IPv4Address(bytes(numbers)).is_global:
-            yield start, stop, IPV4
+            record = np.searchsorted(texts.offsets, start, "right") - 1
+            first, last = max(start - _REACH, texts.offsets[record]), min(stop + _REACH, texts.offsets[record + 1])
+            if not is_version(_decoded(values[first:start]), numbers, _decoded(values[stop:last])):
+                yield start, stop, IPV4
     colons = colons[:-1][(np.diff(colons) <= 5) & _are_digits(values, colons[:-1] - 4)]
     for start, stop, found in _matches(_IPV6, texts, colons):
         try:

@@ -18,7 +18,8 @@ _CUT_OFF = re.compile(r"(?:[\w.%+'-]{1,64}@[\w.-]{0,255}|\+?\(?\d[\d.:() -]{5,40
 
 
 class Pii(Rewrite):
-    version = 1
+    version = 2
+    libraries = ("regex",)
 
     kind: Literal["pii"] = "pii"
     kinds: Annotated[tuple[Kind, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ("email", "ip")
