@@ -91,7 +91,7 @@ def test_pack_splits_a_plain_text_but_never_a_prompt_from_its_answer(tmp_path):
     chats = [{"prompt": "abc", "answer": "de"}, {"prompt": "f", "answer": "g"}]
     (row,), result = rows_of(tmp_path, chats, layout=layout, fields={"prompt": {"loss": False}, "answer": {}})
     assert result["records"]["dropped"] == {"longer_than_row": 1}
-    assert dropped_in(tmp_path / "out") == [{"file": "raw/a.jsonl", "line": 1, "reason": "longer_than_row"}]
+    assert dropped_in(tmp_path / "out") == [{"file": "raw/a.jsonl", "line": 1, "reason": "longer_than_row", "value": 6}]
     # The pad is the end token, and the real one still counts.
     assert text_of(row["input_ids"]) == "fg||"
     (batch,) = tokenmill.open(tmp_path / "out").batches(1)

@@ -40,7 +40,7 @@ def test_a_record_with_nothing_to_learn_is_dropped(tmp_path):
     records = [{"ids": [1, 2, 3], "mask": mask} for mask in masks]
     fields = {"ids": MASKED["ids"] | {"max_length": 2}}
     summary = build(tmp_path, chat_project(tmp_path, records, fields=fields, layout={"kind": "pack", "length": 4}))
-    assert summary["records"]["dropped"] == {"no_loss": 3}
+    assert summary["records"]["dropped"] == {"no_loss": 2, "too_long": 1}
     assert next(tokenmill.open(tmp_path / "out").batches(1))["labels"].tolist() == [[-100, 2, -100, -100]]
 
 

@@ -22,8 +22,8 @@ def values_in(folder):
 @pytest.mark.parametrize(
     ("cells", "given", "names", "ids"),
     [
-        (["b", "水", "B", "b"], None, ["B", "b", "水"], [1, 2, 0, 1]),
-        (["NA", "null", "007", "7"], None, ["007", "7", "NA", "null"], [2, 3, 0, 1]),
+        (["b", "水", "C", "b"], None, ["C", "b", "水"], [1, 2, 0, 1]),
+        (["NA", "null", "007", "8"], None, ["007", "8", "NA", "null"], [2, 3, 0, 1]),
         (["3", "0", "-1"], None, ["0", "1", "2", "3"], [3, 0, -1]),
         (["900000", "2"], None, [], [900_000, 2]),
         (["no", "yes"], ["yes", "maybe", "no"], ["yes", "maybe", "no"], [2, 0]),
@@ -125,8 +125,8 @@ def test_a_record_of_every_kind_in_each_format(tmp_path, format):
     assert {name: np.asarray(value).tolist() for name, value in row.items()} == {
         "words": list(b"a bc"),
         "tags": [1, -100, 0, -100],
-        "pair": list(b"da\nbc"),
-        "pair_segment_ids": [0, 1, 1, 1, 1],
+        "pair": [*b"d", 256, *b"a\nbc"],
+        "pair_segment_ids": [0, 0, 1, 1, 1, 1],
         "label": 0,
         "score": 0.5,
         "counts": [1, -2],

@@ -88,9 +88,9 @@ def test_a_nightly_window_keeps_its_ids_after_its_last_original_file_has_gone(tm
     assert ids == ids[:1] * 5
 
 
-def test_another_corpus_gets_other_ids_and_says_so(tmp_path, recipe):
-    first = build(tmp_path, recipe)["release"]
+def test_another_corpus_keeps_the_ids(tmp_path, recipe):
+    build(tmp_path, recipe)
+    first = tokenmill.open(tmp_path / "out").manifest.tokenizers
     write_jsonl(tmp_path / "other.jsonl", sentences(60, 9))
-    notes = " ".join(build(tmp_path, recipe | {"sources": ["other.jsonl"]})["notes"])
-    assert "The ids of the tokenizer have changed" in notes
-    assert tokenmill.open(tmp_path / "out", release=first).release in notes
+    build(tmp_path, recipe | {"sources": ["other.jsonl"]})
+    assert tokenmill.open(tmp_path / "out").manifest.tokenizers == first

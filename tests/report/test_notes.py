@@ -51,7 +51,7 @@ def test_a_sample_is_no_surprise_but_a_strict_filter_is(tmp_path):
 def test_most_tokens_cut_off(tmp_path):
     write_jsonl(tmp_path / "raw/a.jsonl", ["a" * 100])
     (note,) = build(tmp_path, project(tmp_path, files=0, fields={"text": {"max_length": 11}}))["notes"]
-    assert note == "Most tokens were cut off: 90 of 101. The texts are longer than fields.text.max_length allows."
+    assert note == "Most tokens were cut off: 89 of 100. The texts are longer than fields.text.max_length allows."
 
 
 def test_a_sharp_shrink_names_what_changed(tmp_path):
@@ -64,13 +64,10 @@ def test_a_sharp_shrink_names_what_changed(tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["stream", "windows", "overlap", "pack"])
-def test_rows_that_teach_nothing_are_counted_as_the_loader_gives_them(tmp_path, layout):
+def test_rows_that_teach_nothing_are_left_out_and_counted(tmp_path, layout):
     write_pairs(tmp_path, range(3, 70))
-    notes = build(tmp_path, project(tmp_path, files=0, fields=PROMPTED, layout=LAYOUTS[layout]))["notes"]
+    build(tmp_path, project(tmp_path, files=0, fields=PROMPTED, layout=LAYOUTS[layout]))
     dataset = tokenmill.open(tmp_path / "out")
     labels = np.concatenate([batch["labels"] for batch in dataset.batches(8)])
-    count = int((labels[:, 1:] == -100).all(axis=1).sum())
-    found = [note for note in notes if "teach nothing" in note]
-    assert (count == 0) == (layout == "pack")
-    assert [note.split(" (")[0] for note in found] == [f"{count} of {len(dataset)} rows"] * bool(count)
-    assert all("fields.prompt.loss" in note for note in found)
+    assert (labels[:, 1:] != -100).any(axis=1).all()
+    assert (dataset.manifest.ledger.tokens.truncated == 0) == (layout == "pack")

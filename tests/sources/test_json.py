@@ -33,7 +33,7 @@ def test_an_array_gives_its_items_and_the_lines_where_they_start(tmp_path, chunk
     outcome = read(tmp_path, "a.json", content, part_size=part_size)
     assert outcome.records == [record["text"] for record in records]
     starts = [number for number, line in enumerate(content.split("\n"), 1) if line == "  {"]
-    assert outcome.lines == (starts if indent else [2] * len(records))
+    assert outcome.lines == (starts if indent else list(range(2, 2 + len(records))))
 
 
 def test_lists_are_joined_and_other_columns_take_numbers(tmp_path):

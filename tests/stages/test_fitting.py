@@ -44,7 +44,7 @@ def test_new_data_keeps_the_ids_and_the_run_says_so_until_refit(tmp_path, pinned
     [
         (lambda old: old.rename(old.with_name("renamed.jsonl")), [], False),
         (lambda old: write_jsonl(old, ["edited"]), [], False),
-        (lambda old: old.unlink(), [], True),
+        (lambda old: old.unlink(), [], False),
         (lambda old: None, ["tokenizer.min_count=1"], False),
         (lambda old: None, ["tokenizer.min_count=2"], True),
     ],

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
@@ -29,6 +30,17 @@ def _switch(value: object) -> object:
 
 Token = Annotated[bool | str, BeforeValidator(_switch)]
 """Whether to add the tokenizer's own token, or the spelling of another."""
+
+
+class Position(Frozen):
+    """Where a text field stands in its record, which decides the tokens that it gets by default."""
+
+    gets_usual_start: bool = False
+    gets_usual_end: bool = False
+    """Whether it gets what its tokenizer adds in transformers, before a text and after it."""
+    ends_document: bool = False
+    is_joined: bool = False
+    """Whether the layout joins it with other text, for a language model."""
 
 
 class BaseField(Frozen, ABC):
@@ -61,9 +73,9 @@ class TokenField(BaseField):
 
     max_length: int | None = Field(None, gt=0)
     keep: Literal["start", "end"] = "start"
-    start_token: Token = False
+    start_token: Token | None = None
     end_token: Token | None = None
-    special_tokens: bool = False
+    special_tokens: bool | None = None
     tokenizer: TokenizerSpec | None = None
     parse_special: bool = False
 
@@ -77,24 +89,42 @@ class TokenField(BaseField):
         """Whether all its tokens count toward the loss."""
         return True
 
-    def frame(self, tokenizer: Tokenizer, *, ends_document: bool) -> Frame:
-        """Its settings in ids. `ends_document` turns the end token on where the field does not say."""
-        template = tokenizer.template(self.is_pair) if self.special_tokens else Template()
+    @property
+    def may_spell_tokens(self) -> bool:
+        """Whether its ids can hold special tokens before any is added."""
+        return self.parse_special or any(self.affixes)
+
+    def frame(self, tokenizer: Tokenizer, position: Position) -> Frame:
+        """Its settings in ids. A token that both a key and the tokenizer's template ask for is added once."""
+        template = self._template(tokenizer, position)
         start_id = tokenizer.eos_id if tokenizer.bos_id is None else tokenizer.bos_id
-        end_token = self.end_token
-        if end_token is None:
-            end_token = ends_document and template.tail[-1:] != (tokenizer.eos_id,)
+        start = _ids_of(self.start_token or False, start_id, tokenizer)
+        end = _ids_of(position.ends_document if self.end_token is None else self.end_token, tokenizer.eos_id, tokenizer)
         frame = Frame(
-            head=_ids_of(self.start_token, start_id, tokenizer) + template.head,
+            head=template.head if template.head[:1] == start else start + template.head,
             middle=template.middle,
-            tail=template.tail + _ids_of(end_token, tokenizer.eos_id, tokenizer),
+            tail=template.tail if template.tail[-1:] == end else template.tail + end,
             second_segment=template.second_segment,
             max_length=self.max_length,
             keep=self.keep,
+            ends_cut_text=not (position.is_joined and self.is_learnt and self.max_length),
+            may_be_spelt=self.may_spell_tokens,
         )
         if self.max_length is not None and self.max_length <= frame.added:
             raise InputError(f"max_length leaves no room for text beside {frame.added} special tokens. Raise it.")
         return frame
+
+    def _template(self, tokenizer: Tokenizer, position: Position) -> Template:
+        if self.special_tokens is False:
+            return Template()
+        template = tokenizer.template(self.is_pair)
+        middle = template.middle or ((tokenizer.eos_id,) if self.is_pair else ())
+        if self.special_tokens:
+            return replace(template, middle=middle)
+        usual = template if tokenizer.template_is_usual else Template()
+        head = usual.head if position.gets_usual_start and self.start_token is not False else ()
+        tail = usual.tail if position.gets_usual_end and self.end_token is not False else ()
+        return replace(template, head=head, middle=middle, tail=tail)
 
     def row_columns(self, ids: Column) -> list[Column]:
         """What it adds to a row of one record, given the column of its ids."""

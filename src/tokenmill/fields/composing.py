@@ -16,7 +16,7 @@ from tokenmill.core.errors import RecordError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Texts
 from tokenmill.fields.sandbox import LimitError, limited
-from tokenmill.sources import Note, Reading, Wanted
+from tokenmill.sources import Reading, Wanted
 from tokenmill.sources.readers.batch import BadRecord, too_large
 from tokenmill.sources.readers.cells import decode_value
 
@@ -39,8 +39,8 @@ class Composer(Frozen, ABC):
         """The columns that it reads, as JSON."""
 
     @abstractmethod
-    def start(self, normalize: Edit, note: Callable[[Note], object]) -> Compose:
-        """The function for each record, with any templates compiled. It may `note` something about its record."""
+    def start(self, normalize: Edit) -> Compose:
+        """The function for each record, with any templates compiled."""
 
 
 class Composed(NamedTuple):
@@ -49,16 +49,15 @@ class Composed(NamedTuple):
     texts: Texts
     details: Texts
     problems: dict[int, str]
-    notes: list[tuple[int, Note]]
 
 
 def compose(composer: Composer, inputs: Sequence[Texts], reading: Reading) -> Composed:
     """To be called through `in_process`."""
     normalize: Edit = partial(unicodedata.normalize, reading.normalize) if reading.normalize else str
     records = len(inputs[0])
-    texts, details, problems, notes = [b""] * records, [b""] * records, {}, list[tuple[int, Note]]()
+    texts, details, problems = [b""] * records, [b""] * records, {}
     with limited():
-        one = composer.start(normalize, lambda kind: notes.append((row, kind)))
+        one = composer.start(normalize)
         for row, cells in enumerate(zip(*(column.rows() for column in inputs), strict=True)):
             try:
                 text, detail = one(decode_value(b"[%b]" % b",".join(cells)), sum(map(len, cells)))
@@ -71,4 +70,4 @@ def compose(composer: Composer, inputs: Sequence[Texts], reading: Reading) -> Co
                     break
             except LimitError as error:
                 raise RecordError(row, str(error)) from None
-    return Composed(Texts.from_bytes(texts), Texts.from_bytes(details), problems, notes)
+    return Composed(Texts.from_bytes(texts), Texts.from_bytes(details), problems)

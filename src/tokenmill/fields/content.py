@@ -10,8 +10,8 @@ from tokenmill.core.ragged import Array, Ragged, offsets_of
 from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn
 from tokenmill.core.storage.store import Store
 from tokenmill.fields import segments
-from tokenmill.fields.framing import Frame
-from tokenmill.fields.masks import COUNTED, LossMask
+from tokenmill.fields.framing import Fit, Frame
+from tokenmill.fields.masks import LossMask
 from tokenmill.fields.segments import Segment
 from tokenmill.fields.words import spread_tags
 from tokenmill.shards.columns import LOSS_MASK, Column, Rows
@@ -26,41 +26,71 @@ class Text(Frozen):
     mask: LossMask | None = None
     whole: bool = False
 
-    def lengths(self, store: Store) -> Array:
-        """Of every record, as it will be in a row."""
-        lengths: Array = np.sum(self.frame.kept(self._unframed_lengths(store)), axis=0) + self.frame.added
+    def fit(self, store: Store) -> Fit:
+        """How every record is cut and framed."""
+        frame, lengths = self.frame, [side.lengths(store) for side in self.sides]
+        if self.mask:
+            lengths = [self.mask.kept(lengths[0], store)]
+        if not (frame.may_be_spelt and frame.added):
+            return frame.fit(lengths)
+        first, last = self.sides[0].read(store), self.sides[-1].read(store)
+        return frame.fit(
+            lengths,
+            _is_at(first, first.offsets[:-1], frame.head[-1:]),
+            _is_at(last, last.offsets[1:] - 1, frame.tail[:1]),
+        )
+
+    def encoded(self, store: Store) -> Array:
+        """How many ids each record has before it is cut or framed."""
+        lengths: Array = np.sum([side.lengths(store) for side in self.sides], axis=0)
         return lengths
 
+    def added(self, store: Store) -> Array:
+        """How many ids its frame adds to each record."""
+        fit = self.fit(store)
+        added: Array = fit.head + len(self.frame.middle) + fit.tail
+        return added
+
+    def lengths(self, store: Store) -> Array:
+        """Of every record, as it will be in a row."""
+        fit = self.fit(store)
+        lengths: Array = np.sum([*fit.kept, fit.head, fit.tail], axis=0) + len(self.frame.middle)
+        return lengths
+
+    def lost_to_cut(self, store: Store) -> Array:
+        """Whether `max_length` has taken any of the ids that each record's mask trains."""
+        assert self.mask is not None
+        (kept,), lost = self.fit(store).kept, np.zeros(len(lengths := self.encoded(store)), bool)
+        rows, starts, stops = self.mask.learnt_spans(lengths, store)
+        lost[rows[(starts < stops) & (stops > kept[rows])]] = True
+        return lost if self.frame.keep == "start" else kept < lengths
+
     def segments(self, records: Array, store: Store) -> list[Segment]:
-        sides = [side.read(store) for side in self.sides]
-        if self.mask and self.mask.cut:
-            sides = [Ragged.from_spans(sides[0].values, sides[0].offsets[:-1], self._unframed_lengths(store)[0])]
-        return self.frame.segments(sides, records)
+        return self.frame.segments([side.read(store) for side in self.sides], self.fit(store), records)
 
     def loss_marks(self, records: Array, store: Store) -> Ragged:
         """For each token of some records, 1 if it counts toward the loss. An end token does; a start token not."""
         if self.mask is None:
             offsets = offsets_of(self.lengths(store)[records])
             return Ragged(np.full(offsets[-1], self.loss, np.uint8), offsets)
-        frame = self.frame.model_copy(update={"head": (0,) * len(self.frame.head), "tail": (1,) * len(self.frame.tail)})
-        return segments.join(
-            frame.segments([self.mask.marks(self._unframed_lengths(store)[0], store)], records), np.uint8
-        )
+        marks = self.mask.marks(self.mask.kept(self.encoded(store), store), store)
+        return segments.join(self.frame.filled(0, 1).segments([marks], self.fit(store), records), np.uint8)
 
     def loss_counts(self, records: Array, store: Store) -> dict[str, int]:
         """The `tokens` of some records and those that are `trained`; of conversations, also the turns and messages."""
         marks = self.loss_marks(records, store)
         counts = {"tokens": len(marks.values), "trained": int(np.count_nonzero(marks.values))}
         if self.mask and self.mask.counts:
-            if self.mask.learnt != "all":
-                rows, _, _ = self.mask.learnt_spans(self._unframed_lengths(store)[0], store)
-                counts["turns"] = int(np.isin(rows, records).sum())
-            counts |= zip(COUNTED, self.mask.counts.read(store)[records].sum(axis=0).tolist(), strict=True)
+            counts |= self.mask.count_messages(self.encoded(store), records, store)
         return counts
 
-    def _unframed_lengths(self, store: Store) -> list[Array]:
-        lengths = [side.lengths(store) for side in self.sides]
-        return [self.mask.kept(lengths[0], store)] if self.mask else lengths
+
+def _is_at(ids: Ragged, positions: Array, token: tuple[int, ...]) -> Array | bool:
+    """Whether each record has a token at a position among all the ids. False if there is no token to look for."""
+    if not (token and len(ids.values)):
+        return False
+    found: Array = (ids.values.take(positions, mode="clip") == token[0]) & (ids.lengths > 0)
+    return found
 
 
 class Value(Frozen):
@@ -78,7 +108,7 @@ class Value(Frozen):
         starts, ids = store.read_arrays(words.word_starts)["starts"], words.read(store)
         if len(starts) < len(numbers.values):  # some records were not encoded, so their tags have no words
             numbers = numbers.take(np.flatnonzero(ids.lengths))
-        return spread_tags(numbers.values, starts, ids, texts[self.of].frame, records)
+        return spread_tags(numbers.values, starts, ids, texts[self.of].frame, texts[self.of].fit(store), records)
 
 
 class Content(Frozen):
@@ -92,11 +122,17 @@ class Content(Frozen):
         """Several fields belong together, as a prompt and its answer do. So do a conversation's turns."""
         return len(self.texts) > 1 or any(text.whole for text in self.texts.values())
 
+    @property
+    def is_masked(self) -> bool:
+        """Whether some tokens may be left out of the loss."""
+        return any(text.mask or not text.loss for text in self.texts.values())
+
     def teaches_nothing(self, store: Store, *, joined: bool) -> Array | None:
         """Whether each record has nothing to learn: in its `joined` fields, or else in some masked one."""
-        if not (masked := [text for text in self.texts.values() if text.mask]):
+        masked = [text for text in self.texts.values() if text.mask]
+        if not (self.is_masked if joined else masked):
             return None
-        every = np.arange(len(masked[0].lengths(store)))
+        every = np.arange(len(next(iter(self.texts.values())).encoded(store)))
         if not joined:
             blank: Array = np.any([_are_blank(text.loss_marks(every, store), 0) for text in masked], axis=0)
             return blank

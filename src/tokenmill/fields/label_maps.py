@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 
+from tokenmill.core.display import some
 from tokenmill.core.errors import InputError
 from tokenmill.core.storage.folder import Folder
 from tokenmill.core.storage.urls import redact
@@ -35,8 +36,17 @@ def read_names(url: str) -> tuple[str, ...]:
     return tuple(line.strip() for line in text.split("\n") if line.strip())
 
 
-def fit_labels(seen: Iterable[str], pinned: LabelMap | None) -> LabelMap:
+def fit_labels(seen: Iterable[str], pinned: LabelMap | None, class_names: Collection[tuple[str, ...]] = ()) -> LabelMap:
+    """`class_names` are the distinct lists of names that the files give to their integers."""
     labels = set(seen)
+    if class_names:
+        return _named_by_files(labels, pinned, class_names)
+    if groups := lookalikes(sorted(labels.union(() if pinned is None or pinned.integers else pinned.names))):
+        spelt = some([" and ".join(map(repr, group)) for group in groups])
+        raise InputError(
+            f"the labels {spelt} may be one class in several spellings. If so, correct the files. "
+            "If they are different classes, list them all in `names`."
+        )
     if pinned is not None and not pinned.integers:
         return LabelMap(names=(*pinned.names, *sorted(labels.difference(pinned.names))))
     words = sorted(label for label in labels if not is_integer(label))
@@ -49,6 +59,21 @@ def fit_labels(seen: Iterable[str], pinned: LabelMap | None) -> LabelMap:
         return LabelMap(names=tuple(sorted(labels)))
     count = max(max(map(int, labels), default=-1) + 1, len(pinned.names) if pinned else 0)
     return LabelMap(names=tuple(map(str, range(count))) if count <= _MOST_LISTED_INTEGERS else (), integers=True)
+
+
+def _named_by_files(labels: set[str], pinned: LabelMap | None, class_names: Collection[tuple[str, ...]]) -> LabelMap:
+    """The integers keep their values. Another file may spell the names out."""
+    names = max(class_names, key=len)
+    has_names = pinned and not (pinned.integers and pinned.names == tuple(map(str, range(len(pinned.names)))))
+    for other in (*class_names, *([pinned.names] if pinned and has_names else [])):
+        if other != names[: len(other)]:
+            raise InputError(
+                f"the classes are numbered in two ways: {some(names)}; and {some(other)}. Save every file's labels "
+                "in one order, or as text. If the last release has the other order, --refit numbers them anew."
+            )
+    if strangers := sorted(labels - {*names, *map(str, range(len(names)))}):
+        raise InputError(f"{strangers[0]!r} is not among the classes that the files name. Correct it, or set `names`.")
+    return LabelMap(names=names, integers=True)
 
 
 def lookalikes(names: Sequence[str]) -> list[list[str]]:

@@ -14,19 +14,20 @@ from tokenmill.core.storage.store import Store
 
 COUNTED = (
     *("system", "user", "assistant", "tool", "tool_calls", "tools"),
-    *("reasoning", "reasoning_left_out", "reasoning_misplaced", "text_left_out"),
+    *("reasoning", "reasoning_left_out", "text_left_out"),
     *("empty_answers", "unanswered"),
 )
 """A conversation's messages by role, its calls, and whether its tools were rendered. Then its answers whose reasoning
-the template prints, leaves out, or prints after a think block of its own, and whose text beside a call it leaves out.
-Then its answers that say nothing, and whether it ends with a user's message.
+the template prints or leaves out, and whose text beside a call it leaves out. Then its answers that say nothing, and
+whether it ends with a user's message.
 """
 
 
 class LossMask(Frozen):
     """`spans` has a start and a stop for each span. A record longer than `cut` ends with its last span that fits.
 
-    `counts` has each of COUNTED for each conversation.
+    A conversation has a row of `counts`, with each of COUNTED, for the messages up to the end of each of its spans,
+    and then one for the rest.
     """
 
     spans: RaggedColumn
@@ -60,6 +61,20 @@ class LossMask(Frozen):
         bounds = np.column_stack([offsets[rows] + starts, offsets[rows] + stops]).ravel()
         runs = np.diff(np.maximum.accumulate(bounds), prepend=0, append=offsets[-1])  # two spans may share a token
         return Ragged(np.repeat((np.arange(len(runs)) % 2).astype(np.uint8), runs), offsets)
+
+    def count_messages(self, lengths: Array, records: Array, store: Store) -> dict[str, int]:
+        """What stays of some conversations: each of COUNTED, the `turns` that are learnt, and how many were `cut`."""
+        assert self.counts is not None
+        kept, is_chosen = self.kept(lengths, store), np.zeros(len(lengths), bool)
+        is_chosen[records] = True
+        rows, _, stops = self._read(store)
+        stays = np.insert(is_chosen & (kept == lengths), rows, is_chosen[rows] & (stops <= kept[rows]))
+        counts = dict(zip(COUNTED, self.counts.read(store)[stays].sum(axis=0).tolist(), strict=True))
+        counts["cut"] = int(np.count_nonzero(is_chosen & (kept < lengths)))
+        if self.learnt != "all":
+            rows, starts, stops = self.learnt_spans(kept, store)
+            counts["turns"] = int(np.count_nonzero(is_chosen[rows] & (starts < stops)))
+        return counts
 
     def _read(self, store: Store) -> tuple[Array, Array, Array]:
         spans = self.spans.read(store)

@@ -5,7 +5,7 @@ Rendering gives *pieces*, written in turn by the corpus and by the recipe, the c
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Annotated, Any, NoReturn
@@ -17,7 +17,7 @@ from pydantic import AfterValidator, Field
 from tokenmill.core.errors import InputError
 from tokenmill.fields.composing import Compose, Composer, Edit
 from tokenmill.fields.sandbox import RenderError, Sandbox, render, timed, to_json
-from tokenmill.sources import Note, Wanted
+from tokenmill.sources import Wanted
 from tokenmill.sources.readers.batch import BadRecord, missing_column
 from tokenmill.sources.readers.paths import ABSENT, find, paths_in
 
@@ -210,7 +210,7 @@ class TemplateComposer(Composer):
     def inputs(self) -> list[Wanted]:
         return inputs_of([self.template])
 
-    def start(self, normalize: Edit, note: Callable[[Note], object]) -> Compose:
+    def start(self, normalize: Edit) -> Compose:
         template, names = RecordTemplate(self.template), [str(want.column) for want in self.inputs()]
 
         def one(values: list[Any], size: int) -> tuple[str, object]:

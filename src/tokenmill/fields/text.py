@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import AliasChoices, Field, model_validator
 
 from tokenmill.core.settings import SourceColumn
-from tokenmill.fields.base import TokenField
+from tokenmill.fields.base import Position, TokenField
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.template import TemplateComposer, TemplateSource, refuse_hidden_tokens
 from tokenmill.shards.columns import Column
@@ -34,10 +34,14 @@ class TextField(TokenField):
     def composer(self, name: str) -> TemplateComposer | None:
         return None if self.template is None else TemplateComposer(template=self.template)
 
-    def frame(self, tokenizer: Tokenizer, *, ends_document: bool) -> Frame:
+    def frame(self, tokenizer: Tokenizer, position: Position) -> Frame:
         if self.template is not None and not self.parse_special:
             refuse_hidden_tokens(self.template, [token.content for token in tokenizer.specials])
-        return super().frame(tokenizer, ends_document=ends_document)
+        return super().frame(tokenizer, position)
+
+    @property
+    def may_spell_tokens(self) -> bool:
+        return self.template is not None or super().may_spell_tokens
 
     @property
     def affixes(self) -> tuple[str, str]:

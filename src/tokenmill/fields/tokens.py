@@ -3,7 +3,6 @@
 The field's text is the ids in decimal, so equal sequences are duplicates, and share a split.
 """
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 import msgspec
@@ -11,12 +10,12 @@ import numpy as np
 
 from tokenmill.core.ragged import Array
 from tokenmill.core.settings import SourceColumn
-from tokenmill.fields.base import MaskedField
+from tokenmill.fields.base import MaskedField, Position
 from tokenmill.fields.composing import Compose, Composer, Edit
 from tokenmill.fields.content import Text
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import LossMask
-from tokenmill.sources import Note, Wanted
+from tokenmill.sources import Wanted
 from tokenmill.sources.readers.batch import BadRecord
 from tokenmill.tokenizers.base import Tokenizer
 
@@ -35,9 +34,13 @@ class TokensField(MaskedField):
     def composer(self, name: str) -> "TokensComposer":
         return TokensComposer(ids=name if self.column is None else self.column, mask=self.loss_mask)
 
-    def frame(self, tokenizer: Tokenizer, *, ends_document: bool) -> Frame:
-        """The ids have the end token already if they need one, so it is added only on request."""
-        return super().frame(tokenizer, ends_document=False)
+    @property
+    def may_spell_tokens(self) -> bool:
+        return True
+
+    def frame(self, tokenizer: Tokenizer, position: Position) -> Frame:
+        """The ids have the special tokens that they need, so one is added only on request."""
+        return super().frame(tokenizer, Position()).model_copy(update={"ends_cut_text": not position.is_joined})
 
     def masked(self, text: Text, mask: LossMask, longest: int | None) -> Text:
         return text.model_copy(update={"mask": mask, "whole": not self.is_learnt})
@@ -52,7 +55,7 @@ class TokensComposer(Composer):
     def inputs(self) -> list[Wanted]:
         return [Wanted.any_value(column, required=True) for column in (self.ids, self.mask) if column is not None]
 
-    def start(self, normalize: Edit, note: Callable[[Note], object]) -> Compose:
+    def start(self, normalize: Edit) -> Compose:
         return self._one
 
     def _one(self, values: list[Any], size: int) -> tuple[str, object]:

@@ -1,7 +1,6 @@
 """Fields that are not text: a cell holds one item or several, each a name or a number."""
 
 import re
-from collections.abc import Callable
 from functools import cached_property
 from typing import Literal
 
@@ -39,9 +38,16 @@ class Values(Frozen):
             return str(error)
         return None
 
-    def convert(self, cells: Texts) -> Ragged:
-        number: Callable[[str], float] = self.number
-        return Ragged.from_rows([list(map(number, self.items(cell))) for cell in cells.strings()], self.dtype)
+    def convert(self, cells: Texts) -> tuple[Ragged, dict[int, str]]:
+        """The numbers, and the problem of each row that has one. Such a row gets zeros."""
+        rows, problems = [], {}
+        for row, cell in enumerate(cells.strings()):
+            try:
+                rows.append(list(map(self.number, self.items(cell))))
+            except ValueError as error:
+                problems[row] = str(error)
+                rows.append([0] * len(self.items(cell)))
+        return Ragged.from_rows(rows, self.dtype), problems
 
 
 class Names(Values):
@@ -56,6 +62,8 @@ class Names(Values):
         return {name: index for index, name in enumerate(self.names or ())}
 
     def number(self, item: str) -> int:
+        if self.integers and is_integer(item):
+            return int(item)
         if (found := self._ids.get(item)) is not None:
             return found
         if not item.strip():
@@ -64,7 +72,7 @@ class Names(Values):
             return 0
         # Among names that are numbers themselves, another number is a stranger, not a position.
         by_position = is_integer(item) and 0 <= int(item) < len(self.names) and not is_integer(self.names[int(item)])
-        if self.integers or by_position:
+        if by_position:
             return int(item)
         guess = nearest(item.strip().casefold(), self.names[:1000])
         hint = f" (did you mean {guess!r}?)" if guess else ""

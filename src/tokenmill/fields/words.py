@@ -5,8 +5,8 @@ from itertools import chain
 import numpy as np
 
 from tokenmill.core.ragged import Array, Ragged, Texts, offsets_of, positions_in
-from tokenmill.fields.framing import Frame
-from tokenmill.fields.segments import Segment, join
+from tokenmill.fields.framing import Fit, Frame
+from tokenmill.fields.segments import join
 from tokenmill.shards.columns import IGNORED
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.runs import blaming
@@ -39,10 +39,8 @@ def encode_by_word(tokenizer: Tokenizer, texts: Texts) -> tuple[Ragged, Array]:
     return Ragged(values, offsets[bounds]), offsets[:-1] + spaced
 
 
-def spread_tags(tags: Array, word_starts: Array, text: Ragged, frame: Frame, rows: Array) -> Ragged:
+def spread_tags(tags: Array, word_starts: Array, text: Ragged, frame: Frame, fit: Fit, rows: Array) -> Ragged:
     """One tag for each token of the framed text of some records: IGNORED on all but a word's first."""
     by_token = np.full(len(text.values), IGNORED, np.int32)
     by_token[word_starts] = tags
-    blank = frame.model_copy(update={"head": (IGNORED,) * len(frame.head), "tail": (IGNORED,) * len(frame.tail)})
-    segments: list[Segment] = blank.segments([Ragged(by_token, text.offsets)], rows)
-    return join(segments, np.int32)
+    return join(frame.filled(IGNORED, IGNORED).segments([Ragged(by_token, text.offsets)], fit, rows), np.int32)

@@ -44,7 +44,8 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "tokenizer": _TOKENS,
     "fields.*.tokenizer": _TOKENS,
     **{f"fields.*.{key}": _EVERYTHING for key in ("kind", "column", "columns", "of")},
-    **{f"fields.*.{key}": _EVERYTHING for key in ("template", "turns", "tools", "system", "loss_mask")},
+    **{f"fields.*.{key}": _EVERYTHING for key in ("template", "turns", "loss_mask")},
+    **{f"fields.*.{key}": _EVERYTHING for key in ("tools", "functions", "system", "documents")},
     **{f"fields.*.{key}": _TOKENS for key in ("prefix", "suffix", "parse_special")},
     **{f"fields.*.{key}": _TOKENS for key in ("chat_template", "variables", "stop")},
     **{f"fields.*.{key}": _ROWS for key in ("max_length", "keep", "start_token", "end_token", "special_tokens")},
@@ -55,7 +56,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "layout.by": ("bucket",),
     "layout.count": (),
     "layout.bounds": (),
-    "formats": ("write",),
+    "formats": _ROWS,
     "documents": ("write",),
     "checks": (),
 }

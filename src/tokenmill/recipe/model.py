@@ -1,9 +1,9 @@
 """The recipe, and the rules that tie its keys together."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.settings import (
@@ -31,7 +31,7 @@ from tokenmill.recipe.checks import Checks
 from tokenmill.recipe.operators import OWN_REASONS, list_operations
 from tokenmill.shards.formats import FormatName
 from tokenmill.shards.formats.documents import DOCUMENTS, DocumentFormat
-from tokenmill.shards.layouts import AnyLayout, Stream
+from tokenmill.shards.layouts import AnyLayout
 from tokenmill.shards.ledger import TRACING_KEYS
 from tokenmill.sources.settings import Clean, Source
 from tokenmill.tokenizers.settings import BpeSpec, TokenizerSpec, TrainedSpec
@@ -74,10 +74,18 @@ class Recipe(Frozen):
     annotate: dict[Name, AnyModelOperator] = Field({}, max_length=100)
     tokenizer: TokenizerSpec = BpeSpec()
     fields: dict[Name, AnyField] = {"text": TextField()}
-    layout: AnyLayout = Stream()
+    layout: AnyLayout = Field(default=cast(Any, {}), validate_default=True)
     formats: Annotated[tuple[FormatName, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ("npy",)
     documents: DocumentFormat | None = None
     checks: Checks = Checks()
+
+    @field_validator("layout", mode="before")
+    @classmethod
+    def _usual_layout(cls, layout: object, info: ValidationInfo) -> object:
+        """`stream` would start rows inside an answer, without its prompt. So records that have a mask are packed."""
+        fields = info.data.get("fields", {}).values()
+        is_masked = any(isinstance(field, TokenField) and not field.is_learnt for field in fields)
+        return {"kind": "pack", **layout} if is_masked and isinstance(layout, dict) else layout
 
     @property
     def token_fields(self) -> dict[str, TokenField]:

@@ -14,6 +14,7 @@ from tokenmill.releases.inputs import Inputs, changed_files
 from tokenmill.releases.keys import changes
 from tokenmill.releases.splits import RANGES, count_newly_held_out, ranges_in
 from tokenmill.shards.manifest import Manifest
+from tokenmill.tokenizers.chat_templates import DISPLACED
 from tokenmill.tokenizers.export import CONFIG
 
 _MOST_FILES = 20
@@ -126,7 +127,9 @@ def _moved_ids(old: Manifest, new: Manifest) -> Iterator[str]:
 def _vocabulary(manifest: Manifest, field: str) -> dict[str, str]:
     """The digests of a tokenizer's files, but for those that only tell other programs how to use it."""
     files = manifest.tokenizers[manifest.field_tokenizers[field]].files
-    return {name: file.digest for name, file in files.items() if name != CONFIG and not name.endswith(".jinja")}
+    return {
+        name: file.digest for name, file in files.items() if name != CONFIG and not name.endswith((".jinja", DISPLACED))
+    }
 
 
 def _moved_splits(output: Folder, old: Manifest, new: Manifest) -> Iterator[str]:

@@ -83,25 +83,12 @@ class History:
         store.put(listing)
         return Pin(settings=settings, data=data, inputs=store.publish_one("inputs.json", listing))
 
-    def standing_pin(self, pin: Pin | None, settings: str, store: Store, *, needs_files: bool = True) -> Pin | None:
-        """The pin, unless its settings changed, the user asks to refit, or the corpus is another one altogether.
-
-        It is the same corpus while it has a file, by name or by content, of the previous release or of the pin's own.
-        """
+    def standing_pin(self, pin: Pin | None, settings: str, store: Store) -> Pin | None:
+        """The pin, unless its settings have changed or the user asks to refit. No change of the data ends one."""
         if pin is None or self.refit or pin.settings != settings:
             return None
         try:
             store.restore(pin.inputs)
-            fitted_on = Inputs.parse(store.read(pin.inputs)).files
-        except DamagedError:
-            # With a list lost, keeping the ids is the safe choice.
+        except DamagedError:  # only its list of files is lost
             return self.new_pin(pin.settings, pin.data, store)
-        return pin if not needs_files or self.overlaps_previous or self._overlaps(fitted_on) else None
-
-    @cached_property
-    def overlaps_previous(self) -> bool:
-        return self.previous_files is None or self._overlaps(self.previous_files)
-
-    def _overlaps(self, files: Sequence[ListedFile]) -> bool:
-        names, contents = {file.name for file in self.listing}, {file.fingerprint for file in self.listing}
-        return any(file.name in names or file.fingerprint in contents for file in files)
+        return pin

@@ -14,9 +14,9 @@ _WORDING = {
     "tools": "conversations with tools",
     "reasoning": "messages with reasoning",
     "reasoning_left_out": "messages whose reasoning the template leaves out",
-    "reasoning_misplaced": "messages whose think block follows the template's own",
     "text_left_out": "messages whose text beside a tool call the template leaves out",
-    "empty_answers": "answers with no text",
+    "empty_answers": "answers with no text, which are not trained",
+    "cut": "conversations cut short by max_length",
     "unanswered": "conversations that end with a user's message",
 }
 
@@ -29,6 +29,8 @@ def _trained(field: str, counts: Mapping[str, int]) -> str:
 def loss_lines(manifest: Manifest) -> Iterator[tuple[str, str]]:
     for field, counts in (manifest.loss or {}).items():
         yield "loss", _trained(field, counts) + (f", in {plural(counts['turns'], 'turn')}" if "turns" in counts else "")
+        if cut := counts.get("cut"):
+            yield "cut", f"{field}: {plural(cut, 'conversation')} lost turns to max_length"
         if roles := [f"{counts[role]:,} {role}" for role in ROLES if counts.get(role)]:
             yield "roles", f"{field}: {', '.join(roles)}"
 

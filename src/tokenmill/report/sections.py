@@ -64,7 +64,7 @@ def _ledger(summary: Summary) -> Iterator[Block]:
 
 
 def _lengths(build: Build, release: Release) -> Histogram:
-    histogram = release.figures.histogram
+    histogram = release.figures.lengths.histogram
     first, counts = min(histogram), [histogram.get(at, 0) for at in range(max(histogram) + 1)]
     # Short lengths leave some bins without a whole number. Rounding the edges up closes those gaps.
     edges = np.ceil(2 ** (np.arange(first, len(counts) + 1) / BINS_PER_OCTAVE))
@@ -83,11 +83,14 @@ def _lengths(build: Build, release: Release) -> Histogram:
 def _median_and_longest(build: Build, release: Release) -> str:
     """The median is that of some parts, of a large build."""
     step = -(-len(release.sample) // _MOST_PARTS)
-    longest = release.figures.longest_document
+    longest = release.figures.lengths.longest
     if not (drafts := [draft for part in release.sample[::step] for draft in part.shards.values()]):
         return f"The longest document has {plural(longest, 'token')}."
     stored = (build.store.read_arrays(draft.lengths) for draft in drafts)
     lengths = [np.sum([one[f"of {name}"] for name in build.recipe.token_fields], axis=0) for one in stored]
+    for dropped in (part.accounts.dropped for part in release.sample[::step] if part.accounts.dropped):
+        too_long = build.store.read_arrays(dropped)["length"]
+        lengths.append(too_long[too_long > 0])
     about = "about " * (step > 1 or len(release.sample) < release.part_count)
     median = round(np.median(np.concatenate(lengths)))
     return f"The median document has {about}{plural(median, 'token')}, and the longest {longest:,}."

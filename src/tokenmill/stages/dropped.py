@@ -64,7 +64,7 @@ class ListDropped(Step[Lines]):
     """A part's lines, in the order of files and lines."""
 
     stage = "publish"
-    version = 2
+    version = 3
     result = Lines
     counted = False
 
@@ -101,7 +101,11 @@ class ListDropped(Step[Lines]):
             yield piece, line, _as_bad(causes[row]) if row in causes else reasons[reason] + details.get(row, "")
 
     def _values(self, dropped: dict[str, Array], store: Store) -> Iterator[tuple[int, str]]:
-        """What was measured of the records that a threshold dropped."""
+        """What was measured of the records that a threshold dropped, and the length of those that were too long."""
+        too_long = dropped["length"] > 0
+        yield from zip(
+            dropped["row"][too_long].tolist(), map(_value, dropped["length"][too_long].tolist()), strict=True
+        )
         for number, mask in enumerate(self.masks, 1):
             rows = dropped["row"][dropped["reason"] == number]
             if mask.shows_value and len(rows):

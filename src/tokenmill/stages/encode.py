@@ -35,7 +35,7 @@ class Encode(Step[Encoded]):
     """
 
     stage = "encode"
-    version = 4
+    version = 5
     result = Encoded
 
     text: AffixedText
@@ -88,10 +88,10 @@ def _find_faults(texts: Texts, records: Array, encode: Callable[[Texts, Array], 
 
 
 class Convert(Step[Encoded]):
-    """The numbers of a column that is not text."""
+    """The numbers of a column that is not text. A label that only dropped records have is listed as a fault."""
 
     stage = "convert"
-    version = 2
+    version = 3
     result = Encoded
     cheap = True
 
@@ -99,7 +99,9 @@ class Convert(Step[Encoded]):
     values: Names | Numbers
 
     def run(self, store: Store) -> Encoded:
-        return Encoded(numbers=RaggedColumn.put(self.values.convert(self.cells.read(store)), store))
+        numbers, problems = self.values.convert(self.cells.read(store))
+        faults = store.put_json(list(problems.items())) if problems else None
+        return Encoded(numbers=RaggedColumn.put(numbers, store), faults=faults)
 
 
 def encode(

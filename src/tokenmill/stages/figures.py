@@ -9,14 +9,14 @@ from tokenmill.recipe.schema import Schema
 from tokenmill.shards.ledger import BAD_RECORD, Ledger, RecordCounts, TokenCounts
 from tokenmill.sources import Note
 from tokenmill.stages.funnel import TallyPart
-from tokenmill.stages.parts import DraftShard, WindowedPart
+from tokenmill.stages.parts import DraftShard, Lengths, WindowedPart
 from tokenmill.stages.quality import Quality
 
 
 class Figures(Stats):
     """The figures of some parts. Those named `longest` are the most in any, and the rest are sums."""
 
-    maxima = frozenset({"longest", "longest_document"})
+    maxima = frozenset({"longest"})
 
     ledgers: dict[int, Ledger] = {}
     """By source."""
@@ -24,9 +24,9 @@ class Figures(Stats):
     """By split, as `tokens` and `longest` are."""
     tokens: dict[str, int] = {}
     longest: dict[str, dict[str, int]] = {}
-    longest_document: int = 0
-    histogram: dict[int, int] = {}
-    """The documents in each bin of length."""
+    lengths: Lengths = Lengths()
+    """Those of the documents that were kept, and of those that were `too_long`."""
+    too_long: Lengths = Lengths()
     untrained: int = 0
     loss: dict[str, dict[str, int]] = {}
     """By field, as the manifest has it."""
@@ -63,6 +63,8 @@ def figures_of(run: StepRunner, part: WindowedPart, schema: Schema) -> Figures:
         quality={part.source: {name: encoded.quality for name, encoded in part.encoded.items() if encoded.quality}},
         notes={kind: dict(counts) for kind, counts in notes.items()},
         tallies=tallies,
+        lengths=part.accounts.too_long,
+        too_long=part.accounts.too_long,
     )
     return Figures.total([of_part, *(_figures_of_shard(split, shard) for split, shard in part.shards.items())])
 
@@ -71,8 +73,7 @@ def _figures_of_shard(split: str, shard: DraftShard) -> Figures:
     planned = Figures(
         labels={split: shard.labels},
         loss=shard.loss,
-        longest_document=shard.longest_document,
-        histogram={number: count for number, count in enumerate(shard.histogram) if count},
+        lengths=shard.document_lengths,
     )
     if not (written := next(iter(shard.written.values()), None)):
         return planned

@@ -27,6 +27,7 @@ from tokenmill.fields.values import Names
 from tokenmill.operators.hash_text import LOADED_CHARACTERS
 from tokenmill.recipe.schema import Check, Schema
 from tokenmill.sources import FileNote, Note, Piece, RawPart, Reading
+from tokenmill.sources.readers.class_labels import class_names_in
 from tokenmill.stages.build import Build
 from tokenmill.stages.cells import refuse_absent_columns
 from tokenmill.stages.corpus import summarize_files
@@ -47,7 +48,6 @@ class StoredPart(Frozen):
     facts: File
     """It has each record's `hashes` and `characters`."""
     origins: File
-    label_names: dict[str, File]
     rejects: Rejects
     members: tuple[tuple[int, str], ...]
     notes: tuple[tuple[Note, int, int], ...]
@@ -57,6 +57,7 @@ class Loaded(Frozen):
     """The parts that one input gave."""
 
     parts: tuple[StoredPart, ...]
+    class_names: dict[str, tuple[tuple[str, ...], ...]] = {}
 
 
 class Load(Step[Loaded]):
@@ -83,11 +84,17 @@ class Load(Step[Loaded]):
         return super().keyed() | {"pieces": pieces} | sources.library_versions(self.pieces)
 
     def run(self, store: Store) -> Loaded:
-        return Loaded(parts=tuple(self.put(part, store) for part in sources.read_parts(self.pieces, self.reading)))
+        parts = tuple(self.put(part, store) for part in sources.read_parts(self.pieces, self.reading))
+        unnamed = (check for check in self.checks if isinstance(check.values, Names) and check.values.names is None)
+        return Loaded(parts=parts, class_names={check.field: self._class_names(check) for check in unnamed})
+
+    def _class_names(self, check: Check) -> tuple[tuple[str, ...], ...]:
+        found = (class_names_in(piece, self.reading.columns[check.column]) for piece in self.pieces)
+        return tuple(dict.fromkeys(filter(None, found)))
 
     def put(self, raw: RawPart, store: Store) -> StoredPart:
-        piece, line, notes = raw.piece, raw.line, Counter(raw.notes)
-        columns, are_text, problems = self._compose(raw, notes)
+        piece, line = raw.piece, raw.line
+        columns, are_text, problems = self._compose(raw)
         rejects = [(reject.piece, reject.line, reject.message) for reject in raw.rejects]
         problems |= chain.from_iterable(check.problems(columns) for check in reversed(self.checks))
         if problems:
@@ -106,19 +113,12 @@ class Load(Step[Loaded]):
             ),
             facts=store.put_arrays(hashes=hash_records(content), characters=count_characters(*content)),
             origins=store.put_arrays(piece=piece, line=line),
-            label_names={
-                check.field: store.put_json(_distinct(columns[check.column], check.values))
-                for check in self.checks
-                if isinstance(check.values, Names) and check.values.names is None
-            },
             rejects=Rejects(count=len(rejects), file=store.put_json(sorted(rejects)) if rejects else None),
             members=raw.members,
-            notes=tuple((kind, at, count) for (kind, at), count in notes.items()),
+            notes=tuple((kind, at, count) for (kind, at), count in raw.notes.items()),
         )
 
-    def _compose(
-        self, raw: RawPart, notes: Counter[tuple[Note, int]]
-    ) -> tuple[tuple[Texts, ...], list[bool], dict[int, str]]:
+    def _compose(self, raw: RawPart) -> tuple[tuple[Texts, ...], list[bool], dict[int, str]]:
         """The part's columns, whether each is text, and its bad rows. Each composer's inputs give way to its two."""
         counts = {name: len(composer.inputs()) for name, composer in self.composers.items()}
         at, problems = len(raw.columns) - sum(counts.values()), dict[int, str]()
@@ -132,16 +132,11 @@ class Load(Step[Loaded]):
                 raise InputError(f"fields.{name}: {error}") from None
             columns, are_text, at = [*columns, made.texts, made.details], [*are_text, True, False], at + counts[name]
             problems = {row: f"field {name}: {problem}" for row, problem in made.problems.items()} | problems
-            notes |= Counter((kind, int(raw.piece[row])) for row, kind in made.notes)
         return tuple(columns), are_text, problems
 
     def _origin(self, raw: RawPart, row: int) -> str:
         name, first_line = sources.origins_of(self.pieces, raw.members)[raw.piece[row]]
         return f"{name}:{first_line + raw.line[row]}"
-
-
-def _distinct(cells: Texts, names: Names) -> list[str]:
-    return sorted({item for cell in set(cells.strings()) for item in names.items(cell)})
 
 
 def load(run: Runner, build: Build, inputs: Collection[Input]) -> Collection[LoadedPart]:
@@ -173,7 +168,7 @@ def parts_of(schema: Schema, input: Input, loaded: Loaded) -> Iterator[LoadedPar
             loaded={name: column for name, column in columns.items() if schema.cells[name]},
             hashes=ArrayColumn(file=stored.facts, name="hashes"),
             splitting=schema.splitting(input.source),
-            label_names=stored.label_names,
+            class_names=loaded.class_names,
             notes=tuple(FileNote(kind, input.pieces[at].file.name, amount) for kind, at, amount in stored.notes),
         )
 
@@ -204,7 +199,7 @@ SLICE = 1 << 21  # bytes
 def compose_part(composer: Composer, inputs: Sequence[Texts], reading: Reading) -> Composed:
     starts = np.sum([column.offsets[:-1] for column in inputs], axis=0)
     bounds = [0, *(np.flatnonzero(np.diff(starts // SLICE)) + 1).tolist(), len(starts)]
-    texts, details, problems, notes = [], [], dict[int, str](), list[tuple[int, Note]]()
+    texts, details, problems = [], [], dict[int, str]()
     for start, stop in pairwise(bounds):
         try:
             made = in_process(compose, composer, [column.slice(start, stop) for column in inputs], reading)
@@ -213,5 +208,4 @@ def compose_part(composer: Composer, inputs: Sequence[Texts], reading: Reading) 
         texts.append(made.texts)
         details.append(made.details)
         problems |= {start + row: problem for row, problem in made.problems.items()}
-        notes += [(start + row, note) for row, note in made.notes]
-    return Composed(Texts.join(texts), Texts.join(details), problems, notes)
+    return Composed(Texts.join(texts), Texts.join(details), problems)

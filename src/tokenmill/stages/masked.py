@@ -20,7 +20,7 @@ from tokenmill.fields.chat.encoding import ChatEncoder
 from tokenmill.fields.chat.field import ChatSettings
 from tokenmill.fields.chat.rendering import render_conversations
 from tokenmill.fields.composing import detail_of
-from tokenmill.fields.masks import COUNTED, LossMask
+from tokenmill.fields.masks import LossMask
 from tokenmill.fields.tokens import ids_in
 from tokenmill.recipe.schema import Schema
 from tokenmill.shards.manifest import SavedTokenizer
@@ -62,7 +62,7 @@ class MaskedStep(Step[Encoded]):
 class EncodeChat(MaskedStep):
     """Each slice is rendered in another process, and then encoded here, where the tokenizer's engine is."""
 
-    version = 1
+    version = 2
     unkeyed = frozenset({"origins", "recipe_key"})
 
     settings: ChatSettings
@@ -77,7 +77,7 @@ class EncodeChat(MaskedStep):
             self.details.read(store),
         )
         rules, encoder = self.settings.rules(files), _encoder(tokenizer, files[DEFINITION])
-        records, counts = self.subset.rows(len(every), store), np.zeros((len(every), len(COUNTED)), np.int32)
+        records, counts = self.subset.rows(len(every), store), []
         ids, turns, faults, done, size = [], [], dict[int, str](), 0, 0
         for some in slices(_only(every, records), _SLICE):
             try:
@@ -91,12 +91,16 @@ class EncodeChat(MaskedStep):
             ids.append(encoded.ids)
             turns.append(encoded.turns)
             faults |= {done + row: cause for row, cause in (encoded.faults | rendered.faults).items()}
-            counts[records[done : done + len(some)]] = rendered.counts
+            counts.append(rendered.counts)
             done, size = done + len(some), size + len(rendered.texts.values)
-        kept = self._put(joined := Ragged.join(ids), Ragged.join(turns), faults, records, len(every), store)
+        kept = self._put(joined := Ragged.join(ids), spans := Ragged.join(turns), faults, records, len(every), store)
         quality = measure_quality(tokenizer, _only(self.texts.read(store), records), joined, store)
         assert kept.mask is not None
-        mask = kept.mask.model_copy(update={"counts": ArrayColumn(file=store.put_arrays(values=counts))})
+        # A record outside the subset has no turns, and so gets one empty row.
+        others = np.setdiff1d(np.arange(len(every)), records)
+        places = offsets_of(spans.lengths // 2 + 1)[np.searchsorted(records, others)]
+        rows = np.insert(np.concatenate(counts), places, 0, axis=0)
+        mask = kept.mask.model_copy(update={"counts": ArrayColumn(file=store.put_arrays(values=rows))})
         return kept.model_copy(update={"mask": mask, "quality": quality.model_copy(update={"size": size})})
 
 

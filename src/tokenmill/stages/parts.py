@@ -13,6 +13,7 @@ from tokenmill.core.storage.columns import RaggedColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import BAD_RECORDS, Part
+from tokenmill.engine.stats import Stats
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import LossMask
 from tokenmill.operators.columns import cells_of
@@ -30,8 +31,8 @@ DROPPED = "dropped"
 class LoadedPart(Part):
     """Its `columns` have each field's cells under the field's name, or `<field>.0` and `<field>.1` for a pair."""
 
-    label_names: dict[str, File]
-    """The distinct names in each label or tags field for which the recipe gives none."""
+    class_names: dict[str, tuple[tuple[str, ...], ...]]
+    """For each label or tags field, the lists of names that its files give to their integers."""
     notes: tuple[FileNote, ...]
     """What its readers found doubtful."""
 
@@ -110,6 +111,20 @@ class Written(Frozen):
     longest: dict[str, int] = {}
 
 
+class Lengths(Stats):
+    """How long some documents are. Bin b of the `histogram` counts those of about 2 ** (b / BINS_PER_OCTAVE) tokens."""
+
+    maxima = frozenset({"longest"})
+
+    histogram: dict[int, int] = {}
+    longest: int = 0
+
+    @classmethod
+    def of(cls, lengths: Array) -> "Lengths":
+        counts = np.bincount((np.log2(np.maximum(lengths, 1)) * BINS_PER_OCTAVE).astype(np.int64)).tolist()
+        return cls(histogram={at: count for at, count in enumerate(counts) if count}, longest=lengths.max(initial=0))
+
+
 class DraftShard(Frozen):
     """The rows that one part gives to one split. It is planned, then ordered if there are buckets, then written."""
 
@@ -123,9 +138,7 @@ class DraftShard(Frozen):
     """The length of those records in each ragged field."""
     tokens: TokenCounts = TokenCounts()
     """It lacks what the writer counts for itself."""
-    histogram: tuple[int, ...] = ()
-    """Bin b counts the documents of about 2 ** (b / BINS_PER_OCTAVE) tokens."""
-    longest_document: int = 0
+    document_lengths: Lengths = Lengths()
     labels: dict[str, dict[int, int]] = {}
     loss: dict[str, dict[str, int]] = {}
     ordered: Ordered | None = None
@@ -138,7 +151,11 @@ class Accounts(Frozen):
     records: RecordCounts = RecordCounts()
     reasons: tuple[str, ...] = ()
     dropped: File | None = None
-    """It has the `row` and the `reason` of each dropped record. A reason counts from 1 in `reasons`."""
+    """It has the `row` and the `reason` of each dropped record. A reason counts from 1 in `reasons`.
+
+    It also has the `length` of those that were too long, and 0 for the others.
+    """
+    too_long: Lengths = Lengths()
     causes: File | None = None
     """It lists [row, cause] for the records that only encoding found to be bad."""
 

@@ -8,11 +8,12 @@ from tokenmill.core.storage.store import release_id
 from tokenmill.engine.group import Collection
 from tokenmill.engine.journal import StepCounts
 from tokenmill.engine.runner import Runner
+from tokenmill.fields.chat.field import ChatField
 from tokenmill.releases.announcement import Announcement
 from tokenmill.releases.differences import differences, newly_held_out
 from tokenmill.releases.inputs import Inputs
 from tokenmill.releases.publish import publish
-from tokenmill.shards.ledger import Ledger
+from tokenmill.shards.ledger import LONGER_THAN_ROW, Ledger
 from tokenmill.shards.manifest import MOST_LISTED, Bucket, Manifest, Split
 from tokenmill.stages.bucket import Histogram, choose_buckets, split_histograms
 from tokenmill.stages.build import Build, count_steps
@@ -28,6 +29,7 @@ from tokenmill.stages.pins import stale_pins
 from tokenmill.stages.vocabulary import Vocabulary
 
 _PARTS_IN_SAMPLE = 32
+_MOST_MISFITS = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +105,7 @@ def _assemble(
     ledger, columns = figures.ledger, build.schema.row_columns(vocabulary.tokenizers)
     if imbalance := ledger.imbalance():
         raise TokenmillError(f"The ledger does not balance: {imbalance}. Nothing was published. Please report this.")
+    _refuse_default_length(build, figures)
     if not figures.shards:
         raise _nothing_left(build, ledger)
     is_indexed, splits = max(figures.shards.values()) > MOST_LISTED, {}
@@ -132,6 +135,26 @@ def _assemble(
         dropped_pieces=dropped if is_indexed else (),
     )
     return manifest.model_copy(update={"release": release_id(manifest.model_dump_json())}).in_folder(store.output)
+
+
+def _refuse_default_length(build: Build, figures: Figures) -> None:
+    """A length that nobody chose must not cost a dataset its long records."""
+    layout, records = build.recipe.layout, figures.ledger.records
+    if "length" in layout.model_fields_set or not (length := layout.longest_record(whole=True)):
+        return
+    misfits, longest = records.dropped.get(LONGER_THAN_ROW, 0), figures.lengths.longest
+    reached = records.kept + misfits
+    for name, field in build.recipe.fields.items():
+        if isinstance(field, ChatField) and field.max_length and field.max_length > length:  # the row cuts it sooner
+            too_long = sum(figures.too_long.histogram.values())
+            misfits, reached = too_long + figures.loss.get(name, {}).get("cut", 0), records.kept + too_long
+            longest = field.max_length
+    if misfits > _MOST_MISFITS * reached:
+        raise build.origin.error(
+            "layout",
+            f"{misfits:,} of {reached:,} records do not fit in a row of {length:,} tokens, the default. Set "
+            f"layout.length: {1 << (longest - 1).bit_length()}, which holds them all, or the length that you train at",
+        )
 
 
 def _nothing_left(build: Build, ledger: Ledger) -> InputError:

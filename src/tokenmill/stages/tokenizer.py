@@ -9,6 +9,7 @@ from tokenmill.core.storage.store import Store, digest_of_json, name_in_output
 from tokenmill.engine.group import Collection
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
+from tokenmill.fields.chat.field import ChatSettings
 from tokenmill.releases.history import settings_of
 from tokenmill.releases.splits import Ranges
 from tokenmill.shards.manifest import SavedTokenizer
@@ -19,6 +20,7 @@ from tokenmill.stages.parts import LoadedPart
 from tokenmill.stages.pins import digest_of_text
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import Files, Tokenizer
+from tokenmill.tokenizers.chat_templates import DISPLACED, with_chat_template
 from tokenmill.tokenizers.settings import CharSpec, PretrainedSpec, TokenizerSpec, TrainedSpec
 
 _KEPT_OPEN = 4
@@ -97,7 +99,7 @@ class Train(TokenizerStep):
 
 
 class Download(TokenizerStep):
-    version = 2
+    version = 3
 
     spec: PretrainedSpec
 
@@ -123,19 +125,49 @@ class Adopt(TokenizerStep):
         return self.run(store)
 
 
+class SetTemplate(TokenizerStep):
+    """Gives a tokenizer the chat template that its field renders with, or else its own again."""
+
+    version = 1
+    cheap = True
+    counted = False
+
+    tokenizer: dict[str, File]
+    chat: ChatSettings | None
+
+    def run(self, store: Store) -> SavedTokenizer:
+        return self._publish(_put(_for_field(read_files(self.tokenizer, store), self.chat), store), store)
+
+
+def _for_field(files: Files, chat: ChatSettings | None) -> Files:
+    own = with_chat_template(files, None)
+    return with_chat_template(own, chat.template_for_release(own)) if chat else own
+
+
 def _label(name: str, what: str) -> str:
     field = name.partition(".")[2]
     return f"of {field} ({what})" if field else f"({what})"
 
 
 def fit_tokenizer(run: Runner, build: Build, name: str, parts: Collection[LoadedPart]) -> SavedTokenizer:
+    """A tokenizer as the release will have it, with the template of the first chat field that uses it."""
+    chats = build.schema.chats
+    chat = next((chats[field] for field in build.recipe.fields_of(name) if field in chats), None)
+    if name in build.given:
+        given = _put(_for_field(build.given[name], chat), build.store)
+        return run.in_task(Adopt(label=_label(name, "given"), saved=given))
+    saved = _pinned_or_new(run, build, name, parts)
+    if DISPLACED in saved.files or (chat and (chat.template is not None or chat.variables)):
+        step = SetTemplate(label=_label(name, "template"), tokenizer=saved.files, chat=chat)
+        return run.cached(step).model_copy(update={"pin": saved.pin})
+    return saved
+
+
+def _pinned_or_new(run: Runner, build: Build, name: str, parts: Collection[LoadedPart]) -> SavedTokenizer:
     """Only training, and a pinned `char` that may need more characters, wait for the parts."""
     spec, history = build.recipe.tokenizers[name], build.history
-    if name in build.given:
-        return run.in_task(Adopt(label=_label(name, "given"), saved=_put(build.given[name], build.store)))
     settings, before = settings_of(spec), history.tokenizer(name)
-    trained = isinstance(spec, TrainedSpec)
-    pin = history.standing_pin(before.pin if before else None, settings, build.store, needs_files=trained)
+    pin = history.standing_pin(before.pin if before else None, settings, build.store)
     if before and pin:
         try:
             if not isinstance(spec, CharSpec) or pin.data == digest_of_text(run, build.schema, name, parts):

@@ -9,14 +9,16 @@ from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
-from tokenmill.fields.base import TokenField
+from tokenmill.fields.base import MaskedField, Position, TokenField
 from tokenmill.fields.chat.field import ChatSettings
 from tokenmill.fields.framing import Frame
+from tokenmill.recipe.model import Recipe
 from tokenmill.shards.manifest import LabelMap, SavedTokenizer
 from tokenmill.stages.build import Build
 from tokenmill.stages.labels import fit_label_maps
 from tokenmill.stages.parts import LoadedPart
 from tokenmill.stages.tokenizer import fit_tokenizer, open_tokenizer, read_files
+from tokenmill.tokenizers.settings import TrainedSpec
 
 
 class Framing(Frozen):
@@ -51,7 +53,7 @@ def fit_vocabulary(run: Runner, build: Build, parts: Collection[LoadedPart]) -> 
             field=field,
             tokenizer=tokenizers[recipe.field_tokenizers[name]].files,
             chat=build.schema.chats.get(name),
-            ends_document=name in joined[-1:],
+            position=_position_of(recipe, name),
             follows_another=name in joined[1:],
         )
         try:
@@ -59,6 +61,21 @@ def fit_vocabulary(run: Runner, build: Build, parts: Collection[LoadedPart]) -> 
         except InputError as error:
             raise build.origin.error(f"fields.{name}", str(error)) from None
     return Vocabulary(tokenizers=tokenizers, labels=labels, framings=framings)
+
+
+def _position_of(recipe: Recipe, name: str) -> Position:
+    """A given tokenizer frames each record as it does in transformers, unless a field of that record says otherwise."""
+    is_joined = bool(recipe.layout.row_length)
+    names = list(recipe.token_fields) if is_joined else [name]
+    is_given = not isinstance(recipe.tokenizers[recipe.field_tokenizers[name]], TrainedSpec)
+    fields = [recipe.token_fields[one] for one in names]
+    is_usual = is_given and all(field.special_tokens is None and not isinstance(field, MaskedField) for field in fields)
+    return Position(
+        gets_usual_start=is_usual and name == names[0],
+        gets_usual_end=is_usual and name == names[-1],
+        ends_document=name == names[-1] and (is_joined or "megatron" in recipe.formats),
+        is_joined=is_joined,
+    )
 
 
 class FrameField(Step[Framing]):
@@ -75,12 +92,12 @@ class FrameField(Step[Framing]):
     field: InstanceOf[TokenField]
     tokenizer: dict[str, File]
     chat: ChatSettings | None
-    ends_document: bool
+    position: Position
     follows_another: bool
 
     def run(self, store: Store) -> Framing:
         tokenizer = open_tokenizer(self.tokenizer, store)
-        frame = self.field.frame(tokenizer, ends_document=self.ends_document)
+        frame = self.field.frame(tokenizer, self.position)
         if self.chat:
             self.chat.rules(read_files(self.tokenizer, store))
         return Framing(frame=frame, changes_edges=self.follows_another and tokenizer.changes_edges)

@@ -1,4 +1,4 @@
-"""Window: choose a part's records, and plan each split's rows from their lengths. No token is read.
+"""Window: choose a part's records, and plan each split's rows from their lengths. No token is copied.
 
 This is the one place where records are dropped: the operators before it have only attached masks.
 """
@@ -26,7 +26,10 @@ from tokenmill.fields.content import Content
 from tokenmill.recipe.schema import Schema
 from tokenmill.shards.layouts import AnyLayout
 from tokenmill.shards.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, RecordCounts, TokenCounts
-from tokenmill.stages.parts import BINS_PER_OCTAVE, Accounts, Carried, DraftShard, EncodedPart, WindowedPart
+from tokenmill.stages.parts import Accounts, Carried, DraftShard, EncodedPart, Lengths, WindowedPart
+
+TOO_LONG = "too_long"
+"""The reason to drop a record that `max_length` leaves nothing to learn."""
 
 
 class Windowed(Frozen):
@@ -41,7 +44,7 @@ class Window(Step[Windowed]):
     """
 
     stage = "window"
-    version = 3
+    version = 4
     result = Windowed
     cheap = True
 
@@ -63,22 +66,33 @@ class Window(Step[Windowed]):
         origins = store.read_arrays(self.origins.file)
         causes = self._skip_faults(verdicts, store)
         lengths = {name: text.lengths(store) for name, text in texts.items()}
-        if (longest := self.layout.longest_record(whole=self.content.is_whole)) is not None:
-            verdicts.drop(LONGER_THAN_ROW, np.sum(list(lengths.values()), axis=0) > longest)
-        if (untaught := self.content.teaches_nothing(store, joined=bool(self.layout.row_length))) is not None:
-            verdicts.drop(NO_LOSS, untaught)
-        whole = np.sum([side.lengths(store) for text in texts.values() for side in text.sides], axis=0)
+        misfits = self._drop_misfits(verdicts, lengths, store)
         kept = {split: records for split in verdicts.splits if len(records := verdicts.kept_in(split))}
-        counts = RecordCounts(read=len(whole), kept=sum(map(len, kept.values())), dropped=verdicts.dropped())
+        counts = RecordCounts(read=len(verdicts.reason), kept=sum(map(len, kept.values())), dropped=verdicts.dropped())
         return Windowed(
-            shards={split: self._plan(records, whole, lengths, origins, store) for split, records in kept.items()},
+            shards={split: self._plan(records, lengths, origins, store) for split, records in kept.items()},
             accounts=Accounts(
                 records=counts,
                 reasons=tuple(verdicts.reasons),
-                dropped=_put_dropped(verdicts, store),
+                dropped=_put_dropped(verdicts, misfits, store),
                 causes=causes,
+                too_long=Lengths.of(misfits[misfits > 0]),
             ),
         )
+
+    def _drop_misfits(self, verdicts: Verdicts, lengths: Mapping[str, Array], store: Store) -> Array:
+        """Drop the records that fit no row, or teach nothing. Gives the length of those that are too long, else 0."""
+        was_kept, total = verdicts.reason == KEPT, np.sum(list(lengths.values()), axis=0)
+        misfits = np.zeros_like(total)
+        if (longest := self.layout.longest_record(whole=self.content.is_whole)) is not None:
+            verdicts.drop(LONGER_THAN_ROW, total > longest)
+            misfits = np.where(total > longest, total, 0)
+        if (untaught := self.content.teaches_nothing(store, joined=bool(self.layout.row_length))) is not None:
+            for text in (text for text in self.content.texts.values() if text.mask):
+                verdicts.drop(TOO_LONG, too_long := untaught & text.lost_to_cut(store))
+                misfits = np.maximum(misfits, np.where(too_long, text.encoded(store), 0))
+            verdicts.drop(NO_LOSS, untaught)
+        return np.where(was_kept, misfits, 0)
 
     def _refuse_faults(self, verdicts: Verdicts, store: Store) -> None:
         for file in self.faults:
@@ -97,13 +111,17 @@ class Window(Step[Windowed]):
         return store.put_json(sorted(causes.items()))
 
     def _plan(
-        self, records: Array, whole: Array, lengths: Mapping[str, Array], origins: Mapping[str, Array], store: Store
+        self, records: Array, lengths: Mapping[str, Array], origins: Mapping[str, Array], store: Store
     ) -> DraftShard:
-        lengths = {name: length[records] for name, length in lengths.items()}
+        lengths, texts = {name: length[records] for name, length in lengths.items()}, self.content.texts
         documents = np.sum(list(lengths.values()), axis=0)
         plan = self.layout.plan(documents)
-        encoded = int(whole[records].sum())
-        added = len(records) * sum(text.frame.added for text in self.content.texts.values())
+        if self.layout.row_length and self.content.is_masked:
+            plan = self.layout.without_untrained(plan, self.content.loss_marks(records, store))
+        encoded = sum(int(text.encoded(store)[records].sum()) for text in texts.values())
+        added = sum(int(text.added(store)[records].sum()) for text in texts.values())
+        repeated = int(plan.repeated.sum(dtype=np.int64))
+        placed = plan.length.sum(dtype=np.int64) - repeated
         values = self.content.values
         for name, value in values.items():
             lengths[name] = lengths[value.of] if value.of else value.numbers.lengths(store)[records]
@@ -116,14 +134,8 @@ class Window(Step[Windowed]):
             origins=store.publish_one("origins", arrays.pack(places)),
             kept=store.put_arrays(records=_compact(records)),
             lengths=store.put_arrays(**{f"of {name}": _compact(length) for name, length in lengths.items()}),
-            tokens=TokenCounts(
-                encoded=encoded,
-                added=added,
-                repeated=plan.repeated.sum(dtype=np.int64),
-                truncated=encoded + added - documents.sum(),
-            ),
-            histogram=np.bincount((np.log2(np.maximum(documents, 1)) * BINS_PER_OCTAVE).astype(np.int64)).tolist(),
-            longest_document=documents.max(),
+            tokens=TokenCounts(encoded=encoded, added=added, repeated=repeated, truncated=encoded + added - placed),
+            document_lengths=Lengths.of(documents),
             labels={name: _count(values[name].numbers.read(store).take(records).values) for name in self.labels},
             loss={name: text.loss_counts(records, store) for name, text in self.content.texts.items() if text.mask},
         )
@@ -150,10 +162,10 @@ def _count(ids: Array) -> dict[int, int]:
     return dict(zip(distinct.tolist(), counts.tolist(), strict=True))
 
 
-def _put_dropped(verdicts: Verdicts, store: Store) -> File | None:
+def _put_dropped(verdicts: Verdicts, misfits: Array, store: Store) -> File | None:
     if not len(rows := np.flatnonzero(verdicts.reason != KEPT)):
         return None
-    return store.put_arrays(row=_compact(rows), reason=verdicts.reason[rows])
+    return store.put_arrays(row=_compact(rows), reason=verdicts.reason[rows], length=_compact(misfits[rows]))
 
 
 def content_of(schema: Schema, part: EncodedPart) -> Content:
@@ -175,7 +187,7 @@ def window(run: Runner, schema: Schema, parts: Collection[EncodedPart]) -> Colle
 def window_part(run: StepRunner, part: EncodedPart, schema: Schema) -> WindowedPart:
     """The part, with a planned shard for each split that it has records of."""
     recipe, faults, skipped = schema.recipe, list[File](), list[File]()
-    for encoded in (part.encoded[column] for column in part.loaded):
+    for encoded in part.encoded.values():
         # A conversation or some ids that encoding refuses are a bad record. A text that the tokenizer refuses is not.
         may_be_skipped = encoded.mask and recipe.clean.bad_records == "skip"
         if encoded.faults:

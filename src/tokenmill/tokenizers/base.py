@@ -73,6 +73,8 @@ class Tokenizer(ABC):
     unk_id: int | None = None
     note: str | None = None
     """Anything that the report should say, such as why there is no form that other libraries load."""
+    template_is_usual: bool = False
+    """Whether transformers adds the tokens of its `template` to every text."""
     cuts: re.Pattern[bytes] | None = AFTER_WORD
     """Where a long text might be cut. None if any cut could change ids that are far from it."""
 

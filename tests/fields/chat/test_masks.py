@@ -45,11 +45,11 @@ def test_a_message_of_no_weight_is_not_trained(tmp_path):
     assert trained_in(row) == ["D<|im_end|>"]
 
 
-def test_dropping_earlier_reasoning_does_not_shift_the_mask(tmp_path, templates):
+def test_an_answer_that_lost_its_reasoning_is_not_trained(tmp_path, templates):
     thoughts = chat("A", "<think>\nlong and winding\n</think>\n\nB", "C", "<think>\nshort\n</think>\n\nD")
     (row,) = built(tmp_path, [thoughts], templates["qwen3"])
     assert "winding" not in row
-    assert trained_in(row) == ["B<|im_end|>", "<think>\nshort\n</think>\n\nD<|im_end|>"]
+    assert trained_in(row) == ["<think>\nshort\n</think>\n\nD<|im_end|>"]
 
 
 def test_only_the_last_turn_may_end_with_the_end_token(tmp_path):
@@ -78,9 +78,9 @@ def test_a_token_that_starts_in_the_header_is_trained(tmp_path):
     assert row == "‹<s>›user: Hello‹</s>›assistant:[[ the sky‹</s>›]]"
 
 
-def test_a_turn_of_one_token_trains_nothing_after_it(tmp_path):
+def test_an_empty_answer_is_not_trained(tmp_path):
     (row,) = built(tmp_path, [chat("A", "", "C", "D", "E")])
-    assert trained_in(row) == ["<|im_end|>", "D<|im_end|>"]
+    assert trained_in(row) == ["D<|im_end|>"]
 
 
 @pytest.mark.parametrize("kind", ["bytes", "metaspace"])

@@ -89,6 +89,8 @@ def words(text, kinds):
 
 def check(name, library, messages, outcome):
     text, spans = by_transformers(name, messages)
+    if re.search(r"</?think>\s*<think>", text or ""):  # the template's own block comes first, so ours goes inside it
+        text, spans = by_transformers(name, CONVERSATIONS["reasoning"])
     if outcome.fault:
         assert re.search("Set (chat_template|`stop`)", outcome.fault)
         assert ("refuses" in outcome.fault) == (text is None)
@@ -99,13 +101,17 @@ def check(name, library, messages, outcome):
     assert set(words(str(messages), "OURS|THEIRS")) <= set(words(text, "OURS|THEIRS"))
     row = marked(library, outcome.ids, outcome.mask)
     turns = trained_in(row)
-    assert words("".join(turns), "OURS|MAYBE|THEIRS") == words(text, "OURS|MAYBE"), row
+    # An answer is not trained if the template took its reasoning away, and keeps the last answer's.
+    is_stripped = "MAYBE2" in text and "MAYBE1" not in text
+    untrained = ["OURS1"] if is_stripped else []
+    assert untrained + words("".join(turns), "OURS|MAYBE|THEIRS") == words(text, "OURS|MAYBE"), row
     assert [turn for turn in turns if HEADER.search(WRITTEN_IN_A_TURN.sub("", turn))] == []
     ends = [stretch.rpartition("[[")[2] for stretch in row.split("]]")[:-1]]
     is_open = name.startswith("glm") and not name.endswith("training") and row.endswith("]]")
     assert all(map(ANSWER_ENDS.search, ends[: -1 if is_open else None])), row
     if spans is not None:
-        assert set(words("".join(text[start:stop] for start, stop in spans), "OURS")) <= set(words(str(turns), "OURS"))
+        tagged = words("".join(text[start:stop] for start, stop in spans), "OURS")
+        assert set(tagged) <= {*untrained, *words(str(turns), "OURS")}
 
 
 @pytest.mark.parametrize("name", TEMPLATES)

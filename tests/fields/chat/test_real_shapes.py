@@ -144,6 +144,9 @@ def test_public_reasoning_in_parts(tmp_path, public):
         text = tokenizer.apply_chat_template(from_parts(record["messages"]), tools=tools, tokenize=False)
         assert ids == tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids
         turns = re.findall(r"<\|im_start\|>assistant\n(.*?<\|im_end\|>)", text, re.S)
+        answers = [message for message in from_parts(record["messages"]) if message["role"] == "assistant"]
+        thoughts = [answer.get("reasoning_content", "").strip() for answer in answers]
+        turns = [turn for turn, thought in zip(turns, thoughts, strict=True) if thought in turn]
         trained = [token for token, mark in zip(ids, mask, strict=True) if mark]
         assert tokenizer.backend_tokenizer.decode(trained, skip_special_tokens=False) == "".join(turns)
 

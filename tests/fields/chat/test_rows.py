@@ -57,7 +57,7 @@ def test_max_length_cuts_after_the_last_whole_turn_that_fits_and_encodes_nothing
     whole = built(tmp_path, records)
     summary = build(tmp_path, chat_project(tmp_path, records, field={"max_length": 40}))
     assert marked_rows(tmp_path / "out") == [whole[2].removesuffix("\n"), whole[2]]
-    assert summary["records"]["dropped"] == {"no_loss": 1}
+    assert summary["records"]["dropped"] == {"too_long": 1}
     assert summary["tokens"]["truncated"] > 50
     assert summary["steps"]["encode"]["ran"] == 0
     # An earlier answer is no stand-in for the last one.
@@ -111,7 +111,7 @@ def test_a_preference_pair_is_two_fields(tmp_path, layout, format):
         for name in ("chosen", "rejected")
     }
     summary = build(tmp_path, chat_project(tmp_path, records, fields=fields, layout={"kind": layout}, formats=[format]))
-    assert summary["records"]["dropped"] == {"no_loss": 1}
+    assert summary["records"]["dropped"] == {"too_long": 1}
     dataset, pairs = tokenmill.open(tmp_path / "out"), set()
     for batch in dataset.batches(2):
         for both in zip(batch["chosen_labels"], batch["rejected_labels"], strict=True):

@@ -86,11 +86,8 @@ def test_tools_and_a_system_message_come_from_columns(tmp_path):
     assert built(tmp_path, records, field={"tools": "tools", "system": "rules"}) == [start + HELLO] * 2 + [HELLO]
 
 
-def test_tools_and_a_system_message_that_are_not_read_are_noted(tmp_path):
+def test_tools_and_a_system_message_whose_columns_are_absent_are_noted(tmp_path):
     record = {"messages": chat("Hello", "Hi"), "tools": [{"name": "weather"}], "system": "Be kind"}
-    notes = " ".join(build(tmp_path, chat_project(tmp_path, [record]))["notes"])
-    assert "Set tools: tools" in notes
-    assert "Set system: system" in notes
     notes = " ".join(build(tmp_path, chat_project(tmp_path, [record], field={"tools": "t", "system": "s"}))["notes"])
     assert "Check fields.messages.tools" in notes
     assert "Check fields.messages.system" in notes
@@ -100,8 +97,6 @@ def test_missing_answers_are_noted(tmp_path):
     records = [{"prompt": chat("Hello", "Hi"), "chosen": "Good"}]
     (note,) = build(tmp_path, chat_project(tmp_path, records, field={"columns": ["prompt", "chosen"]}))["notes"]
     assert "1 of the 1 conversation of messages end with a user's message" in note
-    (note,) = build(tmp_path, chat_project(tmp_path, [chat("Hello", " ", "Well?", "Hi")]))["notes"]
-    assert "1 of 2 answers of messages have no text" in note
 
 
 def test_parquet_adds_no_null_to_a_call(tmp_path):

@@ -14,8 +14,9 @@ import msgspec
 import numpy as np
 
 from tokenmill.core.ragged import Array, Ragged, id_dtype, offsets_of
-from tokenmill.fields.chat.rendering import BREAK, Rendered, is_markup
+from tokenmill.fields.chat.rendering import BREAK, Rendered
 from tokenmill.tokenizers.base import AddedToken, Tokenizer
+from tokenmill.tokenizers.chat_templates import is_markup
 from tokenmill.tokenizers.definition.adopting import open_definition
 from tokenmill.tokenizers.definition.config import added_token_of
 from tokenmill.tokenizers.definition.steps import every_step, sequence, steps_of
@@ -83,8 +84,9 @@ class ChatEncoder:
                 faults[row] = f"the tokenizer cannot encode this text ({error}). Use one that has an unknown token."
                 encoding = library.encode("")
             ids.append(found := encoding.ids)
+            spans = rendered.turns[row]
             turns.append(
-                self._spans(found, encoding.offsets, rendered.texts[row], rendered.turns[row]) if found else []
+                self._spans(found, encoding.offsets, rendered.texts[row], spans) if found else [0] * len(spans)
             )
         return EncodedChats(Ragged.from_rows(ids, self._dtype), Ragged.from_rows(turns), faults)
 
@@ -127,13 +129,14 @@ def _open(definition: dict[str, Any]) -> Any:
 def _sizes_of_ids(definition: dict[str, Any], added: list[AddedToken], tokenizer: Tokenizer) -> Array | None:
     """The bytes that each id stands for, if the quick way is sure to give the library's ids."""
     steps = {step["type"] for step in every_step(definition)}
-    specials, others = ([token.content for token in added if token.special == kind] for kind in (True, False))
+    specials = {token.content for token in tokenizer.specials}
+    others = {token.content for token in added} - specials
     if (
         "ByteLevel" not in steps
         or steps - _KEEP_BYTES
         or tokenizer.changes_edges
         or "merges" not in definition["model"]
-        or any(token.special and (token.lstrip or token.rstrip or token.single_word) for token in added)
+        or any(token.lstrip or token.rstrip or token.single_word for token in tokenizer.specials)
         or any(special in other for special in specials for other in others)
     ):
         return None

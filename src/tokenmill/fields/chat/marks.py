@@ -22,13 +22,13 @@ from tokenmill.fields.chat.messages import (
     edited_message,
     edited_strings,
     role_of,
+    thought_and_answer,
     with_function,
 )
 from tokenmill.fields.template import own_tokens
 
 ESCAPE = "\ud802"
 _MARK = re.compile("\ud800([0-9]+)\ud801")
-_THOUGHT = re.compile(r"\s*<think>\n*(.*?)\n*</think>\n*(.*)", re.DOTALL)
 
 
 class Mark(msgspec.Struct, gc=False):
@@ -70,8 +70,8 @@ class Escaper:
 
     def escaped(self, conversation: Conversation) -> Conversation:
         escape = partial(_escaped, self._control, own=())
-        tools, variables = edited_strings([conversation.tools, conversation.variables], escape)
-        return Conversation(list(map(self._message, conversation.messages)), tools, variables)
+        beside = edited_strings([conversation.tools, conversation.variables, conversation.documents], escape)
+        return Conversation(list(map(self._message, conversation.messages)), *beside)
 
     def _message(self, message: Message) -> Message:
         tokens = self._special if message["role"] == ASSISTANT else self._control
@@ -103,10 +103,10 @@ def with_thoughts_apart(conversation: Conversation) -> Conversation:
     """With each `<think>` block that starts an assistant's content as that message's reasoning."""
 
     def apart(message: Message) -> Message:
-        found = message["role"] == ASSISTANT and REASONING not in message and _THOUGHT.match(message.get("content", ""))
-        return message | {REASONING: found[1], "content": found[2]} if found else message
+        thought, answer = thought_and_answer(message) if message["role"] == ASSISTANT else (None, "")
+        return message if thought is None else message | {REASONING: thought, "content": answer}
 
-    return Conversation(list(map(apart, conversation.messages)), conversation.tools, conversation.variables)
+    return conversation.having(list(map(apart, conversation.messages)))
 
 
 def with_marks(conversation: Conversation, *, system: bool = True) -> tuple[Conversation, list[Mark]]:
@@ -130,7 +130,7 @@ def with_marks(conversation: Conversation, *, system: bool = True) -> tuple[Conv
             names = [marked(call["function"]["name"], CALLS, required=True) for call in message[CALLS]]
             message[CALLS] = [with_function(call, name=name) for call, name in zip(message[CALLS], names, strict=True)]
         messages.append(message)
-    return Conversation(messages, conversation.tools, conversation.variables), marks
+    return conversation.having(messages), marks
 
 
 def without_marks(rendering: str, marks: list[Mark]) -> Marked:

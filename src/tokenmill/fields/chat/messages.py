@@ -3,6 +3,8 @@
 A message has a `role`, and may have `content`, `reasoning_content` and `tool_calls`. Its other keys are passed on.
 """
 
+import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -31,6 +33,20 @@ _ROLE_NAMES = {
 _REASONING_KEYS = (REASONING, "thinking", "reasoning")
 _MEDIA_KEYS = ("image", "images", "image_url", "audio", "audios", "video", "videos")
 
+WEIGHT = "weight"
+"""An assistant's message that has this key, whose value is then 0, is not trained."""
+# How OpenAI, ms-swift, LLaMA-Factory, axolotl, torchtune, slime and Tinker mark a message: True if 1 means "train".
+_MARKS = {
+    **dict.fromkeys((WEIGHT, "loss", "loss_weight", "loss_scale", "loss_mask", "step_loss_mask"), True),
+    **dict.fromkeys(("train", "training", "trainable"), True),
+    "masked": False,
+}
+_MARK_VALUES = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+_LIKE_A_MARK = re.compile(
+    r"(?:^|_|(?<=[a-z])(?=[A-Z]))(?i:loss|train(?:ed|ing|able)?|weights?|mask(?:ed)?|ignore)(?![a-z])"
+)
+_THOUGHT = re.compile(r"\s*<think>(.*?)</think>(.*)|((?:(?!</?think>).)*)\n</think>(.*)", re.DOTALL)
+
 
 class Conversation(msgspec.Struct, omit_defaults=True):
     """A chat field's detail. `variables` are the record's own, for the chat template."""
@@ -38,6 +54,7 @@ class Conversation(msgspec.Struct, omit_defaults=True):
     messages: list[Message] = []
     tools: list[dict[str, Any]] | None = None
     variables: dict[str, Any] = {}
+    documents: list[dict[str, Any]] | None = None
 
     def text(self) -> str:
         """What the messages say, with nothing of the template's."""
@@ -48,9 +65,12 @@ class Conversation(msgspec.Struct, omit_defaults=True):
                 texts += call["function"]["name"], to_json(parsed(call["function"]["arguments"]))
         return "\n".join(filter(None, texts))
 
+    def having(self, messages: list[Message]) -> "Conversation":
+        return msgspec.structs.replace(self, messages=messages)
+
     def edited(self, edit: Callable[[str], str]) -> "Conversation":
         """With every text of its messages edited, each apart: content, reasoning, and the strings in arguments."""
-        return Conversation([edited_message(message, edit) for message in self.messages], self.tools, self.variables)
+        return self.having([edited_message(message, edit) for message in self.messages])
 
 
 def role_of(message: Message) -> str:
@@ -58,19 +78,26 @@ def role_of(message: Message) -> str:
     return SYSTEM if message["role"] == _DEVELOPER else str(message["role"])
 
 
-def thought_of(message: Message) -> str:
-    """An assistant's reasoning, which may be a `<think>` block at the start of its content."""
+def thought_and_answer(message: Message) -> tuple[str | None, str]:
+    """An assistant's reasoning, if it has any, and the rest of its text.
+
+    The reasoning may be a `<think>` block that starts the content. Its opening tag may be missing, if the closing one
+    starts a line. Any other mention of those tags is just text.
+    """
+    content = message.get("content", "")
     if REASONING in message:
-        return str(message[REASONING].strip())
-    thought, closed, _ = message.get("content", "").partition("</think>")
-    return thought.strip().removeprefix("<think>").lstrip() if closed else ""
+        return message[REASONING], content
+    if "</think>" in content and (found := _THOUGHT.match(content)):
+        thought, answer = (group for group in found.groups() if group is not None)
+        return thought.strip("\n"), answer.lstrip("\n")
+    return None, content
 
 
 def parsed(value: Any) -> Any:
     """What a string holds, if that is a JSON object or list. Any other value stays as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(value)
+        with suppress(ValueError, RecursionError):  # msgspec would refuse the surrogates that mark a text
+            return json.loads(value)
     return value
 
 
@@ -88,9 +115,10 @@ def with_function(call: Message, **keys: Any) -> Message:
 
 def edited_message(message: Message, edit: Callable[[str], str]) -> Message:
     def edited_call(call: Message) -> Message:
-        before = parsed(call["function"]["arguments"])
-        after = edited_strings(before, edit)
-        return call if after == before else with_function(call, arguments=after)
+        given = call["function"]["arguments"]
+        if (after := edited_strings(before := parsed(given), edit)) == before:
+            return call
+        return with_function(call, arguments=to_json(after) if isinstance(given, str) else after)
 
     changes = {key: edit(message[key]) for key in ("content", REASONING) if key in message}
     return message | changes | ({CALLS: list(map(edited_call, message[CALLS]))} if CALLS in message else {})
@@ -134,6 +162,7 @@ def _message_of(given: Any) -> Message:
     if name == _CALLER:
         message[CALLS], message["content"] = message.get("content"), ""
     _take_apart(message)
+    _read_marks(message)
     if not any(key in message for key in ("content", REASONING, CALLS)):
         if nulls := [key for key in ("content", "value") if key in given]:
             raise BadRecord(f"has a null `{nulls[0]}`, and no tool call. Fill it in")
@@ -141,6 +170,21 @@ def _message_of(given: Any) -> Message:
     if role != ASSISTANT and (REASONING in message or CALLS in message):
         raise BadRecord(f"has reasoning or tool calls, and the role {role}. Only an assistant's may")
     return message
+
+
+def _read_marks(message: Message) -> None:
+    """Replace the marks that say whether to train a message with WEIGHT. Only an assistant's are heeded."""
+    marks = {key: message.pop(key) for key in list(message) if key.lower() in _MARKS}
+    if message["role"] != ASSISTANT:
+        return
+    if unknown := next(filter(_LIKE_A_MARK.search, message), None):
+        raise BadRecord(f"has the key {unknown!r:.40}, which may say what to train. Use `weight`, 0 or 1, or remove it")
+    for key, value in marks.items():
+        is_on = bool(value) if value in (0, 1) else _MARK_VALUES.get(str(value).strip().lower())
+        if is_on is None:
+            raise BadRecord(f"has {key}: {to_json(value):.40}, but a message is trained or not. Make it 0 or 1")
+        if is_on != _MARKS[key.lower()]:
+            message[WEIGHT] = 0
 
 
 def _take_apart(message: Message) -> None:
@@ -188,16 +232,24 @@ def _calls_of(value: Any) -> list[Message]:
         if not (isinstance(function := call["function"], dict) and isinstance(function.get("name"), str)):
             raise BadRecord(f"has the tool call {to_json(value):.60}, which is no JSON with a `name`. Correct it")
         given = [function[key] for key in ("arguments", "parameters") if function.get(key) is not None]
-        calls.append(with_function(call, arguments=given[0] if given else {}))
+        calls.append(with_function(call, arguments=_checked_arguments(given[0] if given else {})))
     return calls
 
 
-def tools_of(value: Any) -> list[dict[str, Any]] | None:
-    """No tools are None, since some templates write a preamble even for an empty list."""
-    tools = parsed(value)
-    if not tools:
-        return None
-    listed = list(map(parsed, tools)) if isinstance(tools, list) else [tools]
-    if not all(isinstance(tool, dict) for tool in listed):
-        raise BadRecord(f"the tools are {to_json(value):.40}, not a list of objects or its JSON. Correct them")
-    return listed
+def _checked_arguments(arguments: Any) -> Any:
+    """A JSON string stays one, since some templates print it as it is."""
+    if not isinstance(arguments, str):
+        return arguments
+    if arguments.strip() in ("", "null"):
+        return "{}"
+    if isinstance(parsed(arguments), str):
+        raise BadRecord(f"has a tool call whose arguments {arguments!r:.60} are no JSON object. Correct them")
+    return arguments
+
+
+def objects_in(value: Any) -> list[dict[str, Any]] | None:
+    """The tools or documents that a cell holds, as objects or as their JSON. None if it has another shape."""
+    if not (value := parsed(value)):
+        return []
+    listed = list(map(parsed, value)) if isinstance(value, list) else [value]
+    return listed if all(isinstance(item, dict) for item in listed) else None

@@ -15,7 +15,8 @@ from tokenmill.fields.chat.messages import Conversation
 def plain_roles(conversation: Conversation) -> tuple[str, ...] | None:
     """The roles, if a role and a text for each message is all that it has."""
     roles = tuple([one["role"] for one in conversation.messages if len(one) == 2 and "content" in one])
-    is_plain = len(roles) == len(conversation.messages) and not (conversation.tools or conversation.variables)
+    has_more = conversation.tools or conversation.variables or conversation.documents
+    is_plain = len(roles) == len(conversation.messages) and not has_more
     return roles if is_plain else None
 
 

@@ -1,6 +1,5 @@
 """Composing a conversation from a record's columns."""
 
-from collections.abc import Callable
 from typing import Any
 
 from tokenmill.core.settings import SourceColumn
@@ -10,13 +9,14 @@ from tokenmill.fields.chat.messages import (
     Conversation,
     Message,
     append_messages,
+    objects_in,
     parsed,
     role_of,
-    tools_of,
 )
 from tokenmill.fields.composing import Compose, Composer, Edit
+from tokenmill.fields.sandbox import to_json
 from tokenmill.fields.template import RecordTemplate, inputs_of
-from tokenmill.sources import Note, Wanted
+from tokenmill.sources import Wanted
 from tokenmill.sources.readers.batch import BadRecord
 
 _VARIABLES = "chat_template_kwargs"
@@ -25,39 +25,37 @@ _VARIABLES = "chat_template_kwargs"
 class ChatComposer(Composer):
     """The messages are in one column that holds them `whole`, in several `columns`, or are made by `turns`.
 
-    Columns named `tools` and `system` are read even if the field does not use them, so that this can be noted.
+    `beside` has the columns of the tools, the system message and the documents. A value of another shape makes a bad
+    record if its key is among those that the recipe has `named`, and is otherwise passed over.
     """
 
     columns: tuple[SourceColumn, ...]
     whole: bool
     turns: tuple[tuple[str, str], ...]
-    tools: SourceColumn | None
-    system: SourceColumn | None
+    beside: dict[str, SourceColumn]
+    named: tuple[str, ...]
 
     def inputs(self) -> list[Wanted]:
-        beside = ["tools" if self.tools is None else self.tools, SYSTEM if self.system is None else self.system]
-        wanted = [Wanted.any_value(column) for column in (*beside, _VARIABLES)]
+        wanted = [Wanted.any_value(column) for column in (*self.beside.values(), _VARIABLES)]
         wanted += [Wanted.any_value(column, required=True) for column in self.columns]
         return wanted + inputs_of([source for _, source in self.turns])
 
-    def start(self, normalize: Edit, note: Callable[[Note], object]) -> Compose:
+    def start(self, normalize: Edit) -> Compose:
         templates = [(role, RecordTemplate(source)) for role, source in self.turns]
-        names = [want.column for want in self.inputs()[3:]]
+        count = len(self.beside)
+        names = [str(want.column) for want in self.inputs()[count + 1 :]]
 
         def one(values: list[Any], size: int) -> tuple[str, object]:
-            tools, system, variables, *cells = values
+            variables, *cells = values[count:]
             if templates:
-                messages = _rendered(templates, dict(zip(map(str, names), cells, strict=True)), size)
+                messages = _rendered(templates, dict(zip(names, cells, strict=True)), size)
             else:
                 messages = self._joined(cells)
-            if system and self.system is not None:
-                _put_first(messages, system)
-            elif isinstance(system, str) and system and not _has_system(messages) and SYSTEM not in names:
-                note(Note.UNREAD_SYSTEM)
-            if tools and self.tools is None and parsed(tools) and "tools" not in names:
-                note(Note.UNREAD_TOOLS)
-            given = _variables_in(variables) if variables else {}
-            conversation = Conversation(messages, None if self.tools is None else tools_of(tools), given)
+            conversation = Conversation(messages, variables=_variables_in(variables) if variables else {})
+            for key, value in zip(self.beside, values, strict=False):
+                if value and not _add(conversation, key, value) and key in self.named:
+                    shape = "a string" if key == SYSTEM else "a list of objects, or its JSON"
+                    raise BadRecord(f"column {self.beside[key]!r} is {to_json(value):.40}, not {shape}. Correct it")
             if normalize is not str:
                 conversation = conversation.edited(normalize)
             return conversation.text(), conversation
@@ -99,14 +97,16 @@ def _variables_in(cell: Any) -> dict[str, Any]:
     return {name: value for name, value in variables.items() if value is not None}
 
 
-def _has_system(messages: list[Message]) -> bool:
-    return bool(messages) and role_of(messages[0]) == SYSTEM
-
-
-def _put_first(messages: list[Message], system: Any) -> None:
-    if not isinstance(system, str):
-        raise BadRecord("its system message is not a string. Correct it")
-    if not _has_system(messages):
-        messages.insert(0, {"role": SYSTEM, "content": system})
-    elif messages[0].get("content") != system:
-        raise BadRecord("it has one system message among its messages, and another in a column. Remove `system`")
+def _add(conversation: Conversation, key: str, value: Any) -> bool:
+    """Give a conversation its system message, tools or documents, unless it has them. False for another shape."""
+    messages = conversation.messages
+    if key == SYSTEM:
+        if isinstance(value, str) and value.strip() and messages and role_of(messages[0]) != SYSTEM:
+            messages.insert(0, {"role": SYSTEM, "content": value})
+        return isinstance(value, str)
+    if objects := objects_in(value):  # none stay None, since some templates write a preamble even for an empty list
+        if key == "documents":
+            conversation.documents = objects
+        elif not conversation.tools:
+            conversation.tools = objects
+    return objects is not None

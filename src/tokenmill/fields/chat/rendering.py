@@ -14,14 +14,16 @@ from tokenmill.core.errors import InputError, RecordError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Ragged, Texts, offsets_of, positions_in
 from tokenmill.fields.chat.marks import ESCAPE, Escaper, Marked, any_of, with_marks, with_thoughts_apart, without_marks
-from tokenmill.fields.chat.messages import ASSISTANT, CALLS, REASONING, USER, Conversation, role_of, thought_of
+from tokenmill.fields.chat.messages import ASSISTANT, USER, Conversation
 from tokenmill.fields.chat.outline import Outline, plain_roles, probe_of
+from tokenmill.fields.chat.review import Reviewer
 from tokenmill.fields.chat.template import ChatTemplate, Form, forms_of
-from tokenmill.fields.chat.turns import Turn, Turns
+from tokenmill.fields.chat.turns import CALLING, Turn, Turns
 from tokenmill.fields.masks import COUNTED
 from tokenmill.fields.sandbox import LimitError, RenderError, limited, timed
 from tokenmill.sources.readers.batch import BadRecord
 from tokenmill.tokenizers.base import AddedToken
+from tokenmill.tokenizers.chat_templates import is_markup
 from tokenmill.tokenizers.runs import TokenFinder
 
 BREAK = "\ufdd1"
@@ -30,12 +32,15 @@ BREAK = "\ufdd1"
 _PROBE = Conversation([{"role": USER, "content": "ProbeAsked"}, {"role": ASSISTANT, "content": "ProbeAnswer"}])
 _MOST_SETTINGS = _MOST_OUTLINES = 256
 _PROBE_BYTES = 32  # for each message
+_NO_COUNTS = [0] * len(COUNTED)
 _decode = msgspec.json.Decoder(Conversation).decode
-_TWO_THOUGHTS = re.compile(r"</think>\s*<think>")
+_TWO_THOUGHTS = re.compile(r"</?think>\s*<think>")
 
 
 class Rules(Frozen):
     """All that decides a rendering. `added` are the tokenizer's added tokens that are not `special`.
+
+    Those among them that are `control` tokens are known to be the template's.
 
     A field that trains on everything, and is never cut, does without `finds_turns`, so any template will do for it.
     """
@@ -45,13 +50,14 @@ class Rules(Frozen):
     variables: dict[str, Any] = {}
     special: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
+    control: tuple[str, ...] = ()
     stop: tuple[str, ...] | None = None
     parse_special: bool = False
     finds_turns: bool = True
 
 
 class Rendered(NamedTuple):
-    """Some conversations. Each has the start and stop of its `turns`, in bytes, and a row of `counts`.
+    """Some conversations. Each has the start and stop of its `turns`, in bytes, and one more row of `counts`.
 
     Those that are `escaped` hold BREAK. Those that have `faults` are empty. `gaps` are the special tokens in all.
     """
@@ -64,11 +70,6 @@ class Rendered(NamedTuple):
     faults: dict[int, str]
 
 
-def is_markup(token: str) -> bool:
-    """An added token that is a run of spaces or a plain word is there to save tokens, and controls nothing."""
-    return re.search(r"[^\w\s▁]", token) is not None
-
-
 class Renderer:
     """Renders with one template. It is made and used where the sandbox's limits hold."""
 
@@ -76,7 +77,10 @@ class Renderer:
         self._rules, self._template = rules, ChatTemplate(source, rules.variables)
         with timed(0):
             shown = self._probe()
-        mentioned = [token for token in rules.added if is_markup(token) and (token in source or token in shown)]
+            with suppress(RenderError):
+                self._template.prints_arguments = "{'key': " in self._plain(CALLING, 0)[0]
+        mentioned = [token for token in rules.added if token in rules.control or (is_markup(token) and token in shown)]
+        self._reviewer = Reviewer(lambda conversation, size: self._plain(conversation, size)[0])
         self._control = (*rules.special, *mentioned)
         self._escaper = Escaper(rules.special, self._control)
         self._turns: dict[bytes, Turns] = {}
@@ -104,30 +108,27 @@ class Renderer:
             raise RenderError("it drops a message")
         return shown
 
-    def render(self, detail: bytes) -> tuple[str, list[Turn], dict[str, int]]:
+    def render(self, detail: bytes) -> tuple[str, list[Turn], list[int]]:
+        """The text, the turns that are trained, and their rows of counts, back to back."""
         conversation = _decode(detail)
         if not conversation.messages:
-            return "", [], dict.fromkeys(COUNTED, 0)
+            return "", [], _NO_COUNTS
         is_suspect = any(start in detail and search(detail) for start, search in self._suspects)
         try:
             with timed(len(detail)):
                 plain, form = self._plain(conversation, len(detail))
+                if b"<think>" in detail and _TWO_THOUGHTS.search(plain):  # the template has written a block of its own
+                    conversation = with_thoughts_apart(conversation)
+                    plain, form = self._plain(conversation, len(detail))
                 outline = None if is_suspect or not (roles := plain_roles(conversation)) else self._outline(roles)
                 marked = outline.places_in(plain, conversation) if outline else None
                 marked = marked or self._marked(conversation, plain, form, len(detail), is_suspect)
                 turns = self._turns_for(conversation.variables).find(marked) if self._rules.finds_turns else []
+                return marked.text, *self._reviewer.review(conversation, marked, turns, len(detail))
         except RenderError as error:
             raise BadRecord(
                 f"the chat template refuses this conversation: {error}. Set chat_template to another."
             ) from None
-        if marked.missing and (dropped := next((mark for mark in marked.missing if mark.required), None)):
-            what = "a tool call of" if dropped.key == CALLS else "the text of"
-            raise BadRecord(
-                f"the chat template drops {what} message {dropped.message + 1} ({dropped.role}). "
-                "Set chat_template to one that prints it."
-            )
-        learnt = [turn for turn in turns if conversation.messages[turn.message].get("weight") != 0]
-        return marked.text, learnt, _counts(conversation, marked)
 
     def _plain(self, conversation: Conversation, size: int, *, prompt: bool = False) -> tuple[str, Form]:
         errors = []
@@ -180,27 +181,6 @@ def _ways_to_mark(conversation: Conversation) -> Iterator[tuple[Conversation, bo
         yield from ((apart, True), (apart, False))
 
 
-def _counts(conversation: Conversation, marked: Marked) -> dict[str, int]:
-    """Each of COUNTED."""
-    counts, text = dict.fromkeys(COUNTED, 0), marked.text.replace(ESCAPE, "")
-    for message in conversation.messages:
-        counts[role_of(message)] += 1
-        if CALLS in message:
-            counts["tool_calls"] += len(message[CALLS])
-        elif message["role"] == ASSISTANT and not message.get("content", "").strip():
-            counts["empty_answers"] += 1
-        if message["role"] == ASSISTANT and (thought := thought_of(message)):
-            counts["reasoning" if thought in text else "reasoning_left_out"] += 1
-            counts["reasoning_misplaced"] += REASONING not in message and bool(_TWO_THOUGHTS.search(text))
-    counts["unanswered"] = int(conversation.messages[-1]["role"] == USER)
-    for mark in marked.missing:
-        counts["text_left_out"] += mark.key == "content" and mark.role == ASSISTANT
-    for tool in (conversation.tools or ())[:1]:
-        function = tool["function"] if isinstance(tool.get("function"), dict) else tool
-        counts["tools"] = int(str(function.get("name", "")) in text)
-    return counts
-
-
 @lru_cache(maxsize=8)
 def _renderer(rules: str, for_tools: bool) -> Renderer:
     parsed = Rules.model_validate_json(rules)
@@ -216,7 +196,7 @@ def _renderer(rules: str, for_tools: bool) -> Renderer:
 def render_conversations(rules: Rules, details: Texts, split_at: Sequence[AddedToken]) -> Rendered:
     """To be called through `in_process`. An error that is no record's own is raised, as InputError."""
     texts, spans, faults = [b""] * len(details), [list[int]()] * len(details), {}
-    counts, escaped = [[0] * len(COUNTED)] * len(details), np.zeros(len(details), bool)
+    counts, escaped = [_NO_COUNTS] * len(details), np.zeros(len(details), bool)
     renderer = partial(_renderer, rules.model_dump_json())
     with limited():
         plain = renderer(False)
@@ -226,13 +206,20 @@ def render_conversations(rules: Rules, details: Texts, split_at: Sequence[AddedT
                 text, turns, counted = (renderer(True) if has_tools else plain).render(detail)
                 escaped[row] = ESCAPE in text
                 texts[row], spans[row] = _in_bytes(text, turns)
-                counts[row] = list(counted.values())
+                counts[row] = counted
             except BadRecord as error:
                 faults[row], escaped[row] = str(error), False
             except LimitError as error:
                 raise RecordError(row, str(error)) from None
     column, gaps = Texts.from_bytes(texts), _gaps(texts, split_at)
-    return Rendered(column, Ragged.from_rows(spans), np.array(counts, np.int32), escaped, gaps, faults)
+    return Rendered(
+        column,
+        Ragged.from_rows(spans),
+        np.fromiter(chain(*counts), np.int32).reshape(-1, len(COUNTED)),
+        escaped,
+        gaps,
+        faults,
+    )
 
 
 def _gaps(texts: list[bytes], tokens: Sequence[AddedToken]) -> Array:

@@ -57,14 +57,17 @@ def forms_of(conversation: Conversation) -> Iterator[Form]:
 
 
 class ChatTemplate:
-    """A compiled template. Those of models that take images may need each content `as_parts`."""
+    """A compiled template. Those of models that take images may need each content `as_parts`.
+
+    One that `prints_arguments` as they are must be given a JSON string as that, or it would print Python's dict.
+    """
 
     def __init__(self, source: str, variables: Mapping[str, Any]) -> None:
         sandbox, today = environment(), datetime.fromisoformat(str(variables.get(TODAY, DEFAULT_DATE)))
         sandbox.globals["strftime_now"] = lambda format: today.strftime(format)
         self._template = sandbox.compiled(sandbox.tree_of(source))
         self._variables = {"documents": None, **variables}
-        self.as_parts = False
+        self.as_parts = self.prints_arguments = False
 
     def render(self, conversation: Conversation, form: Form, size: int, *, prompt: bool = False) -> str:
         """With `prompt`, the text ends where the assistant would start to write."""
@@ -76,6 +79,8 @@ class ChatTemplate:
             for one in conversation.messages
         ]
         given = {"messages": messages, "tools": tools, "add_generation_prompt": prompt}
+        if conversation.documents:
+            given["documents"] = conversation.documents
         return render(self._template, self._variables | conversation.variables | given, size)
 
     def _handed_over(self, message: Message, form: Form) -> Message:
@@ -86,7 +91,7 @@ class ChatTemplate:
             message["content"] = [{"type": "text", "text": message["content"]}]
         if REASONING in message:
             message["thinking"] = message["reasoning"] = message[REASONING]
-        if CALLS in message:
+        if CALLS in message and (form.arguments_as_text or not self.prints_arguments):
             convert = _as_text if form.arguments_as_text else parsed
             message[CALLS] = [with_function(c, arguments=convert(c["function"]["arguments"])) for c in message[CALLS]]
         return message

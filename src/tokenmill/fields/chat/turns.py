@@ -33,6 +33,9 @@ _RETURN = {"role": TOOL, "name": "probe", "tool_call_id": "probe0001", "content"
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}, "required": []}
 _TOOLS = [{"type": "function", "function": {"name": "probe", "description": "A probe.", "parameters": _PARAMETERS}}]
 
+CALLING = Conversation([_ASK, _CALL], _TOOLS)
+"""A probe that ends with a tool call."""
+
 _ROLE_WORD = re.compile("assistant|chatbot|model", re.IGNORECASE)
 _ELSE = "Set chat_template to another template, or loss: all."
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 
 from tokenmill.report.curation import curation_notes
 from tokenmill.report.notes.chats import chat_notes
-from tokenmill.report.notes.labels import label_notes
 from tokenmill.report.notes.pins import pin_notes
 from tokenmill.report.notes.records import record_notes
 from tokenmill.report.notes.sources import source_notes
@@ -33,7 +32,6 @@ SUBJECTS: list[Callable[[Build, Release], Iterator[str]]] = [
     operator_notes,
     pin_notes,
     tokenizer_notes,
-    label_notes,
     chat_notes,
 ]
 

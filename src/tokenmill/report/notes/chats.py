@@ -7,7 +7,7 @@ from tokenmill.fields.chat.field import ChatField
 from tokenmill.stages.build import Build
 from tokenmill.stages.publish import Release
 
-_MOST_EMPTY, _MOST_UNANSWERED = 0.01, 0.5
+_MOST_UNANSWERED = 0.5
 
 
 def chat_notes(build: Build, release: Release) -> Iterator[str]:
@@ -15,12 +15,12 @@ def chat_notes(build: Build, release: Release) -> Iterator[str]:
     for name, counts in (release.manifest.loss or {}).items():
         if not isinstance(field := build.recipe.fields[name], ChatField):
             continue
-        if field.tools is not None and not counts["tools"]:
+        if not isinstance(field.tools, bool | None) and not counts["tools"]:
             yield (
                 f"None of the {kept} of {name} was rendered with tools. Either no record has any in the column "
                 f"{field.tools!r}, or the template ignores them. Check fields.{name}.tools and its chat_template."
             )
-        if field.system is not None and not counts["system"]:
+        if not isinstance(field.system, bool | None) and not counts["system"]:
             yield (
                 f"None of the {kept} of {name} has a system message: the column {field.system!r} is always absent or "
                 f"empty. Check fields.{name}.system."
@@ -30,20 +30,10 @@ def chat_notes(build: Build, release: Release) -> Iterator[str]:
                 f"The chat template leaves out the reasoning of all {plural(counts['reasoning_left_out'], 'message')} "
                 f"of {name} that have any. To train on it, set fields.{name}.chat_template to one that prints it."
             )
-        if count := counts["reasoning_misplaced"]:
-            yield (
-                f"The chat template writes a think block of its own before that of {plural(count, 'message')} of "
-                f"{name}, so a model would learn to write two. Move their reasoning to the key reasoning_content."
-            )
         if count := counts["text_left_out"]:
             yield (
                 f"The chat template leaves out the text beside the tool calls of {plural(count, 'message')} of {name}. "
                 f"To train on it, set fields.{name}.chat_template to one that prints it."
-            )
-        if (count := counts["empty_answers"]) > _MOST_EMPTY * counts["assistant"]:
-            yield (
-                f"{count:,} of {plural(counts['assistant'], 'answer')} of {name} have no text, so a model would learn "
-                f"to stop at once. Check the column that fields.{name} takes them from."
             )
         if (count := counts["unanswered"]) > _MOST_UNANSWERED * release.manifest.ledger.records.kept:
             yield (

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tokenmill.core.display import plural, share, some
-from tokenmill.fields.base import MaskedField
 from tokenmill.shards.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, Ledger
 from tokenmill.stages.build import Build
 from tokenmill.stages.publish import Release
@@ -17,10 +16,10 @@ _ADVICE = {
     LONGER_THAN_ROW: (
         "pack never splits a conversation, or a record of several fields. Raise layout.length, or set max_length"
     ),
-    NO_LOSS: "no token of theirs is trained. Check the roles or the mask, and that max_length leaves an answer",
+    NO_LOSS: "no token of theirs is trained. Check the roles or the mask",
     "empty": "they have no text. Check the fields' `column`; clean.min_chars: 0 keeps them",
     "too_short": "they are shorter than clean.min_chars",
-    "too_long": "they are longer than clean.max_chars",
+    "too_long": "they are longer than clean.max_chars, or have no whole answer within a field's max_length",
     "duplicate": "clean.dedup removes copies. Check that no file is listed twice, and the fields' `column`",
 }
 
@@ -99,14 +98,8 @@ def _untrained(build: Build, release: Release) -> Iterator[str]:
     if not (count := release.figures.untrained):
         return
     rows = sum(split.rows for split in release.manifest.splits.values())
-    masked = [f"fields.{name}.loss" for name, field in build.recipe.token_fields.items() if not field.is_learnt]
-    if any(isinstance(build.recipe.fields[key.split(".")[1]], MaskedField) for key in masked):
-        cause = "They hold only a masked stretch of a record. Raise layout.length, or set layout.kind: pack"
-    elif masked:
-        cause = (
-            f"They hold only text for which {some(masked)} is false. "
-            "Raise layout.length, or set that field's max_length"
-        )
+    if build.recipe.layout.lane_count > 1:
+        cause = "With lanes they stay, since each is the memory of the next. Raise layout.length"
     else:
         cause = "They hold only the first token of a document, or its last. Another layout.length moves those"
     yield (

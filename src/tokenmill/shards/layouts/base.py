@@ -86,6 +86,10 @@ class Layout(Frozen, ABC):
         """How many rows have tokens, of which none is among a batch's labels."""
         return 0
 
+    def without_untrained(self, plan: Plan, marks: Ragged) -> Plan:
+        """The plan without such rows, whose loss would be NaN. `marks` has a 1 for each token that is trained."""
+        return plan
+
 
 class FixedLayout(Layout):
     """A layout whose every row holds `length` ids, padded at its end."""
@@ -123,18 +127,27 @@ class FixedLayout(Layout):
         return int(lengths.sum()), int((self.length - lengths).sum())
 
     def count_untrained(self, rows: Rows, plan: Plan) -> int:
-        lengths = plan.row_lengths
-        if "loss_mask" in rows:
-            mask = np.asarray(rows["loss_mask"])
+        mask = np.asarray(rows["loss_mask"]) if "loss_mask" in rows else None
+        return int(((self._count_labels(plan, mask) == 0) & (plan.row_lengths > 0)).sum())
+
+    def without_untrained(self, plan: Plan, marks: Ragged) -> Plan:
+        if self.lane_count > 1:  # a row is the memory of the next, even if it has no loss
+            return plan
+        return plan.only(self._count_labels(plan, gather(plan, marks.values, marks.offsets[:-1], self.length, 0)) > 0)
+
+    def _count_labels(self, plan: Plan, mask: Array | None) -> Array:
+        """How many tokens of each row are among a batch's labels."""
+        trained: Array
+        if mask is None:
+            trained = plan.row_lengths - plan.repeated
+        else:
             if self.repeats_tokens:
                 mask = mask & (np.arange(self.length) >= plan.repeated[:, None])
             # Nothing predicts a row's first token. Where documents are apart, it is taken off below.
             trained = mask[:, 0 if self.separates_documents else 1 :].sum(axis=1, dtype=np.int64)
-        else:
-            mask, trained = None, lengths - plan.repeated
         if self.separates_documents:
             row = np.repeat(np.arange(len(plan)), np.diff(plan.offsets))
             starts = offsets_of(plan.length)
             is_trained = None if mask is None else mask[row, starts[:-1] - starts[plan.offsets[row]]]
             trained = trained - np.bincount(row, is_trained, len(plan))
-        return int(((trained == 0) & (lengths > 0)).sum())
+        return trained

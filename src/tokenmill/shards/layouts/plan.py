@@ -52,6 +52,13 @@ class Plan:
             else plans[0].groups,
         )
 
+    def only(self, rows: Array) -> Self:
+        """The plan with just the rows that are marked True. It must have no lanes."""
+        counts = np.diff(self.offsets)
+        spans = np.repeat(rows, counts)
+        kept = (self.document[spans], self.start[spans], self.length[spans], self.repeated[rows])
+        return type(self)(offsets_of(counts[rows]), *kept, self.groups)
+
     def arrays(self) -> dict[str, Array]:
         """The form that is stored: each array in the smallest unsigned type that holds it."""
         wide = {field.name: getattr(self, field.name) for field in fields(self)}

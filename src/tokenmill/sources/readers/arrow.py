@@ -20,6 +20,15 @@ _TRAILER = 4 + len(_FILE_FORM)
 
 
 def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
+    with columnar.refusing_invalid("Arrow"):
+        reader, stream, is_file_form = open_batches(readable)
+        places = columnar.places_in(reader.schema, reading)
+        yield from columnar.batches_of(_tables(reader, columnar.names_to_read(reader.schema, places)), places, reading)
+    _check_end(stream, is_file_form)
+
+
+def open_batches(readable: Readable) -> tuple[Any, ChunkStream, bool]:
+    """pyarrow's reader, the stream under it, and whether that has the file form."""
     import pyarrow as pa
 
     head, chunks = peek(bytes_of(readable), signatures.HEAD)
@@ -33,11 +42,7 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
                 "Save it as an Arrow stream (write_ipc_stream), or as Parquet."
             )
         stream.seek(len(head) - len(inside))
-    with columnar.refusing_invalid("Arrow"):
-        reader = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
-        places = columnar.places_in(reader.schema, reading)
-        yield from columnar.batches_of(_tables(reader, columnar.names_to_read(reader.schema, places)), places, reading)
-    _check_end(stream, is_file_form)
+    return pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False)), stream, is_file_form
 
 
 def _check_end(stream: ChunkStream, is_file_form: bool) -> None:

@@ -47,7 +47,7 @@ class Place(NamedTuple):
 
 def places_in(schema: Any, reading: Reading) -> list[Place | None]:
     """Each wanted column's place. Only one that is not required may have none."""
-    places = [_place(column, schema) for column in reading.columns]
+    places = [place_of(column, schema) for column in reading.columns]
     for column, want, place in zip(reading.columns, reading.wanted, places, strict=True):
         if place is None and want.required:
             raise MissingColumn(missing_column(column, paths_in(_outline(schema))), present=schema.names)
@@ -60,7 +60,7 @@ def names_to_read(schema: Any, places: list[Place | None]) -> list[str]:
     return [name for name in schema.names if name in wanted] or list(schema.names[:1])
 
 
-def _place(column: str | int, schema: Any) -> Place | None:
+def place_of(column: str | int, schema: Any) -> Place | None:
     present: list[str] = schema.names
     for name, rest in splits_of(column) if isinstance(column, str) else [(column, None)]:
         if (found := positions_of(name, present)) and _can_have(schema.field(found[0]).type, rest):

@@ -76,7 +76,9 @@ def adopt(definition: dict[str, Any], config: Config, eos: str | None) -> Files:
         raise unknown_end_token(eos)
     roles: dict[str, str | None] = {"eos": eos}
     for role, usual in _USUAL.items():
-        roles[role] = config.token(role) or next((token for token in usual if token in specials), None)
+        is_null = role != "pad" and config.keys.get(f"{role}_token", "") is None  # padding is never trained
+        guess = None if is_null else next((token for token in usual if token in specials), None)
+        roles[role] = config.token(role) or guess
     unk_id = _unknown_id(definition["model"], vocab)
 
     if eos in added:

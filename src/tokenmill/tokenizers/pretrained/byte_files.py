@@ -27,6 +27,8 @@ _ROBERTAS_SPECIALS = ("<s>", "</s>", "<pad>", "<unk>", "<mask>")
 _LIKE_ROBERTA = ("RobertaTokenizer", "BartTokenizer", "LongformerTokenizer", "LEDTokenizer")
 _LIKE_GPT2 = ("GPT2Tokenizer", "CodeGenTokenizer", *_LIKE_ROBERTA)
 _QWEN = "Qwen2Tokenizer"
+_NORMALIZERS = {"qwen": {"type": "NFC"}}
+"""A rank file does not say that its tokenizer normalises text, but the name of its split does."""
 _MOST_UNMADE = 0.05  # special tokens and padding
 # A tekken.json up to version 7 does not list its special tokens, which are these.
 _TEKKEN_SPECIALS = (
@@ -63,7 +65,8 @@ def from_ranks(data: bytes, split: SplitName | None, specials: Specials) -> Defi
             raise InputError(f"line {number} is not a token in base64 and its rank. Use an intact copy.") from None
         if vocab.setdefault(token, rank) != rank:
             raise InputError(f"line {number} lists a token again, with another rank. Use an intact copy.")
-    return _definition(vocab, _merges_of(vocab), STAGES[split], specials, ignore_merges=True)
+    definition = _definition(vocab, _merges_of(vocab), STAGES[split], specials, ignore_merges=True)
+    return definition | {"normalizer": _NORMALIZERS.get(split)}
 
 
 class _TekkenConfig(msgspec.Struct):
@@ -125,12 +128,11 @@ def from_vocabulary(
             f"no merge makes {unmade:,} of its {len(vocab):,} tokens, so the merges beside it are probably cut short. "
             f"Use an intact copy, or the model's {DEFINITION}."
         )
-    is_qwen = config.class_name == _QWEN
+    split = split or ("qwen" if config.class_name == _QWEN else "gpt2")
     is_roberta = config.class_name in (*_LIKE_ROBERTA, None) and "<s>" in vocab and "</s>" in vocab
     usual = _ROBERTAS_SPECIALS if is_roberta else (_END,)  # RoBERTa lists GPT-2's end token too, but never uses it
-    definition = _definition(vocab, pairs, STAGES[split or ("qwen" if is_qwen else "gpt2")], specials, usual)
-    if is_qwen:
-        definition["normalizer"] = {"type": "NFC"}
+    definition = _definition(vocab, pairs, STAGES[split], specials, usual)
+    definition["normalizer"] = _NORMALIZERS.get("qwen" if config.class_name == _QWEN else split)
     if is_roberta:
         frame = {"cls": ["<s>", vocab["<s>"]], "sep": ["</s>", vocab["</s>"]], "trim_offsets": True}
         definition["post_processor"] = {"type": "RobertaProcessing", **frame, "add_prefix_space": False}

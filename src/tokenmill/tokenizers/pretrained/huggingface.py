@@ -25,6 +25,7 @@ from tokenmill.tokenizers.base import (
     spaced,
     utf8,
 )
+from tokenmill.tokenizers.chat_templates import chat_templates_in, control_tokens
 from tokenmill.tokenizers.definition.adopting import open_definition, shared_library
 from tokenmill.tokenizers.definition.config import added_token_of
 from tokenmill.tokenizers.definition.steps import every_step, prepends, without_added_space
@@ -53,6 +54,8 @@ class _Outline(msgspec.Struct):
 
 class HuggingFace(Tokenizer):
     """A tokenizer in the format of the `tokenizers` library. Engines start on first use."""
+
+    template_is_usual = True
 
     def __init__(self, header: Header, definition: bytes) -> None:
         self.vocab_size, self.eos_id, self.note = header.vocab_size, header.eos_id, header.note
@@ -195,7 +198,15 @@ def _places_to_cut(model: str, steps: Sequence[dict[str, Any]]) -> re.Pattern[by
 
 
 def load(header: Header, files: Files) -> Tokenizer:
-    return HuggingFace(header, files[DEFINITION])
+    """The tokens that its chat template writes count as special, so that a corpus cannot spell them either."""
+    definition = files[DEFINITION]
+    if templates := chat_templates_in(files).values():
+        keys = msgspec.json.decode(definition, type=dict[str, msgspec.Raw])
+        entries = msgspec.json.decode(keys.get("added_tokens", b"[]"))
+        if control := control_tokens(map(added_token_of, entries), templates):
+            added = [entry | {"special": True} if entry["content"] in control else entry for entry in entries]
+            definition = json_bytes(keys | {"added_tokens": added})
+    return HuggingFace(header, definition)
 
 
 def _refusal(error: Exception) -> str:

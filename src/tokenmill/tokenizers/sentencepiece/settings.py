@@ -43,7 +43,9 @@ def settings_of(config: Config, added: Mapping[str, AddedToken], bos_id: int | N
     if (legacy := config.switch("legacy")) is None:
         legacy = config.class_name in GENERAL_CLASSES
     single = pair = None
-    if not _is_t5(config) and (config.switch("add_bos_token"), config.switch("add_eos_token")) != (None, None):
+    if _is_t5(config):
+        single, pair = Template((), (), (eos_id,)), Template((), (eos_id,), (eos_id,))
+    elif (config.switch("add_bos_token"), config.switch("add_eos_token")) != (None, None):
         head = (bos_id,) if config.switch("add_bos_token") and bos_id is not None else ()
         tail = (eos_id,) if config.switch("add_eos_token") else ()
         single, pair = Template(head, (), tail), Template(head, tail + head, tail)

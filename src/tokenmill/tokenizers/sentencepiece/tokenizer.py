@@ -25,6 +25,7 @@ from tokenmill.tokenizers.base import (
     size_error,
     utf8,
 )
+from tokenmill.tokenizers.chat_templates import chat_templates_in, control_tokens
 from tokenmill.tokenizers.definition.config import Config
 from tokenmill.tokenizers.export import CONFIG, SPLIT_SPECIAL
 from tokenmill.tokenizers.guard import Engine, Guarded
@@ -50,6 +51,7 @@ class SentencePiece(Tokenizer):
         self.vocab_size, self.eos_id = header.vocab_size, header.eos_id
         self.bos_id, self.pad_id, self.unk_id = header.bos_id, header.pad_id, header.unk_id
         self._settings, self._added = settings, {token.id: token for token in settings.added}
+        self.template_is_usual = settings.single is not None
         self._ordinary = [token for token in settings.added if not token.special]
         self._proto = proto.as_controls(model, {header.eos, *(one.content for one in settings.added if one.special)})
         if settings.no_first_space:
@@ -181,7 +183,9 @@ def _encode_with(model: SentencePieceProcessor, texts: Texts) -> Ragged:
 
 def load(header: Header, files: Files) -> Tokenizer:
     settings = Settings.model_validate_json(files[SETTINGS]) if header.version > 1 else Settings()
-    return SentencePiece(header, files[MODEL], settings)
+    control = control_tokens(settings.added, chat_templates_in(files).values())
+    added = tuple(replace(token, special=True) if token.content in control else token for token in settings.added)
+    return SentencePiece(header, files[MODEL], settings.model_copy(update={"added": added}))
 
 
 def adopt(model: bytes, eos: str | None, config: Config | None = None) -> Files:
