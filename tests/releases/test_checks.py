@@ -32,6 +32,24 @@ def test_a_download_that_broke_off_is_refused_until_it_is_forced(tmp_path):
     assert "--force published this build past a check: it kept 2 records" in forced["notes"][0]
     assert not refused.exists()
 
+    again = build(tmp_path, recipe)
+    assert (again["release"], again["previous"]) == (forced["release"], forced["release"])
+    assert again["notes"][0].startswith("This release was current already, and stays so, though it fails a check")
+    write_jsonl(tmp_path / "raw/000.jsonl", sentences(3))
+    assert "it kept 3 records" in refusal(tmp_path, recipe)
+
+
+@pytest.mark.parametrize("change", ["checks.max_shrink=1", "checks.max_shrink=null", "layout.length=16"])
+def test_data_that_shrinks_by_half_under_an_unchanged_recipe_is_refused(tmp_path, change):
+    recipe = project(tmp_path, files=0)
+    for records in (16, 8):
+        write_jsonl(tmp_path / "raw/a.jsonl", [f"owl {number:02}" for number in range(records)])
+        good = build(tmp_path, recipe)["release"]
+    write_jsonl(tmp_path / "raw/a.jsonl", [f"owl {number:02}" for number in range(3)])
+    assert "62.5% fewer, and checks.max_shrink is 0.5 (50%) by default" in refusal(tmp_path, recipe)
+    assert whole_release(tmp_path / "out") == good
+    assert build(tmp_path, recipe, change)["records"]["kept"] == 3
+
 
 def test_a_first_build_that_is_refused_leaves_no_dataset(tmp_path):
     recipe = project(tmp_path, files=0, clean={"min_chars": 2}, checks={"max_dropped": 0.5, "max_shrink": 0})

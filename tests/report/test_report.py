@@ -88,6 +88,7 @@ def test_the_report_says_how_often_a_mix_repeats_each_source(tmp_path):
     assert shown == [("large.jsonl", "75.0%", "0.83"), ("small", "25.0%", "2.50")]
     drawn = np.concatenate([batch["index"] for batch in tokenmill.open(tmp_path / "out").batches(10)])
     assert (drawn >= 90).sum() / 10 == 2.5
+    assert [row["times in dataset(ds)"] for row in rows] == ["1.00", "3.00"]  # 120 rows hold all of the 90, at 3 to 1
 
 
 def test_weights_are_also_given_as_shares_of_tokens(tmp_path):

@@ -10,6 +10,7 @@ HASHES = ".hashes"
 """Two uint64 for each record, which are equal where the text is."""
 CHARACTERS = ".characters"
 """The number of code points in all of a record's text fields."""
+LOADED_HASHES = "loaded/hashes"
 LOADED_CHARACTERS = "record/characters"
 """The column of a part that has the same for its text as it was loaded."""
 

@@ -12,6 +12,8 @@ from tokenmill.shards.manifest import Manifest
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
+_USUAL_MAX_SHRINK = 0.5
+
 
 class Checks(Frozen):
     """Limits on a build's ledger. They choose no record, so they are no part of a release."""
@@ -20,16 +22,21 @@ class Checks(Frozen):
     max_shrink: Share | None = None
     max_dropped: Share | None = None
 
-    def failures(self, ledger: Ledger, current: Manifest | None) -> Iterator[str]:
-        """Each figure that is past its limit, beside that limit."""
+    def failures(self, ledger: Ledger, current: Manifest | None, *, is_as_before: bool) -> Iterator[str]:
+        """Each figure that is past its limit, beside that limit.
+
+        If the recipe `is_as_before`, a large loss is taken for an accident, unless the recipe sets `max_shrink`.
+        """
+        is_usual = is_as_before and "max_shrink" not in self.model_fields_set
+        max_shrink = _USUAL_MAX_SHRINK if is_usual else self.max_shrink
         records = ledger.records
         if self.min_records is not None and records.kept < self.min_records:
             yield f"it kept {plural(records.kept, 'record')}, and checks.min_records is {self.min_records:,}"
         before, now = current.ledger.tokens.written if current else 0, ledger.tokens.written
-        if current and (shrink := _share_above(before - now, before, self.max_shrink)):
+        if current and (shrink := _share_above(before - now, before, max_shrink)):
             yield (
                 f"it has {plural(now, 'token')} where release {current.release} has {before:,}, which is {shrink} "
-                f"fewer, and checks.max_shrink is {_limit(self.max_shrink)}"
+                f"fewer, and checks.max_shrink is {_limit(max_shrink)}{' by default' if is_usual else ''}"
             )
         dropped = records.read - records.kept
         if share := _share_above(dropped, records.read, self.max_dropped):

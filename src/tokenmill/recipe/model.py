@@ -108,7 +108,8 @@ class Recipe(Frozen):
     @property
     def operations(self) -> list[Operation]:
         """All that `clean`, `process` and `annotate` ask for, in the order that they apply."""
-        return list_operations(self.clean, self.process, self.annotate, self.source_numbers)
+        splits = [frozenset([source.split] if source.split else [TRAIN, *self.splits]) for source in self.sources]
+        return list_operations(self.clean, self.process, self.annotate, self.source_numbers, splits)
 
     @property
     def source_columns(self) -> list[SourceColumn]:

@@ -12,6 +12,7 @@ from tokenmill.engine.keys import key_of
 from tokenmill.engine.splits import SplitRange, Splitting
 from tokenmill.fields.chat.field import ChatField, ChatSettings
 from tokenmill.fields.composing import Composer, detail_of
+from tokenmill.fields.preference import PreferencePair
 from tokenmill.fields.values import Names, Numbers
 from tokenmill.operators.base import Context
 from tokenmill.operators.columns import cells_of
@@ -78,11 +79,11 @@ class Schema:
         return cls(origin.recipe, converters, chats)
 
     def with_operations(self, origin: RecipeFile) -> "Schema":
-        resolved = []
+        resolved, kinds = [], {name: field.kind for name, field in self.recipe.fields.items()}
         for operation in self.recipe.operations:
             columns = self.columns_of(*(operation.operator.text_fields or self.recipe.token_fields))
             try:
-                operator = operation.operator.resolve(Context(origin.base, self.recipe.seed, columns))
+                operator = operation.operator.resolve(Context(origin.base, self.recipe.seed, columns, kinds))
             except InputError as error:
                 raise origin.error(operation.recipe_key, str(error)) from None
             resolved.append(replace(operation, operator=operator, columns=columns, conversations=frozenset(self.chats)))
@@ -149,6 +150,14 @@ class Schema:
             )
             for name, field in self.recipe.value_fields.items()
         )
+
+    @cached_property
+    def pair(self) -> PreferencePair | None:
+        """If its records are preference pairs."""
+        position, fields = {name: at for at, name in enumerate(self.cells)}, self.recipe.token_fields
+        known_as = {name: f"{name} {getattr(field, 'column', '')}" for name, field in fields.items()}
+        texts = {name: position[name] for name in fields if name in position}
+        return PreferencePair.among(texts, {name: position[detail_of(name)] for name in self.chats}, known_as)
 
     def row_columns(self, tokenizers: Mapping[str, SavedTokenizer] | None = None) -> tuple[Column, ...]:
         """The columns that rows will have. Without the tokenizers, only their names and shapes are final."""

@@ -59,6 +59,11 @@ class History:
     def changed_keys(self) -> list[str]:
         return [change.key for change in self.changed_values]
 
+    @property
+    def is_as_before(self) -> bool:
+        """Whether the user asks for just what made the previous release, so that only the data can differ."""
+        return not self.changed_values and not self.refit
+
     @cached_property
     def split_ranges(self) -> Ranges:
         """They are pinned until a refit, or a new seed."""

@@ -112,12 +112,15 @@ def _sources(build: Build, release: Release) -> Table:
     header = ["Source", "files", "size", "records kept", "tokens", "train rows"]
     if not (mixing := _mixing(manifest, train)):
         return Table(header, rows)
-    header += ["share of an epoch's rows", "share of its tokens", "times each row is given"]
+    header += ["share of an epoch's rows", "share of its tokens", "times each row is given", "times in dataset(ds)"]
     return Table(header, [[*row, *shares] for row, shares in zip(rows, mixing, strict=True)])
 
 
 def _mixing(manifest: Manifest, train: Split) -> list[list[Cell]]:
-    """Weights choose rows, and one source's rows may hold many more tokens than another's."""
+    """Weights choose rows, and one source's rows may hold many more tokens than another's.
+
+    A loader's epoch has as many rows as the split. That of `dataset(ds)` is as long as it takes to give every row.
+    """
     rows, tokens = np.zeros((2, len(manifest.sources)))
     for page in train.pages:
         rows[page.source] += page.rows
@@ -126,9 +129,9 @@ def _mixing(manifest: Manifest, train: Split) -> list[list[Cell]]:
     if not weights.any():
         return []
     times = weights / weights.sum() * train.rows / np.maximum(rows, 1)
-    given = times * tokens
+    given, until_all = times * tokens, times / times[weights > 0].min()
     return [
-        [share(weights[at], weights.sum()), share(given[at], given.sum()), f"{times[at]:.2f}"]
+        [share(weights[at], weights.sum()), share(given[at], given.sum()), f"{times[at]:.2f}", f"{until_all[at]:.2f}"]
         for at in range(len(rows))
     ]
 

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, ValidationError, field_serializer
 from tokenmill.core.errors import DamagedError, InputError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import File, Folder
-from tokenmill.core.storage.store import release_id
+from tokenmill.core.storage.store import digest_of_json, release_id
 from tokenmill.shards.columns import Column
 from tokenmill.shards.formats import FormatName
 from tokenmill.shards.index import FileName, Index, IndexedShards, Page, ShardTable
@@ -117,11 +117,22 @@ class LabelMap(Frozen):
     pin: Pin | None = None
 
 
+def _without_args(recipe: dict[str, Any]) -> dict[str, Any]:
+    """A function's `args` may hold secrets, and are stored as a digest. Early releases have them as they were given."""
+
+    def hidden(operator: Any) -> Any:
+        args = operator.get("args") if isinstance(operator, dict) else None
+        return operator | {"args": digest_of_json(args)} if args and isinstance(args, dict) else operator
+
+    process = recipe.get("process")
+    return recipe | {"process": list(map(hidden, process))} if isinstance(process, list) else recipe
+
+
 class Manifest(Frozen):
     format: Literal["tokenmill"] = "tokenmill"
     version: int = VERSION
     release: str
-    recipe: dict[str, Any]
+    recipe: Annotated[dict[str, Any], AfterValidator(_without_args)]
     layout: AnyLayout
     formats: tuple[FormatName, ...]
     columns: tuple[Column, ...]

@@ -1,7 +1,8 @@
 """Everything that a build knows before its first step. Finding it out refuses all that can be refused that early."""
 
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tokenmill.core.runtime import Runtime
 from tokenmill.core.storage.folder import Folder
@@ -37,6 +38,7 @@ class Build:
     history: History
     given: dict[str, Files]
     force: bool = False
+    started: float = field(default_factory=time.time)
 
     @property
     def recipe(self) -> Recipe:

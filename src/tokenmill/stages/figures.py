@@ -82,12 +82,12 @@ def _figures_of_shard(split: str, shard: DraftShard) -> Figures:
 
 
 def ledger_of(part: WindowedPart) -> Ledger:
-    counted, bad = part.accounts.records, part.rejects.count
-    dropped = counted.dropped | ({BAD_RECORD: bad + counted.dropped.get(BAD_RECORD, 0)} if bad else {})
+    counted, rejects = part.accounts.records, part.rejects
+    dropped = Counter(counted.dropped) + Counter({BAD_RECORD: rejects.count, **rejects.discarded})
     tokens = Counter[str]()
     for shard in part.shards.values():
         tokens.update(vars(shard.tokens))
         if written := next(iter(shard.written.values()), None):
             tokens.update(written=written.tokens, padding=written.padding)
-    records = RecordCounts(read=part.records + bad, kept=counted.kept, dropped=dropped)
+    records = RecordCounts(read=part.records + rejects.total, kept=counted.kept, dropped=dropped)
     return Ledger(records=records, tokens=TokenCounts(**tokens))

@@ -18,13 +18,14 @@ from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection
-from tokenmill.engine.part import BAD_RECORDS, RECORDS, Origins, Rejects
+from tokenmill.engine.part import BAD_RECORDS, RECORDS, Origins, Rejects, records_of
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
 from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.composing import Composed, Composer, compose
+from tokenmill.fields.preference import PreferencePair
 from tokenmill.fields.values import Names
-from tokenmill.operators.hash_text import LOADED_CHARACTERS
+from tokenmill.operators.hash_text import LOADED_CHARACTERS, LOADED_HASHES
 from tokenmill.recipe.schema import Check, Schema
 from tokenmill.sources import FileNote, Note, Piece, RawPart, Reading
 from tokenmill.sources.readers.class_labels import class_names_in
@@ -46,7 +47,7 @@ class StoredPart(Frozen):
     records: int
     columns: tuple[TextColumn, ...]
     facts: File
-    """It has each record's `hashes` and `characters`."""
+    """It has each record's `hashes` and `characters`, and the hashes of a preference pair's `prompts`."""
     origins: File
     rejects: Rejects
     members: tuple[tuple[int, str], ...]
@@ -72,6 +73,7 @@ class Load(Step[Loaded]):
     reading: Reading
     checks: tuple[Check, ...] = ()
     composers: dict[str, SerializeAsAny[Composer]] = {}
+    pair: PreferencePair | None = None
 
     @classmethod
     def of(cls, input: Input, checks: tuple[Check, ...] = (), composers: Mapping[str, Composer] = {}) -> "Load":
@@ -106,14 +108,23 @@ class Load(Step[Loaded]):
             columns, piece, line = tuple(column.take(good) for column in columns), piece[good], line[good]
         is_text, composed = list(zip(columns, are_text, strict=True)), len(columns) - 2 * len(self.composers)
         content = [column for column, text in is_text if text]
+        facts = {"hashes": hash_records(content), "characters": count_characters(*content)}
+        if self.pair:
+            prompts = self.pair.prompts(columns)
+            facts["prompts"] = np.where(prompts.lengths[:, None] > 0, hash_records([prompts]), facts["hashes"])
         return StoredPart(
             records=len(line),
             columns=tuple(
                 TextColumn.put(one, store, bulk=text or at >= composed) for at, (one, text) in enumerate(is_text)
             ),
-            facts=store.put_arrays(hashes=hash_records(content), characters=count_characters(*content)),
+            facts=store.put_arrays(**facts),
             origins=store.put_arrays(piece=piece, line=line),
-            rejects=Rejects(count=len(rejects), file=store.put_json(sorted(rejects)) if rejects else None),
+            rejects=Rejects(
+                count=len(rejects),
+                file=store.put_json(sorted(rejects)) if rejects else None,
+                discarded=Counter(str(discard.reason) for discard in raw.discards),
+                discards=store.put_json(raw.discards) if raw.discards else None,
+            ),
             members=raw.members,
             notes=tuple((kind, at, count) for (kind, at), count in raw.notes.items()),
         )
@@ -146,7 +157,7 @@ def load(run: Runner, build: Build, inputs: Collection[Input]) -> Collection[Loa
 
 
 def load_step(schema: Schema, input: Input) -> Load:
-    return Load.of(input, schema.checks, schema.composers)
+    return Load.of(input, schema.checks, schema.composers).model_copy(update={"pair": schema.pair})
 
 
 def load_input(run: StepRunner, input: Input, schema: Schema) -> Iterator[LoadedPart]:
@@ -164,9 +175,13 @@ def parts_of(schema: Schema, input: Input, loaded: Loaded) -> Iterator[LoadedPar
             records=stored.records,
             origins=Origins(pieces=sources.origins_of(input.pieces, stored.members), file=stored.origins),
             rejects=stored.rejects,
-            columns={**columns, LOADED_CHARACTERS: ArrayColumn(file=stored.facts, name="characters")},
+            columns={
+                **columns,
+                LOADED_HASHES: ArrayColumn(file=stored.facts, name="hashes"),
+                LOADED_CHARACTERS: ArrayColumn(file=stored.facts, name="characters"),
+            },
             loaded={name: column for name, column in columns.items() if schema.cells[name]},
-            hashes=ArrayColumn(file=stored.facts, name="hashes"),
+            hashes=ArrayColumn(file=stored.facts, name="prompts" if schema.pair else "hashes"),
             splitting=schema.splitting(input.source),
             class_names=loaded.class_names,
             notes=tuple(FileNote(kind, input.pieces[at].file.name, amount) for kind, at, amount in stored.notes),
@@ -174,7 +189,7 @@ def parts_of(schema: Schema, input: Input, loaded: Loaded) -> Iterator[LoadedPar
 
 
 def refuse_useless(build: Build, parts: Collection[Any]) -> None:
-    """Fails if there is no good record, if too many are bad, or if none has a column that an operator needs."""
+    """Fails if a source has no good record, if too many are bad, or if none has a column that an operator needs."""
     totals = parts.totals
     good, bad = totals[RECORDS], totals[BAD_RECORDS]
     limit = build.recipe.clean.max_bad_share
@@ -187,9 +202,14 @@ def refuse_useless(build: Build, parts: Collection[Any]) -> None:
             f"{worst.origins.at(piece, line)}: {message.rstrip('.')}. In all, {bad:,} of {good + bad:,} records "
             f"are bad, more than clean.max_bad_share ({limit:g}) allows. Fix them, or raise that share."
         )
-    if not good:
-        files = summarize_files(build.corpus.listing)
-        raise InputError(f"{files}: no usable record. Check the files, and their format.")
+    for source, files in enumerate(build.corpus.files):
+        if not totals[records_of(source)]:
+            discarded = sum((Counter(part.rejects.discarded) for part in parts if part.source == source), Counter())
+            why = "".join(f"; {count:,} dropped as {reason}" for reason, count in sorted(discarded.items()))
+            raise InputError(
+                f"{summarize_files(files)}: no usable record{why}. "
+                f"Check the files and their format, or take sources.{source} out of the recipe."
+            )
     refuse_absent_columns(build, parts)
 
 

@@ -173,7 +173,7 @@ class WindowedPart(EncodedPart):
     def totals(self) -> dict[str, int]:
         dropped = self.accounts.records.dropped
         late = {BAD_RECORDS: self.rejects.count + dropped.get(BAD_RECORD, 0)}
-        count = self.rejects.count + sum(dropped.values())
+        count = self.rejects.total + sum(dropped.values())
         return super().totals | late | ({DROPPED: count} if count else {})
 
     def bad_records(self, store: Store) -> list[tuple[int, int, str]]:

@@ -20,7 +20,7 @@ from tokenmill.fields.composing import detail_of
 from tokenmill.operators.base import Operator
 from tokenmill.operators.columns import EMPTIED, IN_TRAIN, RECEIVED, TEXT, ColumnName, StoredColumn, name_in_batch
 from tokenmill.operators.comparison import Comparison
-from tokenmill.operators.hash_text import CHARACTERS, HASHES, LOADED_CHARACTERS, HashText
+from tokenmill.operators.hash_text import CHARACTERS, HASHES, LOADED_CHARACTERS, LOADED_HASHES, HashText
 from tokenmill.operators.operation import Operation
 from tokenmill.stages.compute import Compute, Computed
 
@@ -105,7 +105,7 @@ def _conclude(run: StepRunner, part: P, delivery: Delivery, operation: Operation
 
 def _run_helper(run: StepRunner, part: P, operation: Operation, helper: Operator) -> P:
     if isinstance(helper, HashText) and _texts(part, operation.columns) == part.loaded:
-        found = {HASHES: part.hashes, CHARACTERS: part.columns[LOADED_CHARACTERS]}
+        found = {HASHES: part.columns[LOADED_HASHES], CHARACTERS: part.columns[LOADED_CHARACTERS]}
         return part.with_columns({operation.name_in_part(name): column for name, column in found.items()})
     return _with_columns(part, operation, helper, _compute(run, part, operation, helper))
 

@@ -13,6 +13,7 @@ from tokenmill.releases.announcement import Announcement
 from tokenmill.releases.differences import differences, newly_held_out
 from tokenmill.releases.inputs import Inputs
 from tokenmill.releases.publish import publish
+from tokenmill.releases.soundness import sound_files
 from tokenmill.shards.ledger import LONGER_THAN_ROW, Ledger
 from tokenmill.shards.manifest import MOST_LISTED, Bucket, Manifest, Split
 from tokenmill.stages.bucket import Histogram, choose_buckets, split_histograms
@@ -71,11 +72,13 @@ def publish_parts(run: Runner, build: Build, parts: Collection[WindowedPart], vo
         replaces=history.previous.release if history.previous else None,
         changes=tuple(differences(history, manifest, held_out)),
     )
-    failed = tuple(build.recipe.checks.failures(manifest.ledger, history.previous))
-    is_refused = bool(failed) and not build.force
+    failed = tuple(build.recipe.checks.failures(manifest.ledger, history.previous, is_as_before=history.is_as_before))
+    is_current = announcement.replaces == manifest.release and not history.was_recovered
+    is_refused = bool(failed) and not build.force and not is_current
     stale = tuple(stale_pins(run, build.schema, parts, manifest))
     if not is_refused:
-        publish(manifest, run.journal.keys(), build.store, announcement)
+        with sound_files(manifest, build.store, build.started, rehash=build.runtime.rehash):
+            publish(manifest, run.journal.keys(), build.store, announcement)
     return Release(
         manifest=manifest,
         part_count=parts.count,

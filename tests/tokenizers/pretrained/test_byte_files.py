@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import unicodedata
 from functools import cache
 
 import pytest
@@ -75,6 +76,8 @@ def by_library(data, documents=UNSEEN):
 def by_tiktoken(tokens, split, documents=UNSEEN):
     numbered = {token: rank for rank, token in enumerate(tokens)}
     theirs = tiktoken.Encoding("", pat_str=STAGES[split][0], mergeable_ranks=numbered, special_tokens={})
+    if split == "qwen":  # its own code normalises a text before tiktoken gets it
+        documents = [unicodedata.normalize("NFC", text) for text in documents]
     return list(map(theirs.encode_ordinary, documents))
 
 

@@ -16,7 +16,7 @@ def identities(details: Texts) -> Texts:
     """Texts that are equal for conversations which teach the same. Ids, times and the order of keys do not count."""
     return Texts.from_bytes(
         [
-            _ENCODER.encode([list(map(_identity, one.messages)), one.tools, one.variables])
+            _ENCODER.encode([list(map(_identity, one.messages)), one.tools, one.variables, one.documents])
             for one in _conversations(details)
         ]
     )

@@ -16,7 +16,12 @@ from tokenmill.stages.publish import Release
 
 
 def check_notes(build: Build, release: Release) -> Iterator[str]:
-    outcome = "This build was not published" if release.is_refused else "--force published this build past a check"
+    if release.is_refused:
+        outcome = "This build was not published"
+    elif build.force:
+        outcome = "--force published this build past a check"
+    else:
+        outcome = "This release was current already, and stays so, though it fails a check"
     return (f"{outcome}: {failure}." for failure in release.failed_checks)
 
 

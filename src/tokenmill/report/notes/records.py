@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tokenmill.core.display import plural, share, some
 from tokenmill.shards.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, Ledger
+from tokenmill.sources import Unusable
 from tokenmill.stages.build import Build
 from tokenmill.stages.publish import Release
 
@@ -17,6 +18,8 @@ _ADVICE = {
         "pack never splits a conversation, or a record of several fields. Raise layout.length, or set max_length"
     ),
     NO_LOSS: "no token of theirs is trained. Check the roles or the mask",
+    **dict.fromkeys(Unusable, "they are no whole web pages. The list of dropped records says what each is"),
+    "held_out": "another split has the same text. Check that no file is in two sources",
     "empty": "they have no text. Check the fields' `column`; clean.min_chars: 0 keeps them",
     "too_short": "they are shorter than clean.min_chars",
     "too_long": "they are longer than clean.max_chars, or have no whole answer within a field's max_length",
