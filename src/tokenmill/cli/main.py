@@ -100,6 +100,7 @@ def parser() -> argparse.ArgumentParser:
     export = reading(command("export", "reading.export", "merge the shards into the files of another program"))
     export.add_argument("--format", required=True, choices=("megatron", "bin", "llmc", "hf"), help="bin is nanoGPT's")
     export.add_argument("--to", required=True, metavar="FOLDER", help="a new folder, which appears whole")
+    export.add_argument("--force", action="store_true", help="go on if the format would lose a mask, label or text")
 
     reading(command("releases", "releases.releases", "list a dataset's releases, newest first"), one_release=False)
     diff = reading(command("diff", "releases.diff", "compare two releases"), one_release=False)

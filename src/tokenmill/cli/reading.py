@@ -78,11 +78,18 @@ def export(arguments: Namespace) -> None:
     from tokenmill.releases.exports.folder import export_release
     from tokenmill.shards.release_folders import locate
 
-    made = export_release(locate(arguments.folder, arguments.release), arguments.format, arguments.to)
+    release = locate(arguments.folder, arguments.release)
+    made = export_release(release, arguments.format, arguments.to, force=arguments.force)
     for note in made.notes:
         print(literal(f"note: {note}"), file=sys.stderr)
     count = plural(sum(map(len, made.files.values())), "file")
-    result = {"release": made.manifest.release, "files": made.files, **made.extra, "notes": made.notes}
+    result = {
+        "release": made.manifest.release,
+        "files": made.files,
+        **made.extra,
+        "notes": made.notes,
+        "usage": made.usage,
+    }
     title = f"Release {made.manifest.release} is in {made.target}, as {count} of {arguments.format}."
     show(arguments, result, map(literal, [title, *(f"  {line}" for line in made.usage)]))
 

@@ -11,6 +11,7 @@ import yaml
 import tokenmill
 from tests.operators.models import plain, tiny
 from tests.support.building import build, write_jsonl, write_recipe
+from tests.support.exporting import export
 from tests.support.projects import project
 from tests.support.reporting import report
 from tests.support.running import in_process, result
@@ -204,3 +205,10 @@ def test_a_classifier_scores_a_text_pair_as_a_pair(tmp_path, shelf):
     build(tmp_path, project(tmp_path, files=0, fields=fields, layout={"kind": "records"}, annotate=scoring))
     got = [row["fits"] for row in tokenmill.open(tmp_path / "out")]
     np.testing.assert_allclose(got, plain.pair_probabilities(shelf / "classifier", pairs, 2), rtol=1e-3)
+
+
+def test_a_score_does_not_stop_an_export_of_ids(tmp_path, shelf):
+    scoring = {"ppl": {"kind": "perplexity", "model": shelf / "causal"}}
+    build(tmp_path, project(tmp_path, files=1, layout={"kind": "records"}, annotate=scoring))
+    notes = export(tokenmill.open(tmp_path / "out"), "bin", tmp_path / "to")["notes"]
+    assert notes == ["bin holds only ids, so it leaves out ppl."]

@@ -11,7 +11,10 @@ from datasets import load_dataset
 import tokenmill
 from tests.loaders.samples import PROMPTED, SOURCES, build_sample, chat_sample, plain, sample
 from tests.loaders.trainers import model_for
+from tests.support.building import build, write_jsonl
 from tests.support.exporting import documents_of, export
+from tests.support.projects import project
+from tests.support.running import in_process
 from tokenmill.loaders.torch import dataset
 from tokenmill.releases.exports import hf
 
@@ -119,3 +122,12 @@ def test_sft_trainer_has_the_loss_of_our_masks_with_each_document_alone(tmp_path
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "to/tokenizer")
     trained = SFTTrainer(model, settings, train_dataset=rows, processing_class=tokenizer).train()
     assert trained.training_loss == pytest.approx(float(torch.cat(losses).mean()), abs=1e-4)
+
+
+@pytest.mark.parametrize("layout", [{"kind": "records"}, {"kind": "pack", "length": 2048}])
+def test_hf_prints_the_setting_that_keeps_trl_from_cutting_a_row(tmp_path, layout):
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"prompt": "p" * 600, "text": "t" * 600}])
+    fields = PROMPTED | {"text": {"end_token": True}}
+    build(tmp_path, project(tmp_path, files=0, fields=fields, layout=layout))
+    printed = in_process("export", tmp_path / "out", "--format", "hf", "--to", tmp_path / "to").stdout
+    assert "SFTConfig(max_length=None)  # or it cuts rows of 1,201 tokens" in printed

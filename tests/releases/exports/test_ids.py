@@ -124,16 +124,43 @@ def test_ids_past_uint16_are_refused_by_bin_and_widened_by_the_others(tmp_path):
 
 
 @pytest.mark.parametrize("format", ["bin", "llmc", "megatron"])
-def test_what_a_format_cannot_carry_is_said_or_refused(tmp_path, format):
-    for name in ("prompts", "chat"):
-        done = in_process("export", sample(name).folder.url, "--format", format, "--to", tmp_path / name)
-        assert f"note: {format} cannot carry a loss mask" in done.stderr
-    assert "keeps prompt, text apart" in refused_export(sample("buckets").folder.url, format, tmp_path / "pairs")
-    ds = build_sample(tmp_path, "records", weights=(1, 3), fields={"text": {}, "intent": {"kind": "label"}})
-    notes = " ".join(export(ds, format, tmp_path / "to")["notes"])
-    assert "leaves out intent" in notes
-    assert "Set `end_token: true`" in notes
-    assert ("shares of records" if format == "megatron" else "cannot carry the sources' weights") in notes
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("prompts", "cannot carry a loss mask"),
+        ("chat", "cannot carry a loss mask"),
+        ("buckets", "leaves out text"),
+        ("records", "leaves out intent"),
+    ],
+)
+def test_losing_a_mask_a_label_or_a_text_needs_force(tmp_path, format, name, cause):
+    refused = refused_export(sample(name).folder.url, format, tmp_path / "to")
+    assert cause in refused
+    assert "--force" in refused
+    assert list(tmp_path.iterdir()) == []
+    assert cause in " ".join(export(sample(name), format, tmp_path / "to", "--force")["notes"])
+
+
+def test_a_forced_export_has_the_first_text_and_every_record_ends(tmp_path):
+    ds = sample("buckets")
+    wanted = [token for row in ds for token in [*row["prompt"].tolist(), ds.tokenizer.eos_id]]
+    assert read_llmc(*export(ds, "llmc", tmp_path / "to", "--force")["files"]["train"]) == wanted
+
+
+@pytest.mark.parametrize("format", ["bin", "megatron"])
+def test_carried_columns_and_weights_need_no_force(tmp_path, format):
+    ds = build_sample(tmp_path, "megatron", weights=(1, 3), carry="intent")
+    (note,) = (note for note in export(ds, format, tmp_path / "to")["notes"] if "weights" in note)
+    assert ("shares of records" if format == "megatron" else "cannot carry the sources' weights") in note
+
+
+def test_what_bin_prints_lets_nanogpt_size_its_model_and_decode(tmp_path):
+    ds, names = sample("stream"), {}
+    printed = in_process("export", ds.folder.url, "--format", "bin", "--to", tmp_path / "to").stdout
+    assert f"meta_vocab_size = {ds.tokenizer.vocab_size}." in printed
+    exec("\n".join(line.strip() for line in printed.splitlines()[-2:]), names)
+    ids = np.fromfile(tmp_path / "to/train.bin", np.uint16).tolist()
+    assert names["decode"](ids).startswith(SOURCES["web"][0]["text"])
 
 
 def test_a_copy_of_a_release_and_an_earlier_release_can_be_exported(tmp_path):

@@ -16,13 +16,15 @@ T = TypeVar("T")
 class Export:
     """One export under way. Files are written in `partial`, and named as they will be once that is `target`.
 
-    `notes` say what the format could not carry. `extra` has the format's own keys of `export --json`.
+    With `force`, it may leave out what a model was meant to learn from. `notes` say what the format could not carry.
+    `extra` has the format's own keys of `export --json`.
     """
 
     manifest: Manifest
     splits: dict[str, Shards]
     partial: Path
     target: Path
+    force: bool = False
     files: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)

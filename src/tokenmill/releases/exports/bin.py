@@ -5,10 +5,10 @@ import numpy as np
 from tokenmill.core.errors import InputError
 from tokenmill.core.storage.arrays import buffer_of
 from tokenmill.releases.exports.base import Export
-from tokenmill.releases.exports.documents import check_ids_alone, documents, vocab_size
+from tokenmill.releases.exports.documents import check_ids_alone, documents, first_text, vocab_size
 
 _MOST_IDS = 1 << 16
-_ASSUMED_IDS = 50_304
+_GPT2_IDS = 50_257
 
 
 def write(export: Export) -> None:
@@ -19,10 +19,17 @@ def write(export: Export) -> None:
         )
     check_ids_alone(export, "bin")
     export.note_lost_weights("bin", "The format megatron keeps them.")
-    if size > _ASSUMED_IDS:
-        export.notes.append(
-            f"nanoGPT assumes {_ASSUMED_IDS:,} ids unless told otherwise. Set its vocab_size to {size}."
-        )
+    field = first_text(export.manifest)
+    tokenizer = export.manifest.tokenizers[export.manifest.field_tokenizers[field]]
+    if tokenizer.pin or (size, tokenizer.eos_id) != (_GPT2_IDS, _GPT2_IDS - 1):
+        folder = str(next(iter(export.splits.values())).folder)
+        opened = f"tokenmill.open({folder!r}, release={export.manifest.release!r})"
+        export.usage += [
+            f"nanoGPT takes them for GPT-2's, which they are not. In its train.py, set meta_vocab_size = {size}.",
+            "In sample.py, replace the lines that define encode and decode with:",
+            f"  import tokenmill; tokenizer = {opened}.tokenizers[{field!r}]",
+            "  encode, decode = tokenizer.encode, tokenizer.decode",
+        ]
     for split, shards in export.splits.items():
         with export.new_file(split, f"{split}.bin").open("wb") as file:
             for some in documents(export, split, shards.split.shards, np.dtype(np.uint16)):

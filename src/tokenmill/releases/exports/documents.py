@@ -17,58 +17,59 @@ from tokenmill.loaders.shards import Shards
 from tokenmill.releases.exports.base import Export, read_ahead
 from tokenmill.shards.formats.base import as_ragged, values_of
 from tokenmill.shards.layouts.plan import Plan
-from tokenmill.shards.manifest import Manifest, Shard
+from tokenmill.shards.manifest import Manifest, SavedTokenizer, Shard
 
 
 def vocab_size(manifest: Manifest) -> int:
     return max(tokenizer.vocab_size for tokenizer in manifest.tokenizers.values())
 
 
+def first_text(manifest: Manifest) -> str:
+    return next(iter(manifest.field_tokenizers))
+
+
 def check_ids_alone(export: Export, format: str) -> None:
-    """For a format that holds nothing but ids: refuse rows that are not one text, and note what is left out."""
+    """For a format that holds nothing but one text's ids: refuse to lose what decides training, and note the rest."""
     manifest = export.manifest
     if manifest.layout.row_length:
-        others = [column.name for column in manifest.columns if column.name == "loss_mask"]
-    elif len(texts := list(manifest.field_tokenizers)) > 1:
-        raise InputError(
-            f"{format} holds one text for each record, and this dataset keeps {', '.join(texts)} apart. Build it with "
-            "`layout: {kind: stream}`, which joins them, or export it as hf."
-        )
+        others = [column for column in manifest.columns if column.name == "loss_mask"]
     else:
-        others = [column.name for column in manifest.columns if column.name not in texts]
-    if masks := [name for name in others if name.endswith("loss_mask")]:
-        export.notes.append(
-            f"{format} cannot carry a loss mask, so a model will be trained on every token, prompts included. "
-            "The format hf keeps the mask."
-        )
-    if others := [name for name in others if name not in masks]:
-        export.notes.append(f"{format} holds only the text, so it leaves out {', '.join(others)}.")
+        others = [column for column in manifest.columns if column.name != first_text(manifest)]
+    losses, scores = [], []
+    for column in others:
+        if column.name.endswith("loss_mask"):
+            losses.append(f"{format} cannot carry a loss mask, so a model would learn every token, prompts included.")
+        elif column.follows or column.name in manifest.recipe["fields"]:
+            losses.append(f"{format} holds only the ids of {first_text(manifest)}, so it leaves out {column.name}.")
+        else:
+            scores.append(f"{format} holds only ids, so it leaves out {column.name}.")
+    losses = list(dict.fromkeys(losses))
+    if losses and not export.force:
+        is_apart = len(manifest.field_tokenizers) > 1 and not manifest.layout.row_length
+        joining = "build it with `layout: {kind: stream}`, which joins the texts, " if is_apart else ""
+        raise InputError(f"{' '.join(losses)} Export it as hf, which keeps all, {joining}or pass --force.")
+    export.notes += losses + scores
+    name, tokenizer = _tokenizer(manifest)
+    export.usage.append(
+        f"The ids are those of the tokenizer in {export.target / name}. It has {tokenizer.vocab_size:,}, and its end "
+        f"token is {tokenizer.eos_id}."
+    )
+
+
+def _tokenizer(manifest: Manifest) -> tuple[str, SavedTokenizer]:
+    name = manifest.field_tokenizers[first_text(manifest)]
+    return name, manifest.tokenizers[name]
 
 
 def documents(export: Export, split: str, shards: Iterable[Shard], dtype: np.dtype[Any]) -> Iterator[Ragged]:
     """Those of each shard in turn."""
-    manifest = export.manifest
-    end_id = manifest.tokenizers[next(iter(manifest.field_tokenizers.values()))].eos_id
-    for some in read_ahead(partial(_documents_of, export.splits[split], dtype), shards):
-        if not manifest.layout.row_length and _RUN_TOGETHER not in export.notes and _run_together(some, end_id):
-            export.notes.append(_RUN_TOGETHER)
-        yield some
-
-
-_RUN_TOGETHER = (
-    "The records have no end token, so a trainer that joins them cannot tell where one ends. "
-    "Set `end_token: true` on the text field."
-)
-
-
-def _run_together(some: Ragged, end_id: int) -> bool:
-    """A field may also end with a token of its own choice, or with a chat template's."""
-    ends = some.values[some.offsets[1:1000][np.diff(some.offsets[:1000]) > 0] - 1]
-    return bool(len(np.unique(ends)) > 1 and end_id not in ends)
+    return read_ahead(partial(_documents_of, export.splits[split], dtype), shards)
 
 
 def token_count(shards: Shards) -> int:
     """Of all the documents of a split."""
+    if not shards.manifest.layout.row_length:
+        return sum(len(_documents_of(shards, np.dtype(np.uint32), shard).values) for shard in shards.split.shards)
     if not shards.manifest.layout.repeats_tokens:
         return shards.split.tokens
     return shards.split.tokens - sum(int(plan_of(shards, shard).repeated.sum()) for shard in shards.split.shards)
@@ -83,8 +84,17 @@ def _documents_of(shards: Shards, dtype: np.dtype[Any], shard: Shard) -> Ragged:
     if manifest.layout.row_length:
         found = _rejoined(values_of(rows["input_ids"]), plan_of(shards, shard))
     else:
-        found = as_ragged(rows[next(iter(manifest.field_tokenizers))])
+        found = as_ragged(rows[first_text(manifest)])
+        if manifest.recipe["fields"][first_text(manifest)].get("end_token") is None:
+            found = _ended(found, _tokenizer(manifest)[1].eos_id)
     return Ragged(found.values.astype(dtype, copy=False), found.offsets)
+
+
+def _ended(records: Ragged, end_id: int) -> Ragged:
+    """A trainer joins the documents, so each needs an end token. With 9, `[1, 2], [3, 9]` give `[1, 2, 9], [3, 9]`."""
+    ends, lacks = records.offsets[1:], records.lengths > 0
+    lacks[lacks] = records.values[ends[lacks] - 1] != end_id
+    return Ragged(np.insert(records.values, ends[lacks], end_id), offsets_of(records.lengths + lacks))
 
 
 def _rejoined(table: Array, plan: Plan) -> Ragged:

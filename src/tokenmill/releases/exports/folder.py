@@ -20,13 +20,13 @@ VERSION = 1
 NAME = "export.json"
 
 
-def export_release(release: Located, format: str, to: str) -> Export:
+def export_release(release: Located, format: str, to: str, *, force: bool = False) -> Export:
     """`format` names a module of this package. The folder also gets the tokenizers, and a file that says what it is."""
     folder, manifest, _ = release
     target = _usable_target(release, to)
     splits = {name: Shards(folder, manifest, name) for name, split in manifest.splits.items() if split.tokens}
     with _appearing(target) as partial:
-        export = Export(manifest, splits, partial, target)
+        export = Export(manifest, splits, partial, target, force)
         export.notes += [
             f"The split {name} is empty, so it has no file." for name in manifest.splits if name not in splits
         ]

@@ -32,14 +32,14 @@ def write(export: Export) -> None:
     import pyarrow.parquet as pq
 
     export.note_lost_weights("hf", "Give each source an output of its own, and use interleave_datasets.")
-    if (length := export.manifest.layout.row_length or 0) > _TRL_LENGTH:
-        export.notes.append(f"TRL cuts rows to {_TRL_LENGTH:,} tokens, and these have {length:,}. Set max_length=None.")
-    names, columns = _split_names(export), []
+    names, columns, longest = _split_names(export), [], 0
     for split, shards in export.splits.items():
         with ExitStack() as open_file:
             writer, path = None, export.partial
             for rows in _groups(shards):
-                table = _arrow_table(_named(export.manifest, rows))
+                table = _arrow_table(named := _named(export.manifest, rows))
+                if "input_ids" in named:
+                    longest = max(longest, int(as_ragged(named["input_ids"]).lengths.max(initial=0)))
                 if writer is None or path.stat().st_size > _BYTES_IN_FILE:
                     open_file.close()
                     path = export.new_file(split, f"data/{names[split]}-{len(export.files.get(split, ())):05}.parquet")
@@ -48,7 +48,15 @@ def write(export: Export) -> None:
                 columns = table.column_names
     card = render_card(export.manifest, export.target.name, list(names.values()), columns)
     (export.partial / "README.md").write_text(card, "utf-8")
-    export.usage.append(f"datasets.load_dataset({str(export.target)!r})")
+    tokenizer = export.target / next(iter(export.manifest.tokenizers))
+    export.usage += [
+        f"datasets.load_dataset({str(export.target)!r})",
+        f"transformers.AutoTokenizer.from_pretrained({str(tokenizer)!r})",
+    ]
+    if longest > _TRL_LENGTH:
+        export.usage.append(
+            f"trl.SFTConfig(max_length=None)  # or it cuts rows of {longest:,} tokens to {_TRL_LENGTH:,}"
+        )
 
 
 def _split_names(export: Export) -> dict[str, str]:
