@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from tests.loaders.samples import SOURCES, build_sample, chat_sample, plain, record_at, sample, sources_of_rows
+from tests.loaders.trainers import model_for
+from tests.operators.models.tiny import DEVICES
 from tokenmill import InputError
 from tokenmill.loaders.torch import dataset
 from tokenmill.loaders.torch_dataset import mixed_counts
@@ -139,6 +141,36 @@ def test_a_model_that_cannot_keep_packed_documents_apart_is_refused(tmp_path):
     settings = TrainingArguments(tmp_path, use_cpu=True, report_to="none")
     with pytest.raises(InputError, match="takes no position_ids"):
         Trainer(model, settings, train_dataset=rows, data_collator=rows.collate).train()
+
+
+@DEVICES
+@pytest.mark.parametrize(
+    ("family", "layers"),
+    [
+        ("lfm2", {"layer_types": ["conv", "full_attention"]}),
+        ("minimax", {"layer_types": ["linear_attention", "full_attention"], "num_local_experts": 2}),
+    ],
+)
+def test_a_model_whose_layers_run_along_a_packed_row_is_stopped(tmp_path, family, layers, device):
+    from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainingArguments
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 2}
+    config = AutoConfig.for_model(family, vocab_size=300, num_hidden_layers=2, **sizes, **layers)
+    rows, model = dataset(sample("pack")), AutoModelForCausalLM.from_config(config)
+    with pytest.raises(InputError, match="documents of a packed row would see each other"):
+        model(**rows.collate([rows[0]]))
+    settings = TrainingArguments(tmp_path, use_cpu=device == "cpu", report_to="none", max_steps=1, save_strategy="no")
+    with pytest.raises(InputError, match="kind: records"):
+        Trainer(model, settings, train_dataset=rows, data_collator=rows.collate).train()
+    rows = dataset(sample("stream"))
+    Trainer(model, settings, train_dataset=rows, data_collator=rows.collate).train()
+
+
+def test_the_first_model_that_keeps_documents_apart_ends_the_watch():
+    rows = dataset(sample("pack"))
+    assert torch.nn.modules.module._global_forward_hooks
+    model_for("packed")(**rows.collate([rows[0]]))
+    assert not torch.nn.modules.module._global_forward_hooks
 
 
 def test_with_weights_every_row_appears_and_the_smaller_source_repeats_evenly(tmp_path):

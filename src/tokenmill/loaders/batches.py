@@ -51,17 +51,23 @@ def prefetching(shards: Shards, batches: Iterator[T], rows_of: Callable[[T], Arr
 
 
 class RankBatch(NamedTuple):
-    """One rank's batch before it is read: its rows, the keys that describe them, and the next cursor."""
+    """One rank's batch before it is read: its rows, the keys that describe them, and the next cursor.
+
+    `step_rows` is the size of the global batch, without any repeated row.
+    """
 
     rows: Array
     marks: dict[str, Array]
     after: Cursor
+    step_rows: int
 
 
 class Batches:
     """An iterator over one rank's batches. It gives each once: a second loop goes on where the first stopped."""
 
     cursor: Cursor
+    is_even = False
+    """Whether a short step is filled up with repeated rows, so that the ranks' batches are of one size."""
     _upcoming: Iterator[RankBatch]
 
     def __init__(self, shards: Shards, options: Options) -> None:
@@ -160,16 +166,17 @@ class Batches:
 
     def _deal(self, step: Step) -> RankBatch:
         """Ranks take consecutive runs of the global batch, as equal as can be. One that gets none repeats a row."""
-        rank = self.options.rank
-        each, extra = divmod(len(step.rows), self.options.world_size)
+        rank, count = self.options.rank, len(step.rows)
+        each, extra = divmod(count, self.options.world_size)
+        if self.is_even and extra:
+            each, extra = each + 1, 0
         start = rank * each + min(rank, extra)
-        rows = step.rows[start : start + each + (rank < extra)]
-        marks = {"index": rows.copy()}
-        if not len(rows):
-            rows, marks = step.rows[[rank % len(step.rows)]], {"index": np.array([-1])}
+        own = step.rows[start : start + each + (rank < extra)]
+        repeated = step.rows[np.arange(rank, rank + max(each, 1) - len(own)) % count]
+        rows, marks = np.append(own, repeated), {"index": np.append(own, np.full(len(repeated), -1))}
         if step.reset is not None:
             marks["reset"] = np.full(len(rows), step.reset)
-        return RankBatch(rows, marks, step.after)
+        return RankBatch(rows, marks, step.after, count)
 
     def _begin(self, sizes: list[int], cursor: Cursor) -> None:
         shards, options = self.shards, self.options

@@ -51,7 +51,12 @@ class Collator:
         per_row |= marks
         if self._sort_by is not None:
             order = np.argsort(-per_row[f"{self._sort_by}_length"], kind="stable")
+            # Repeated rows must stay last. As copies of the shortest row, they are in order there.
+            if (is_repeated := marks["index"] < 0).any() and not is_repeated.all():
+                order = order[~is_repeated[order]]
+                order = np.pad(order, (0, len(is_repeated) - len(order)), "edge")
             per_row, per_token = ({key: array[order] for key, array in keys.items()} for keys in (per_row, per_token))
+            per_row["index"] = np.where(is_repeated, -1, per_row["index"])
         if self._options.time_major:
             per_token = {key: np.ascontiguousarray(array.T) for key, array in per_token.items()}
         return {**per_token, **per_row, **whole}

@@ -22,6 +22,7 @@ from torch.utils import data  # noqa: E402
 
 from tokenmill.loaders.torch_dataset import dataset  # noqa: E402
 from tokenmill.loaders.torch_loops import Loops, WholeBatches, process_ranks  # noqa: E402
+from tokenmill.loaders.torch_packing import check_next_model  # noqa: E402
 
 if TYPE_CHECKING:
     from tokenmill.loaders.dataset import Dataset
@@ -48,6 +49,7 @@ def loader(
     workers = {name: options.pop(name) for name in _OF_DATA_LOADER if name in options}
     ranks: dict[str, Any] = process_ranks(rank, world_size)
     loops = Loops(ds.batches(batch_size, **ranks, **options), rank, world_size)
+    check_next_model(ds.manifest)
     return Loader(loops, pin_memory, num_workers=num_workers, **workers)
 
 
@@ -105,7 +107,7 @@ class Loader(data.DataLoader[Any]):
             from tokenmill.loaders.torch_accelerate import as_prepared
 
             return as_prepared(self._loop())
-        return (batch for batch, _ in self._loop())
+        return (batch for batch, *_ in self._loop())
 
     def __getitem__(self, row: int) -> NoReturn:
         raise InputError(
@@ -136,12 +138,14 @@ class Loader(data.DataLoader[Any]):
     def _is_accelerate_prepared(self, prepared: bool) -> None:
         self._loops.counts_itself = prepared
 
-    def _loop(self) -> Iterator[tuple[Batch, bool]]:
+    def _loop(self) -> Iterator[tuple[Batch, bool, int]]:
+        """Each batch, whether it is the last, and the real rows of a step that has been filled up, or else 0."""
         # With no workers, DataLoader's iterator would only add its bookkeeping, a sixth of the cost of a batch.
         for dealt, rows in self._by_workers if self.num_workers else map(self.dataset.__getitem__, self._loops):
             batch = self.collate_fn([(dealt, rows)])
             if self.pin_memory:
                 batch = {key: one.pin_memory() if torch.is_tensor(one) else one for key, one in batch.items()}
             self._loops.taken = dealt.after
-            yield batch, self._loops.is_last(dealt)
+            is_filled = len(dealt.rows) * self._loops.world_size > dealt.step_rows
+            yield batch, self._loops.is_last(dealt), dealt.step_rows if is_filled else 0
         self._loops.end_loop()

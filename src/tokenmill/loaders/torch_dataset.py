@@ -19,6 +19,7 @@ from tokenmill.loaders.collate import Batch, fixed_batch, read_rows
 from tokenmill.loaders.model_inputs import Roles
 from tokenmill.loaders.options import source_weights
 from tokenmill.loaders.shards import Shards
+from tokenmill.loaders.torch_packing import check_next_model
 from tokenmill.shards.columns import IGNORED, Rows
 
 
@@ -82,6 +83,7 @@ def dataset(ds: "Dataset", inputs: str | None = None, labels: str | None = None)
             f"The layout {layout.kind} has joined the fields, so inputs= and labels= have none to name. Leave them "
             "out, and put `loss: false` on a field that is not to be learnt."
         )
+    check_next_model(ds.manifest)
     return ModelRows(ds.shards, None if layout.row_length else Roles.of(ds.manifest, inputs, labels))
 
 

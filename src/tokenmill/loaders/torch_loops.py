@@ -36,7 +36,7 @@ class Loops(data.DistributedSampler[RankBatch]):
         self.number: int | None = None
         """Of the next loop, once it has been set."""
         self.counts_itself = False
-        """Whether each loop goes on from the one before, as those of accelerate's loaders do."""
+        """Whether each loop goes on from the one before, as those of accelerate's loaders do. They are also even."""
         self.taken = Cursor()
         self._loaded: Cursor | None = None
         self._state: Mapping[str, Any] | None = None
@@ -50,7 +50,12 @@ class Loops(data.DistributedSampler[RankBatch]):
             if self._state is not None:
                 batches.load_state_dict(self._state)
             self._batches = batches
+        self._batches.is_even = self.counts_itself
         return self._batches
+
+    @property
+    def world_size(self) -> int:
+        return self._batches.options.world_size
 
     def set_epoch(self, epoch: int) -> None:
         if epoch < 0:
