@@ -105,7 +105,7 @@ def _count(build: Build, parts: list[LoadedPart], folder: str) -> RecordCounts:
 
 
 def _limits(build: Build, count: int, parts: list[LoadedPart]) -> Iterator[str]:
-    is_cut = any(part.records + part.rejects.count >= count for part in parts)
+    is_cut = any(part.records + part.rejects.total >= count for part in parts)
     names = dict.fromkeys(one.name for one in build.schema.operations if isinstance(one.operator, Comparison))
     if is_cut and names:
         yield f"A sample has fewer copies than its corpus, so a run will find more of them for {' and '.join(names)}."

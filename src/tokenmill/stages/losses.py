@@ -17,6 +17,7 @@ from tokenmill.engine.step_runner import StepRunner
 from tokenmill.operators.operation import Operation
 from tokenmill.operators.quality.rule_set import FOREIGN, QualityRule
 from tokenmill.shards.ledger import BAD_RECORD, RecordCounts
+from tokenmill.sources import Unusable
 from tokenmill.stages.build import Build
 
 P = TypeVar("P", bound=Part)
@@ -29,8 +30,9 @@ def count_records(parts: Iterable[Part], store: Store) -> RecordCounts:
     """As the ledger will have them, unless the layout drops more."""
     read, dropped = 0, Counter[str]()
     for part in parts:
-        read += part.records + part.rejects.count
+        read += part.records + part.rejects.total
         dropped.update(part.selection.verdicts(store).dropped() | {BAD_RECORD: part.rejects.count})
+        dropped.update(part.rejects.discarded)
     return RecordCounts(read=read, kept=read - dropped.total(), dropped=dict(sorted((+dropped).items())))
 
 
@@ -42,7 +44,7 @@ def refuse_emptied(build: Build, records: RecordCounts) -> None:
     """Fails if the last records were dropped by an operator of `process` or `annotate`."""
     reasons = [(operation, reason) for operation in build.schema.operations for reason in operation.rules]
     dropping = [operation for operation, reason in reasons if reason in records.dropped]
-    has_other_causes = records.dropped.keys() - {BAD_RECORD, *(reason for _, reason in reasons)}
+    has_other_causes = records.dropped.keys() - {BAD_RECORD, *Unusable, *(reason for _, reason in reasons)}
     if records.kept or has_other_causes or not dropping or dropping[-1].builtin:
         return
     last = dropping[-1]
