@@ -1,16 +1,14 @@
-"""A build says what it passed over or probably misread, on a cached run too. A sound one says nothing."""
+"""A build says what it passed over or chose, on a cached run too, and refuses a file that can be read in two ways."""
 
 import csv
 import io
-import re
 import textwrap
 
 import pytest
 
-import tokenmill
 from tests.sources.archiving import parquet_of, tar_of
 from tests.support.building import build
-from tests.support.projects import ran
+from tests.support.projects import ran, texts_in
 from tokenmill.core.errors import InputError
 
 SENTENCES = [f"The owl number {number} flew over the barn. It was late, and the mice slept." for number in range(40)]
@@ -37,28 +35,66 @@ def built(folder, files, source=(), **keys):
     return build(folder, recipe | {"layout": {"kind": "records"}} | keys)
 
 
-@pytest.mark.slow
+RECORDS = [f"{text}\n{text}" for text in SENTENCES]
+
+
 @pytest.mark.parametrize(
-    ("files", "keys", "note", "remedy"),
+    ("files", "keys"),
     [
-        ({"a.txt": PARAGRAPHS}, {"part_size": 3000}, "80 lines of raw/a.txt .*no newline", {"format": "paragraphs"}),
-        ({"a.txt": textwrap.fill(" ".join(SENTENCES), 50)}, {}, r"\d+ lines of .*no newline", {"format": "file"}),
-        ({"a.txt": "\u3000\u3000一段。\n" * 9}, {}, "9 lines of raw/a.txt .*no newline", {"format": "lines"}),
-        ({"a.tar": tar_of({"b.txt": PARAGRAPHS})}, {}, "80 lines of raw/a.tar .*no newline", {"format": "file"}),
-        ({"a.txt": JSONL}, {}, "40 lines of raw/a.txt .*looks like JSON", {"format": "jsonl"}),
-        ({"a.tsv": QUOTED}, {}, "2 cells of raw/a.tsv quoted", {"format": "csv"}),
-        ({"a.tsv": LABELLED}, BY_POSITION, r"1 table .*raw/a.tsv.*taken as the header", {"header": False}),
-        ({"a.csv": "owl,1\ncat,0\n"}, BY_POSITION, r"1 table .*raw/a.csv.*taken as the header", {"header": False}),
+        ({"a.txt": PARAGRAPHS}, {}),
+        ({"a.txt": PARAGRAPHS}, {"part_size": 300}),
+        ({"a.tar": tar_of({"b.txt": PARAGRAPHS})}, {}),
     ],
-    ids=range(8),
+    ids=["whole", "cut", "packed"],
 )
-def test_a_note_gives_the_count_and_the_key_that_ends_it(tmp_path, files, keys, note, remedy):
+def test_prose_is_read_by_paragraphs_and_the_summary_says_so(tmp_path, files, keys):
     first, again = built(tmp_path, files, **keys), built(tmp_path, files, **keys)
     (said,) = first["notes"]
-    assert re.search(note, said)
-    assert all(f"{key}: {value}".lower() in said for key, value in remedy.items())
+    assert said.startswith("Read 40 paragraphs of raw/a.t")
+    assert texts_in(tmp_path / "out") == RECORDS
     assert (ran(again), again["notes"]) == ({}, first["notes"])
-    assert not built(tmp_path, files, remedy, **keys, output="mended")["notes"]
+    assert not built(tmp_path, files, {"format": "paragraphs"}, **keys)["notes"]
+    assert built(tmp_path, files, {"format": "lines"}, **keys)["records"]["kept"] == 80
+
+
+def test_the_start_of_a_large_file_chooses_for_all_of_it(tmp_path):
+    built(tmp_path, {"a.txt": f"{LINES}\n" * 11 + PARAGRAPHS}, part_size=2000)
+    assert len(texts_in(tmp_path / "out")) == 11 * 40 + 80
+
+
+WRAPPED = textwrap.fill(" ".join(SENTENCES), 50)
+BROKEN = written_by_csv(["label", "text"], ["a", "one\ntwo\nthree"], ["b", "c\td"], *[["b", "e"]] * 9)
+SKIPPING = {"clean": {"bad_records": "skip", "max_bad_share": 1}}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("files", "keys", "cause", "remedy", "first"),
+    [
+        ({"a.txt": WRAPPED}, {}, "a.txt: sentences run on", {"format": "file"}, WRAPPED),
+        (
+            {"a.txt": WRAPPED},
+            {"part_size": 500},
+            "a.txt: sentences run on",
+            {"format": "lines"},
+            WRAPPED.split("\n")[0],
+        ),
+        ({"a.txt": JSONL}, {}, "a.txt: this looks like JSON", {"format": "jsonl"}, SENTENCES[0]),
+        ({"a.txt": '[\n {\n  "text": "owl"\n }\n]'}, {}, "a.txt: this looks like JSON", {"format": "json"}, "owl"),
+        ({"a.tsv": QUOTED}, {}, "a.tsv:2: a cell is quoted", {"format": "csv"}, 'say "hi"'),
+        ({"a.tsv": QUOTED}, SKIPPING, "a.tsv:2: a cell is quoted", {"format": "tsv"}, '"say ""hi"""'),
+        ({"a.tsv": BROKEN}, SKIPPING, "a.tsv:2: a cell is quoted", {"format": "csv"}, "one\ntwo\nthree"),
+        ({"a.tsv": LABELLED}, BY_POSITION, "a.tsv:1: .* by position", {"header": False}, SENTENCES[0]),
+        ({"a.csv": "owl,bird\ncat,beast\n"}, BY_POSITION, "a.csv:1: .* by position", {"header": True}, "cat"),
+    ],
+    ids=range(9),
+)
+def test_a_file_with_two_readings_is_refused_with_the_key_that_chooses(tmp_path, files, keys, cause, remedy, first):
+    with pytest.raises(InputError, match=f"^raw/{cause}") as refused:
+        built(tmp_path, files, **keys)
+    assert all(f"{key}: {value}".lower() in str(refused.value) for key, value in remedy.items())
+    built(tmp_path, files, remedy, **keys)
+    assert texts_in(tmp_path / "out")[0] == first
 
 
 @pytest.mark.slow
@@ -68,10 +104,10 @@ def test_a_note_gives_the_count_and_the_key_that_ends_it(tmp_path, files, keys, 
         ({"a.txt": LINES + "\n\n"}, {}),
         ({"a.txt": LINES.lower().replace(".", "")}, {}),
         ({"a.txt": f"{LINES}\n\n{LINES}"}, {}),
-        ({"a.txt": PARAGRAPHS}, {"fields": {"text": {"suffix": "\n"}}}),
+        ({"a.txt": "\u3000\u3000一段。\n" * 9}, {}),
         ({"a.jsonl": JSONL, ".DS_Store": "\0"}, {}),
         ({"a.tsv": 'text\tlabel\n"Hello"\ta\n"Well," he said\tb\na 5" nail\ta\n'}, {}),
-        ({"a.tsv": "sentence\tlabel\n" + LABELLED}, BY_POSITION),
+        ({"a.txt": "one\ntwo\n\nthree\n"}, {}),
         ({"a.tar": tar_of({"b.jsonl": JSONL})}, {}),
     ],
     ids=range(8),
@@ -86,11 +122,6 @@ def test_a_renamed_file_is_noted_under_its_new_name_without_being_read(tmp_path)
     summary = built(tmp_path, {})
     assert "load" not in ran(summary)
     assert "of raw/b.txt " in summary["notes"][0]
-
-
-def test_a_quoted_line_break_in_a_tsv_points_to_csv(tmp_path):
-    with pytest.raises(InputError, match=r"^raw/a.tsv:3: this row has 1 column.*looks quoted.*format: csv"):
-        built(tmp_path, {"a.tsv": written_by_csv(["label", "text"], ["a", "one\ntwo"], ["b", "c"], ["b", "d"])})
 
 
 @pytest.mark.parametrize("source", [{}, {"format": "parquet"}])
@@ -116,9 +147,13 @@ def test_a_folder_of_side_files_alone_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("packed", [False, True])
-def test_a_readme_that_is_read_as_data_is_noted(tmp_path, packed):
-    files = {"README.txt": "About owls", "a.jsonl": JSONL}
-    files = {"a.tar": tar_of(files)} if packed else files
-    assert "Read 1 file with a name like README.txt as data" in built(tmp_path, files)["notes"][0]
-    built(tmp_path, files, {"format": "jsonl"})
-    assert len(tokenmill.open(tmp_path / "out")) == len(SENTENCES)
+@pytest.mark.parametrize("source", [{}, {"format": "lines"}])
+def test_a_readme_and_the_output_of_failed_attempts_are_passed_over(tmp_path, packed, source):
+    files = {"README.txt": "About owls", "a.txt": LINES, "_temporary/0/attempt_1/a.txt": LINES}
+    summary = built(tmp_path, {"a.tar": tar_of(files)} if packed else files, source)
+    assert summary["notes"][0].startswith("Passed over 2 side files")
+    assert texts_in(tmp_path / "out") == SENTENCES
+
+
+def test_a_folder_that_the_path_names_is_read_whatever_it_is_called(tmp_path):
+    assert built(tmp_path, {"_temporary/a.txt": LINES}, {"path": "raw/_temporary"})["records"]["kept"] == 40

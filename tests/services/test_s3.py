@@ -42,7 +42,6 @@ def s3(server, tmp_path, monkeypatch):
     """The server, configured for this process. Its client does not retry, so that every retry is ours."""
     for name, value in (server.variables | {"AWS_MAX_ATTEMPTS": "1", "TOKENMILL_HOME": str(tmp_path / "home")}).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
     monkeypatch.setattr(faults, "RETRY_DELAYS", (0, 0, 0, 0))
     s3fs.S3FileSystem.clear_instance_cache()
     yield server

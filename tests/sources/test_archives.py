@@ -155,7 +155,7 @@ def test_side_files_are_passed_over_and_counted(tmp_path, name):
         read_archive(tmp_path, name, members)
 
 
-def test_links_are_never_followed_and_a_repeated_name_is_noted(tmp_path):
+def test_links_are_never_followed_and_the_last_member_of_a_name_wins(tmp_path):
     (tmp_path / "outside.txt").write_text("outside")
     members = [
         ("folder", (tarfile.DIRTYPE, "")),
@@ -165,7 +165,14 @@ def test_links_are_never_followed_and_a_repeated_name_is_noted(tmp_path):
         ("a.txt", "new"),
     ]
     outcome = read_archive(tmp_path, "a.tar", members)
-    assert (outcome.records, outcome.notes) == (["old", "new"], {Note.LINKED_MEMBERS: 2, Note.REPEATED_MEMBERS: 1})
+    assert (outcome.records, outcome.notes) == (["new"], {Note.LINKED_MEMBERS: 2})
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize("name", ["a.tar", "a.tar.gz", "a.zip"])
+def test_an_old_version_of_a_member_is_not_even_parsed(tmp_path, name):
+    members = [("./a.jsonl", "{broken"), ("b.jsonl", '"other"'), ("a.jsonl", '"mended"')]
+    assert read_archive(tmp_path, name, members).records == ["other", "mended"]
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 
 from tests.sources.reading import label, prepare, read, read_source, run
 from tokenmill.core.errors import InputError
-from tokenmill.sources import ChangedError, Note
+from tokenmill.sources import ChangedError
 
 
 def write_parquet(folder, **columns):
@@ -84,12 +84,11 @@ def test_blank_lines_keep_parallel_files_in_step(tmp_path, chunks):
     assert outcome.origins == [("in", 1), ("in", 2), ("in", 4)]
 
 
-def test_parallel_files_of_unequal_length(tmp_path):
+@pytest.mark.parametrize("bad_records", ["fail", "skip"])
+def test_parallel_files_of_unequal_length(tmp_path, bad_records):
     with pytest.raises(InputError, match=r"^out.gz:2: .*unequal length: in has no such line"):
-        parallel(tmp_path, b"1\n", b"one\ntwo\nthree\n")
-    outcome = parallel(tmp_path, b"1\n", b"one\ntwo\nthree\n", bad_records="skip")
-    assert (outcome.records, outcome.bad_lines) == ([("one", "1")], [2, 3])
-    assert outcome.notes == {Note.UNEQUAL_FILES: 2}
+        parallel(tmp_path, b"1\n", b"one\ntwo\nthree\n", bad_records=bad_records)
+    assert parallel(tmp_path, b"1\n", b"one\n\n\n", bad_records=bad_records).records == [("one", "1")]
 
 
 def test_a_wrong_byte_names_its_own_parallel_file(tmp_path):

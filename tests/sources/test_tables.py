@@ -52,7 +52,7 @@ SAVED_AS = {
 @pytest.mark.parametrize("way", SAVED_AS)
 def test_the_way_a_table_is_saved_changes_no_record(tmp_path, way, columns):
     content, lines = SAVED_AS[way]
-    outcome = read(tmp_path, "a.csv", content, columns=columns)
+    outcome = read(tmp_path, "a.csv", content, columns=columns, header=None if columns is BOTH else True)
     assert (outcome.records, outcome.lines) == (ROWS, lines)
 
 

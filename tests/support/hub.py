@@ -9,19 +9,29 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 REPOSITORY = "mill/corpus"
+PAGE = 25
 
 
 class Hub(ThreadingHTTPServer):
-    """`files` maps paths to bytes. `sent` counts each file's bytes that were downloaded."""
+    """`files` maps paths to bytes. `sent` counts each file's bytes that were downloaded.
+
+    `calls` lists those of the API. `refuse` gives the status and the headers for a request that is to fail. Files are
+    served only at the commit.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.files, self.sent, self.url = {}, Counter(), f"http://127.0.0.1:{self.server_port}"
+        self.calls, self.refuse = [], lambda path: None
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+    @property
+    def commit(self):
+        return hashlib.sha1(repr(sorted(self.files.items())).encode()).hexdigest()
 
     def entries(self):
         """As the hub lists them. It keeps Parquet files in Xet storage, behind a pointer in git."""
@@ -37,14 +47,23 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         path = unquote(url.path)
-        if re.fullmatch(f"/api/datasets/{REPOSITORY}(/revision/(main|v1))?", path):
-            self.answer(json.dumps({"id": REPOSITORY, "sha": "1" * 40}).encode())
-        elif tree := re.fullmatch(f"/api/datasets/{REPOSITORY}/tree/(?:main|v1)/?(.*)", path):
+        commit = self.server.commit
+        self.server.calls += [path] * path.startswith("/api/")
+        if refusal := self.server.refuse(path):
+            self.answer(b"", *refusal)
+        elif re.fullmatch(f"/api/datasets/{REPOSITORY}(/revision/(main|v1|refs/pr/3))?", path):
+            self.answer(json.dumps({"id": REPOSITORY, "sha": commit}).encode())
+        elif tree := re.fullmatch(f"/api/datasets/{REPOSITORY}/tree/{commit}/?(.*)", path):
             below = ".+" if parse_qs(url.query).get("recursive", [""])[0].lower() == "true" else "[^/]+"
             pattern = re.escape(tree[1] and f"{tree[1]}/") + below
             found = [entry for entry in self.server.entries() if re.fullmatch(pattern, entry["path"])]
-            self.answer(json.dumps(found).encode()) if found else self.refuse("EntryNotFound")
-        elif file := re.fullmatch(f"/datasets/{REPOSITORY}/resolve/(?:main|v1)/(.*)", path):
+            page = int(parse_qs(url.query).get("cursor", [0])[0])
+            onward = f'<{self.server.url}{self.path.partition("&cursor")[0]}&cursor={page + PAGE}>; rel="next"'
+            links = {"Link": onward} if found[page + PAGE :] else {}
+            self.answer(json.dumps(found[page : page + PAGE]).encode(), 200, links) if found else self.refuse(
+                "EntryNotFound"
+            )
+        elif file := re.fullmatch(f"/datasets/{REPOSITORY}/resolve/{commit}/(.*)", path):
             content, span = self.server.files[file[1]], re.findall(r"\d+", self.headers.get("Range", ""))
             content = content[int(span[0]) : int(span[1]) + 1] if span else content
             self.server.sent[file[1]] += len(content)
@@ -53,6 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.refuse("RepoNotFound")
 
     def do_POST(self):
+        self.server.calls.append(self.path)
         wanted = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
         self.answer(json.dumps([entry for entry in self.server.entries() if entry["path"] in wanted]).encode())
 

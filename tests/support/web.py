@@ -3,7 +3,7 @@
 import http.client
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -80,3 +80,34 @@ class Relay(_Server):
         headers = {name: value for name, value in response.getheaders() if name != "Transfer-Encoding"}
         request.reply(response.status, headers, response.read())
         connection.close()
+
+
+class Bucket(_Server):
+    """The S3 bucket `data`, to read. Unlike SeaweedFS, it can have any ETag, and an object with a folder's name."""
+
+    def __init__(self):
+        super().__init__()
+        self.objects, self.etag, self.second = {}, "0" * 32 + "-1", 0
+
+    def answer(self, request):
+        url = urlsplit(request.path)
+        key, query = unquote(url.path).removeprefix("/data").removeprefix("/"), dict(parse_qsl(url.query))
+        if "list-type" in query:
+            request.reply(200, {}, self._listing(query.get("prefix", ""), "delimiter" in query).encode())
+        elif key in self.objects:
+            modified = f"Mon, 01 Jan 2024 00:00:{self.second:02} GMT"
+            request.reply(200, {"ETag": f'"{self.etag}"', "Last-Modified": modified}, self.objects[key])
+        else:
+            request.reply(404, {}, b"<Error><Code>NoSuchKey</Code></Error>")
+
+    def _listing(self, prefix, by_folder):
+        entries = {}
+        for key in sorted(key for key in self.objects if key.startswith(prefix)):
+            if by_folder and (slash := key.find("/", len(prefix))) >= 0:
+                entries[key[: slash + 1]] = f"<CommonPrefixes><Prefix>{key[: slash + 1]}</Prefix></CommonPrefixes>"
+            else:
+                entries[key] = (
+                    f'<Contents><Key>{key}</Key><Size>{len(self.objects[key])}</Size><ETag>"{self.etag}"</ETag>'
+                    f"<LastModified>2024-01-01T00:00:{self.second:02}.250Z</LastModified></Contents>"
+                )
+        return f"<ListBucketResult><KeyCount>{len(entries)}</KeyCount>{''.join(entries.values())}</ListBucketResult>"

@@ -10,7 +10,6 @@ import yaml
 
 from tokenmill.core.display import some
 from tokenmill.core.errors import InputError
-from tokenmill.sources import Note
 from tokenmill.sources.glance import Glance
 from tokenmill.sources.readers.paths import find, paths_in
 
@@ -27,7 +26,7 @@ def draft(paths: Sequence[str], output: str, name: str, seen: Glance, format: st
     lines = [f"output: {_yaml(output)}", "sources:", f"  - path: {_yaml(paths[0] if len(paths) == 1 else list(paths))}"]
     if format:
         lines.append(f"    format: {format}")
-    elif Note.PROSE_AS_LINES in seen.notes:
+    elif seen.format == "paragraphs":
         lines.append(_noted("    format: paragraphs", "it looks like prose; `lines` makes each line a record"))
     lines.append(_noted("splits: {dev: 0.01}", "holds out one record in a hundred"))
     return "\n".join([*lines, *_body(name, seen), ""])

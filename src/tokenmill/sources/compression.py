@@ -28,7 +28,7 @@ class _Codec:
 
 
 _CODECS: dict[Compression, _Codec] = {
-    "gzip": _Codec(lambda: zlib.decompressobj(wbits=31), 1 << 15),
+    "gzip": _Codec(lambda: zlib.decompressobj(wbits=31), 1 << 14),
     "zstd": _Codec(lambda: zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj(), 1 << 10),
     "bz2": _Codec(bz2.BZ2Decompressor, 1 << 16, capped=True),
     "xz": _Codec(lzma.LZMADecompressor, 1 << 16, capped=True),

@@ -33,6 +33,13 @@ def bytes_of(readable: Readable) -> Iterator[bytes]:
     chunks = stored_chunks(readable.file, readable.cut) if isinstance(readable, Piece) else readable.chunks
     if compression := file_of(readable).compression:
         head, chunks = peek(chunks, signatures.HEAD)
+        if (
+            isinstance(readable, Piece)
+            and readable.file.is_decoded
+            and compression == "gzip"
+            and head[:2] != b"\x1f\x8b"
+        ):
+            return chunks  # its name and its Content-Encoding meant the same compression
         refuse(signatures.mismatch(head, compression))
         return decompressed(chunks, compression)
     return chunks

@@ -4,17 +4,20 @@ Files are read, never mapped: a mapped file that someone truncates kills the pro
 """
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, BinaryIO
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO, cast
 
 from blake3 import blake3
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.storage.faults import diagnose
 from tokenmill.core.storage.filesystems import filesystem
-from tokenmill.core.storage.urls import is_on_web, is_url, redact
+from tokenmill.core.storage.folder import digest_of
+from tokenmill.core.storage.urls import is_on_hub, is_on_web, is_url, redact
 from tokenmill.sources.compression import SUFFIXES, TAR_SUFFIXES
 from tokenmill.sources.inputs import Cut, InputFile
 
@@ -22,25 +25,48 @@ CHUNK = 1 << 20
 _HASHED_AT_ONCE = 1 << 17
 REMOTE_BLOCK = 8 << 20
 _TAG = "etag-"
+_NO_ETAG = re.compile(r"0+(-1)?")
 
 UNCHECKED = "unchecked"
 """The fingerprint of a file that a preview samples. It is never hashed, so nothing may be cached under it."""
 
 
+def is_in_repository(url: str) -> bool:
+    """The hub also has buckets, which have no commits."""
+    return is_on_hub(url) and not url.startswith("hf://buckets/")
+
+
 def tag_of(url: str, info: Mapping[str, Any]) -> str | None:
     """The fingerprint that object storage or the hub gives a file. A web server's ETag is often only a time."""
-    tag = next(filter(None, map(info.get, ("ETag", "md5Hash", "etag", "blob_id"))), None)
-    return _TAG + str(tag).strip('"') if tag and not is_on_web(url) else None
+    if is_on_web(url):
+        return None
+    if content_hash := info.get("md5Hash") or info.get("blob_id"):
+        return f"{_TAG}{content_hash}"
+    if not (etag := str(info.get("ETag") or info.get("etag") or "").strip('"')):
+        return None
+    # An ETag tells only the versions of one object apart. MinIO's zeros, for a file found in place, do not even that.
+    modified = info.get("LastModified") if _NO_ETAG.fullmatch(etag) else None
+    version = (redact(url), etag, info["size"], modified and int(modified.timestamp()))
+    return _TAG + digest_of(repr(version).encode())
 
 
-def open_path(path: str, *, ahead: bool = True) -> BinaryIO:
-    """From a URL, it fetches `ahead` of what is asked for."""
+def open_path(path: str, *, size: int | None = None, ahead: bool = True, is_decoded: bool = False) -> BinaryIO:
+    """From a URL, it fetches `ahead` of what is asked for. `size` and `is_decoded` are what the listing showed."""
     if not is_url(path):
         return open(path, "rb", buffering=0)
-    fs, key = filesystem(path)
     options: dict[str, Any] = {"block_size": 0 if is_on_web(path) else REMOTE_BLOCK}
     if not ahead and not is_on_web(path):
         options["cache_type"] = "none"
+    if size is not None and is_in_repository(path):
+        from tokenmill.core.storage.hub_files import HubFile
+
+        return cast(BinaryIO, HubFile(path, size, **options))
+    fs, key = filesystem(path)
+    if is_decoded:
+        # Google serves such an object only whole. Given headers, gcsfs does not try to fetch it in ranges.
+        with TemporaryDirectory(prefix="tokenmill-download-") as folder:
+            fs.get_file(key, f"{folder}/object", headers={"Accept-Encoding": "gzip"})
+            return open(f"{folder}/object", "rb", buffering=0)
     if is_on_web(path) and redact(path).lower().endswith((*SUFFIXES, *TAR_SUFFIXES)):
         # Many servers call such a file's own compression its Content-Encoding, which the client would then undo.
         options |= {"auto_decompress": False, "headers": {"Accept-Encoding": "identity"}}
@@ -77,7 +103,7 @@ def refusing_unreadable(name: str) -> Iterator[None]:
 def opened(file: InputFile, *, ahead: bool = True) -> Iterator[BinaryIO]:
     with refusing_unreadable(file.name):
         try:
-            with open_path(file.path, ahead=ahead) as stream:
+            with open_path(file.path, size=file.size, ahead=ahead, is_decoded=file.is_decoded) as stream:
                 if not is_url(file.path) and os.fstat(stream.fileno()).st_size != file.size:
                     raise file.changed()
                 yield stream
@@ -90,7 +116,7 @@ def opened(file: InputFile, *, ahead: bool = True) -> Iterator[BinaryIO]:
 
 
 def check_unchanged(file: InputFile) -> None:
-    if file.fingerprint == UNCHECKED:
+    if file.fingerprint == UNCHECKED or is_in_repository(file.path):  # where its path names a commit
         return
     if file.fingerprint.startswith(_TAG):
         fs, key = filesystem(file.path)
@@ -109,6 +135,8 @@ def stored_chunks(file: InputFile, cut: Cut | None = None) -> Iterator[bytes]:
         if digest == UNCHECKED:
             yield from iter(partial(stream.read, CHUNK), b"")
             return
+        if file.is_decoded:
+            left = os.fstat(stream.fileno()).st_size
         if cut:
             stream.seek(cut.start)
         while True:

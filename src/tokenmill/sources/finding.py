@@ -1,7 +1,7 @@
 """A source's files, each with its format and a fingerprint of its content."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from tokenmill.core.storage.urls import is_on_web, is_url, redact
 from tokenmill.sources.digests import UNHASHED, Digests, Hashed, hash_file
 from tokenmill.sources.fetching import UNCHECKED, open_path, refusing_unreadable
 from tokenmill.sources.inputs import Compression, FileFault, FileFormat, InputFile
-from tokenmill.sources.listing import Match, matches_of
-from tokenmill.sources.naming import is_document, is_side_file, kind_of, needs_seeking, require_reader
+from tokenmill.sources.listing import Commits, Match, matches_of
+from tokenmill.sources.naming import is_side_file, kind_of, needs_seeking, require_reader
 from tokenmill.sources.notes import FileNote, Note
 from tokenmill.sources.settings import Source, SourceFormat
 from tokenmill.sources.signatures import HEAD
@@ -23,24 +23,31 @@ _WORTH_A_THREAD = 1 << 17
 
 
 class Found(NamedTuple):
-    """A source's files, sorted by name, and notes on those that were passed over or may not be data."""
+    """A source's files, sorted by name, and notes on those that were passed over."""
 
     files: list[InputFile]
     notes: list[FileNote]
 
 
 def find_files(
-    source: Source, base: str, *, exclude: Sequence[str], workers: int, digests: Digests | None = None
+    source: Source,
+    base: str,
+    *,
+    exclude: Sequence[str],
+    workers: int,
+    digests: Digests | None = None,
+    commits: Commits | None = None,
 ) -> Found:
     """Relative paths start at `base`. Nothing at or below a path or URL in `exclude` is read."""
-    digests = digests or Digests()
+    digests, commits = digests or Digests(), Commits() if commits is None else commits
+    search = partial(matches_of, base=base, exclude=exclude, commits=commits)
     if source.files:
-        return Found([_parallel(source.files, base, exclude, workers, digests)], [])
+        return Found([_parallel(source.files, search, workers, digests)], [])
     data: list[Match] = []
     beside: list[Match] = []
     for pattern in (source.path,) if isinstance(source.path, str) else source.path or ():
         before = len(data)
-        for match in matches_of(pattern, base, exclude):
+        for match in search(pattern):
             (beside if _is_passed_over(match, pattern, source.format) else data).append(match)
         if len(data) == before:
             raise InputError(
@@ -53,26 +60,33 @@ def find_files(
     side_files = sorted({match.name for match in beside if match.real not in unique})
     files = _described(list(unique.values()), source.format, workers, digests, digests.put_off)
     notes = [FileNote(Note.SIDE_FILES, name, 1) for name in side_files]
-    if source.format is None and len(files) > 1:
-        notes += [FileNote(Note.DOCUMENTS, file.name, 1) for file in files if is_document(file.name)]
     return Found(files, notes)
 
 
 def _is_passed_over(match: Match, pattern: str, given: SourceFormat | None) -> bool:
-    """A file that the pattern names is read, whatever it is."""
-    is_named = os.path.basename(match.path) == os.path.basename(pattern)
-    return not is_named and is_side_file(match.name, match.size, given, partial(_head, match))
+    """A file or a folder that the pattern names is read, whatever it is."""
+    if os.path.basename(match.name) == os.path.basename(redact(pattern)):
+        return False
+    named = pattern.split("/")
+    *folders, name = match.name.split("/")
+    path = "/".join([*(folder for folder in folders if folder not in named), name])
+    return is_side_file(path, match.size, given, partial(_head, match))
 
 
 def _head(match: Match) -> bytes:
-    with refusing_unreadable(match.name), open_path(match.path, ahead=False) as stream:
+    with (
+        refusing_unreadable(match.name),
+        open_path(match.path, size=match.size, ahead=False, is_decoded=match.is_decoded) as stream,
+    ):
         return stream.read(HEAD)
 
 
-def _parallel(patterns: dict[str, str], base: str, exclude: Sequence[str], workers: int, digests: Digests) -> InputFile:
+def _parallel(
+    patterns: dict[str, str], search: Callable[[str], list[Match]], workers: int, digests: Digests
+) -> InputFile:
     matches = []
     for column, pattern in patterns.items():
-        first, *others = matches_of(pattern, base, exclude)
+        first, *others = search(pattern)
         if others:
             raise InputError(f"{redact(pattern)}: matches {len(others) + 1} files. Give one for the column {column!r}.")
         matches.append(first)
@@ -101,7 +115,15 @@ def _described(
     taken = _hashed([match for match, one in zip(matches, known, strict=True) if one is None], workers)
     hashed = [one or digests.add(next(taken)) for one in known]
     return [
-        InputFile(name=match.name, path=match.path, size=size, fingerprint=digest, format=format, compression=packing)
+        InputFile(
+            name=match.name,
+            path=match.path,
+            size=size,
+            fingerprint=digest,
+            format=format,
+            compression=packing,
+            is_decoded=match.is_decoded,
+        )
         for match, (size, digest, _), (format, packing) in zip(matches, hashed, kinds, strict=True)
     ]
 

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from tokenmill.sources.archives.members import members_of
-from tokenmill.sources.content import file_of
+from tokenmill.sources.content import content_of, file_of
 from tokenmill.sources.inputs import (
     FileFault,
     FileFormat,
@@ -17,10 +17,10 @@ from tokenmill.sources.inputs import (
     Reading,
     Wanted,
 )
-from tokenmill.sources.notes import Note, Noted
+from tokenmill.sources.notes import Noted
 from tokenmill.sources.readers import read_records
 from tokenmill.sources.readers.batch import Batch
-from tokenmill.sources.readers.prose import LineSample
+from tokenmill.sources.readers.prose import choose_format
 from tokenmill.sources.settings import Clean, Source
 
 _RECORDS = 200
@@ -29,22 +29,19 @@ _OF_TEXT = ("lines", "paragraphs", "file", "warc", "html")
 
 
 class Glance(NamedTuple):
-    """A format that holds nothing but text has no `records` here. For lines, `notes` say what they look like."""
+    """A format that holds nothing but text has no `records` here."""
 
     format: FileFormat
     records: list[Any]
-    notes: tuple[Note, ...] = ()
 
 
 def glance_at(file: InputFile, source: Source) -> Glance:
     """Of an archive, at its first member."""
     try:
-        format = file_of(next(_readables(file, _reading(source, [])))).format
-        if format == "lines":
-            lines = LineSample()
-            for batch in islice(_batches(file, source, [Wanted(column="text")]), 1):
-                lines.add(batch)
-            return Glance(format, [], tuple(noted.kind for noted in lines.notes()))
+        readables = _readables(file, reading := _reading(source, []))  # an archive is open for as long as this lives
+        format = file_of(readable := next(readables)).format
+        if format == "lines" and source.format is None:
+            format, _ = choose_format(content_of(readable, reading))
         if format in _OF_TEXT:
             return Glance(format, [])
         return Glance(format, list(islice(_records(file, source, format), _RECORDS)))

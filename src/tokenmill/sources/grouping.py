@@ -22,7 +22,7 @@ LARGEST_GROUP = 2
 
 
 def is_compressed(file: InputFile) -> bool:
-    return file.compression is not None or file.is_archive or READERS[file.format].compressed
+    return file.compression is not None or file.is_decoded or file.is_archive or READERS[file.format].compressed
 
 
 def expected_size(file: InputFile) -> int:

@@ -45,7 +45,8 @@ class MissingColumn(FileFault):
 class InputFile(Frozen):
     """A file of a source. `name` is shown and stored; `path` is opened, and can hold credentials.
 
-    A `parallel` source is one InputFile, named after the first of its `columns`.
+    A `parallel` source is one InputFile, named after the first of its `columns`. If the file `is_decoded`, storage
+    undoes a compression as it serves it, so more than `size` bytes are read.
     """
 
     name: str
@@ -54,6 +55,7 @@ class InputFile(Frozen):
     fingerprint: str
     format: FileFormat
     compression: Compression | None = None
+    is_decoded: bool = False
     columns: tuple[tuple[str, "InputFile"], ...] = ()
 
     @property
@@ -96,13 +98,15 @@ class Reading(Frozen):
     format: SourceFormat | None
     records: str | None
     encoding: str
-    header: bool
+    header: bool | None
     delimiter: str | None
     normalize: Literal["NFC", "NFD", "NFKC", "NFKD"] | None
     unicode_version: str | None
     bad_records: Literal["fail", "skip"]
     max_record_size: int
     part_size: int
+    refuses_splits: bool = False
+    """Whether an archive's members must not be named for several splits."""
 
     @classmethod
     def of(cls, source: Source, clean: Clean, wanted: tuple[Wanted, ...], part_size: int) -> Self:
@@ -122,18 +126,23 @@ class Reading(Frozen):
         )
 
     @property
+    def has_header(self) -> bool:
+        return self.header is not False
+
+    @property
     def required(self) -> list[str | int]:
         """The columns that every record must have."""
         return [column for column, want in zip(self.columns, self.wanted, strict=True) if want.required]
 
 
 class Cut(Frozen):
-    """A byte range of whole records, and the digest of its bytes."""
+    """A byte range of whole records, and the digest of its bytes. A `.txt` file's start can show it `as_paragraphs`."""
 
     start: int
     stop: int
     first_line: int
     digest: str
+    as_paragraphs: bool = False
 
 
 class Piece(Frozen):
@@ -155,7 +164,8 @@ class Piece(Frozen):
         """Equal for pieces that give equal records under one Reading, whatever their names and offsets."""
         if self.cut is None:
             return f"{self.file.format}:{self.file.compression or 'whole'}:{self.file.fingerprint}"
-        return f"{self.file.format}:{'first' if self.at_start else 'later'}:{self.cut.digest}"
+        format = "paragraphs" if self.cut.as_paragraphs else self.file.format
+        return f"{format}:{'first' if self.at_start else 'later'}:{self.cut.digest}"
 
 
 @dataclass(frozen=True)

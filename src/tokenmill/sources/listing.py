@@ -6,12 +6,16 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.storage.filesystems import filesystem, require_bucket
 from tokenmill.core.storage.urls import is_on_web, is_url, redact, resolve, without_file_scheme
-from tokenmill.sources.fetching import refusing_unreadable, tag_of
+from tokenmill.sources.fetching import is_in_repository, refusing_unreadable, tag_of
+
+if TYPE_CHECKING:
+    from tokenmill.core.storage.hub_files import Repository
 
 _RECOVERED = "lost+found"
 """The folder at the top of a Linux disk that only root may read."""
@@ -25,13 +29,24 @@ class Match(NamedTuple):
     real: str
     size: int
     tag: str | None = None
+    is_decoded: bool = False
 
 
-def matches_of(pattern: str, base: str, exclude: Sequence[str]) -> list[Match]:
+class Commits(dict["Repository", "Repository"]):
+    """Each of the hub's repositories at its commit, so that all of a build's paths see the same one."""
+
+    def __missing__(self, repository: "Repository") -> "Repository":
+        return self.setdefault(repository, repository.at_its_commit())
+
+
+def matches_of(pattern: str, base: str, exclude: Sequence[str], commits: Commits) -> list[Match]:
     """At least one file; none that is excluded, and none that is hidden unless the pattern spells out its dot."""
     pattern = without_file_scheme(pattern)
     with refusing_unreadable(redact(pattern)):
-        found = list(_remote(pattern, exclude) if is_url(pattern) else _Walk(base, pattern, exclude).matches())
+        if is_in_repository(pattern):
+            found = list(_in_repository(pattern, commits))
+        else:
+            found = list(_remote(pattern, exclude) if is_url(pattern) else _Walk(base, pattern, exclude).matches())
     if not found:
         start = "" if is_url(pattern) or os.path.isabs(os.path.expanduser(pattern)) else f", which starts at {base}"
         raise InputError(
@@ -110,18 +125,22 @@ def _remote(url: str, exclude: Sequence[str]) -> Iterator[Match]:
     if not found:
         require_bucket(url)
     excluded = tuple(redact(path).rstrip("/") + "/" for path in exclude)
+    folders = {path[: slash.start()] for path, _ in found for slash in re.finditer("/", path)}
     for path, info in found:
-        name = redact(path)
-        if not (name + "/").startswith(excluded):
-            yield Match(name, path, path, info["size"] or 0, tag_of(path, info))
+        name, size = redact(path), info["size"] or 0
+        is_marker = not size and path in folders  # some tools make an empty object for each folder
+        if not (is_marker or (name + "/").startswith(excluded)):
+            yield Match(name, path, path, size, tag_of(path, info), info.get("contentEncoding") == "gzip")
 
 
 def _listed(fs: Any, key: str, url: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each file's URL, spelled as the source's is, and its details."""
     try:
         if (info := fs.info(key))["type"] == "file":
-            yield url, info
-            return
+            if is_on_web(url) or not url.endswith("/"):
+                yield url, info
+            if is_on_web(url) or (info["size"] and not url.endswith("/")):
+                return
     except (FileNotFoundError, PermissionError):
         # Keys that are limited to `raw/` are denied the name `raw`, and can still list what is below it.
         if is_on_web(url) and not glob.has_magic(url.partition("?")[0]):
@@ -132,7 +151,7 @@ def _listed(fs: Any, key: str, url: str) -> Iterator[tuple[str, dict[str, Any]]]
     prefix = url.rstrip("/").removesuffix(key[len(root) :])
     for name, info in _matching(fs, root, key[len(root) :].split("/")[1:]):
         below = name[len(root) :]
-        if info["type"] == "file" and "/." not in below and not name.endswith("/"):
+        if info["type"] == "file" and below and "/." not in below and not name.endswith("/"):
             yield prefix + below, info
 
 
@@ -141,13 +160,10 @@ def _matching(fs: Any, folder: str, patterns: list[str]) -> Iterator[tuple[str, 
 
     fsspec's own glob takes a folder that it fails to list for an empty one, so a busy server would lose files.
     """
-    from fsspec.utils import glob_translate
-
     if not patterns:
         yield from fs.find(folder, detail=True).items()
     elif patterns[0] == "**":
-        rest = "/".join(patterns)
-        wanted = re.compile(f"{glob_translate(rest)}|{glob_translate(f'{rest}/**')}")
+        wanted = _expression_of(patterns)
         yield from (item for item in _matching(fs, folder, []) if wanted.match(item[0][len(folder) + 1 :]))
     else:
         for info in fs.ls(folder, detail=True):
@@ -157,3 +173,49 @@ def _matching(fs: Any, folder: str, patterns: list[str]) -> Iterator[tuple[str, 
                     yield from _matching(fs, name, patterns[1:])
                 elif len(patterns) == 1:
                     yield info["name"], info
+
+
+def _expression_of(patterns: list[str]) -> re.Pattern[str]:
+    """For the paths that a glob matches, and those below them."""
+    from fsspec.utils import glob_translate
+
+    whole = "/".join(patterns)
+    return re.compile(f"{glob_translate(whole)}|{glob_translate(f'{whole}/**')}" if patterns else ".")
+
+
+def _in_repository(url: str, commits: Commits) -> Iterator[Match]:
+    """Each file's name is spelled as the source's is, and its path names the commit."""
+    from tokenmill.core.storage.hub_files import Repository
+
+    repository, pattern = Repository.at(url)
+    repository, start = commits[repository], url.removesuffix(pattern).rstrip("/")
+    levels = [level for level in pattern.split("/") if level]
+    entries = _entries_for(repository, levels)
+    existing = {entry["path"] for entry in entries}
+    fixed = next((at for at, level in enumerate(levels) if glob.has_magic(level)), len(levels))
+    fixed = max(at for at in range(fixed, len(levels) + 1) if at == fixed or "/".join(levels[:at]) in existing)
+    root, wanted = "".join(f"{level}/" for level in levels[:fixed]), _expression_of(levels[fixed:])
+    for entry in entries:
+        path = entry["path"]
+        below = path.removeprefix(root)
+        is_below = path.startswith(root) and wanted.match(below) and "/." not in f"/{below}"
+        if entry["type"] == "file" and (is_below or path == "/".join(levels)):
+            pinned = repository.url_of(path)
+            yield Match(f"{start}/{path}", pinned, pinned, entry["size"], tag_of(pinned, {"blob_id": entry["oid"]}))
+
+
+def _entries_for(repository: "Repository", levels: list[str]) -> list[dict[str, Any]]:
+    """All that a path or glob can match, from as few listings as it allows."""
+    fixed = list(takewhile(lambda level: not glob.has_magic(level), levels))
+    folder = "/".join(fixed)
+    if levels and fixed == levels and ((entry := repository.entry(folder)) is None or entry["type"] == "file"):
+        return [entry] if entry else []
+    try:
+        if len(levels) == len(fixed) + 1:
+            entries = list(repository.entries(folder, recursive=False))
+            folders = (entry["path"].rpartition("/")[2] for entry in entries if entry["type"] == "directory")
+            if not any(name == levels[-1] or fnmatchcase(name, levels[-1]) for name in folders):
+                return entries
+        return list(repository.entries(folder, recursive=True))
+    except FileNotFoundError:
+        return []

@@ -15,19 +15,18 @@ _ARCHIVES: dict[str, FileFormat] = {".tar": "tar", ".zip": "zip"}
 
 # What Spark, Hadoop, Windows and Office leave beside data. `cache-….arrow` is a copy that HF datasets' `map` made.
 _NEVER_DATA = re.compile(
-    r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|.*_\$folder\$|.*\.crc"
+    r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|.*_\$folder\$|.*\.crc|.*\._COPYING_"
     r"|Thumbs\.db|desktop\.ini|~\$.*|.*:Zone\.Identifier|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow",
     re.IGNORECASE,
 )
-# These describe the data, in text. To a source that is read as plain text, they are text like any other.
-_DOCUMENT = "(README|LICEN[CS]E|COPYING|NOTICE|CHANGELOG)"
-_DOCUMENT_AS_TEXT = re.compile(rf"{_DOCUMENT}\.txt", re.IGNORECASE)
+_NEVER_DATA_BELOW = frozenset({"__MACOSX", "_temporary", "_spark_metadata"})
+"""Spark and Hadoop keep the output of unfinished and failed attempts in `_temporary`."""
+# These describe the data, in text. To a source of whole files, such as source code, they are files like any other.
 _ABOUT_DATA = re.compile(
-    rf"{_DOCUMENT}(\.(md|rst))?|CITATION(\.cff)?|dataset_(infos?|dict)\.json"
-    r"|(MD5|SHA\d+|CHECK)SUMS?|.*\.(md5|sha\d+|lock)",
+    r"(README|LICEN[CS]E|COPYING|NOTICE|CHANGELOG)(\.(md|rst|txt))?|CITATION(\.cff)?|dataset_(infos?|dict)\.json"
+    r"|(MD5|SHA\d+|CHECK)SUMS?(\.txt)?|.*\.(md5|sha\d+|lock)",
     re.IGNORECASE,
 )
-_PLAIN_TEXT = ("lines", "paragraphs", "file")
 
 
 def kind_of(name: str, given: SourceFormat | None) -> tuple[FileFormat, Compression | None]:
@@ -57,23 +56,16 @@ def require_reader(format: FileFormat) -> None:
         require(*extra, purpose=f"The source format {format}")
 
 
-def is_document(path: str) -> bool:
-    """Whether this is a README.txt or the like, which its extension would have read as data."""
-    return bool(_DOCUMENT_AS_TEXT.fullmatch(path.rpartition("/")[2]))
-
-
 def is_side_file(path: str, size: int, given: SourceFormat | None, head: Callable[[], bytes]) -> bool:
-    """Whether a tool left this file beside the data, and it would stop the run. `head` reads its first bytes."""
+    """Whether a tool left this file beside the data. `head` reads its first bytes."""
     *folders, name = path.split("/")
-    if "__MACOSX" in folders:
+    if _NEVER_DATA_BELOW.intersection(folders):
         return True
     if size == 0 and given is not None and not READERS[given].compressed:
         return False  # an empty file is valid in every format that is text
     if _NEVER_DATA.fullmatch(name):
         return True
-    if given in _PLAIN_TEXT:
+    if given == "file":
         return False
-    if given is not None and is_document(name):
-        return True
     # `save_to_disk` writes a state.json, but data can have that name too.
     return bool(_ABOUT_DATA.fullmatch(name)) or (name == "state.json" and b'"_data_files"' in head())

@@ -1,4 +1,4 @@
-"""What only finding and reading can see of a build that may train badly. The report puts it into words."""
+"""What only finding and reading can see: the files and records that they passed over, and what they chose."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -9,16 +9,8 @@ class Note(StrEnum):
 
     SIDE_FILES = "side_files"
     SIDE_MEMBERS = "side_members"
-    DOCUMENTS = "documents"
     LINKED_MEMBERS = "linked_members"
-    REPEATED_MEMBERS = "repeated_members"
-    QUOTED_CELLS = "quoted_cells"
-    UNEQUAL_FILES = "unequal_files"
-    DATA_AS_HEADER = "data_as_header"
-    PROSE_AS_LINES = "prose_as_lines"
-    JSON_AS_LINES = "json_as_lines"
-    UNREAD_TOOLS = "unread_tools"
-    UNREAD_SYSTEM = "unread_system"
+    PARAGRAPHS = "paragraphs"
 
 
 class Unusable(StrEnum):

@@ -35,7 +35,7 @@ class Source(Frozen):
     weight: float | None = Field(None, gt=0, allow_inf_nan=False)
     rename: dict[str | int, str] = {}
     encoding: str = "utf-8"
-    header: bool = True
+    header: bool | None = None
     delimiter: str | None = None
     records: Annotated[str | None, Field(min_length=1, max_length=1000)] = None
 

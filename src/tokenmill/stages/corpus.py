@@ -15,6 +15,8 @@ from tokenmill.releases.output import OWN_ENTRIES
 from tokenmill.shards.manifest import SourceEntry
 from tokenmill.sources import FileNote, InputFile, find_files
 from tokenmill.sources.digests import Digests
+from tokenmill.sources.held_out import several_splits
+from tokenmill.sources.listing import Commits
 from tokenmill.sources.settings import Source
 
 
@@ -31,15 +33,21 @@ class Corpus:
     def find(cls, origin: RecipeFile, store: Store, runtime: Runtime) -> "Corpus":
         digests = Digests(store, rehash=runtime.rehash, put_off=runtime.hash_later, unchecked=runtime.unchecked)
         files, entries, notes = [], list[SourceEntry](), list[FileNote]()
-        names = set[str]()
+        names, commits = set[str](), Commits()
         for index, source in enumerate(origin.recipe.sources):
             exclude = _never_read(source, origin, store)
             try:
                 found, noted = find_files(
-                    source, origin.base, exclude=exclude, workers=runtime.workers, digests=digests
+                    source, origin.base, exclude=exclude, workers=runtime.workers, digests=digests, commits=commits
                 )
             except InputError as error:
                 raise origin.error(f"sources.{index}", str(error)) from None
+            if source.split is None and (cause := several_splits([file.name for file in found], source.format)):
+                raise origin.error(
+                    f"sources.{index}",
+                    f"its {cause}. Give each split a source of its own, with a path for its files and split: set to "
+                    "its name. To train on them all, set split: train",
+                )
             name = source.name or redact(source.path if isinstance(source.path, str) else summarize_files(found))
             taken = source.name is None and name in names
             files.append(found)

@@ -41,7 +41,7 @@ class Input:
         return summarize_files([piece.file for piece in self.pieces]) + (f":{first.first_line}" if first.cut else "")
 
 
-_CUT = np.dtype([("start", "<i8"), ("stop", "<i8"), ("first_line", "<i8"), ("digest", "S32")])
+_CUT = np.dtype([("start", "<i8"), ("stop", "<i8"), ("first_line", "<i8"), ("digest", "S32"), ("as_paragraphs", "?")])
 _MOST_BYTES_IN_TASK = 32_000_000_000
 """Tasks average half of this, which is about ten minutes' work."""
 _PASSES = 13
@@ -59,7 +59,7 @@ class CutFile(Step[Cuts]):
     """The step that finds where the parts of a large file start."""
 
     stage = "cut"
-    version = 2
+    version = 3
     result = Cuts
     cheap = True
 
@@ -70,7 +70,7 @@ class CutFile(Step[Cuts]):
         return super().keyed() | {"file": Piece(file=self.file, cut=None).identity}
 
     def run(self, store: Store) -> Cuts:
-        cuts = [(cut.start, cut.stop, cut.first_line, cut.digest) for cut in sources.cut_file(self.file, self.reading)]
+        cuts = [tuple(dict(cut).values()) for cut in sources.cut_file(self.file, self.reading)]
         return Cuts(packed=b64encode(np.array(cuts, _CUT).tobytes()).decode())
 
 
@@ -92,8 +92,9 @@ class _Run:
     def pieces(self) -> Iterator[tuple[Piece, ...]]:
         if not self.cuts:
             yield tuple(Piece(file=file) for file in self.files)
-        for start, stop, line, digest in np.frombuffer(self.cuts, _CUT).tolist():
-            yield (Piece(file=self.files[0], cut=Cut(start=start, stop=stop, first_line=line, digest=digest.decode())),)
+        for start, stop, line, digest, as_paragraphs in np.frombuffer(self.cuts, _CUT).tolist():
+            cut = Cut(start=start, stop=stop, first_line=line, digest=digest.decode(), as_paragraphs=as_paragraphs)
+            yield (Piece(file=self.files[0], cut=cut),)
 
     def hashes(self) -> list[int]:
         digests = np.frombuffer(self.cuts, _CUT)["digest"].tolist() or [self.files[0].fingerprint.encode()]
@@ -168,5 +169,8 @@ def find_inputs(run: Runner, build: Build) -> Inputs:
         for pieces in sources.group_pieces(files, large, recipe.part_size):
             found = cuts.pop((source, pieces[0].file.path), None)
             packed = b64decode(found.packed) if found else b""
-            runs.append(_Run(source, readings[source], tuple(piece.file for piece in pieces), packed))
+            reading = readings[source]
+            if recipe.sources[source].split is None and any(piece.file.is_archive for piece in pieces):
+                reading = reading.model_copy(update={"refuses_splits": True})
+            runs.append(_Run(source, reading, tuple(piece.file for piece in pieces), packed))
     return Inputs(tuple(runs))

@@ -49,6 +49,15 @@ _REMEDIES = {
     errno.ELOOP: "Correct the link.",
     **dict.fromkeys((errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EXDEV), _OTHER_FILE_SYSTEM),
 }
+_S3_REMEDIES = {
+    **dict.fromkeys(("ListObjectsV2", "HeadBucket"), "They need the permission s3:ListBucket for this prefix."),
+    **dict.fromkeys(
+        ("GetObject", "HeadObject"),
+        "They need the permissions s3:GetObject and s3:ListBucket: without the second, S3 denies an absent object.",
+    ),
+    **dict.fromkeys(("PutObject", "CreateMultipartUpload", "UploadPart"), "They need the permission s3:PutObject."),
+    **dict.fromkeys(("DeleteObject", "DeleteObjects"), "They need the permission s3:DeleteObject."),
+}
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,17 @@ class Fault:
     can_pass: bool = False
 
 
+class Denied(PermissionError):
+    """A refusal whose remedy is known where it is raised."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
+
+    def __str__(self) -> str:
+        return self.cause
+
+
 def status_can_pass(status: int) -> bool:
     """Whether the same HTTP request may succeed later."""
     return status in (408, 425, 429) or (status >= 500 and status not in (501, 505))
@@ -69,6 +89,8 @@ def diagnose(error: BaseException) -> Fault | None:
     """None for an error that comes from neither storage nor the network."""
     if not isinstance(error, OSError) and not type(error).__module__.startswith(_NETWORK_LIBRARIES):
         return None
+    if isinstance(error, Denied):
+        return Fault(redact(error.cause), error.remedy)
     import socket  # these two would slow every command's start
     import ssl
 
@@ -90,6 +112,8 @@ def diagnose(error: BaseException) -> Fault | None:
         cause = f"the server answered {status}: {cause}"
     if _can_pass(error, status):
         return _passing(cause)
+    if status == 403 and (operation := getattr(error.__cause__, "operation_name", None)) in _S3_REMEDIES:
+        return Fault(cause, f"Check the credentials. {_S3_REMEDIES[operation]}")
     return Fault(cause, _REMEDIES.get(getattr(error, "errno", 0), _CHECK_ACCESS))
 
 

@@ -1,5 +1,6 @@
 """The fsspec file system behind a URL."""
 
+import os
 import re
 from contextlib import suppress
 from typing import Any
@@ -8,6 +9,7 @@ from tokenmill.core.errors import InputError, require
 from tokenmill.core.storage.urls import is_on_hub, is_on_web, redact
 
 _ON_HUB = re.compile(r"hf://(datasets/|(?!datasets\b))[\w.-]+/[\w.-]+([@/]|$)")
+_S3_ATTEMPTS = 2
 
 
 def filesystem(url: str) -> tuple[Any, str]:
@@ -18,18 +20,31 @@ def filesystem(url: str) -> tuple[Any, str]:
         from tokenmill.core.storage.web import WebFileSystem
 
         return WebFileSystem.configured(), url
+    options: dict[str, Any] = {}
     if url.startswith("s3://"):
         require("s3", "s3fs", purpose=redact(url))
-    fresh = {"skip_instance_cache": True} if is_on_hub(url) else {}  # the hub's keeps its listings, whatever it is told
+        options["config_kwargs"] = _s3_config()
+    elif is_on_hub(url):
+        options["skip_instance_cache"] = True  # the hub's keeps its listings, whatever it is told
     if is_on_hub(url) and not _ON_HUB.match(url):
         raise InputError(f"{redact(url)}: names no dataset. Write hf://datasets/OWNER/NAME, and then any path in it.")
     try:
-        fs, path = url_to_fs(url, use_listings_cache=False, **fresh)
+        fs, path = url_to_fs(url, use_listings_cache=False, **options)
     except (ImportError, ValueError) as error:
         # fsspec's ImportError says which package to install.
         remedy = "Install that where tokenmill is installed" if isinstance(error, ImportError) else "Check the URL"
         raise InputError(f"{redact(url)}: cannot be opened ({redact(str(error)).rstrip('.')}). {remedy}.") from None
+    if url.startswith("s3://"):
+        fs.retries = 1
     return fs, path
+
+
+def _s3_config() -> dict[str, Any]:
+    """Few attempts, unless the user has set more. Those of botocore, s3fs and our tasks multiply, to many minutes."""
+    from fsspec.config import conf
+
+    ours = {} if "AWS_MAX_ATTEMPTS" in os.environ else {"retries": {"total_max_attempts": _S3_ATTEMPTS}}
+    return {**ours, **conf.get("s3", {}).get("config_kwargs", {})}
 
 
 def require_bucket(url: str) -> None:

@@ -23,6 +23,8 @@ from tokenmill.core.storage.filesystems import require_bucket
 from tokenmill.core.storage.urls import is_url, redact, without_file_scheme
 
 PARTIAL = ".partial-"
+_MODIFIED = ("LastModified", "mtime", "last_modified")
+"""What the listings of S3, Google and Azure call an object's time."""
 
 
 def digest_of(*buffers: Buffer) -> str:
@@ -228,5 +230,9 @@ class RemoteFolder(Folder):
     def walk(self, path: str) -> Iterator[Entry]:
         fs, key = self._at(path)
         for name, info in fs.find(key, detail=True).items():
-            modified = info.get("LastModified") or fs.modified(name)
-            yield Entry(path + name.removeprefix(key), info["size"], modified.timestamp())
+            modified = next(filter(None, map(info.get, _MODIFIED)), None) or fs.modified(name)
+            yield Entry(
+                path + name.removeprefix(key),
+                info["size"],
+                modified if isinstance(modified, int | float) else modified.timestamp(),
+            )

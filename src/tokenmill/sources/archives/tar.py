@@ -19,7 +19,7 @@ from tokenmill.sources.streams import ChunkStream, peek
 
 
 def entries(file: InputFile) -> Iterator[Entry]:
-    can_seek = file.compression is None and not is_on_web(file.path)
+    can_seek = file.compression is None and not (file.is_decoded or is_on_web(file.path))
     head, chunks = peek(bytes_of(Piece(file=file)), signatures.HEAD)
     refuse(signatures.mismatch(head, "tar"))
     stream = ChunkStream(chunks)
@@ -38,6 +38,11 @@ def entries(file: InputFile) -> Iterator[Entry]:
                 "more follows the end of this tar archive, so it is damaged, or is several joined. "
                 "Copy it again, or unpack it with `tar --ignore-zeros`."
             )
+
+
+def names(file: InputFile) -> list[str]:
+    """Those of its files. A tar has no directory, so this reads all of it."""
+    return [entry.name for entry in entries(file) if not entry.is_link]
 
 
 def _archive(stream: IO[bytes]) -> tarfile.TarFile:

@@ -27,24 +27,42 @@ _SMALL_STEP = 4096
 
 def entries(file: InputFile) -> Iterator[Entry]:
     with fetching.opened(file) as stream:
-        refuse(signatures.mismatch(stream.read(signatures.HEAD), "zip"))
-        with _blaming(file):
-            archive = zipfile.ZipFile(stream)
-            headers = archive.infolist()
-            # zipfile reads only the last of two joined archives, and takes entries for a comment whose length is wrong.
-            starts_late = min((header.header_offset for header in headers), default=0) != 0
-            if starts_late or any(_DIRECTORY_ENTRY in header.comment for header in headers):
-                raise zipfile.BadZipFile("its directory does not list all of it")
-        for header in headers:
+        archive = _archive(file, stream)
+        for header in archive.infolist():
             if header.flag_bits & _ENCRYPTED:
                 raise FileFault(f"its member {header.filename} is encrypted. Unpack the archive with its password.")
             with _blaming(file):
                 archive.open(header).close()  # compares the member's two names, before one of them hides it
             if not header.is_dir():
-                is_link = stat.S_ISLNK(header.external_attr >> 16)
                 chunks, reopen = _chunks(file, archive, header), partial(_opened, file, archive, header)
-                yield Entry(header.filename.replace("\\", "/"), header.file_size, is_link, chunks, reopen)
+                yield Entry(_name(header), header.file_size, _is_link(header), chunks, reopen)
         fetching.check_unchanged(file)
+
+
+def names(file: InputFile) -> list[str]:
+    """Those of its files."""
+    with fetching.opened(file) as stream:
+        return [_name(one) for one in _archive(file, stream).infolist() if not (one.is_dir() or _is_link(one))]
+
+
+def _archive(file: InputFile, stream: IO[bytes]) -> zipfile.ZipFile:
+    refuse(signatures.mismatch(stream.read(signatures.HEAD), "zip"))
+    with _blaming(file):
+        archive = zipfile.ZipFile(stream)
+        headers = archive.infolist()
+        # zipfile reads only the last of two joined archives, and takes entries for a comment whose length is wrong.
+        starts_late = min((header.header_offset for header in headers), default=0) != 0
+        if starts_late or any(_DIRECTORY_ENTRY in header.comment for header in headers):
+            raise zipfile.BadZipFile("its directory does not list all of it")
+    return archive
+
+
+def _name(header: zipfile.ZipInfo) -> str:
+    return header.filename.replace("\\", "/")
+
+
+def _is_link(header: zipfile.ZipInfo) -> bool:
+    return stat.S_ISLNK(header.external_attr >> 16)
 
 
 @contextmanager

@@ -47,8 +47,8 @@ READERS: dict[FileFormat, Reader] = {
     "warc": Reader(warc.read, (".warc", ".wet"), extra=("web", *_WEB), libraries=_WEB),
     "html": Reader(pages.read, (".html", ".htm"), extra=("web", *_WEB), libraries=_WEB),
     "conll": Reader(conll.read, (".conll", ".conllu"), framing.paragraphs),
-    "lines": Reader(plain.read_lines, (".txt",), framing.lines),
-    "paragraphs": Reader(plain.read_paragraphs, (), framing.paragraphs),
+    "lines": Reader(plain.read_text, (".txt",), framing.lines),
+    "paragraphs": Reader(plain.read_text, (), framing.paragraphs),
     "file": Reader(plain.read_file),
     "parallel": Reader(parallel.read),
 }

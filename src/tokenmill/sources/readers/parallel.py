@@ -5,16 +5,16 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from tokenmill.core.errors import InputError
 from tokenmill.sources.content import content_of
 from tokenmill.sources.fetching import CHUNK
 from tokenmill.sources.inputs import FileFault, InputFile, Piece, Readable, Reading
-from tokenmill.sources.notes import Note, Noted
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import Batch, missing_column, positions_of
 from tokenmill.sources.readers.cells import cells_of_texts
 
 
-def read(piece: Readable, reading: Reading) -> Iterator[Batch | Noted]:
+def read(piece: Readable, reading: Reading) -> Iterator[Batch]:
     assert isinstance(piece, Piece)
     names = [name for name, _ in piece.file.columns]
     files = [file for _, file in piece.file.columns]
@@ -23,22 +23,29 @@ def read(piece: Readable, reading: Reading) -> Iterator[Batch | Noted]:
         if not positions_of(column, names):
             raise FileFault(missing_column(column, names))
 
-    rows: list[tuple[bytes | None, ...]] = []
-    numbers, size, unmatched = [], 0, 0
+    rows: list[tuple[bytes, ...]] = []
+    numbers, size = [], 0
     for number, row in enumerate(zip_longest(*(chain.from_iterable(_lines(file, reading)) for file in files))):
         # A blank line still counts, or every later pair would be wrong. Only a row of them is no record.
         if any(cell and not cell.isspace() for cell in row):
+            if None in row:
+                raise _unequal(row, files, number)
             rows.append(row)
             numbers.append(number)
-            unmatched += None in row
-            size += sum(map(len, filter(None, row)))
+            size += sum(map(len, row))
             if size >= CHUNK:
                 yield _batch(rows, numbers, piece.file, positions, reading)
                 rows, numbers, size = [], [], 0
-    if unmatched:
-        yield Noted(Note.UNEQUAL_FILES, unmatched)
     if rows:
         yield _batch(rows, numbers, piece.file, positions, reading)
+
+
+def _unequal(row: tuple[bytes | None, ...], files: list[InputFile], number: int) -> InputError:
+    """A fault of the whole source: the missing line could be any, and every record after it would be wrong."""
+    longer = next(file for file, cell in zip(files, row, strict=True) if cell and not cell.isspace())
+    shorter = files[row.index(None)]
+    message = f"the parallel files are of unequal length: {shorter.name} has no such line. Give each the same lines."
+    return FileFault(message, number).within(longer.name)
 
 
 def _lines(file: InputFile, reading: Reading) -> Iterator[list[bytes]]:
@@ -50,25 +57,18 @@ def _lines(file: InputFile, reading: Reading) -> Iterator[list[bytes]]:
 
 
 def _batch(
-    rows: list[tuple[bytes | None, ...]],
+    rows: list[tuple[bytes, ...]],
     numbers: list[int],
     whole: InputFile,
     positions: list[int | None],
     reading: Reading,
 ) -> Batch:
     lines = np.array(numbers, np.int64)
-    columns = [[cell or b"" for cell in column] for column in zip(*rows, strict=True)]
+    columns = [list(column) for column in zip(*rows, strict=True)]
     faults: dict[int, tuple[int, str]] = {}
     for at, column in enumerate(columns):
         for row, message in Batch.screened(framing.Frames(column, lines), reading).faults.items():
             faults.setdefault(row, (at, message))
-    for row, cells in enumerate(rows):
-        if None in cells:
-            name, file = whole.columns[cells.index(None)]
-            # A skipped record's message is cached under the content, so it cannot hold a file's name.
-            short = file.name if reading.bad_records == "fail" else f"the file of column {name!r}"
-            message = f"the parallel files are of unequal length: {short} has no such line. Give each the same lines."
-            faults[row] = (next(at for at, cell in enumerate(cells) if cell and not cell.isspace()), message)
     if faults and reading.bad_records == "fail":
         at, message = faults[min(faults)]
         raise FileFault(message, numbers[min(faults)]).within(whole.columns[at][1].name)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from tokenmill.sources.content import content_of
-from tokenmill.sources.inputs import FileFault, Readable, Reading
-from tokenmill.sources.notes import Noted
+from tokenmill.sources.content import content_of, file_of
+from tokenmill.sources.inputs import FileFault, Piece, Readable, Reading
+from tokenmill.sources.notes import Note, Noted
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import Batch, missing_column
 from tokenmill.sources.readers.cells import cells_of_texts
-from tokenmill.sources.readers.prose import LineSample
+from tokenmill.sources.readers.prose import choose_format
 
 _NAMES = ("text", 0)
 
@@ -24,17 +24,17 @@ def is_the_text(reading: Reading) -> list[bool]:
     return [want.required or column in _NAMES for column, want in zip(reading.columns, reading.wanted, strict=True)]
 
 
-def read_lines(readable: Readable, reading: Reading) -> Iterator[Batch | Noted]:
-    sample = LineSample()
-    for batch in _batches(framing.lines, content_of(readable, reading), reading):
-        sample.add(batch)
+def read_text(readable: Readable, reading: Reading) -> Iterator[Batch | Noted]:
+    """As `lines` or `paragraphs`. Unless the source says which, a file's first lines do, for all of its cuts."""
+    content, format = content_of(readable, reading), file_of(readable).format
+    if isinstance(readable, Piece) and readable.cut:
+        format = "paragraphs" if readable.cut.as_paragraphs else format
+    elif reading.format is None:
+        format, content = choose_format(content)
+    for batch in _batches(framing.lines if format == "lines" else framing.paragraphs, content, reading):
+        if reading.format is None and format == "paragraphs":
+            yield Noted(Note.PARAGRAPHS, len(batch.records))
         yield batch
-    if reading.format is None:
-        yield from sample.notes()
-
-
-def read_paragraphs(readable: Readable, reading: Reading) -> Iterator[Batch]:
-    return _batches(framing.paragraphs, content_of(readable, reading), reading)
 
 
 def read_file(readable: Readable, reading: Reading) -> Iterator[Batch]:

@@ -1,55 +1,54 @@
-"""Whether a `.txt` file that is read as lines by default looks like something else."""
+"""How to read a `.txt` file whose source gives no format, judged from its first lines."""
 
 import re
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import Literal
 
-from tokenmill.sources.notes import Note, Noted
-from tokenmill.sources.readers.batch import Batch
+from tokenmill.sources.inputs import FileFault
+from tokenmill.sources.streams import peek
 
+_SAMPLE_SIZE = 1 << 18
 _SAMPLE_LINES = 400
 _SAMPLE_WIDTH = 300
-_JSON_OBJECT = re.compile(rb'\s*\{\s*"[^"]*"\s*:')
+_JSON_LINE = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
+_JSON_DOCUMENT = re.compile(rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _SENTENCE_BREAK = re.compile(r"\w[.?!][\"'”]? +[\"'“]?(\w)")
-_CHINESE_INDENT = "\u3000\u3000"
 
 
-class LineSample:
-    """The starts of a file's first lines, and the count of all its lines."""
-
-    def __init__(self) -> None:
-        self._starts: list[bytes] = []
-        self._numbers: list[int] = []
-        self._count = 0
-
-    def add(self, batch: Batch) -> None:
-        room = _SAMPLE_LINES - len(self._starts)
-        self._starts += [record[:_SAMPLE_WIDTH] for record in batch.records[:room]]
-        self._numbers += batch.lines[:room].tolist()
-        self._count += len(batch.records)
-
-    def notes(self) -> list[Noted]:
-        if self._starts and all(map(_JSON_OBJECT.match, self._starts)):
-            return [Noted(Note.JSON_AS_LINES, self._count)]
-        texts = [start.decode(errors="ignore") for start in self._starts]
-        if len(texts) > 1 and (_has_paragraphs(self._numbers) or _is_indented(texts) or _is_wrapped(texts)):
-            return [Noted(Note.PROSE_AS_LINES, self._count)]
-        return []
-
-
-def _has_paragraphs(numbers: list[int]) -> bool:
-    """Blank lines come regularly. One or two among many lines are strays."""
-    gaps = sum(after - before > 1 for before, after in pairwise(numbers))
-    return len(numbers) <= gaps * (50 if gaps > 2 else 10)
+def choose_format(content: Iterable[bytes]) -> tuple[Literal["lines", "paragraphs"], Iterator[bytes]]:
+    """The format, and the content again. Text that neither format would plainly suit is refused."""
+    head, content = peek(content, _SAMPLE_SIZE)
+    filled = [(number, line) for number, line in enumerate(head.split(b"\n")) if line.strip()][:_SAMPLE_LINES]
+    lines = [line[:_SAMPLE_WIDTH].decode(errors="ignore") for _, line in filled]
+    if 2 * sum(bool(_JSON_LINE.match(line)) for line in lines) > len(lines) or (
+        _JSON_DOCUMENT.match(head) and not _JSON_LINE.match(lines[0])
+    ):
+        raise FileFault(
+            "this looks like JSON, whose braces and escapes would be trained as text. Set format: jsonl or "
+            "format: json for this source, or format: lines if that is meant."
+        )
+    gaps = sum(after - before > 1 for (before, _), (after, _) in pairwise(filled))
+    is_wrapped = len(lines) > 1 and _is_wrapped(lines)
+    if _come_regularly(gaps, len(lines)) or (is_wrapped and len(lines) <= 50 * gaps):
+        return "paragraphs", content
+    if is_wrapped:
+        raise FileFault(
+            "sentences run on from line to line here, and no blank lines divide the text into paragraphs. Set "
+            "format: file for this source to make the file one record, or format: lines to make each line one."
+        )
+    return "lines", content
 
 
-def _is_indented(texts: list[str]) -> bool:
-    return 2 * sum(text.startswith(_CHINESE_INDENT) for text in texts) > len(texts)
+def _come_regularly(gaps: int, lines: int) -> bool:
+    """One blank line, or two among many lines, are strays."""
+    return gaps > 1 and lines <= gaps * (50 if gaps > 2 else 10)
 
 
-def _is_wrapped(texts: list[str]) -> bool:
+def _is_wrapped(lines: list[str]) -> bool:
     """Sentences start with capitals inside lines, and run on across the ends of lines."""
-    starts_inside = sum(any(letter.isupper() for letter in _SENTENCE_BREAK.findall(text)) for text in texts)
+    starts_inside = sum(any(letter.isupper() for letter in _SENTENCE_BREAK.findall(line)) for line in lines)
     run_on = sum(
-        not before.rstrip().endswith(tuple(".?!")) and after[:1].islower() for before, after in pairwise(texts)
+        not before.rstrip().endswith(tuple(".?!")) and after.lstrip()[:1].islower() for before, after in pairwise(lines)
     )
-    return 10 * starts_inside >= len(texts) and 3 * run_on >= len(texts)
+    return 10 * starts_inside >= len(lines) and 3 * run_on >= len(lines)

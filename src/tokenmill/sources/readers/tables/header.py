@@ -41,9 +41,9 @@ class _Trial:
 def shape_of(samples: Mapping[str, list[Row]], reading: Reading) -> Shape:
     """`samples` holds the first rows that are not empty under each possible delimiter, the format's own first."""
     names = [column for column in reading.required if isinstance(column, str)]
-    trial = _by_names(samples, names) if reading.header and names else None
+    trial = _by_names(samples, names) if reading.has_header and names else None
     if trial is None:
-        trial = _by_widths(samples, reading.header)
+        trial = _by_widths(samples, reading.has_header)
     if trial.header is None:
         for column in reading.required:
             if column not in range(trial.width):

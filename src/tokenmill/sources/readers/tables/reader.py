@@ -11,7 +11,6 @@ import numpy as np
 from tokenmill.sources.content import content_of
 from tokenmill.sources.fetching import CHUNK
 from tokenmill.sources.inputs import FileFault, Readable, Reading
-from tokenmill.sources.notes import Note, Noted
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import SKIP, Batch, columns_in, too_large, wrong_bytes
 from tokenmill.sources.readers.cells import cells_of_texts
@@ -22,6 +21,10 @@ _SAMPLE_LINES = 200
 _SAMPLE_SIZE = 4 << 20
 _NO_CONTENT = ',;\t" '
 _QUOTED_HINT = "A cell looks quoted, and format: csv reads such cells: set that for this source, or correct the row."
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_BROKEN_CELL = re.compile(r'(?:[^\n]*?\t)??"(?:[^"\t\n]|"")*+[\t\n](?:[^"]|"")*+"(?![^\t\n])')
+"""A row with a quoted cell that holds a tab or a line break."""
+_MOST_LINES_IN_CELL = 100
 _EXCEL_DELIMITER = re.compile(r'"?sep=(.)"?')
 
 
@@ -43,7 +46,7 @@ CSV = Dialect(",;\t", quoted=True)
 TSV = Dialect("\t", quoted=False)
 
 
-def read(dialect: Dialect, readable: Readable, reading: Reading) -> Iterator[Batch | Noted]:
+def read(dialect: Dialect, readable: Readable, reading: Reading) -> Iterator[Batch]:
     limit = reading.max_record_size
     runs = framing.every_line(content_of(readable, reading, needs_lf=False), limit)
     lines = chain.from_iterable(b"\n".join(run).decode(errors="surrogateescape").split("\n") for _, run in runs)
@@ -57,14 +60,20 @@ def read(dialect: Dialect, readable: Readable, reading: Reading) -> Iterator[Bat
             raise FileFault("the table starts with megabytes of empty rows. Remove them.", 0)
         return
     dialect, shape = _examine(head, dialect, reading)
-    if shape.header and reading.required and all(isinstance(column, int) for column in reading.required):
-        sample = list(_records(dialect.rows(head, shape.delimiter, limit), shape.header))
-        if looks_like_record(shape.header, sample):
-            yield Noted(Note.DATA_AS_HEADER, 1)
+    if reading.header is None and reading.required and all(isinstance(column, int) for column in reading.required):
+        raise FileFault(
+            "the columns are read by position, so nothing shows whether this row is a header or the first record. "
+            "Set header: true or header: false for this source.",
+            shape.header.line if shape.header else 0,
+        )
     for rows in _in_chunks(_records(dialect.rows(chain(head, lines), shape.delimiter, limit), shape.header)):
         batch = _batch(rows, shape, dialect, reading)
-        if not dialect.quoted and (quoted := _quoted_cells(rows, batch, shape)):
-            yield Noted(Note.QUOTED_CELLS, quoted)
+        if not dialect.quoted and reading.format is None and (quoted := _first_quoted(rows, batch, shape)):
+            raise FileFault(
+                "a cell is quoted here as a spreadsheet or csv.writer quotes it, and in a TSV those quotes would be "
+                "text. Set format: csv for this source to read quoted cells, or format: tsv to keep the quotes.",
+                quoted.line,
+            )
         yield batch
 
 
@@ -87,12 +96,20 @@ def _in_chunks(records: Iterator[Row]) -> Iterator[list[Row]]:
         yield rows
 
 
-def _quoted_cells(rows: list[Row], batch: Batch, shape: Shape) -> int:
+def _first_quoted(rows: list[Row], batch: Batch, shape: Shape) -> Row | None:
+    """Speech is in quotes too. So it takes a doubled quote, a column of quoted cells, or a row that a quote breaks."""
     good = [row for at, row in enumerate(rows) if at not in batch.faults]
-    whole = sum(
-        count_quoted([row.cells[position] for row in good]) for position in set(shape.positions) if position is not None
-    )
-    return whole + sum(_QUOTED_HINT in message for message in batch.faults.values())
+    for position in (position for position in shape.positions if position is not None):
+        quoted = [row for row in good if row.cells[position][:1] == '"' and _QUOTED.fullmatch(row.cells[position])]
+        if len(quoted) == len(good) > 1:
+            return quoted[0]
+        if doubled := next((row for row in quoted if '""' in row.cells[position][1:-1]), None):
+            return doubled
+    for at in sorted({max(at - above, 0) for at in batch.faults for above in (0, 1)}):
+        onward = ("\t".join(row.cells) for row in rows[at : at + _MOST_LINES_IN_CELL])
+        if _has_open_quote(rows[at]) and _BROKEN_CELL.match("\n".join(onward)):
+            return rows[at]
+    return None
 
 
 def _examine(head: list[str], dialect: Dialect, reading: Reading) -> tuple[Dialect, Shape]:
@@ -105,7 +122,7 @@ def _examine(head: list[str], dialect: Dialect, reading: Reading) -> tuple[Diale
             raise FileFault(f"{wrong_bytes(reading)}.", int(top.lines[0])) from None
         if any(len(line) > reading.max_record_size for line in head[: (fault.line or 0) + 1]):
             raise FileFault(f"{too_large(reading)}.", fault.line) from None
-        if dialect == TSV and reading.header and all(isinstance(column, str) for column in reading.columns):
+        if dialect == TSV and reading.has_header and all(isinstance(column, str) for column in reading.columns):
             # Names that are found only with quotes or commas show that the file is a CSV under another name.
             with suppress(FileFault):
                 return CSV, _shape(head, CSV, reading)
@@ -151,7 +168,7 @@ def _batch(rows: list[Row], shape: Shape, dialect: Dialect, reading: Reading) ->
             batch.faults.setdefault(at, row.fault)
         elif len(row.cells) != width and (len(row.cells) not in shape.widths or "".join(row.cells[width:]).strip()):
             remedy = f"Correct the row, check the delimiter ({shape.delimiter!r}), {SKIP}"
-            if not dialect.quoted and any(map(has_open_quote, rows[max(at - 1, 0) : at + 1])):
+            if not dialect.quoted and any(map(_has_open_quote, rows[max(at - 1, 0) : at + 1])):
                 remedy = _QUOTED_HINT
             batch.faults.setdefault(at, f"this row has {columns_in(row.cells)}, not {width}. {remedy}")
     for position, want in zip(shape.positions, reading.wanted, strict=True):
@@ -162,29 +179,6 @@ def _batch(rows: list[Row], shape: Shape, dialect: Dialect, reading: Reading) ->
     return batch
 
 
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
-_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
-_SENTENCE = re.compile(r".{41}|(\S+ +){4}\S|.*[?!。？！，]|.* .*\.$", re.DOTALL)
-
-
-def count_quoted(cells: list[str]) -> int:
-    """How many of a column's cells look quoted. Speech is in quotes too, so it takes a doubled quote, or every cell."""
-    quoted = [cell for cell in cells if cell.startswith('"') and _QUOTED.fullmatch(cell)]
-    is_certain = len(quoted) == len(cells) > 1 or any('""' in cell[1:-1] for cell in quoted)
-    return len(quoted) if is_certain else 0
-
-
-def has_open_quote(row: Row) -> bool:
+def _has_open_quote(row: Row) -> bool:
     """Whether a cell could be the start or the end of a quoted one, which holds a tab or a line break."""
     return any(cell.count('"') % 2 and '"' in (cell[0], cell[-1]) for cell in row.cells)
-
-
-def looks_like_record(header: Row, records: list[Row]) -> bool:
-    """Whether a header has a number, a sentence, or a value that its column holds again, as a label would be."""
-    cells = [cell.strip() for cell in header.cells]
-    if [cell for cell in cells if cell] == [str(at) for at in range(sum(map(bool, cells)))]:
-        return False  # the names that pandas gives to columns without any
-    repeated = any(
-        cell and cell == below.strip() for row in records for cell, below in zip(cells, row.cells, strict=False)
-    )
-    return repeated or any(_NUMBER.fullmatch(cell) or _SENTENCE.match(cell) for cell in cells)
