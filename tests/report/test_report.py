@@ -132,3 +132,15 @@ def test_inspect_shows_labels_by_name_in_a_dataset_without_train(tmp_path):
     build(tmp_path, project(tmp_path, files=0, sources=sources, fields=fields, layout=LAYOUTS["records"]))
     shown = in_process("inspect", tmp_path / "out").stdout
     assert shown.endswith("test row 0, from a.jsonl:1\n  | text: ab\n  | y: yes\n  | n: 0.5\n")
+
+
+def test_bytes_per_token_are_those_of_the_records_kept(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", ["abcdefgh", *["a b"] * 50])
+    recipe = project(tmp_path, files=0, tokenizer={"kind": "word"}, clean={"dedup": True})
+    assert f"| {11 / 3:.2f} |" in report(tmp_path, recipe).markdown
+
+
+def test_a_row_shows_its_indentation_and_that_it_goes_on(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", ["if a:\n    b" + "c" * 400])
+    markdown = report(tmp_path, project(tmp_path, files=0, layout=LAYOUTS["records"])).markdown
+    assert "\N{NO-BREAK SPACE}" * 4 + "b" + "c" * 389 + " …" in markdown

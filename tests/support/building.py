@@ -34,10 +34,16 @@ def write_jsonl(path, records):
     return path
 
 
-def build_of(folder, recipe, *overrides, refit=False, workers=2, rehash=False, force=False):
+def build_of(folder, recipe, *overrides, refit=False, workers=2, rehash=False, force=False, only_planned=False):
     """A recipe is a dict, which is saved in the folder, or a file's path."""
     path = write_recipe(folder, recipe) if isinstance(recipe, dict) else recipe
-    return Build.of(read_recipe(str(path), overrides), Runtime(workers, rehash=rehash), refit, force=force)
+    return Build.of(
+        read_recipe(str(path), overrides),
+        Runtime(workers, rehash=rehash),
+        refit,
+        force=force,
+        only_planned=only_planned,
+    )
 
 
 class WatchedRunner(Runner):
@@ -74,4 +80,4 @@ def build_release(folder, recipe, *overrides, **options):
 
 
 def plan(folder, recipe, *overrides, **options):
-    return forecast(build_of(folder, recipe, *overrides, **options), pipeline)
+    return forecast(build_of(folder, recipe, *overrides, only_planned=True, **options), pipeline)

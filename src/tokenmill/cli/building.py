@@ -57,7 +57,7 @@ def _build(arguments: Namespace, *, foreseen: bool = False) -> "Build":
 
     runtime = Runtime.of(**_runtime(arguments))
     runtime = replace(runtime, hash_later=foreseen and bool(runtime.cluster or runtime.rehash))
-    return Build.of(read_recipe(*_recipe(arguments)), runtime, arguments.refit)
+    return Build.of(read_recipe(*_recipe(arguments)), runtime, arguments.refit, only_planned=True)
 
 
 @contextmanager

@@ -71,6 +71,8 @@ def tidy(build: Build, keys: Sequence[str]) -> None:
             hidden.delete(lease.path)
         needed = set(needed_by_steps(build.store, keys))
         for entry in [*hidden.walk(DEFAULT_STORE), *hidden.walk(SHARDS)]:
-            if entry.path not in needed and not entry.path.startswith(f"{DEFAULT_STORE}/{DIGESTS}/"):
+            if entry.path.removeprefix(f"{DEFAULT_STORE}/") not in needed and not entry.path.startswith(
+                f"{DEFAULT_STORE}/{DIGESTS}/"
+            ):
                 hidden.delete(entry.path)
         shutil.rmtree(hidden.locate(_SCRATCH), ignore_errors=True)

@@ -129,7 +129,7 @@ class Part(Frozen):
     loaded: dict[str, TextColumn]
     """The columns that hold the records' content, as they were before any was replaced."""
     hashes: ArrayColumn
-    """They decide the records' splits. They are of the loaded content, or its prompt, so no rewriting moves a record."""
+    """They decide the splits. They are of the loaded content, or of its prompt, so no rewriting moves a record."""
     splitting: Splitting
     masks: tuple[Mask, ...] = ()
     visits: dict[str, Visit] = {}

@@ -26,6 +26,7 @@ from tokenmill.fields.tokens import TokensField
 from tokenmill.operators.kinds import AnyModelOperator, AnyOperator
 from tokenmill.operators.models.operators import Embedding, ModelOperator
 from tokenmill.operators.operation import Operation
+from tokenmill.operators.rewrites.pii import Pii
 from tokenmill.operators.rewrites.rewrite import Rewrite
 from tokenmill.recipe.checks import Checks
 from tokenmill.recipe.operators import OWN_REASONS, list_operations
@@ -39,6 +40,7 @@ from tokenmill.tokenizers.settings import BpeSpec, TokenizerSpec, TrainedSpec
 SHARED_TOKENIZER = "tokenizer"
 _RELEASE_FOLDERS = ("index", SHARED_TOKENIZER)
 _BATCH_SUFFIXES = ("_length", "_mask", "_segment_ids")
+_TEXT_KEYS = ("prefix", "suffix", "template", "turns", "pattern", "with", "matches", "in", "not_in")
 _PLACE_KEYS = ("file", "line")
 
 
@@ -46,9 +48,14 @@ def _kind_alone(value: object) -> object:
     return {"kind": value} if isinstance(value, str) else value
 
 
+def _is_text(key: str, value: object) -> bool:
+    """Whether a key holds text for the data, in which a URL is no place to read from. A field may have such a name."""
+    return key in _TEXT_KEYS and not isinstance(value, dict)
+
+
 def _redacted(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _redacted(item) for key, item in value.items()}
+        return {key: item if _is_text(key, item) else _redacted(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_redacted(item) for item in value]
     return redact(value) if isinstance(value, str) else value
@@ -110,6 +117,10 @@ class Recipe(Frozen):
         """All that `clean`, `process` and `annotate` ask for, in the order that they apply."""
         splits = [frozenset([source.split] if source.split else [TRAIN, *self.splits]) for source in self.sources]
         return list_operations(self.clean, self.process, self.annotate, self.source_numbers, splits)
+
+    @property
+    def masking(self) -> list[Pii]:
+        return [operator for operator in self.process if isinstance(operator, Pii)]
 
     @property
     def source_columns(self) -> list[SourceColumn]:

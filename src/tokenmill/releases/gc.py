@@ -14,10 +14,11 @@ from pathlib import Path
 
 from tokenmill.core.errors import DamagedError, InputError, TokenmillError
 from tokenmill.core.storage.folder import PARTIAL, Entry, Folder, LocalFolder
-from tokenmill.core.storage.store import DEFAULT_STORE, OBJECTS, RECEIPTS, SHARDS, Store, object_path, receipt_path
+from tokenmill.core.storage.store import OBJECTS, RECEIPTS, SHARDS, Store, object_path, receipt_path
 from tokenmill.releases.leases import leases
 from tokenmill.releases.listing import read_published
 from tokenmill.releases.output import TRAINED, locked, refuse_release_folder
+from tokenmill.releases.stores import masked_kinds, store_beside, store_inside
 from tokenmill.shards.manifest import NAME, RELEASES, Manifest, find_manifest, read_manifest
 
 _DAY = 24 * 3600
@@ -47,7 +48,6 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
         running, since = _spared_since(output, read_published(output, current.release).time, dry_run)
         if _is_building(output):
             return Collected([current.release], [], 0, 0, postponed=True)
-        store = Store(Folder.at(output.locate(DEFAULT_STORE)), output)
         entries = _release_entries(output)
         published = {release: read_published(output, release) for release in entries}
         order = sorted(published, key=lambda name: (name != current.release, -published[name].time))
@@ -57,16 +57,26 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
         kept = list(dict.fromkeys([current.release, *whole[:keep], *young]))
         manifests = [current, *filter(None, (find_manifest(output, name) for name in kept[1:]))]
         keys = {key for name in kept if name in published for key in published[name].steps}
-        garbage = list(_unneeded(store, manifests, keys, running, since))
+        garbage = list(_unneeded(output, _own_stores(output, whole), manifests, keys, running, since))
         removed = [name for name in order if name not in kept]
         if not dry_run:
             # Manifests go first, so that a release is never listed with files missing.
             old = [entry for name in removed for entry in entries[name]]
-            _delete(output, sorted(old, key=lambda entry: not entry.path.endswith(f"/{NAME}")) + garbage, current)
+            old.sort(key=lambda entry: not entry.path.endswith(f"/{NAME}"))
+            _delete(output, [*((output, entry) for entry in old), *garbage], current)
             for name in removed if isinstance(output, LocalFolder) else ():
                 for folder, _, _ in os.walk(output.locate(f"{RELEASES}/{name}"), topdown=False):
                     os.rmdir(folder)
-    return Collected(kept, removed, len(garbage), sum(entry.size for entry in garbage))
+    return Collected(kept, removed, len(garbage), sum(entry.size for _, entry in garbage))
+
+
+def _own_stores(output: Folder, releases: Iterable[str]) -> list[Folder]:
+    """The store inside the output, and the one beside it if a release was built with `pii`."""
+    manifests = filter(None, (find_manifest(output, name) for name in releases))
+    with suppress(InputError):
+        if any(masked_kinds(manifest.recipe) for manifest in manifests):
+            return [store_inside(output), store_beside(output)]
+    return [store_inside(output)]
 
 
 def _is_building(output: Folder) -> bool:
@@ -74,15 +84,15 @@ def _is_building(output: Folder) -> bool:
     return not isinstance(output, LocalFolder) and any(lease.held for lease in leases(output))
 
 
-def _delete(output: Folder, entries: Iterable[Entry], current: Manifest) -> None:
+def _delete(output: Folder, entries: Iterable[tuple[Folder, Entry]], current: Manifest) -> None:
     """No lock keeps a build from starting in object storage meanwhile, so it looks for one every second."""
     looked = -math.inf
-    for entry in entries:
+    for folder, entry in entries:
         if not isinstance(output, LocalFolder) and time.monotonic() - looked > 1:
             looked = time.monotonic()
             if _is_building(output) or read_manifest(output).release != current.release:
                 raise TokenmillError(f"{output}: a build has started, so gc has stopped. Run it again afterwards.")
-        output.delete(entry.path)
+        folder.delete(entry.path)
 
 
 def _release_entries(output: Folder) -> dict[str, list[Entry]]:
@@ -118,7 +128,9 @@ def _half_written(output: Folder) -> Iterator[Entry]:
                 yield Entry(path.name, status.st_size, status.st_mtime)
 
 
-def _unneeded(store: Store, manifests: list[Manifest], keys: set[str], running: float, since: float) -> Iterator[Entry]:
+def _unneeded(
+    output: Folder, stores: list[Folder], manifests: list[Manifest], keys: set[str], running: float, since: float
+) -> Iterator[tuple[Folder, Entry]]:
     """An unfinished build needs what it has written `since` it started, and what the receipts it has touched name.
 
     Half-written files are of use only to one that is still `running`.
@@ -127,27 +139,29 @@ def _unneeded(store: Store, manifests: list[Manifest], keys: set[str], running: 
     def recent(entry: Entry) -> bool:
         return entry.modified >= (running if PARTIAL in entry.path else since)
 
-    output = store.output
-    receipts = list(output.walk(f"{DEFAULT_STORE}/{RECEIPTS}"))
-    keys = keys | {entry.path.rpartition("/")[2] for entry in receipts if recent(entry)}
-    needed = set(needed_by_steps(store, keys))
+    found, needed = [(output, entry) for entry in (*output.walk(SHARDS), *_half_written(output))], set[str]()
+    for folder in stores:
+        receipts = list(folder.walk(RECEIPTS))
+        touched = {entry.path.rpartition("/")[2] for entry in receipts if recent(entry)}
+        needed.update(needed_by_steps(Store(folder, output), keys | touched))
+        found += [(folder, entry) for entry in (*receipts, *folder.walk(OBJECTS))]
     for manifest in manifests:
         needed.update(path for path, _ in manifest.every_path())
-        needed.update(f"{DEFAULT_STORE}/{object_path(file.digest)}" for file in manifest.own_files())
-    for entry in [*receipts, *output.walk(f"{DEFAULT_STORE}/{OBJECTS}"), *output.walk(SHARDS), *_half_written(output)]:
+        needed.update(object_path(file.digest) for file in manifest.own_files())
+    for folder, entry in found:
         if entry.path not in needed and not recent(entry) and _OURS.fullmatch(entry.path.rpartition("/")[2]):
-            yield entry
+            yield folder, entry
 
 
 def needed_by_steps(store: Store, keys: Iterable[str]) -> Iterator[str]:
-    """The paths in the output of some steps' receipts and files. A group's receipt stands for its parts' too."""
+    """The paths, in the store or the output, of some steps' receipts and files. A job's stands for its steps' too."""
     left, seen = list(keys), set[str]()
     while left:
         if (key := left.pop()) in seen or not (receipt := store.receipt(key)):
             continue
         seen.add(key)
-        yield f"{DEFAULT_STORE}/{receipt_path(key)}"
+        yield receipt_path(key)
         for file in filter(None, (*receipt.files, receipt.steps)):
-            yield from (file.path, f"{DEFAULT_STORE}/{object_path(file.digest)}")
+            yield from (file.path, object_path(file.digest))
         with suppress(DamagedError):
             left += store.keys_in(receipt)

@@ -13,6 +13,7 @@ from tokenmill.core.storage.store import Store, digest_of_json
 from tokenmill.releases.inputs import Inputs, ListedFile, changed_files
 from tokenmill.releases.keys import Change, changes
 from tokenmill.releases.splits import RANGES, Ranges, changed_ranges, first_ranges, ranges_in
+from tokenmill.releases.stores import masked_kinds
 from tokenmill.shards.manifest import LabelMap, Manifest, Pin, SavedTokenizer
 
 
@@ -76,6 +77,11 @@ class History:
         if self.split_ranges == first_ranges(self.recipe["splits"]):
             return dict(self.recipe)
         return {**self.recipe, RANGES: [one.model_dump() for one in self.split_ranges]}
+
+    @property
+    def masks_more(self) -> bool:
+        """Whether `pii` now masks a kind of address that it did not in the previous release."""
+        return self.previous is not None and not masked_kinds(self.recipe) <= masked_kinds(self.previous.recipe)
 
     def tokenizer(self, name: str) -> SavedTokenizer | None:
         return self.previous.tokenizers.get(name) if self.previous else None

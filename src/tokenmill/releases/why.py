@@ -11,6 +11,7 @@ import numpy as np
 from tokenmill.core.errors import InputError
 from tokenmill.core.storage.arrays import unpack
 from tokenmill.core.storage.folder import File, Folder
+from tokenmill.core.storage.urls import redact
 from tokenmill.shards.index import IndexedShards, carried_in
 from tokenmill.shards.manifest import Manifest, Split
 from tokenmill.shards.release_folders import locate
@@ -21,8 +22,11 @@ _NAMES_SHOWN = 3
 def why(path: str, place: str, release: str | None = None) -> dict[str, Any]:
     """`place` is FILE:LINE. If several sources read that file, what the others did with it is under `also`."""
     given, _, number = place.rpartition(":")
+    given = redact(given)
     if not given or not number.isascii() or not number.isdigit() or (line := int(number)) < 1:
-        raise InputError(f"{place!r} is not a record. Give FILE:LINE, with the line counted from 1, such as a.jsonl:3.")
+        raise InputError(
+            f"{redact(place)!r} is not a record. Give FILE:LINE, with the line counted from 1, such as a.jsonl:3."
+        )
     folder, manifest, _ = locate(path, release)
     inputs = json.loads(bytes(folder.read_checked(manifest.inputs)))
     name = _full_name(given, [file["name"] for file in inputs["files"]], manifest)
@@ -83,7 +87,7 @@ def _rows_with(folder: Folder, split: Split, part: int, piece: int, line: int) -
     spans = np.flatnonzero(is_it[plan["document"]])
     in_shard = np.unique(np.searchsorted(plan["offsets"], spans, side="right") - 1)
     rows = (_rows_before(split, number) + in_shard).tolist()
-    return {"rows": rows, **carried_in(origins)(int(is_it.argmax()))} if rows else {}
+    return {"rows": rows, **carried_in(origins)(int(is_it.argmax()))}
 
 
 def _rows_before(split: Split, number: int) -> int:

@@ -39,7 +39,9 @@ def _line(text: str) -> str:
     """A line of a sample. Markdown cannot give a text its own direction, so where that matters Unicode's marks do."""
     if any(unicodedata.bidirectional(character) in ("R", "AL") for character in text):
         return _span(f"\N{FIRST STRONG ISOLATE}{literal(text)}\N{POP DIRECTIONAL ISOLATE}")
-    return code(text) if text else "&nbsp;"
+    # A browser would show a run of spaces as one.
+    shown = re.sub(r"^ +| {2,}", lambda spaces: "\N{NO-BREAK SPACE}" * len(spaces[0]), literal(text.expandtabs(4)))
+    return _span(shown) if text else "&nbsp;"
 
 
 def _block(block: Block) -> Iterator[str]:

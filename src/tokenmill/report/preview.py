@@ -63,7 +63,7 @@ class Preview:
 
 def preview(origin: RecipeFile, runtime: Runtime, count: int) -> Preview:
     with TemporaryDirectory(prefix="tokenmill-preview-") as folder:
-        build = Build.of(origin, replace(runtime, store=folder, cluster=None, unchecked=True))
+        build = Build.of(origin, replace(runtime, store=folder, cluster=None, unchecked=True), only_planned=True)
         run, operations = Runner(build.store, processes=runtime.workers), build.schema.operations
         loaded = Collection.of(_samples(build, count), build.store)
         refuse_useless(build, loaded)

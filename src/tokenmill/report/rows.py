@@ -56,7 +56,7 @@ def decoded(dataset: Dataset, row: int) -> str:
 def _text(tokenizer: Tokenizer, ids: Array, mask: Array | None) -> str:
     """With a mask, the trained stretches are in brackets. A long stretch loses its middle, so that its ends show."""
     if mask is None:
-        return shorten(tokenizer.decode(ids[:_MOST_TOKENS]), _MOST_CHARACTERS)
+        return shorten(tokenizer.decode(ids[:_MOST_TOKENS]) + " …" * (len(ids) > _MOST_TOKENS), _MOST_CHARACTERS)
     bounds = [0, *(np.flatnonzero(np.diff(mask[: len(ids)])) + 1).tolist(), len(ids)]
     shown = []
     for start, stop in islice(pairwise(bounds), _MOST_STRETCHES):
@@ -85,6 +85,6 @@ def _fields(dataset: Dataset, row: int) -> Iterator[tuple[str, str]]:
         elif name in dataset.labels:
             names = dataset.labels[name]
             shown = " ".join(names[item] if 0 <= item < len(names) else str(item) for item in items.tolist())
-            yield name, shorten(shown, _MOST_CHARACTERS)
+            yield name, shorten(shown + " …" * (np.size(value) > _MOST_TOKENS), _MOST_CHARACTERS)
         else:
             yield name, " ".join(f"{item:g}" for item in items[:12].tolist()) + " …" * (len(items) > 12)

@@ -145,7 +145,7 @@ def _tokenizer(tokenizer: TokenizerQuality) -> Table:
     rows = [
         (
             Quoted(name),
-            f"{totals.bytes_per_token:.2f}",
+            f"{totals.kept_size / totals.kept_tokens:.2f}" if totals.kept_tokens else "none kept",
             share(totals.unknown, totals.tokens),
             totals.deleted,
             share(totals.exact, totals.sampled),

@@ -145,7 +145,7 @@ class Manifest(Frozen):
     inputs: File
     dropped: File | None = None
     dropped_pieces: tuple[File, ...] = ()
-    """A release with an index has its list of dropped records in these files, in place of `dropped`."""
+    """A release with an index has a very long list of dropped records in these files, in place of `dropped`."""
     loss: dict[str, dict[str, int]] | None = None
     """For each `chat` or `tokens` field, how much of it is trained."""
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from tokenmill.core.runtime import Runtime
 from tokenmill.core.storage.folder import Folder
-from tokenmill.core.storage.store import DEFAULT_STORE, Store
+from tokenmill.core.storage.store import Store
 from tokenmill.engine.journal import Journal, StepCounts
 from tokenmill.recipe.changes import STAGES
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.recipe.schema import Schema
+from tokenmill.releases import stores
 from tokenmill.releases.history import History
 from tokenmill.releases.listing import previous_release
 from tokenmill.releases.output import claim, read_marks
@@ -45,11 +46,18 @@ class Build:
         return self.schema.recipe
 
     @classmethod
-    def of(cls, origin: RecipeFile, runtime: Runtime, refit: bool = False, *, force: bool = False) -> "Build":
+    def of(
+        cls,
+        origin: RecipeFile,
+        runtime: Runtime,
+        refit: bool = False,
+        *,
+        force: bool = False,
+        only_planned: bool = False,
+    ) -> "Build":
         recipe, output = origin.recipe, Folder.at(origin.output)
-        store = Store(Folder.at(runtime.store or output.locate(DEFAULT_STORE)), output, read_marks(output))
-        store.folder.check()
         claim(output)
+        store = Store(_store_folder(recipe, output, runtime, only_planned), output, read_marks(output))
         previous, was_recovered = previous_release(output, refit=refit)
         schema = Schema.of(origin)
         for format in recipe.formats:
@@ -63,6 +71,20 @@ class Build:
         history = History(output, previous, was_recovered, corpus.listing, recipe.stored(), refit)
         schema = replace(schema, split_ranges=history.split_ranges)
         return cls(schema, store, origin, runtime, corpus, history, given, force)
+
+
+def _store_folder(recipe: Recipe, output: Folder, runtime: Runtime, only_planned: bool) -> Folder:
+    """A recipe with `pii` leaves no store inside its output. A plan moves nothing, and reads it where it is."""
+    inside = stores.store_inside(output)
+    usual = stores.store_beside if recipe.masking else stores.store_inside
+    folder = Folder.at(runtime.store) if runtime.store else usual(output)
+    folder.check()
+    if not recipe.masking:
+        return folder
+    if only_planned:
+        return folder if runtime.store or stores.is_empty(inside) else inside
+    stores.move_out(output, folder)
+    return folder
 
 
 def count_steps(journal: Journal) -> dict[str, StepCounts]:

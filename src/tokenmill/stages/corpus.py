@@ -7,7 +7,7 @@ from functools import cached_property
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.runtime import Runtime
-from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.store import DEFAULT_STORE, Store
 from tokenmill.core.storage.urls import redact, resolve
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.releases.inputs import ListedFile
@@ -75,4 +75,4 @@ def _never_read(source: Source, origin: RecipeFile, store: Store) -> list[str]:
     excluded = [output.locate(entry) for entry in OWN_ENTRIES] if inside else [output.url]
     if os.path.isfile(origin.document.name):
         excluded.append(os.path.abspath(origin.document.name))
-    return [*excluded, store.folder.url]
+    return [*excluded, store.folder.url, output.url + DEFAULT_STORE]

@@ -14,7 +14,6 @@ import numpy as np
 from tokenmill.core.boundaries import Cutter
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array
-from tokenmill.core.settings import SourceColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection
@@ -23,18 +22,22 @@ from tokenmill.engine.part import Origins, Received, Rejects
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
 from tokenmill.engine.step_runner import StepRunner
+from tokenmill.operators.rewrites.pii import Pii
 from tokenmill.recipe.schema import Schema
 from tokenmill.shards.ledger import BAD_RECORD
+from tokenmill.stages.conceal import concealed_message, masking_of
 from tokenmill.stages.parts import DROPPED, Accounts, Carried, WindowedPart
 
 _LARGEST_PIECE = 256 << 20
 _MOST_PARTS_IN_PIECE = 4096
 
 
-def list_dropped(run: Runner, schema: Schema, parts: Collection[WindowedPart], *, in_pieces: bool) -> tuple[File, ...]:
-    lines = run.map("publish", _lines_of, parts.having([DROPPED]), schema.recipe.carry, about="dropped", light=True)
-    texts = (one.text for one in lines if one.text)
-    pieces = _pieces(texts) if in_pieces else filter(None, [list(texts)])
+def list_dropped(run: Runner, schema: Schema, parts: Collection[WindowedPart], *, may_cut: bool) -> tuple[File, ...]:
+    """One file, if any record was dropped. A list that is too large to write again for each release may be cut."""
+    lines = run.map("publish", _lines_of, parts.having([DROPPED]), schema, about="dropped", light=True)
+    texts = [one.text for one in lines if one.text]
+    is_large = may_cut and sum(text.size for text in texts) > _LARGEST_PIECE
+    pieces = _pieces(texts) if is_large else filter(None, [texts])
     steps = (JoinDropped(label=f"dropped {number}", texts=tuple(some)) for number, some in enumerate(pieces, 1))
     return tuple(run.parallel(steps, light=True))
 
@@ -45,7 +48,7 @@ class Lines(Frozen):
     text: File | None
 
 
-def _lines_of(run: StepRunner, part: WindowedPart, carry: tuple[SourceColumn, ...]) -> Lines:
+def _lines_of(run: StepRunner, part: WindowedPart, schema: Schema) -> Lines:
     if DROPPED not in part.totals:
         return Lines(text=None)
     step = ListDropped(
@@ -55,7 +58,8 @@ def _lines_of(run: StepRunner, part: WindowedPart, carry: tuple[SourceColumn, ..
         accounts=part.accounts,
         masks=part.masks,
         copies=tuple(visit.received for visit in part.visits.values() if visit.received and visit.received.names),
-        carried=Carried.of(part, carry),
+        carried=Carried.of(part, schema.recipe.carry),
+        masking=masking_of(schema, part),
     )
     return run.cached(step)
 
@@ -74,9 +78,10 @@ class ListDropped(Step[Lines]):
     masks: tuple[Mask, ...]
     copies: tuple[Received, ...]
     carried: Carried | None
+    masking: tuple[Pii, ...]
 
     def run(self, store: Store) -> Lines:
-        entries = [(piece, line, _as_bad(message)) for piece, line, message in self.rejects.read(store)]
+        entries = [(piece, line, self._as_bad(message)) for piece, line, message in self.rejects.read(store)]
         for piece, line, reason, detail in self.rejects.read_discards(store):
             entries.append((piece, line, f'"{reason}", "detail": {_quoted(detail)}'))
         if self.accounts.dropped:
@@ -100,7 +105,10 @@ class ListDropped(Step[Lines]):
                 details[row] = f"{details.get(row, '')}, {cells[1:-1].decode()}"
         columns = (rows, origins["piece"][rows], origins["line"][rows], dropped["reason"])
         for row, piece, line, reason in zip(*(column.tolist() for column in columns), strict=True):
-            yield piece, line, _as_bad(causes[row]) if row in causes else reasons[reason] + details.get(row, "")
+            yield piece, line, self._as_bad(causes[row]) if row in causes else reasons[reason] + details.get(row, "")
+
+    def _as_bad(self, message: str) -> str:
+        return f'"{BAD_RECORD}", "detail": {_quoted(concealed_message(message, self.masking))}'
 
     def _values(self, dropped: dict[str, Array], store: Store) -> Iterator[tuple[int, str]]:
         """What was measured of the records that a threshold dropped, and the length of those that were too long."""
@@ -117,10 +125,6 @@ class ListDropped(Step[Lines]):
 @lru_cache
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
-
-
-def _as_bad(message: str) -> str:
-    return f'"{BAD_RECORD}", "detail": {_quoted(message)}'
 
 
 @lru_cache

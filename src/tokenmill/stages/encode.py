@@ -6,7 +6,7 @@ import numpy as np
 
 from tokenmill.core.errors import RecordError
 from tokenmill.core.ragged import Array, Ragged, Texts
-from tokenmill.core.storage.columns import RaggedColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection
@@ -19,6 +19,7 @@ from tokenmill.fields.values import Names, Numbers
 from tokenmill.fields.words import encode_by_word
 from tokenmill.recipe.schema import Schema
 from tokenmill.stages.affixes import AffixedText, affixed_texts, preceding
+from tokenmill.stages.conceal import conceal
 from tokenmill.stages.masked import masked_step
 from tokenmill.stages.parts import Encoded, EncodedPart, LoadedPart
 from tokenmill.stages.quality import measure_quality
@@ -70,7 +71,8 @@ class Encode(Step[Encoded]):
                 update={"spelt": text.left_as_text(quality.spelt, tokenizer, cells, records, store)}
             )
         numbers = RaggedColumn.put(ids.spread(records, len(every)), store, word_starts)
-        return Encoded(numbers=numbers, quality=quality, faults=faults)
+        sizes = ArrayColumn(file=store.put_arrays(values=every.lengths + len((text.prefix + text.suffix).encode())))
+        return Encoded(numbers=numbers, sizes=sizes, quality=quality, faults=faults)
 
 
 def _find_faults(texts: Texts, records: Array, encode: Callable[[Texts, Array], object]) -> Iterator[tuple[int, str]]:
@@ -112,7 +114,7 @@ def encode(
 
 def encode_part(run: StepRunner, part: LoadedPart, schema: Schema, vocabulary: Vocabulary) -> EncodedPart:
     """The part, with a column of ids or numbers for each column of cells."""
-    subset = ALL_RECORDS
+    part, subset = conceal(run, part, schema), ALL_RECORDS
     if masks := tuple(mask for mask in part.masks if mask.skips_work):
         subset = run.cached(Select(**part.about(), masks=masks, records=part.records))
     return part.extended(

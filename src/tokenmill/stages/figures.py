@@ -1,6 +1,7 @@
 """The figures of finished parts, from which the manifest, the summary and the report are made."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Self
 
 from tokenmill.engine.stats import Stats
@@ -60,13 +61,20 @@ def figures_of(run: StepRunner, part: WindowedPart, schema: Schema) -> Figures:
         tallies = run.cached(TallyPart(label=part.label, operations=schema.operations, part=part)).tallies
     of_part = Figures(
         ledgers={part.source: ledger_of(part)},
-        quality={part.source: {name: encoded.quality for name, encoded in part.encoded.items() if encoded.quality}},
+        quality={part.source: dict(_quality_of(part))},
         notes={kind: dict(counts) for kind, counts in notes.items()},
         tallies=tallies,
         lengths=part.accounts.too_long,
         too_long=part.accounts.too_long,
     )
     return Figures.total([of_part, *(_figures_of_shard(split, shard) for split, shard in part.shards.items())])
+
+
+def _quality_of(part: WindowedPart) -> Iterator[tuple[str, Quality]]:
+    for name, encoded in part.encoded.items():
+        if encoded.quality:
+            size, tokens = part.accounts.kept_text.get(name, (0, 0))
+            yield name, encoded.quality.model_copy(update={"kept_size": size, "kept_tokens": tokens})
 
 
 def _figures_of_shard(split: str, shard: DraftShard) -> Figures:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Texts
 from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
@@ -108,6 +109,13 @@ def fit_label_maps(run: Runner, build: Build, parts: Collection[LoadedPart]) -> 
     return maps
 
 
+def _refuse_addresses(build: Build, names: tuple[str, ...]) -> None:
+    """A manifest lists the labels, and masking them would merge classes."""
+    for pii in build.recipe.masking:
+        if count := int(pii.rewrite_all(Texts.of(names))[1].sum()) if names else 0:
+            raise InputError(f"{count:,} of its labels hold what `pii` masks. Number them in the files")
+
+
 def _fit(run: Runner, build: Build, name: str, parts: Collection[LoadedPart]) -> LabelMap:
     found = run.reduce(
         "labels", _names_in, parts, name, build.schema.converters[name], about=f"names in {name}", light=True
@@ -118,6 +126,7 @@ def _fit(run: Runner, build: Build, name: str, parts: Collection[LoadedPart]) ->
     pin = history.standing_pin(before.pin if before else None, settings, build.store)
     try:
         fitted = fit_labels(seen.names, before if pin else None, set(found.class_names))
+        _refuse_addresses(build, seen.names)
     except InputError as error:
         raise build.origin.error(f"fields.{name}", str(error)) from None
     if not (pin and before and fitted.names == before.names):

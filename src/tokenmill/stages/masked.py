@@ -78,7 +78,7 @@ class EncodeChat(MaskedStep):
         )
         rules, encoder = self.settings.rules(files), _encoder(tokenizer, files[DEFINITION])
         records, counts = self.subset.rows(len(every), store), []
-        ids, turns, faults, done, size = [], [], dict[int, str](), 0, 0
+        ids, turns, faults, done, sizes = [], [], dict[int, str](), 0, np.zeros(len(every), np.int64)
         for some in slices(_only(every, records), _SLICE):
             try:
                 rendered = in_process(render_conversations, rules, some, encoder.split_at)
@@ -92,7 +92,8 @@ class EncodeChat(MaskedStep):
             turns.append(encoded.turns)
             faults |= {done + row: cause for row, cause in (encoded.faults | rendered.faults).items()}
             counts.append(rendered.counts)
-            done, size = done + len(some), size + len(rendered.texts.values)
+            sizes[records[done : done + len(some)]] = rendered.texts.lengths
+            done += len(some)
         kept = self._put(joined := Ragged.join(ids), spans := Ragged.join(turns), faults, records, len(every), store)
         quality = measure_quality(tokenizer, _only(self.texts.read(store), records), joined, store)
         assert kept.mask is not None
@@ -101,7 +102,11 @@ class EncodeChat(MaskedStep):
         places = offsets_of(spans.lengths // 2 + 1)[np.searchsorted(records, others)]
         rows = np.insert(np.concatenate(counts), places, 0, axis=0)
         mask = kept.mask.model_copy(update={"counts": ArrayColumn(file=store.put_arrays(values=rows))})
-        return kept.model_copy(update={"mask": mask, "quality": quality.model_copy(update={"size": size})})
+        quality, stored = (
+            quality.model_copy(update={"size": int(sizes.sum())}),
+            ArrayColumn(file=store.put_arrays(values=sizes)),
+        )
+        return kept.model_copy(update={"mask": mask, "sizes": stored, "quality": quality})
 
 
 def _only(texts: Texts, rows: Array) -> Texts:

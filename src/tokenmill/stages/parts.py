@@ -9,7 +9,7 @@ import numpy as np
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.settings import SourceColumn
-from tokenmill.core.storage.columns import RaggedColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import BAD_RECORDS, Part
@@ -73,6 +73,8 @@ class Encoded(Frozen):
     """
 
     numbers: RaggedColumn
+    sizes: ArrayColumn | None = None
+    """The bytes of text that each record's ids were made from."""
     quality: Quality | None = None
     faults: File | None = None
     mask: LossMask | None = None
@@ -156,6 +158,8 @@ class Accounts(Frozen):
     It also has the `length` of those that were too long, and 0 for the others.
     """
     too_long: Lengths = Lengths()
+    kept_text: dict[str, tuple[int, int]] = {}
+    """For each column of text, the bytes and the tokens of the records that are kept."""
     causes: File | None = None
     """It lists [row, cause] for the records that only encoding found to be bad."""
 

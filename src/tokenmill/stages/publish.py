@@ -119,7 +119,7 @@ def _assemble(
         else:
             split = split.model_copy(update={"shards": tuple(one for some in inventory.tables(name) for one in some)})
         splits[name] = split.model_copy(update={"rows": sum(page.rows for page in split.pages)})
-    dropped = list_dropped(run, build.schema, parts, in_pieces=is_indexed)
+    dropped = list_dropped(run, build.schema, parts, may_cut=is_indexed)
     manifest = Manifest(
         release="",
         recipe=build.history.recipe_with_ranges(),
@@ -134,8 +134,8 @@ def _assemble(
         ledger=ledger,
         loss=figures.loss or None,
         inputs=store.publish_one("inputs.json", [Inputs.of(build.corpus.listing, inventory.pieces()).dump()]),
-        dropped=dropped[0] if dropped and not is_indexed else None,
-        dropped_pieces=dropped if is_indexed else (),
+        dropped=dropped[0] if len(dropped) == 1 else None,
+        dropped_pieces=dropped if len(dropped) > 1 else (),
     )
     return manifest.model_copy(update={"release": release_id(manifest.model_dump_json())}).in_folder(store.output)
 

@@ -35,6 +35,9 @@ class Quality(Stats):
     records: int = 0
     size: int = 0
     tokens: int = 0
+    kept_size: int = 0
+    kept_tokens: int = 0
+    """The same two for the records that the dataset keeps, once those are known."""
     unknown: int = 0
     sampled: int = 0
     exact: int = 0

@@ -168,6 +168,8 @@ def _pinned_or_new(run: Runner, build: Build, name: str, parts: Collection[Loade
     spec, history = build.recipe.tokenizers[name], build.history
     settings, before = settings_of(spec), history.tokenizer(name)
     pin = history.standing_pin(before.pin if before else None, settings, build.store)
+    if pin and isinstance(spec, TrainedSpec) and history.masks_more:
+        _refuse_unmasked(build, name, is_same_text=pin.data == digest_of_text(run, build.schema, name, parts))
     if before and pin:
         try:
             if not isinstance(spec, CharSpec) or pin.data == digest_of_text(run, build.schema, name, parts):
@@ -187,6 +189,15 @@ def _pinned_or_new(run: Runner, build: Build, name: str, parts: Collection[Loade
         saved = train(run, build, name, spec, parts, previous=before.files if before and pin else None)
         data = digest_of_text(run, build.schema, name, parts)
     return saved.model_copy(update={"pin": history.new_pin(settings, data, build.store)})
+
+
+def _refuse_unmasked(build: Build, name: str, *, is_same_text: bool) -> None:
+    if not is_same_text:
+        raise build.origin.error(
+            "process",
+            f"the pinned {name} was trained before `pii` masked the text, so its vocabulary may spell addresses. "
+            "Train it again with --refit, which changes the ids, or keep it by setting tokenizer.path to a copy of it",
+        )
 
 
 def train(

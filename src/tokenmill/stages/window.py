@@ -12,6 +12,7 @@ from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array
 from tokenmill.core.storage import arrays
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store, files_in
 from tokenmill.engine.group import Collection
@@ -56,6 +57,8 @@ class Window(Step[Windowed]):
     layout: AnyLayout
     labels: tuple[str, ...]
     carried: Carried | None = None
+    sizes: dict[str, tuple[ArrayColumn, RaggedColumn]] = {}
+    """The bytes and the ids of each column of text."""
 
     def keyed(self) -> dict[str, Any]:
         return super().keyed() | {"origins": self.origins.file.digest}
@@ -67,6 +70,7 @@ class Window(Step[Windowed]):
         causes = self._skip_faults(verdicts, store)
         lengths = {name: text.lengths(store) for name, text in texts.items()}
         misfits = self._drop_misfits(verdicts, lengths, store)
+        is_kept = verdicts.reason == KEPT
         kept = {split: records for split in verdicts.splits if len(records := verdicts.kept_in(split))}
         counts = RecordCounts(read=len(verdicts.reason), kept=sum(map(len, kept.values())), dropped=verdicts.dropped())
         return Windowed(
@@ -77,6 +81,10 @@ class Window(Step[Windowed]):
                 dropped=_put_dropped(verdicts, misfits, store),
                 causes=causes,
                 too_long=Lengths.of(misfits[misfits > 0]),
+                kept_text={
+                    name: (sizes.read(store)[is_kept].sum(), ids.lengths(store)[is_kept].sum())
+                    for name, (sizes, ids) in self.sizes.items()
+                },
             ),
         )
 
@@ -202,6 +210,7 @@ def window_part(run: StepRunner, part: EncodedPart, schema: Schema) -> WindowedP
         layout=recipe.layout.for_planning(),
         labels=part.label_fields,
         carried=Carried.of(part, recipe.carry),
+        sizes={name: (one.sizes, one.numbers) for name, one in part.encoded.items() if one.sizes},
     )
     windowed = run.cached(step)
     return part.extended(WindowedPart, shards=windowed.shards, accounts=windowed.accounts)

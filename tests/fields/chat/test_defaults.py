@@ -1,6 +1,7 @@
 """What a chat field does right with no setting."""
 
 import json
+import re
 
 import pytest
 from transformers import AutoTokenizer
@@ -21,7 +22,7 @@ from tests.support.chats import (
 from tests.support.projects import dropped_in, ran, refusal
 
 QWEN3 = published_templates()["qwen3"]
-PLAIN_CALLS = CHATML.replace("call.function | tojson", "call.function.arguments")
+PLAIN_CALLS = CHATML.replace("call.function | tojson", "call.function.name }} {{ call.function.arguments")
 
 
 def answer(content, **keys):
@@ -127,7 +128,7 @@ def test_an_empty_last_answer_is_not_replaced_by_an_earlier_one(tmp_path):
 def test_arguments(tmp_path):
     rows = built(tmp_path, [chat("A", calling("")), chat("A", calling('{"on":true}'))], PLAIN_CALLS)
     assert [trained_in(row) for row in rows] == [
-        [f"<tool_call>{text}</tool_call><|im_end|>"] for text in ("{}", '{"on":true}')
+        [f"<tool_call>weather {text}</tool_call><|im_end|>"] for text in ("{}", '{"on":true}')
     ]
     assert '"arguments": {}' in built(tmp_path / "parsed", [chat("A", calling(""))])[0]
     assert "no JSON object" in refusal(tmp_path, chat_project(tmp_path, [chat("A", calling('{"on": '))]))
@@ -206,3 +207,11 @@ def test_all_the_pairs_of_one_prompt_are_in_one_split(tmp_path, shape):
     dev = tokenmill.open(tmp_path / "out", split="dev")
     prompts = [(dev.trace(row)[0]["line"] - 1) // 4 for row in range(len(dev))]
     assert 0 < len(prompts) == 4 * len(set(prompts)) < 160
+
+
+def test_the_remedies_for_spelt_tokens_work_for_a_chat(tmp_path):
+    recipe = chat_project(tmp_path, [chat(f"<s>A{n}", "B") for n in range(5)])
+    (note,) = build(tmp_path, recipe)["notes"]
+    assert re.findall(r"fields\.messages\.(\w+)", note) == ["parse_special"]
+    assert build(tmp_path, recipe, "fields.messages.parse_special=true")["notes"] == []
+    assert build(tmp_path, recipe | {"process": [{"kind": "replace", "pattern": "<s>", "with": ""}]})["notes"] == []

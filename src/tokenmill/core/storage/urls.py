@@ -9,7 +9,8 @@ _USER = r"://(?:[^/\s:\[]*:(?!:|\d*/)[^\s@]*@)?(?:[^/\s]*@)?"
 # Azure's URLs have the container where others have the user: abfs://box@account.dfs.core.windows.net/path.
 _CONTAINER = r"\b(?:abfss?|wasbs?|az)://[a-z0-9$-]{3,63}@(?=[\w.-]+(?:[/\s'\"?]|:\s|$))"
 _CREDENTIALS = re.compile(f"({_CONTAINER})|{_USER}")
-_QUERY = re.compile(r"(://[^\s?]*)\?[^\s=]*=[^\s'\"]*")
+# Only on the web is every question mark a query's. In object storage it may be a glob's.
+_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]+|(://[^\s?]*)\?[^\s=]*=[^\s'\"]*")
 _FILE = re.compile(r"file://(localhost(?=/))?")
 
 
@@ -27,7 +28,7 @@ def is_on_hub(path: str) -> bool:
 
 def redact(text: str) -> str:
     """The text without the user, password and query of any URL in it."""
-    return _QUERY.sub(r"\1", _CREDENTIALS.sub(lambda found: found[1] or "://", text))
+    return _QUERY.sub(r"\1\2", _CREDENTIALS.sub(lambda found: found[1] or "://", text))
 
 
 def without_file_scheme(path: str) -> str:

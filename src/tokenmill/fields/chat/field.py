@@ -23,7 +23,7 @@ from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import LossMask
 from tokenmill.fields.template import TurnSource, inputs_of, refuse_hidden_tokens
 from tokenmill.tokenizers.base import Files, Tokenizer
-from tokenmill.tokenizers.chat_templates import chat_templates_in, control_tokens
+from tokenmill.tokenizers.chat_templates import chat_templates_in, control_tokens, with_chat_template
 from tokenmill.tokenizers.definition.config import Config
 from tokenmill.tokenizers.export import CONFIG, DEFINITION
 
@@ -133,7 +133,11 @@ class ChatSettings(Frozen):
         if DEFINITION not in files:
             raise InputError(f"a chat field needs a tokenizer that has a {DEFINITION}. Set `tokenizer` to one.")
         config = Config(json.loads(files.get(CONFIG, b"{}")))
-        named = {"default": self.template} if self.template is not None else chat_templates_in(files)
+        named = (
+            {"default": self.template}
+            if self.template is not None
+            else chat_templates_in(with_chat_template(files, None))
+        )
         if "default" not in named:
             raise InputError(
                 f"the tokenizer has no {'default ' * bool(named)}chat template. Set chat_template to a Jinja file, or "

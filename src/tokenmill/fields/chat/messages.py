@@ -102,8 +102,13 @@ def parsed(value: Any) -> Any:
 
 
 def edited_strings(value: Any, edit: Callable[[str], str]) -> Any:
+    """A JSON value with its strings and keys edited. Keys that come out alike are numbered, so no entry is lost."""
     if isinstance(value, dict):
-        return {edit(key): edited_strings(item, edit) for key, item in value.items()}
+        edited: dict[str, Any] = {}
+        for key, item in value.items():
+            new_key = edit(key)
+            edited[f"{new_key} ({len(edited) + 1})" if new_key in edited else new_key] = edited_strings(item, edit)
+        return edited
     if isinstance(value, list):
         return [edited_strings(item, edit) for item in value]
     return edit(value) if isinstance(value, str) else value

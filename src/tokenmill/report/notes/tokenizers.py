@@ -86,12 +86,15 @@ def _spelt_specials(build: Build, release: Release, field: str) -> Iterator[str]
         if sum(measured.spelt.values()) >= max(_FEWEST_SPELT, _MOST_SPELT * measured.records):
             spelt, records = spelt + Counter(measured.spelt), records + measured.records
     if spelt:
+        is_chat = field in build.schema.chats  # its template writes the tokens
+        writing = (
+            "" if is_chat else f", and write those that you want in fields.{field}.prefix or fields.{field}.suffix"
+        )
         yield (
             f"The text of {field} spells special tokens {spelt.total():,} times in {plural(records, 'record')}: "
             f"{some([token for token, _ in spelt.most_common()])}. They are encoded as ordinary text, without their "
-            "ids. The corpus was probably formatted for a model already. Take them out with a `replace` in process, "
-            f"and write those that you want in fields.{field}.prefix or fields.{field}.suffix. If the corpus can be "
-            f"trusted to spell them, set fields.{field}.parse_special: true."
+            "ids. The corpus was probably formatted for a model already. Take them out with a `replace` in process"
+            f"{writing}. If the corpus can be trusted to spell them, set fields.{field}.parse_special: true."
         )
 
 

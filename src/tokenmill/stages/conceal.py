@@ -1,0 +1,98 @@
+"""What `pii` masks beyond the text of its fields: every other string of a record that can reach a release.
+
+This comes after all the operators, so those still see a column such as `author` as its source has it.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tokenmill.core.ragged import Texts
+from tokenmill.core.storage.columns import TextColumn
+from tokenmill.core.storage.store import Store
+from tokenmill.engine.part import Part
+from tokenmill.engine.step import Step
+from tokenmill.engine.step_runner import StepRunner
+from tokenmill.fields.chat.messages import PIECES, REASONING, edited_strings
+from tokenmill.fields.composing import detail_of
+from tokenmill.operators.columns import cells_of
+from tokenmill.operators.rewrites.pii import Pii
+from tokenmill.recipe.schema import Schema
+from tokenmill.stages.parts import LoadedPart
+
+_MESSAGE_TEXTS = ("content", REASONING, PIECES)
+_WITH_AT_SIGN = re.compile(r"[^\s'\"@]*@[^\s'\"]*")
+
+
+class Conceal(Step[TextColumn]):
+    """Masks the strings in a column of JSON. In conversations it leaves those that the operator has masked itself."""
+
+    stage = "process"
+    version = 1
+    result = TextColumn
+    cheap = True
+    counted = False
+
+    pii: Pii
+    column: TextColumn
+    has_conversations: bool
+
+    def keyed(self) -> dict[str, Any]:
+        return super().keyed() | {"pii": self.pii.key()}
+
+    def run(self, store: Store) -> TextColumn:
+        cells, found = self.column.read(store).strings(), dict[str, None]()
+
+        def collect(text: str) -> str:
+            found[text] = None
+            return text
+
+        values = list(map(msgspec.json.decode, cells))
+        for value in values:
+            self._edited(value, collect)
+        strings = list(found)
+        masked, is_changed = self.pii.rewrite_all(Texts.of(strings))
+        if not (edits := {strings[at]: masked.string(at) for at in np.flatnonzero(is_changed).tolist()}):
+            return self.column
+        for row, value in enumerate(values):
+            if (edited := self._edited(value, lambda text: edits.get(text, text))) != value:
+                cells[row] = msgspec.json.encode(edited).decode()
+        return TextColumn.put(Texts.of(cells), store)
+
+    def _edited(self, value: Any, edit: Callable[[str], str]) -> Any:
+        if not self.has_conversations:
+            return edited_strings(value, edit)
+        messages = [
+            {key: item if key in _MESSAGE_TEXTS else edited_strings(item, edit) for key, item in message.items()}
+            for message in value.get("messages", ())
+        ]
+        return edited_strings(value | {"messages": []}, edit) | {"messages": messages}
+
+
+def conceal(run: StepRunner, part: LoadedPart, schema: Schema) -> LoadedPart:
+    """The part with its carried columns masked, and the tools, names and documents of its conversations."""
+    for operation in schema.operations:
+        if isinstance(pii := operation.operator, Pii) and operation.covers(part):
+            chats = [detail_of(name) for name in operation.columns if name in schema.chats]
+            for name in (*map(cells_of, schema.recipe.carry), *chats):
+                column = part.column(name, TextColumn)
+                step = Conceal(**part.about("pii"), pii=pii, column=column, has_conversations=name in chats)
+                part = part.with_columns({name: run.cached(step)})
+    return part
+
+
+def masking_of(schema: Schema, part: Part) -> tuple[Pii, ...]:
+    """The `pii` operators that apply to a part."""
+    return tuple(one.operator for one in schema.operations if isinstance(one.operator, Pii) and one.covers(part))
+
+
+def concealed_message(message: str, masking: Sequence[Pii]) -> str:
+    """A bad record's message quotes only the start of a value, so it may hold just a piece of an address."""
+    for pii in masking:
+        message = pii.rewrite(message)
+        if "email" in pii.kinds:
+            message = _WITH_AT_SIGN.sub("…", message)
+    return message
