@@ -12,8 +12,8 @@ STAGES = ("cut", "load", *_OPERATORS, "count", "tokenizer", "measure", "labels",
 """All that steps are counted as, in the order that the data meets them."""
 
 _TOKENS = ("count", "tokenizer", "encode", *_ROWS)
-_SELECTION = ("dedup", *_ROWS)
-_PROCESSING = (*_OPERATORS, *_TOKENS)
+_SELECTION = ("dedup", "labels", "convert", *_ROWS)
+_PROCESSING = (*_OPERATORS, "labels", "convert", *_TOKENS)
 _EVERYTHING = tuple(stage for stage in STAGES if stage not in ("measure", "merge"))
 
 

@@ -215,3 +215,8 @@ def test_the_remedies_for_spelt_tokens_work_for_a_chat(tmp_path):
     assert re.findall(r"fields\.messages\.(\w+)", note) == ["parse_special"]
     assert build(tmp_path, recipe, "fields.messages.parse_special=true")["notes"] == []
     assert build(tmp_path, recipe | {"process": [{"kind": "replace", "pattern": "<s>", "with": ""}]})["notes"] == []
+
+
+def test_a_conversation_too_long_for_the_library_is_bad(tmp_path):
+    save_tokenizer(tmp_path / "tokenizer", CHATML, "metaspace")
+    assert "over 4 MiB" in refusal(tmp_path, chat_project(tmp_path, [chat("sky " * 1_100_000, "B")]))

@@ -25,6 +25,9 @@ from tokenmill.tokenizers.saved import json_bytes
 from tokenmill.tokenizers.stretches import encode_stretches
 
 _KEEP_BYTES = {"ByteLevel", "Split", "Digits", "NFC"}
+LONGEST_FOR_LIBRARY = 4 << 20
+"""In bytes. To give offsets, the library needs some 200 times a text's size in memory."""
+_TOO_LONG = f"this conversation is over {LONGEST_FOR_LIBRARY >> 20} MiB, the most that can be encoded here. Split it."
 
 
 class _Outline(msgspec.Struct):
@@ -77,9 +80,14 @@ class ChatEncoder:
     def _exactly(self, rendered: Rendered, rows: Array) -> EncodedChats:
         ids, turns, faults = [], [], {}
         for row in rows.tolist():
-            library = self._mending_library if rendered.escaped[row] else self._library
+            library, text = (
+                self._mending_library if rendered.escaped[row] else self._library,
+                rendered.texts.string(row),
+            )
+            if len(rendered.texts[row]) > LONGEST_FOR_LIBRARY:
+                faults[row], text = _TOO_LONG, ""
             try:  # a batch of one releases the GIL
-                (encoding,) = library.encode_batch([rendered.texts.string(row)], add_special_tokens=False)
+                (encoding,) = library.encode_batch([text], add_special_tokens=False)
             except Exception as error:  # the library has no narrower type
                 faults[row] = f"the tokenizer cannot encode this text ({error}). Use one that has an unknown token."
                 encoding = library.encode("")

@@ -12,13 +12,13 @@ from tokenmill.stages.publish import Release
 _MOST = 0.5
 """To lose more than this share of anything is a surprise."""
 
-_ADVICE = {
+_ADVICE: dict[str, str] = {
     BAD_RECORD: "they could not be read, and clean.bad_records is skip",
     LONGER_THAN_ROW: (
         "pack never splits a conversation, or a record of several fields. Raise layout.length, or set max_length"
     ),
     NO_LOSS: "no token of theirs is trained. Check the roles or the mask",
-    **dict.fromkeys(Unusable, "they are no whole web pages. The list of dropped records says what each is"),
+    **dict.fromkeys(map(str, Unusable), "they are no whole web pages. The list of dropped records says what each is"),
     "held_out": "another split has the same text. Check that no file is in two sources",
     "empty": "they have no text. Check the fields' `column`; clean.min_chars: 0 keeps them",
     "too_short": "they are shorter than clean.min_chars",

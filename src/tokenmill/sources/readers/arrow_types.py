@@ -119,7 +119,7 @@ def _time_as_text(kind: Any, count: int) -> str:
     """ISO 8601. numpy writes the times that Python cannot hold, in UTC."""
     import pyarrow as pa
 
-    unit = getattr(kind, "unit", "D" if pa.types.is_date32(kind) else "ms")
+    unit: Any = getattr(kind, "unit", "D" if pa.types.is_date32(kind) else "ms")
     if unit != "ns" or not count % 1000:
         with suppress(OverflowError):
             value = pa.scalar(count, kind) if unit != "ns" else _in_microseconds(kind, count // 1000)
