@@ -102,10 +102,9 @@ class EncodeChat(MaskedStep):
         places = offsets_of(spans.lengths // 2 + 1)[np.searchsorted(records, others)]
         rows = np.insert(np.concatenate(counts), places, 0, axis=0)
         mask = kept.mask.model_copy(update={"counts": ArrayColumn(file=store.put_arrays(values=rows))})
-        quality, stored = (
-            quality.model_copy(update={"size": int(sizes.sum())}),
-            ArrayColumn(file=store.put_arrays(values=sizes)),
-        )
+        spelt = {} if self.settings.parse_special else quality.spelt
+        quality = quality.model_copy(update={"size": int(sizes.sum()), "spelt": spelt})
+        stored = ArrayColumn(file=store.put_arrays(values=sizes))
         return kept.model_copy(update={"mask": mask, "sizes": stored, "quality": quality})
 
 
