@@ -71,4 +71,4 @@ def test_a_run_is_named_after_its_dataset_and_links_to_its_summary(prefect_serve
     run = prefect_server.flow_runs(limit=1)[0]
     assert run["name"] == "中文语料"
     artifacts = {key.rpartition("-")[2]: found for key, found in prefect_server.artifacts(run["id"]).items()}
-    assert re.search(rf"\(\S*/artifacts/artifact/{artifacts['summary']['id']}\)", artifacts["link"]["data"])
+    assert re.search(rf"\(\.\./\.\./artifacts/artifact/{artifacts['summary']['id']}\)", artifacts["link"]["data"])

@@ -45,6 +45,23 @@ def test_only_our_schedule_changes_and_only_when_asked(deployed):
     assert deployed.crons() == ["0 9 1 1 *"]
 
 
+def test_overrides_saved_in_the_ui_stay_and_a_deploy_says_what_it_changed(prefect_server, deployed):
+    deployed.deploy("--set", "seed=3")
+    made = deployed.read()
+    saved = made["parameters"] | {"overrides": ["seed=4", "layout.length=8"]}
+    prefect_server.http.patch(f"/deployments/{made['id']}", json={"parameters": saved}).raise_for_status()
+    said = deployed.deploy("--set", "seed=3")
+    assert "unchanged" in said
+    assert 'Overrides: ["seed=4", "layout.length=8"].' in said
+
+    said = deployed.deploy("--set", "seed=5", "--rehash", "--workers", 1)
+    assert deployed.read()["parameters"] == saved | {"overrides": [*saved["overrides"], "seed=5"], "rehash": True}
+    assert '"layout.length=8"] → ["seed=4", "layout.length=8", "seed=5"].' in said
+    assert "Rehash: none → true." in said
+    assert 'TOKENMILL_WORKERS: "1" → none.' in deployed.deploy()
+    assert deployed.read()["parameters"] == saved | {"rehash": False}
+
+
 def test_what_was_added_in_the_ui_stays(prefect_server, deployed):
     deployed.deploy("--workers", 1)
     made = deployed.read()

@@ -116,15 +116,17 @@ def test_a_local_cluster_gives_the_same_bytes_and_leaves_no_process(clean, tmp_p
 
 
 def test_unfit_workers_are_reported_before_any_work(prefect_server, s3, tmp_path):
-    other = Path(tmp_path, "other", "tokenmill-0.0.7.dist-info")
-    other.mkdir(parents=True)
-    (other / "METADATA").write_text("Metadata-Version: 2.1\nName: tokenmill\nVersion: 0.0.7\n")
+    for name in ("tokenmill", "pycld2"):
+        (other := Path(tmp_path, name, f"{name}-0.0.7.dist-info")).mkdir(parents=True)
+        (other / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 0.0.7\n")
     unfit = {
-        "has tokenmill 0.0.7": environment(**s3.variables, PYTHONPATH=other.parent),
+        "has tokenmill 0.0.7": environment(**s3.variables, PYTHONPATH=tmp_path / "tokenmill"),
+        "has pycld2 0.0.7": environment(**s3.variables, PYTHONPATH=tmp_path / "pycld2"),
         "cannot see the store": environment(**s3.variables | {"AWS_SECRET_ACCESS_KEY": "wrong"}),
     }
     with Dask(tmp_path) as cluster:
         command = ["run", small_parts(tmp_path), "--cluster", cluster.address, "--store", "s3://data/unfit"]
+        command += ["--set", "process=[{kind: language, in: [en]}]"]
         impatient = environment(**s3.variables, TOKENMILL_WORKER_WAIT=1)
         assert "has had no worker for 1 seconds" in tokenmill(*command, env=impatient, status=1).stderr
         for index, (message, env) in enumerate(unfit.items()):

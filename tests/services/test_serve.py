@@ -102,7 +102,15 @@ def test_a_run_is_started_from_the_form_and_shows_its_artifacts(serve, tmp_path)
         page.get_by_text(re.compile("^news-.*-summary")).first.wait_for()
         page.screenshot(path=shots / "run.png")
 
+        assert serve.api.flow_run(run["id"])["name"] == "news" != run["name"]
+
         artifacts = {key.split("-", 2)[2]: found for key, found in serve.api.artifacts(run["id"]).items()}
+        for ui, version in ((serve.address, "v1"), (f"{serve.address}/v2", "v2")):
+            page.context.clear_cookies()
+            page.context.add_cookies([{"name": "prefect_ui_version", "value": version, "url": serve.address}])
+            page.goto(f"{ui}/artifacts/artifact/{artifacts['link']['id']}")
+            link = page.get_by_role("link", name="This run's summary").first
+            assert link.evaluate("link => link.href") == f"{ui}/artifacts/artifact/{artifacts['summary']['id']}"
         page.goto(f"{serve.address}/v2/artifacts/artifact/{artifacts['summary']['id']}")
         page.get_by_text("written").first.wait_for()
         page.screenshot(path=shots / "summary.png")
@@ -124,6 +132,46 @@ def test_bad_input_fails_once_with_its_message_as_the_state(serve):
     log = eventually(lambda: (lines := serve.api.log(run["id"])) and "Finished in state Failed" in lines[-1] and lines)
     assert "Traceback" not in "".join(log)
     assert len("\n".join(log).splitlines()) < 12
+
+
+def test_a_typed_name_stays_and_a_relative_folder_is_refused(serve):
+    recipe, path = (
+        small_parts(serve.folder, "near"),
+        f"/deployments/{serve.api.deployment('wiki')['id']}/create_flow_run",
+    )
+    keys = {"sources": str(serve.folder / "near-raw"), "output": "near"}
+    for parameters, start in (
+        ({"recipe": keys}, "output: near "),
+        ({"recipe": str(recipe), "store": "s"}, "Store: s "),
+    ):
+        run = serve.api.post(path, name="nightly-check", parameters=parameters)["id"]
+        run = serve.api.reaches(run, "FAILED", "COMPLETED")
+        assert run["state"]["message"].startswith(f"{start}is a relative path")
+        assert run["name"] == "nightly-check"
+
+
+STUCK = "import os, re\ndef f(record):\n    open(f'{os.getpid()}.pid', 'w')\n    re.match('(a+)+b', 'a' * 99)\n"
+
+
+@pytest.mark.parametrize("way", ["cancelled", "deleted"])
+def test_a_run_stops_in_the_middle_of_a_function(serve, tmp_path, way):
+    (tmp_path / "own.py").write_text(STUCK)
+    process = "process=[{kind: filter, function: 'own.py:f'}]"
+    run = serve.api.start("wiki", recipe=str(small_parts(tmp_path)), overrides=[process], workers=1)
+    (pid,) = eventually(lambda: list(tmp_path.glob("*.pid")), 120)
+    function = psutil.Process(int(pid.stem))
+    processes = [function, function.parent()]
+    if way == "deleted":
+        serve.api.http.delete(f"/flow_runs/{run}").raise_for_status()
+    else:
+        serve.api.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+    # Prefect itself would kill a cancelled run after 30 seconds, and call that a crash.
+    eventually(lambda: not set(processes) & set(processes_using(serve.home)), 25)
+    assert not (tmp_path / "wiki/manifest.json").exists()
+    if way == "cancelled":
+        serve.api.reaches(run, "CANCELLED")
+        assert "Crashed" not in serve.api.states(run)
+        assert "crash" not in " ".join(serve.api.log(run)).lower()
 
 
 def test_the_log_tells_the_story_in_a_few_lines(serve):

@@ -1,6 +1,7 @@
 """The release event is sent at least once, with one id for one publishing."""
 
 import pytest
+from prefect.client.orchestration import SyncPrefectClient
 
 from tests.support.building import write_recipe
 from tests.support.projects import project
@@ -60,6 +61,22 @@ def test_one_that_dies_after_sending_repeats_the_same_event(recipe, sent, monkey
     first = prepare(recipe)["release"]
     second = prepare(recipe, ["layout.length=8"])["release"]
     assert sent(second) == [first, second]
+
+
+def test_an_event_that_the_server_took_and_lost_is_sent_again(recipe, sent, prefect_server, monkeypatch):
+    request = SyncPrefectClient.request
+
+    def losing(client, method, path, **options):
+        return None if path == "/events" else request(client, method, path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SyncPrefectClient, "request", losing)
+        patch.setattr(events, "_STORING_SECONDS", 0)
+        first = prepare(recipe)["release"]
+    assert prepare(recipe)["release"] == first
+    stored = prefect_server.post("/events/filter", filter={"event": {"name": [events.RELEASE_EVENT]}})["events"]
+    assert first in [one["payload"]["release"] for one in stored if str(recipe.parent) in one["payload"]["output"]]
+    assert sent(first) == [first]
 
 
 def test_damage_met_while_reporting_sends_no_second_event_and_going_back_sends_one(recipe, sent, monkeypatch):

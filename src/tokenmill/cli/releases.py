@@ -68,7 +68,6 @@ def _announce(output: Folder, release: str) -> str | None:
         with as_user_error(), Connection(embed=False) as connection, connection.settings():
             from tokenmill.service.events import announce
 
-            announce(output, release)
+            return None if announce(output, release) else "The server has not stored it."
     except TokenmillError as error:
         return str(error)
-    return None

@@ -13,7 +13,7 @@ from prefect.settings import get_current_settings, temporary_settings
 from tokenmill.core.display import literal
 from tokenmill.core.errors import InputError, require
 from tokenmill.core.runtime import Runtime
-from tokenmill.core.storage.urls import redact, resolve
+from tokenmill.core.storage.urls import resolve
 from tokenmill.flows.annotating import annotate
 from tokenmill.flows.prepare import prepare
 from tokenmill.operators import models
@@ -22,6 +22,7 @@ from tokenmill.service import deployments
 from tokenmill.service.announcement import announcing, serve_password
 from tokenmill.service.connection import Connection
 from tokenmill.service.deployments import Deployment
+from tokenmill.service.form import without_secrets
 from tokenmill.service.pools import CPU_POOL, GPU_POOL
 from tokenmill.service.schedules import schedule_of
 from tokenmill.service.server import Server
@@ -49,13 +50,21 @@ def _deployments(arguments: Namespace, recipes: list[str], pool: str, name: str 
     Runtime.of(arguments.workers, arguments.cluster, store)
     given = {"TOKENMILL_WORKERS": arguments.workers, "TOKENMILL_CLUSTER": arguments.cluster, "TOKENMILL_STORE": store}
     environment = {variable: str(value) for variable, value in given.items() if value}
-    if secret := next((text for text in [*arguments.set, *environment.values()] if redact(text) != text), None):
-        raise InputError(f"{redact(secret)}: the server would store and show its credentials. Put them in the recipe.")
+    for text in [*arguments.set, *environment.values()]:
+        if (safe := without_secrets(text)) != text:
+            raise InputError(f"{safe}: the server would store and show its credentials. Put them in the recipe.")
     found: dict[str, Deployment] = {}
     for recipe in map(os.path.abspath, recipes):
         read_recipe(recipe, arguments.set)
         made = Deployment(
-            name or Path(recipe).stem, recipe, arguments.set, schedule, pool, environment, arguments.no_schedule
+            name or Path(recipe).stem,
+            recipe,
+            arguments.set,
+            schedule,
+            pool,
+            environment,
+            arguments.no_schedule,
+            arguments.rehash,
         )
         if (other := found.setdefault(_checked_name(made.name, "deployment"), made)).recipe != recipe:
             raise InputError(f"{recipe}: its deployment would have the name of that of {other.recipe}. Rename one.")
@@ -65,10 +74,10 @@ def _deployments(arguments: Namespace, recipes: list[str], pool: str, name: str 
 def _register(wanted: list[Deployment]) -> None:
     deployments.ensure_pools(annotate, *(deployment.pool for deployment in wanted))
     for deployment in wanted:
-        outcome, schedules = deployments.deploy(prepare, deployment)
+        outcome, lines = deployments.deploy(prepare, deployment)
         _say(f"Deployment prepare/{deployment.name} on the pool {deployment.pool}: {outcome}.")
-        for schedule in schedules:
-            _say(f"  Schedule: {schedule}.")
+        for line in lines:
+            _say(f"  {line}")
 
 
 def _worker(pool: str, name: str | None = None, limit: int | None = None, device: str = "gpu") -> Worker:

@@ -64,13 +64,14 @@ class _Worker:
         )
         _workers.add(self)
         self.connection, theirs = Pipe()
+        paths = [os.path.join(_working_folder(), path) for path in sys.path]
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=_STDERR,
                 pass_fds=[theirs.fileno()],
-                env=_ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env=_ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
                 process_group=self.guard.pid,
             )
 
@@ -122,7 +123,7 @@ def _refuse_if_over() -> None:
 
 def in_process(function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
     """A function's result, or its exception. All three are pickled. It runs in a main thread, where signals work."""
-    call = cloudpickle.dumps((function, arguments, keywords))
+    call = cloudpickle.dumps((_working_folder(), function, arguments, keywords))
     _refuse_if_over()
     worker = _take()
     answer = worker.answer(call)
@@ -132,6 +133,14 @@ def in_process(function: Callable[P, T], *arguments: P.args, **keywords: P.kwarg
     if error is not None:
         raise error
     return result
+
+
+def _working_folder() -> str:
+    """A worker follows this process's, since the one that it was started in may have been deleted."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return os.sep
 
 
 def _take() -> _Worker:
@@ -150,7 +159,8 @@ def _serve(connection: Connection) -> None:
 
 def _answer(call: bytes) -> Any:
     try:
-        function, arguments, keywords = pickle.loads(call)
+        folder, function, arguments, keywords = pickle.loads(call)
+        os.chdir(folder)
         return cloudpickle.dumps((function(*arguments, **keywords), None))
     except Exception as error:
         trace = traceback.format_exc()

@@ -2,10 +2,10 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from uuid import UUID
 
 from prefect.artifacts import create_link_artifact, create_markdown_artifact, create_table_artifact
-from prefect.settings import get_current_settings
 
 from tokenmill.core.blocks import Section, Table
 from tokenmill.core.display import dataset_name
@@ -26,14 +26,14 @@ def describe(title: str, output: Folder) -> str:
     return f"{title}, for {code(dataset_name(output))}."
 
 
-def create_artifact(section: Section, output: Folder, heading: str = "") -> UUID:
+def create_artifact(section: Section, output: Folder, heading: str = "", worded: Callable[[str], str] = str) -> UUID:
     """Prefect's V1 UI reads a table artifact's cells as markdown, so a table is one only if they hold none."""
     key, (first, *others) = f"{dataset_key(output)}-{section.key}", section.blocks
     description = describe(section.title, output)
     if not others and isinstance(first, Table) and first.name and not _has_markup(first):
         table = [dict(zip(first.header, row, strict=True)) for row in first.rows]
         return _id(create_table_artifact(table, key, f"{description} {first.caption}".strip()))
-    return _id(create_markdown_artifact(heading + render_section(section), key, description))
+    return _id(create_markdown_artifact(heading + worded(render_section(section)), key, description))
 
 
 def _has_markup(table: Table) -> bool:
@@ -41,18 +41,17 @@ def _has_markup(table: Table) -> bool:
 
 
 def link_to_summary(artifact: UUID, output: Folder) -> None:
-    """An artifact of the flow run itself, which leads to its summary among all the others."""
+    """An artifact of the flow run itself, which leads to its summary among all the others.
+
+    The link is relative, so it stays in whichever UI shows it, at whatever address. Every page with a run's artifacts
+    is two folders below that UI's root.
+    """
     create_link_artifact(
-        f"{_ui_path()}/artifacts/artifact/{artifact}",
+        f"../../artifacts/artifact/{artifact}",
         link_text="This run's summary",
         key=f"{dataset_key(output)}-link",
         description=describe("Where to start reading", output),
     )
-
-
-def _ui_path() -> str:
-    """Without its host: an embedded server's runs are looked at later, at another address."""
-    return re.sub(r"^\w+://[^/]*", "", get_current_settings().ui_url or "").rstrip("/")
 
 
 def _id(created: object) -> UUID:

@@ -14,7 +14,7 @@ from typing import Any, cast
 from uuid import UUID
 
 from prefect import get_client, runtime
-from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterParentFlowRunId
+from prefect.client.schemas.filters import WorkerFilter
 from prefect.client.schemas.objects import FlowRun, State, WorkerStatus
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
@@ -23,6 +23,7 @@ from prefect.states import Cancelled, Cancelling
 from tokenmill.core.errors import DamagedError, TokenmillError
 from tokenmill.core.storage.store import Store, files_in
 from tokenmill.engine.job import Executor, Finished, Job, Pending
+from tokenmill.service.paging import every, every_run
 from tokenmill.service.pools import CHILD_DEPLOYMENT, GPU_POOL
 
 START_A_WORKER = f"Start one on a machine with a GPU: tokenmill worker --pool {GPU_POOL}"
@@ -36,7 +37,8 @@ def online_workers() -> int:
     with get_client(sync_client=True) as client:
         try:
             client.read_deployment_by_name(CHILD_DEPLOYMENT)
-            return sum(worker.status == WorkerStatus.ONLINE for worker in client.read_workers_for_work_pool(GPU_POOL))
+            online = WorkerFilter.model_validate({"status": {"any_": [WorkerStatus.ONLINE]}})
+            return len(every(lambda offset: client.read_workers_for_work_pool(GPU_POOL, online, offset=offset)))
         except ObjectNotFound:
             return 0
 
@@ -119,9 +121,9 @@ class Children(Executor):
 
     def _states(self) -> dict[UUID, State[Any]]:
         """Those of every child that this flow run has had, but for deleted ones."""
-        ours = FlowRunFilter(parent_flow_run_id=FlowRunFilterParentFlowRunId(any_=[UUID(runtime.flow_run.id)]))
+        ours = {"parent_flow_run_id": {"any_": [runtime.flow_run.id]}}
         with get_client(sync_client=True) as client:
-            return {run.id: run.state for run in client.read_flow_runs(flow_run_filter=ours) if run.state}
+            return {run.id: run.state for run in every_run(client, ours) if run.state}
 
     def _left(self, child: _Child) -> list[Job]:
         return [job for job in child.jobs if job.stored_result(self.store) is None]

@@ -15,7 +15,6 @@ import distributed
 from prefect.settings import get_current_settings
 
 from tokenmill.core.errors import InputError, TokenmillError
-from tokenmill.core.runtime import Runtime
 from tokenmill.core.storage.folder import PARTIAL
 from tokenmill.core.storage.store import OBJECTS, SHARDS, Store
 from tokenmill.core.storage.urls import redact
@@ -23,6 +22,8 @@ from tokenmill.engine.job import Finished, Job, Pending
 from tokenmill.service import preflight
 from tokenmill.service.dask_runner import SharingRunner
 from tokenmill.service.executor import TaskExecutor
+from tokenmill.stages.build import Build
+from tokenmill.stages.libraries import libraries_of
 
 LOCAL = "local"
 GPU = "GPU"
@@ -95,9 +96,8 @@ class Cluster(TaskExecutor):
 
 
 @contextmanager
-def connect(runtime: Runtime, store: Store, sources: Sequence[str], say: Callable[[str], None]) -> Iterator[Cluster]:
-    """`sources` has one file of each source, which every worker must see."""
-    address = str(runtime.cluster)
+def connect(build: Build, say: Callable[[str], None]) -> Iterator[Cluster]:
+    runtime, address = build.runtime, str(build.runtime.cluster)
     with ExitStack() as stack:
         if address == LOCAL:
             stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
@@ -112,7 +112,7 @@ def connect(runtime: Runtime, store: Store, sources: Sequence[str], say: Callabl
                 f"Cannot reach the Dask cluster at {redact(address)} ({redact(str(error))}). "
                 "Start its scheduler, or leave out --cluster."
             ) from None
-        runner.needs = stack.enter_context(_needs(store, sources))
+        runner.needs = stack.enter_context(_needs(build))
         cluster = Cluster(runner, runtime.patience, set())
         if not cluster.threads():
             say(f"The Dask cluster at {redact(address)} has no worker yet. Waiting for one.")
@@ -136,14 +136,15 @@ def _local(workers: int) -> distributed.LocalCluster:
 
 
 @contextmanager
-def _needs(store: Store, sources: Sequence[str]) -> Iterator[preflight.Needs]:
+def _needs(build: Build) -> Iterator[preflight.Needs]:
     """The files that workers look for stay for the whole run. After a kill, `gc` takes them for half-written ones."""
-    probe = f"{PARTIAL}{uuid.uuid4().hex}"
+    probe, store = f"{PARTIAL}{uuid.uuid4().hex}", build.store
+    sources = [files[0].path for files in build.corpus.files if files]
     folders = {"store": (store.folder, f"{OBJECTS}/{probe}"), "output": (store.output, f"{SHARDS}/{probe}")}
     try:
         for folder, path in folders.values():
             folder.write(path, [b"."])
-        yield preflight.Needs(folders, sources, str(get_current_settings().api.url), preflight.versions())
+        yield preflight.Needs(folders, sources, str(get_current_settings().api.url), libraries_of(build))
     finally:
         for folder, path in folders.values():
             with suppress(Exception):  # an outage has its own error already

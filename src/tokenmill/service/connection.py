@@ -22,12 +22,17 @@ from tokenmill.service.server import THROWAWAY, Server, StartError
 
 _ANSWER_SECONDS = 10
 
-_connected = ContextVar("connected", default=False)
+_connected: "ContextVar[Connection | None]" = ContextVar("connected", default=None)
 
 
 def is_connected() -> bool:
     """Whether this code runs within a connection's settings."""
-    return _connected.get()
+    return _connected.get() is not None
+
+
+def is_embedded() -> bool:
+    """Whether this code's server lasts only for its run."""
+    return (connection := _connected.get()) is not None and connection.is_embedded
 
 
 def _configured_url() -> str | None:
@@ -95,7 +100,7 @@ class Connection:
                 _check_server()
             else:
                 take_ended()  # those of an earlier run, on another server
-            token = _connected.set(True)
+            token = _connected.set(self)
             try:
                 yield
             finally:

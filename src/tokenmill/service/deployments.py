@@ -1,6 +1,7 @@
 """Registering on a Prefect server: the work pools, the automations, and one deployment for each recipe."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -14,12 +15,15 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
 
 from tokenmill.service.automations import HEARTBEAT_SECONDS, ensure_automations
+from tokenmill.service.form import shown
 from tokenmill.service.pools import BUILD_TAG, CHILD_TAG, CPU_POOL, GPU_POOL
 from tokenmill.service.schedules import Schedule, change_schedule, describe_schedules
 
 _POOLS = {CPU_POOL: "Builds datasets.", GPU_POOL: "Runs the model steps of builds."}
 _ENVIRONMENT = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS)}
 _OUR_VARIABLES = ("TOKENMILL_WORKERS", "TOKENMILL_CLUSTER", "TOKENMILL_STORE")
+_GIVEN = "TOKENMILL_DEPLOYED_WITH"
+"""The variable that remembers which parameters came from options, so that they can be told from those of the UI."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,12 @@ class Deployment:
     pool: str
     environment: Mapping[str, str]
     unschedule: bool = False
+    rehash: bool = False
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The parameters that its options set."""
+        return {name: value for name, value in (("overrides", list(self.overrides)), ("rehash", self.rehash)) if value}
 
 
 def ensure_pools(annotate: Flow[..., Any], *others: str) -> None:
@@ -57,7 +67,8 @@ def ensure_pools(annotate: Flow[..., Any], *others: str) -> None:
 
 
 def deploy(prepare: Flow[..., Any], deployment: Deployment) -> tuple[str, list[str]]:
-    """Says what happened (created, updated or unchanged), and which schedules the deployment has now."""
+    """Says what happened (created, updated or unchanged), and in lines what changed and what the deployment has now."""
+    given = {_GIVEN: json.dumps(deployment.given)} if deployment.given else {}
     with get_client(sync_client=True) as client:
         outcome, before = _register(
             client,
@@ -67,13 +78,35 @@ def deploy(prepare: Flow[..., Any], deployment: Deployment) -> tuple[str, list[s
             description="Builds the recipe, redoing only what changed since the last run.",
             work_pool_name=deployment.pool,
             tags=[BUILD_TAG],
-            job_variables={"env": {**_ENVIRONMENT, **deployment.environment}},
-            parameters={"recipe": deployment.recipe, "overrides": list(deployment.overrides)},
+            job_variables={"env": {**_ENVIRONMENT, **deployment.environment, **given}},
+            parameters={"recipe": deployment.recipe, "overrides": [], **deployment.given},
             concurrency_limit=1,
         )
         changed = change_schedule(client, before, deployment.schedule, remove=deployment.unschedule)
-        schedules = describe_schedules(client.read_deployment(before.id))
-    return "updated" if changed and outcome == "unchanged" else outcome, schedules
+        after = client.read_deployment(before.id)
+    lines = [*_describe_settings(before, after), *(f"Schedule: {schedule}." for schedule in describe_schedules(after))]
+    return "updated" if changed and outcome == "unchanged" else outcome, lines
+
+
+def _describe_settings(before: DeploymentResponse, after: DeploymentResponse) -> Iterator[str]:
+    """Each that has changed, and the overrides in any case."""
+
+    def settings(deployment: DeploymentResponse) -> dict[str, Any]:
+        variables = deployment.job_variables.get("env", {})
+        own = {"pool": deployment.work_pool_name, "version": deployment.version, **deployment.parameters}
+        return {name.title(): value for name, value in own.items()} | {
+            name: variables.get(name) for name in _OUR_VARIABLES
+        }
+
+    def show(value: object) -> str:
+        return json.dumps(shown(value), ensure_ascii=False) if value else "none"
+
+    old, new = settings(before), settings(after)
+    for name in old | new:
+        if old.get(name) != new.get(name):
+            yield f"{name}: {show(old.get(name))} → {show(new.get(name))}."
+        elif name == "Overrides" and new[name]:
+            yield f"{name}: {show(new[name])}."
 
 
 def _register(
@@ -97,12 +130,26 @@ def _register(
 
 def _with_additions(settings: dict[str, Any], found: DeploymentResponse) -> dict[str, Any]:
     """Our settings, with whatever someone has added to the deployment in the UI."""
-    variables = {
-        name: value for name, value in found.job_variables.get("env", {}).items() if name not in _OUR_VARIABLES
-    }
+    ours = (*_OUR_VARIABLES, _GIVEN)
+    variables = {name: value for name, value in found.job_variables.get("env", {}).items() if name not in ours}
     return settings | {
         "description": found.description or settings["description"],
         "tags": list(dict.fromkeys([*found.tags, *settings["tags"]])),
-        "parameters": found.parameters | settings.get("parameters", {}),
+        "parameters": _parameters(settings, found),
         "job_variables": found.job_variables | {"env": variables | settings["job_variables"]["env"]},
     }
+
+
+def _parameters(settings: dict[str, Any], found: DeploymentResponse) -> dict[str, Any]:
+    """An option that is as it was last time changes nothing. Otherwise it takes the place of what it gave then."""
+    if "parameters" not in settings:
+        return found.parameters
+    last, now = (
+        json.loads(one.get("env", {}).get(_GIVEN, "{}")) for one in (found.job_variables, settings["job_variables"])
+    )
+    merged = {"overrides": [], **found.parameters, "recipe": settings["parameters"]["recipe"]}
+    if (old := last.get("overrides", [])) != (new := now.get("overrides", [])):
+        merged["overrides"] = [one for one in merged["overrides"] if one not in old + new] + new
+    if last.get("rehash") != now.get("rehash"):
+        merged["rehash"] = "rehash" in now
+    return merged

@@ -1,6 +1,7 @@
 """The executor that makes each job a Prefect task run, and names the task runs that it reads from."""
 
 import copyreg
+import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -13,12 +14,14 @@ from prefect.futures import PrefectFuture, PrefectWrappedFuture
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.utilities.annotations import quote
 
+from tokenmill.core.errors import InputError
 from tokenmill.core.runtime import gpu_device
 from tokenmill.core.storage.faults import retried_already
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.job import Executor, Finished, Job, Pending
 from tokenmill.service.prefect_private import run_task
 from tokenmill.service.task_runs import completed, task_body, task_options
+from tokenmill.stages.libraries import difference
 
 T = TypeVar("T")
 
@@ -29,17 +32,25 @@ copyreg.pickle(quote, lambda quoted: (quote, (quoted.unquote(),)))
 class TaskExecutor(Executor):
     """Hands tasks to one of Prefect's task runners. It `is_local` if that has this process's own threads.
 
-    With `on_gpu`, models compute on the GPU of whoever runs the task.
+    With `on_gpu`, models compute on the GPU of whoever runs the task. A task fails where the versions of the
+    `libraries` are others.
     """
 
-    def __init__(self, runner: TaskRunner[Any], *, is_local: bool = True, on_gpu: bool = False) -> None:
-        self.runner, self.is_local, self.on_gpu = runner, is_local, on_gpu
+    def __init__(
+        self,
+        runner: TaskRunner[Any],
+        *,
+        is_local: bool = True,
+        on_gpu: bool = False,
+        libraries: Mapping[str, str] | None = None,
+    ) -> None:
+        self.runner, self.is_local, self.on_gpu, self.libraries = runner, is_local, on_gpu, libraries or {}
         self._unfinished: set[PrefectFuture[Any]] = set()
 
     def submit(self, jobs: Sequence[Job], store: Store) -> list[Pending]:
         futures = []
         for job in jobs:
-            parameters = _quoted({"job": job, "store": store, "on_gpu": self.on_gpu})
+            parameters = _quoted({"job": job, "store": store, "on_gpu": self.on_gpu, "libraries": self.libraries})
             futures.append(
                 self.runner.submit(_job_task(job.stage), parameters, dependencies={"job": _edges(job.after)})
             )
@@ -77,9 +88,11 @@ def _job_task(stage: str) -> Task[..., Any]:
     return Task(_run_job, **task_options(stage, lambda parameters: parameters["job"].label))
 
 
-def _run_job(job: Job, store: Store, on_gpu: bool) -> Any:
+def _run_job(job: Job, store: Store, on_gpu: bool, libraries: Mapping[str, str]) -> Any:
     """Run the steps of one job, unless the store has their results."""
     with task_body():
+        if different := difference(libraries):
+            raise InputError(f"The worker on {socket.gethostname()} {different}")
         finished = job.run(store, gpu_device() if on_gpu else "cpu")
     return completed(finished, was_cached=finished.was_cached)
 

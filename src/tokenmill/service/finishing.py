@@ -9,8 +9,10 @@ from tokenmill.engine.group import Collection
 from tokenmill.engine.runner import Runner
 from tokenmill.report.report import Report
 from tokenmill.service.artifacts import create_artifact, link_to_summary
-from tokenmill.service.events import announce
+from tokenmill.service.events import NOT_STORED, announce
+from tokenmill.service.form import in_form_terms
 from tokenmill.service.run_log import tell
+from tokenmill.service.watch import stop_if_unwanted
 from tokenmill.shards import manifest
 from tokenmill.stages.build import Build
 from tokenmill.stages.parts import WindowedPart
@@ -23,6 +25,7 @@ def publish(run: Runner, build: Build, parts: Collection[WindowedPart], vocabula
     output, previous, has_server = build.store.output, build.history.previous, TaskRunContext.get() is not None
     if previous and has_server and output.size(manifest.NAME):
         announce(output, previous.release)  # its run may have died before it could
+    stop_if_unwanted()
     release = publish_parts(run, build, parts, vocabulary)
     if release.is_refused:
         raise InputError(
@@ -30,8 +33,8 @@ def publish(run: Runner, build: Build, parts: Collection[WindowedPart], vocabula
             f"Read {report(build, release)['report']}. If it is as it should be, run again with --force: "
             "its steps are kept."
         )
-    if has_server:
-        announce(output, release.manifest.release)
+    if has_server and not announce(output, release.manifest.release):
+        tell(NOT_STORED)
     return release
 
 
@@ -41,9 +44,9 @@ def report(build: Build, release: Release) -> dict[str, Any]:
     made.save(output)
     if TaskRunContext.get():
         first, *others = made.sections
-        summary = create_artifact(first, output, made.heading() + "\n\n")
+        summary = create_artifact(first, output, made.heading() + "\n\n", in_form_terms)
         for section in others:
             create_artifact(section, output)
         link_to_summary(summary, output)
-        tell("\n".join(made.summary.lines()))
+        tell(in_form_terms("\n".join(made.summary.lines())))
     return made.summary.model_dump(mode="json")

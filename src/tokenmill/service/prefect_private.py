@@ -3,6 +3,7 @@
 Each function imports what it needs when it is called. Where a name only saves time, tokenmill goes on without it.
 """
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
@@ -62,6 +63,25 @@ def send_queued(seconds: float) -> None:
 
     for worker in (EventsWorker, APILogWorker):
         worker.drain_all(timeout=seconds)
+
+
+_NAME_IN_FORM = re.compile(
+    "(Awesome|Rustic|Small|Gorgeous|Fantastic|Sleek|Intelligent|Unbranded|Refined|Licensed|Generic|Practical|Ergonomic"
+    "|Handcrafted|Tasty|Handmade|Incredible)-[A-Z][A-Za-z -]{1,5}"
+)
+
+
+def is_random_name(name: str) -> bool:
+    """Whether the UI's form made a run's name up, as `Tasty-Otter`, or the server did, as `brave-otter`."""
+    with suppress(*_GONE, KeyError):
+        from coolname.data import config
+
+        words = {key: entry.get("words", ()) for key, entry in config.items()}
+        first, _, rest = name.partition("-")
+        is_animal = any(rest in words[key] for key in config["subj"]["lists"])
+        if is_animal and any(first in words[key] for key in config["adj_any"]["lists"]):
+            return True
+    return _NAME_IN_FORM.fullmatch(name) is not None
 
 
 def run_task(task: Any, **options: Any) -> Any:

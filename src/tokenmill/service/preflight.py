@@ -2,9 +2,7 @@
 
 import socket
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, version
 from urllib.parse import urlsplit
 
 from tokenmill.core.errors import TokenmillError
@@ -12,18 +10,9 @@ from tokenmill.core.storage.faults import as_user_error
 from tokenmill.core.storage.folder import Folder, filesystem
 from tokenmill.core.storage.urls import redact
 from tokenmill.service.proxies import reach_directly
+from tokenmill.stages.libraries import difference
 
-# These decide the bytes of some step, or the form of the messages between the flow and a worker.
-_LIBRARIES = ("tokenmill", "prefect", "sentencepiece", "tokenizers", "jieba", "pyarrow")
 _SHARE = "Use a URL or a shared disk that has the same path there, and give it the same credentials."
-
-
-def versions() -> dict[str, str]:
-    found = {}
-    for name in _LIBRARIES:
-        with suppress(PackageNotFoundError):
-            found[name] = version(name)
-    return found
 
 
 @dataclass(frozen=True)
@@ -37,9 +26,8 @@ class Needs:
 
     def obstacle(self) -> str | None:
         """Why this worker cannot take part, as the rest of a sentence about it."""
-        for name, ours in versions().items():
-            if self.libraries.get(name, ours) != ours:
-                return f"has {name} {ours}, and this run has {self.libraries[name]}. Install the same there."
+        if different := difference(self.libraries):
+            return different
         try:
             with as_user_error():
                 for role, (folder, probe) in self.folders.items():

@@ -1,5 +1,6 @@
 """Where a build's jobs go. This module alone decides that for those which want a GPU."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,6 +14,7 @@ from tokenmill.service.children import START_A_WORKER, Children, StandIn, online
 from tokenmill.service.executor import TaskExecutor, threads
 from tokenmill.service.pools import GPU_POOL
 from tokenmill.service.progress import Progress
+from tokenmill.service.watch import EVERY_SECONDS, stop_if_unwanted
 
 T = TypeVar("T")
 
@@ -24,6 +26,7 @@ class Router(Executor):
         self.usual = self.for_models = usual
         self.notes: list[str] = []
         self._progress, self._groups = progress, 0
+        self._asked = time.monotonic()
 
     def note(self, text: str) -> None:
         self.notes.append(text)
@@ -40,6 +43,9 @@ class Router(Executor):
         return [partial(self._wait, job.stage, pending) for job, pending in zip(jobs, submitted, strict=True)]
 
     def _wait(self, stage: str, pending: Pending) -> Finished:
+        if time.monotonic() - self._asked > EVERY_SECONDS:
+            stop_if_unwanted()
+            self._asked = time.monotonic()
         finished = pending()
         self._progress.finished(stage, finished.was_cached)
         return finished

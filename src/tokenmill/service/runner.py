@@ -22,6 +22,7 @@ from tokenmill.service.progress import Progress
 from tokenmill.service.routing import Router, model_executor
 from tokenmill.service.served_flow import NoRunnerGiven
 from tokenmill.stages.build import Build
+from tokenmill.stages.libraries import libraries_of
 
 T = TypeVar("T")
 
@@ -78,11 +79,11 @@ def _executor(build: Build, stack: ExitStack, say: Callable[[str], None]) -> tup
     if given := _given_runner():
         if runtime.cluster:
             raise InputError("This flow has been given both a task runner and a cluster. Leave one of them out.")
-        return TaskExecutor(given, is_local=False), max(runtime.workers, _WORKERS_ELSEWHERE)
+        executor = TaskExecutor(given, is_local=False, libraries=libraries_of(build))
+        return executor, max(runtime.workers, _WORKERS_ELSEWHERE)
     if not runtime.cluster:
         return stack.enter_context(threads(runtime.workers)), runtime.workers
     from tokenmill.service.cluster import LOCAL, connect
 
-    sources = [files[0].path for files in build.corpus.files if files]
-    cluster = stack.enter_context(connect(runtime, build.store, sources, say))
+    cluster = stack.enter_context(connect(build, say))
     return cluster, runtime.workers if runtime.cluster == LOCAL else max(cluster.threads(), _WORKERS_ELSEWHERE)

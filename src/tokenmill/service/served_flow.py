@@ -1,29 +1,27 @@
 """What all of our flows share: they find or start a server when called, and keep secrets out of what it stores."""
 
-import os
-import re
 from collections.abc import Callable
+from contextlib import ExitStack
 from copy import copy
 from functools import partial, wraps
 from typing import Any, ParamSpec
 
 from prefect import Flow, runtime
 from prefect.context import FlowRunContext
-from prefect.states import Failed
+from prefect.exceptions import CancelledRun, ObjectNotFound
+from prefect.states import Cancelled, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
-from pydantic import BaseModel
 
 from tokenmill.core.display import literal, shorten
 from tokenmill.core.errors import TokenmillError
 from tokenmill.core.storage.faults import as_user_error
 from tokenmill.core.storage.urls import redact
 from tokenmill.service.connection import Connection, is_connected
-from tokenmill.service.watch import watched
+from tokenmill.service.form import in_form_terms, plain, refuse_relative_folders, shown
+from tokenmill.service.prefect_private import is_random_name
+from tokenmill.service.watch import UnwantedError, is_deployed, watched
 
 P = ParamSpec("P")
-
-_MOST_SHOWN = 100
-_RANDOM_NAME = re.compile(r"[a-z]+(-[a-z]+){1,2}")
 
 
 class NoRunnerGiven(ThreadPoolTaskRunner[Any]):
@@ -41,7 +39,7 @@ class ServedFlow(Flow[..., dict[str, Any]]):
         """`subject` takes a run's parameters, and gives what it works on. The run is named after that."""
 
         def run_name() -> str:
-            if not _RANDOM_NAME.fullmatch(chosen := str(runtime.flow_run.name)):
+            if is_deployed() and not is_random_name(chosen := str(runtime.flow_run.name)):
                 return chosen
             return shorten(literal(redact(subject(**runtime.flow_run.parameters))), 200)
 
@@ -57,11 +55,16 @@ class ServedFlow(Flow[..., dict[str, Any]]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         called = copy(self)
         called.persist_result = self.persist_result and self._persists_calls
-        call = partial(Flow.__call__, called, *map(_plain, args), **{key: _plain(kwargs[key]) for key in kwargs})
-        if is_connected() or FlowRunContext.get():
-            return call()
-        with Connection() as connection, connection.settings():
-            return call()
+        call = partial(Flow.__call__, called, *map(plain, args), **{key: plain(kwargs[key]) for key in kwargs})
+        with ExitStack() as stack:
+            if not is_connected() and not FlowRunContext.get():
+                stack.enter_context(stack.enter_context(Connection()).settings())
+            try:
+                return call()
+            except (CancelledRun, ObjectNotFound) as error:  # from Prefect, when it records how the run ended
+                if isinstance(error, ObjectNotFound) and "/flow_runs/" not in str(error.http_exc):
+                    raise
+                raise UnwantedError from None
 
     def with_options(self, **options: Any) -> "ServedFlow":
         changed: Any = super().with_options(**options)
@@ -71,28 +74,7 @@ class ServedFlow(Flow[..., dict[str, Any]]):
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """What the server stores and shows. The run itself has the real values."""
-        return {name: _shown(value) for name, value in parameters.items()}
-
-
-def _plain(value: object) -> object:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _shown(value: object) -> object:
-    """Without credentials, and with long lists cut, since a server takes only 512 KiB of parameters."""
-    match _plain(value):
-        case str(text):
-            return literal(redact(text), lines=True)
-        case BaseModel() as model:
-            return _shown(model.model_dump(mode="json"))
-        case dict(keys):
-            return {str(key): _shown(item) for key, item in keys.items()}
-        case [*items]:
-            more = [f"and {len(items) - _MOST_SHOWN:,} more"] if len(items) > _MOST_SHOWN else []
-            return [*map(_shown, items[:_MOST_SHOWN]), *more]
-        case None | bool() | int() | float():
-            return value
-    return f"<{type(value).__name__}>"
+        return {name: shown(value) for name, value in parameters.items()}
 
 
 def reporting_errors(function: Callable[P, Any]) -> Callable[P, Any]:
@@ -102,8 +84,12 @@ def reporting_errors(function: Callable[P, Any]) -> Callable[P, Any]:
     def reporting(*args: P.args, **kwargs: P.kwargs) -> Any:
         try:
             with watched(), as_user_error():
+                if is_deployed():
+                    refuse_relative_folders(runtime.flow_run.parameters)
                 return function(*args, **kwargs)
+        except UnwantedError as error:
+            return Cancelled(message=str(error), data=error)
         except TokenmillError as error:
-            return Failed(message=literal(str(error)), data=error)
+            return Failed(message=literal(in_form_terms(str(error))), data=error)
 
     return reporting

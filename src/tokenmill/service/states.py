@@ -12,6 +12,7 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Cancelled, Crashed, Scheduled
 
 from tokenmill.service.automations import PICK_UPS, PICKED_UP, SILENCE_SECONDS, pick_up_rule
+from tokenmill.service.paging import every_run
 from tokenmill.service.pools import BUILD_FLOW, BUILD_TAG, CHILD_FLOW, CHILD_TAG
 
 # A live process has ended by then, and the server has stored what its tasks last sent.
@@ -82,7 +83,7 @@ def _pick_up_missed_runs(client: SyncPrefectClient) -> None:
 def _end_stuck_runs(client: SyncPrefectClient) -> None:
     """A process starts in seconds. A container may wait long for its image or a machine, so it has no deadline."""
     ours = {"tags": {"any_": [BUILD_TAG, CHILD_TAG]}, **_in_states(StateType.PENDING, StateType.CANCELLING)}
-    for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(ours)):
+    for run in every_run(client, ours):
         if not run.work_pool_name:
             continue
         if run.state_type is StateType.CANCELLING:

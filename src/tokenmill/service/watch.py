@@ -1,4 +1,7 @@
-"""What a deployed run attends to beside its work: that it runs only once, and that no backlog builds up behind it."""
+"""What a run attends to beside its work: that it is still wanted.
+
+A deployed run also sees to it that it runs only once, and that no backlog builds up behind it.
+"""
 
 import contextvars
 import os
@@ -16,23 +19,65 @@ from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
-from prefect.exceptions import Pause
+from prefect.exceptions import ObjectNotFound, Pause
 from prefect.settings import temporary_settings
 from prefect.states import Cancelled
 
+from tokenmill.core.errors import TokenmillError
 from tokenmill.service.automations import SILENCE_SECONDS
 from tokenmill.service.prefect_private import send_queued
 from tokenmill.service.states import end_earlier_tasks
 
-_EVERY_SECONDS = 5
+EVERY_SECONDS = 5
 _GIVEN_UP_ON = (StateType.CRASHED, StateType.SCHEDULED, StateType.PENDING, StateType.CANCELLED, StateType.PAUSED)
+
+
+class UnwantedError(TokenmillError):
+    def __str__(self) -> str:
+        return "This run was cancelled or deleted on the server. Finished steps are kept for the next."
+
+
+def _this_run() -> FlowRun | None:
+    context = FlowRunContext.get()
+    return context.flow_run if context else None
+
+
+def is_deployed() -> bool:
+    return bool((run := _this_run()) and run.deployment_id)
+
+
+def stop_if_unwanted() -> None:
+    """A server that cannot be asked stops nothing."""
+    if run := _this_run():
+        is_unwanted = False
+        with suppress(Exception), _quick_client() as client:
+            now = _as_stored(client, run)
+            is_unwanted = now is None or now.state_type in (StateType.CANCELLING, StateType.CANCELLED)
+        if is_unwanted:
+            raise UnwantedError
+
+
+@contextmanager
+def _quick_client() -> Iterator[SyncPrefectClient]:
+    with (
+        temporary_settings({"client.max_retries": 0, "api.request_timeout": EVERY_SECONDS}),
+        get_client(sync_client=True) as client,
+    ):
+        yield client
+
+
+def _as_stored(client: SyncPrefectClient, run: FlowRun) -> FlowRun | None:
+    """None if it has been deleted."""
+    try:
+        return client.read_flow_run(run.id)
+    except ObjectNotFound:
+        return None
 
 
 @contextmanager
 def watched() -> Iterator[None]:
-    context = FlowRunContext.get()
-    run = context and context.flow_run
-    if not run or not run.deployment_id:
+    """After a signal, the watch goes on: Python would wait for the steps that are running before it exits."""
+    if not (run := _this_run()) or not run.deployment_id:
         yield
         return
     over = threading.Event()
@@ -41,23 +86,23 @@ def watched() -> Iterator[None]:
         yield
     except Pause:  # Prefect has noticed between two tasks
         _leave(run)
-    finally:
+    except Exception:
         over.set()
+        raise
+    over.set()
 
 
 def _watch(run: FlowRun, over: threading.Event) -> None:
     """The server starts a silent run again. So one that it has given up on, or that cannot reach it, ends itself.
 
-    So does one that is suspended, which Prefect would notice only between tasks.
+    So does one that is deleted, or suspended, which Prefect would notice only between tasks.
     """
     confirmed, attempt = time.monotonic(), None
-    with (
-        temporary_settings({"client.max_retries": 0, "api.request_timeout": _EVERY_SECONDS}),
-        get_client(sync_client=True) as client,
-    ):
+    with _quick_client() as client:
         while True:
             with suppress(Exception):
-                now = client.read_flow_run(run.id)
+                if (now := _as_stored(client, run)) is None:
+                    _leave(run)
                 _skip_backlog(client, run, starting=attempt is None)
                 if attempt is None and run.state:
                     end_earlier_tasks(client, run.id, run.state.timestamp)
@@ -66,7 +111,7 @@ def _watch(run: FlowRun, over: threading.Event) -> None:
                 confirmed = -SILENCE_SECONDS if superseded else time.monotonic()
             if time.monotonic() - confirmed >= SILENCE_SECONDS and not over.is_set():
                 _leave(run)
-            if over.wait(_EVERY_SECONDS):
+            if over.wait(EVERY_SECONDS):
                 return
 
 
