@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 from typing import Any
 
 _GONE = (ImportError, AttributeError)
@@ -74,8 +75,7 @@ _NAME_IN_FORM = re.compile(
 def is_random_name(name: str) -> bool:
     """Whether the UI's form made a run's name up, as `Tasty-Otter`, or the server did, as `brave-otter`."""
     with suppress(*_GONE, KeyError):
-        from coolname.data import config
-
+        config = import_module("coolname.data").config
         words = {key: entry.get("words", ()) for key, entry in config.items()}
         first, _, rest = name.partition("-")
         is_animal = any(rest in words[key] for key in config["subj"]["lists"])

@@ -120,7 +120,7 @@ def importable(code: Code, base: str, version: str | None) -> Iterator[None]:
             file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
             is_unseen = isinstance(file, str) and (file in kept.unseen or _is_near(name, file, code))
             if is_unseen:
-                kept.unseen.add(file)
+                kept.unseen.add(str(file))
             if is_unseen or name.partition(".")[0] in tops:
                 kept.modules[name] = sys.modules.pop(name)
         sys.modules.update(hidden)

@@ -98,7 +98,7 @@ class FunctionOperator(Operator):
         def call_on(positions: Array) -> list[Any]:
             given = ({name: column.take(positions) for name, column in some.items()} for some in (texts, cells))
             try:
-                return context.copy().run(in_process, call.on, *given)
+                return context.copy().run(lambda: in_process(call.on, *given))
             except RecordError as error:
                 raise RecordError(int(positions[error.row]), f"{self.function} {error.cause}") from None
             except InputError as error:
