@@ -8,8 +8,11 @@ import time
 import aiohttp
 import pytest
 
+import tokenmill
 from tests.sources.archiving import tar_of
 from tests.sources.reading import prepare, read_source, run
+from tests.support.building import build
+from tests.support.projects import project, texts_in
 from tests.support.web import Relay, WebServer
 from tokenmill.core.errors import InputError, TokenmillError, TransientError
 from tokenmill.core.storage import faults, web
@@ -140,3 +143,17 @@ def test_what_needs_seeking_is_refused(server):
         read_source("/", f"{server.url}/a.zip")
     with pytest.raises(InputError, match=r"a\.tar/a\.parquet: parquet cannot be streamed .* Download"):
         read_source("/", f"{server.url}/a.tar")
+
+
+def test_urls_that_differ_only_in_their_query_are_different_files(tmp_path):
+    with WebServer() as server:
+        server.files = {
+            f"/get.txt?{secret}": word.encode() for secret, word in [("k1", "oat"), ("k2", "pea"), ("k3", "rye")]
+        }
+        first, second, third = (server.url + path for path in server.files)
+        sources = [{"path": [first, second]}, {"path": third}]
+        build(tmp_path, project(tmp_path, files=0, sources=sources, layout={"kind": "records"}))
+    dataset = tokenmill.open(tmp_path / "out")
+    assert texts_in(tmp_path / "out") == ["oat", "pea", "rye"]
+    names = [dataset.trace(row)[0]["file"] for row in range(3)]
+    assert names == [f"{server.url}/get.txt{number}" for number in ("", " (2)", " (3)")]

@@ -54,14 +54,14 @@ class _Server(ThreadingHTTPServer):
 
 
 class WebServer(_Server):
-    """`files` has the content at each path, and `headers` go with each."""
+    """`files` has the content at each path, with or without its query, and `headers` go with each."""
 
     def __init__(self):
         super().__init__()
         self.files, self.headers = {}, {}
 
     def answer(self, request):
-        content = self.files.get(urlsplit(request.path).path)
+        content = self.files.get(request.path, self.files.get(urlsplit(request.path).path))
         request.reply(*((404, {}, b"") if content is None else (200, self.headers, content)))
 
 

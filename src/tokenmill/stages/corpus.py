@@ -1,6 +1,7 @@
 """The corpus: the files that a recipe's sources stand for, as a build finds them when it starts."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +9,7 @@ from functools import cached_property
 from tokenmill.core.errors import InputError
 from tokenmill.core.runtime import Runtime
 from tokenmill.core.storage.store import DEFAULT_STORE, Store
-from tokenmill.core.storage.urls import redact, resolve
+from tokenmill.core.storage.urls import is_on_web, redact, resolve
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.releases.inputs import ListedFile
 from tokenmill.releases.output import OWN_ENTRIES
@@ -54,7 +55,7 @@ class Corpus:
             notes += noted
             entries.append(SourceEntry(name=f"{name} ({index})" if taken else name, weight=source.weight))
             names.add(entries[-1].name)
-        return cls(files, tuple(entries), tuple(dict.fromkeys(notes)), digests)
+        return cls(_told_apart(files), tuple(entries), tuple(dict.fromkeys(notes)), digests)
 
     @cached_property
     def listing(self) -> tuple[ListedFile, ...]:
@@ -65,6 +66,19 @@ class Corpus:
 
 def summarize_files(files: Sequence[InputFile | ListedFile]) -> str:
     return files[0].name + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
+
+
+def _told_apart(files: list[list[InputFile]]) -> list[list[InputFile]]:
+    """A name leaves out a URL's query. Where that is all that differs, the second file is `name (2)`, and so on."""
+    numbers: defaultdict[str, dict[str, int]] = defaultdict(dict)
+
+    def named(file: InputFile) -> InputFile:
+        if not is_on_web(file.path):
+            return file
+        number = numbers[file.name].setdefault(file.path, len(numbers[file.name]) + 1)
+        return file if number == 1 else file.model_copy(update={"name": f"{file.name} ({number})"})
+
+    return [list(map(named, some)) for some in files]
 
 
 def _never_read(source: Source, origin: RecipeFile, store: Store) -> list[str]:
