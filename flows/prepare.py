@@ -73,7 +73,7 @@ def prepare_dataset(
         refit: Train the tokenizers and number the labels again. This changes the ids under any model trained so far.
         device: Where model steps run. auto takes GPU workers, else a local GPU, else the CPU. gpu never falls back.
         workers: How many tasks run at once. By default, one for each core.
-        store: The cache's folder or URL. By default, .store in the output.
+        store: The cache's folder or URL. By default, .store in the output, or with pii beside it.
         cluster: A Dask cluster to run the tasks on: tcp://HOST:PORT, or local.
         rehash: Read every file to see whether it has changed, even if its size and times say that it has not.
         force: Publish the build even if it fails the recipe's checks.

@@ -233,3 +233,21 @@ def test_a_reader_whose_release_gc_has_removed_is_told_so(tmp_path, recipe, out,
     with pytest.raises(tokenmill.InputError, match=f"{first}.*gc`") as error:
         read(ds)
     assert "damaged" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("file", "operator", "contents"),
+    [
+        ("helper.py", {"kind": "filter", "function": "own.py:f"}, ["LEAST = 1", "LEAST = 9"]),
+        ("exam.jsonl", {"kind": "decontaminate", "against": "exam.jsonl"}, ['{"text": "owl"}', '{"text": "wren"}']),
+    ],
+)
+def test_plan_and_diff_name_an_edited_function_or_benchmark(tmp_path, out, file, operator, contents):
+    (tmp_path / "own.py").write_text("from helper import LEAST\nf = lambda record: len(record['text']) >= LEAST")
+    recipe, key = project(tmp_path, process=[operator]), f"process.0.contents.{file}"
+    (tmp_path / file).write_text(contents[0])
+    build(tmp_path, recipe)
+    (tmp_path / file).write_text(contents[1])
+    assert {redo["why"] for redo in said("plan", tmp_path / "recipe.yaml")["redo"]} == {f"{key} changed"}
+    build(tmp_path, recipe)
+    assert list(said("diff", out)["keys"]) == [key]

@@ -42,7 +42,11 @@ def parser() -> argparse.ArgumentParser:
     def settings(added: argparse.ArgumentParser, *, runs: bool = True) -> None:
         option = added.add_argument
         option("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key: layout.length=2048")
-        option("--store", metavar="DIR", help="the cache's folder or URL (default: .store in the output)")
+        option(
+            "--store",
+            metavar="DIR",
+            help="the cache's folder or URL (default: .store in the output, or with pii beside it)",
+        )
         option("--workers", type=int, metavar="N", help="steps at once (default: one for each core)")
         option("--rehash", action="store_true", help="read every file, even one whose size and times are unchanged")
         if runs:

@@ -68,7 +68,7 @@ def stages_of(key: str, *, processed: bool = False) -> set[str]:
 
     In a recipe that is `processed`, whatever chooses records also chooses what its operators are given.
     """
-    steps = key.split(".")
+    steps = key.replace(".contents.model", ".model").split(".")  # an edited model is another model
     rows = [stages for pattern, stages in INVALIDATES.items() if all(map(fnmatchcase, steps, pattern.split(".")))]
     if processed and _SELECTION in rows:
         rows.append(_PROCESSING)

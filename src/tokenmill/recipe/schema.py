@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
@@ -88,6 +89,15 @@ class Schema:
                 raise origin.error(operation.recipe_key, str(error)) from None
             resolved.append(replace(operation, operator=operator, columns=columns, conversations=frozenset(self.chats)))
         return replace(self, operations=tuple(resolved))
+
+    def stored_recipe(self) -> dict[str, Any]:
+        """What a manifest keeps: the recipe, in which each operator has the `contents` of the files that it names."""
+        stored = self.recipe.stored()
+        for operation in self.operations:
+            if contents := operation.operator.contents():
+                section, _, name = operation.recipe_key.partition(".")
+                stored[section][name if operation.deferred else int(name)]["contents"] = contents
+        return stored
 
     def key(self) -> str:
         return self._key

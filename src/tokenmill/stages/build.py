@@ -68,7 +68,7 @@ class Build:
         given = dict(_given_tokenizers(origin))
         schema = schema.with_operations(origin)
         corpus = Corpus.find(origin, store, runtime)
-        history = History(output, previous, was_recovered, corpus.listing, recipe.stored(), refit)
+        history = History(output, previous, was_recovered, corpus.listing, schema.stored_recipe(), refit)
         schema = replace(schema, split_ranges=history.split_ranges)
         return cls(schema, store, origin, runtime, corpus, history, given, force)
 
