@@ -64,7 +64,7 @@ def parse(html: str) -> Any:
 def _parsed(html: str) -> Any:
     from resiliparse.parse.html import HTMLTree
 
-    tree = HTMLTree.parse(html)
+    tree: Any = HTMLTree.parse(html)
     if len(tree.document.query_selector_all("*")) > MAX_DEPTH and tree.document.query_selector(_TOO_DEEP) is not None:
         raise UnusableRecord(Unusable.TOO_DEEP, f"its elements are nested more than {MAX_DEPTH:,} deep")
     return tree

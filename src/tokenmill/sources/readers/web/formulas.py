@@ -77,5 +77,5 @@ def _as_tex(element: Any) -> str:
         bare = [is_script and (at == 0 or len(part.replace("\x01", "")) == 1) for at, part in enumerate(parts)]
         return form.format(*(part if is_bare else f"{{{part}}}" for part, is_bare in zip(parts, bare, strict=True)))
     if tag == "mfenced":
-        return element.getattr("open", "(") + ",".join(parts) + str(element.getattr("close", ")"))
+        return f"{element.getattr('open', '(')}{','.join(parts)}{element.getattr('close', ')')}"
     return _AROUND.get(tag, "%s") % _JOINERS.get(tag, "").join(parts)
