@@ -63,6 +63,7 @@ def test_the_start_of_a_large_file_chooses_for_all_of_it(tmp_path):
 
 
 WRAPPED = textwrap.fill(" ".join(SENTENCES), 50)
+CHINESE = textwrap.fill("猫头鹰飞过了谷仓。天很晚，老鼠都已经睡着了。" * 20, 25)
 BROKEN = written_by_csv(["label", "text"], ["a", "one\ntwo\nthree"], ["b", "c\td"], *[["b", "e"]] * 9)
 SKIPPING = {"clean": {"bad_records": "skip", "max_bad_share": 1}}
 
@@ -81,13 +82,21 @@ SKIPPING = {"clean": {"bad_records": "skip", "max_bad_share": 1}}
         ),
         ({"a.txt": JSONL}, {}, "a.txt: this looks like JSON", {"format": "jsonl"}, SENTENCES[0]),
         ({"a.txt": '[\n {\n  "text": "owl"\n }\n]'}, {}, "a.txt: this looks like JSON", {"format": "json"}, "owl"),
+        ({"a.txt": CHINESE}, {}, "a.txt: sentences run on", {"format": "file"}, CHINESE),
+        (
+            {"a.txt": '["owl"]\n["cat"]'},
+            {"fields": {"text": {"column": 0}}},
+            "a.txt: .* JSON",
+            {"format": "jsonl"},
+            "owl",
+        ),
         ({"a.tsv": QUOTED}, {}, "a.tsv:2: a cell is quoted", {"format": "csv"}, 'say "hi"'),
         ({"a.tsv": QUOTED}, SKIPPING, "a.tsv:2: a cell is quoted", {"format": "tsv"}, '"say ""hi"""'),
         ({"a.tsv": BROKEN}, SKIPPING, "a.tsv:2: a cell is quoted", {"format": "csv"}, "one\ntwo\nthree"),
         ({"a.tsv": LABELLED}, BY_POSITION, "a.tsv:1: .* by position", {"header": False}, SENTENCES[0]),
         ({"a.csv": "owl,bird\ncat,beast\n"}, BY_POSITION, "a.csv:1: .* by position", {"header": True}, "cat"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_file_with_two_readings_is_refused_with_the_key_that_chooses(tmp_path, files, keys, cause, remedy, first):
     with pytest.raises(InputError, match=f"^raw/{cause}") as refused:
@@ -105,12 +114,14 @@ def test_a_file_with_two_readings_is_refused_with_the_key_that_chooses(tmp_path,
         ({"a.txt": LINES.lower().replace(".", "")}, {}),
         ({"a.txt": f"{LINES}\n\n{LINES}"}, {}),
         ({"a.txt": "\u3000\u3000一段。\n" * 9}, {}),
+        ({"a.txt": "".join(f"id{number} {SENTENCES[number] * 9} More\n" for number in range(40))}, {}),
+        ({"a.txt": "".join(f"so late. Owls{' hoot' * number**2}\n" for number in range(6))}, {}),
         ({"a.jsonl": JSONL, ".DS_Store": "\0"}, {}),
         ({"a.tsv": 'text\tlabel\n"Hello"\ta\n"Well," he said\tb\na 5" nail\ta\n'}, {}),
         ({"a.txt": "one\ntwo\n\nthree\n"}, {}),
         ({"a.tar": tar_of({"b.jsonl": JSONL})}, {}),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_sound_build_has_no_note(tmp_path, files, keys):
     assert not built(tmp_path, files, **keys)["notes"]

@@ -10,10 +10,12 @@ from tokenmill.sources.streams import peek
 
 _SAMPLE_SIZE = 1 << 18
 _SAMPLE_LINES = 400
-_SAMPLE_WIDTH = 300
-_JSON_LINE = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
-_JSON_DOCUMENT = re.compile(rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
-_SENTENCE_BREAK = re.compile(r"\w[.?!][\"'”]? +[\"'“]?(\w)")
+_SAMPLE_WIDTH = 1000
+_WIDEST_WRAPPING = 200
+_JSON_LINE = re.compile(r'\s*((\[\s*)?\{\s*"[^"]*"\s*:|\[[\s\[]*")')
+_JSON_DOCUMENT = re.compile(rb'\s*((\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*")')
+_SENTENCE_BREAK = re.compile(r"(?:\w[.?!][\"'”]? +|。”?)[\"'“]?([^\W\d])")
+_SENTENCE_ENDS = tuple(".?!。？！")
 
 
 def choose_format(content: Iterable[bytes]) -> tuple[Literal["lines", "paragraphs"], Iterator[bytes]]:
@@ -46,9 +48,18 @@ def _come_regularly(gaps: int, lines: int) -> bool:
 
 
 def _is_wrapped(lines: list[str]) -> bool:
-    """Sentences start with capitals inside lines, and run on across the ends of lines."""
-    starts_inside = sum(any(letter.isupper() for letter in _SENTENCE_BREAK.findall(line)) for line in lines)
+    """Sentences start inside lines, and run on across the ends of lines that are about as long as any."""
+    width = sorted(map(len, lines))[len(lines) * 9 // 10]
+    if width > _WIDEST_WRAPPING:
+        return False
+    starts_inside = sum(any(not start.islower() for start in _SENTENCE_BREAK.findall(line)) for line in lines)
     run_on = sum(
-        not before.rstrip().endswith(tuple(".?!")) and after.lstrip()[:1].islower() for before, after in pairwise(lines)
+        len(before) > 0.7 * width and not before.rstrip().endswith(_SENTENCE_ENDS) and _goes_on(after.lstrip()[:1])
+        for before, after in pairwise(lines)
     )
     return 10 * starts_inside >= len(lines) and 3 * run_on >= len(lines)
+
+
+def _goes_on(letter: str) -> bool:
+    """Whether this is a small letter, or one of a script that has no capitals."""
+    return letter.isalpha() and not letter.isupper()

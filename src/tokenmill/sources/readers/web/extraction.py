@@ -41,9 +41,10 @@ _LONGEST_TAG = 1000
 _BETWEEN_DIGITS = re.compile(f"{_MARK}(?<=[0-9]{_MARK}){_MARK}*(?=[0-9])")
 
 _IN_SENTENCE = "time, a[rel=author], a[rel=tag], p > :is(label, button, [class], [itemprop], [aria-expanded])"
-_PREPARED = f"sup, sub, summary, legend, {formulas.SELECTOR}, {_IN_SENTENCE}"
+_PREPARED = f"sup, sub, del, s, summary, legend, {formulas.SELECTOR}, {_IN_SENTENCE}"
 _SKIPPED = ("rt", "rp", "#respond")
 """How to pronounce a word, which would stand in the middle of it, and WordPress's form for a reply."""
+_INLINE = ("a", "b", "i", "em", "strong", "span", "font", "small", "var")
 _UNSEEN_CLASS = re.compile(r"hidden|invisible|display-none|collapsed|\bads?\b|advert|sponsor", re.IGNORECASE)
 _SIMPLE_SCRIPT = re.compile(r"[-+−–]?\w+(?:[.,]\d+)*|[-+−–]|\d[-+−–]|\(.*\)")
 _ENDING = re.compile(r"st|nd|rd|th|e|er|re|ère|ème|nde?|es|[oa]s?|me|lle|gr|TM|SM|MC|MD")
@@ -106,6 +107,9 @@ def _prepare(element: Any, tree: Any) -> None:
     tag = element.tag
     if tag in ("sup", "sub"):
         _spell_script(element, tree)
+    elif tag in ("del", "s"):
+        if element.next is not None and element.next.tag in ("ins", "span", "b", "strong"):  # what replaces it
+            element.after(tree.create_text_node(" "))
     elif tag in ("summary", "legend"):
         element.after(tree.create_element("div"))
     elif tag in formulas.TAGS:
@@ -117,8 +121,9 @@ def _prepare(element: Any, tree: Any) -> None:
 
 def _spell_script(element: Any, tree: Any) -> None:
     """`10^6`, `2^(n+1)` and `x_i`. But `1st`, `H2O`, `Mill®` and the footnote `[1]` are read best as they are."""
-    text, before, after = _text_of(element).strip(), _text_of(element.prev)[-1:], _text_of(element.next)[:1]
-    if not before.strip() or not re.match(r"[-+−–(]|\w", text):
+    text, before, after = _text_of(element).rstrip(), _text_before(element), _text_of(element.next)[:1]
+    before = before.rstrip()[-1:] if before.rstrip()[-1:].isdigit() else before[-1:].strip()  # `10 <sup>6</sup>` too
+    if not before or not re.match(r"[-+−–(]|\w", text):
         return
     if element.tag == "sub":
         sign, is_plain = "_", text.isdigit() and not before.isdigit()
@@ -131,6 +136,18 @@ def _spell_script(element: Any, tree: Any) -> None:
     opening, closing = ("", "") if _SIMPLE_SCRIPT.fullmatch(text) else "()"
     element.prepend(tree.create_text_node(sign + opening))
     element.append(tree.create_text_node(closing))
+
+
+def _text_before(node: Any) -> str:
+    """That of the nearest node on its left which has any, within its line."""
+    while True:
+        if node.prev is None:
+            if (node := node.parent).tag not in _INLINE:
+                return ""
+        elif (node := node.prev).tag == "br":
+            return ""
+        elif node.tag != "#comment" and (text := _text_of(node)):
+            return text
 
 
 def _text_of(node: Any) -> str:
@@ -154,7 +171,7 @@ def _keep(element: Any) -> None:
         return
     if element.tag in ("time", "label", "button"):
         if not {"hidden", "aria-hidden"} & set(element.attrs) and "none" not in (element.getattr("style") or ""):
-            element.replace_with(*element.child_nodes)
+            element.replace_with(*element.child_nodes.values())
     elif element.tag != "span" or not formulas.is_wrapper(element):
         for name in element.attrs:
             if name in ("class", "rel", "itemprop", "aria-expanded"):

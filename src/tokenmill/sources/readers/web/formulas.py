@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 SELECTOR = "math, script[type^='math/tex'], img.latex"
 TAGS = ("math", "script", "img")
 
-_WRAPPER_CLASS = re.compile(r"katex|mwe-math|MathJax|MJX|mjx")
+_WRAPPER_CLASS = re.compile(
+    r"(katex(-display|-mathml)?|MathJax(_(Preview|Display|SVG|SVG_Display|CHTML|MathML))?)(\s|$)|mwe-math-|MJX|mjx-"
+)
+_DEEPEST = 50
+"""Below this, MathML is read as its bare text."""
 _TEX_OF = {
     "msup": "{}^{}",
     "msub": "{}_{}",
@@ -44,7 +48,7 @@ def find(element: Any) -> Formula | None:
         tex, is_apart = element.getattr("alt") or "", False
     else:
         return None
-    while element.parent is not None and element.parent.tag != "body" and is_wrapper(element.parent):
+    while element.parent is not None and is_wrapper(element.parent) and not _has_words(element.parent):
         element = element.parent
     tex = re.sub(r"\A\{\\(?:display|text)style (.*)\}\Z", r"\1", tex.strip(), flags=re.DOTALL).strip()
     dollars = "$$" if is_apart else "$"
@@ -54,6 +58,13 @@ def find(element: Any) -> Formula | None:
 def is_wrapper(element: Any) -> bool:
     """Whether an element is one that a library has put round a formula, or drawn it in."""
     return element.tag.startswith("mjx-") or bool(_WRAPPER_CLASS.match(element.getattr("class") or ""))
+
+
+def _has_words(element: Any) -> bool:
+    """Whether it has text of its own, as an author's `<div class="katex">` round a whole article has."""
+    return element.tag == "body" or any(
+        node.tag == "#text" and node.text.strip() for node in element.child_nodes.values()
+    )
 
 
 def _has_text_after(element: Any) -> bool:
@@ -66,12 +77,13 @@ def _source_of(math: Any) -> str | None:
     return source
 
 
-def _as_tex(element: Any) -> str:
+def _as_tex(element: Any, depth: int = 0) -> str:
     """MathML that came without its source."""
     tag = element.tag
     if tag in ("annotation", "annotation-xml", "mphantom"):
         return ""
-    parts = [_as_tex(child) for child in element.children] or [_INVISIBLE.sub("", element.text).strip()]
+    children = element.children.values() if depth < _DEEPEST else []
+    parts = [_as_tex(child, depth + 1) for child in children] or [_INVISIBLE.sub("", element.text).strip()]
     if (form := _TEX_OF.get(tag)) and len(parts) == form.count("{"):
         is_script = form.startswith("{}")
         bare = [is_script and (at == 0 or len(part.replace("\x01", "")) == 1) for at, part in enumerate(parts)]
