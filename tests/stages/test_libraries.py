@@ -13,11 +13,14 @@ from tokenmill.stages.libraries import libraries_of
 
 
 def test_every_library_of_a_step_is_among_the_builds(tmp_path, monkeypatch):
-    process = [{"kind": "language", "in": ["en"], "min": 0}, {"kind": "replace", "pattern": "ka", "with": "ki"}]
+    process = [
+        {"kind": "language", "in": ["en"], "sources": "page"},
+        {"kind": "replace", "pattern": "ka", "with": "ki"},
+    ]
     keys = {"tokenizer": {"kind": "sentencepiece"}, "formats": ["parquet"], "process": process}
     recipe, asked, key = project(tmp_path, **keys), set(), Step.key
     (tmp_path / "raw/page.html").write_text("<p>The mill is old, and its wheel still turns all day long.</p>")
-    recipe["sources"] = ["raw/*.jsonl", "raw/page.html"]
+    recipe["sources"] = ["raw/*.jsonl", {"path": "raw/page.html", "name": "page"}]
     monkeypatch.setattr(Step, "key", lambda step: asked.update(step.libraries) or key(step))
     build(tmp_path, recipe)
     assert {"pyarrow", "pycld2", "sentencepiece"} <= asked
