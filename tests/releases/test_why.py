@@ -33,7 +33,7 @@ def test_every_record_is_where_trace_or_the_dropped_list_has_it(tmp_path, layout
 
 @pytest.fixture
 def built(tmp_path):
-    write_jsonl(tmp_path / "raw/a/1.jsonl", ["The first text.", "no", "the first text"])
+    write_jsonl(tmp_path / "raw/a/1.jsonl", ["The first text.", "no", "the first  text."])
     write_jsonl(tmp_path / "raw/b/1.jsonl", ["Another text."])
     process = [{"kind": "length", "min": 5}, "near_dedup"]
     build(tmp_path, project(tmp_path, files=0, layout=LAYOUTS["records"], process=process))
