@@ -31,7 +31,8 @@ def blocks(page):
 
 def follow(page, folder, **variables):
     """Carry out a page's commands and code from top to bottom, beside some text. Gives the code's variables."""
-    write_jsonl(folder / "raw/a.jsonl", sentences(0, 400))
+    if not (folder / "raw/a.jsonl").exists():
+        write_jsonl(folder / "raw/a.jsonl", sentences(0, 400))
     for language, text in blocks(ROOT / page):
         if language == "python":
             with chdir(folder):
@@ -73,7 +74,7 @@ def test_the_tutorial(prefect_server, tmp_path):
 @pytest.mark.services
 def test_the_pretraining_page(prefect_server, tmp_path):
     (tmp_path / "pretraining.yaml").write_text(dict(blocks(ROOT / "docs/pretraining.md"))["yaml"])
-    write_jsonl(tmp_path / "raw/web.jsonl", [prose(seed) for seed in range(40)])
+    write_jsonl(tmp_path / "raw/a.jsonl", [prose(seed) for seed in range(40)])
     (tmp_path / "books").mkdir()
     (tmp_path / "books/mill.txt").write_text(prose(99, lines=400))
     follow("docs/pretraining.md", tmp_path)

@@ -27,6 +27,7 @@ MAIL, IP, PHONE = "email@example.com", "192.0.2.1", "202-555-0100"
         ("请联系li@mill.cn谢谢", f"请联系{MAIL}谢谢"),
         ("nguyễn@x.vn, राम@डाक.भारत, 王伟@mail.cn, 홍길동@mail.kr로", f"{MAIL}, {MAIL}, {MAIL}, {MAIL}로"),
         ("请联系王伟@例子.中国，邮箱123456@qq.com", f"请联系{MAIL}，邮箱{MAIL}"),
+        ("王大为@mail.cn 连络先はtaro@mill.jp", f"{MAIL} 连络先は{MAIL}"),
         ("Git Smith <git@smith.me>, jo@mill.orgWrite today", f"Git Smith <{MAIL}>, {MAIL}Write today"),
         ("send(b'jo@mill.photography'); email=jo@mill.studio", f"send(b'{MAIL}'); email={MAIL}"),
         ("https://mill.org/?to=jo@mill.org&s=hi%20al@mill.org", f"https://mill.org/?to={MAIL}&s=hi%20{MAIL}"),

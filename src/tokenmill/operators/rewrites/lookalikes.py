@@ -17,7 +17,7 @@ _NAME = regex.compile(
 )
 _UNSPACED_NAME = regex.compile(rf"(?r){_UNSPACED}{{1,10}}[0-9]{{0,4}}")
 _INTRODUCTION = re.compile(
-    ".*(?:联系|聯繫|聯絡|邮箱|郵箱|信箱|邮件|郵件|地址|[是为為到至给給或]|(?<=[^ぁ-ゖ])[はにへを])(?=.)"
+    ".*(?:联系|聯繫|聯絡|邮箱|郵箱|信箱|邮件|郵件|地址|(?:[是为為到至给給或]|(?<=[^ぁ-ゖ])[はにへを])(?!@))"
 )
 """Words that come before such a name, as in `write to` or `the address is`."""
 _DOMAIN = regex.compile(
