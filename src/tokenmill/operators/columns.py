@@ -9,15 +9,14 @@ A part keeps such a column under the operator's key in the recipe, as `process.2
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tokenmill.core.ragged import Array, Ragged, Texts
 from tokenmill.core.runtime import Device
 from tokenmill.core.settings import SourceColumn
 from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.part import Origins, PartColumn, Received
-from tokenmill.engine.splits import TrainColumn
+from tokenmill.engine.part import Origins, Received
 
 VALUE = "."
 """An operator's main result for each record, such as its score."""
@@ -32,6 +31,9 @@ IN_TRAIN = "record/in train"
 """True for each record that goes to the train split."""
 RECEIVED = "record/received"
 """For an operator that compares records: the rows that its shuffle has sent back to this part."""
+DIALOGUE, IDENTITY, LOSS_MASK = "record/dialogue", "record/identity", "record/loss mask"
+"""Views of one field, named by `view_of`. A chat field has the first two: its text without the system messages, and a
+text that is equal for conversations which teach the same. A field of given ids has the last."""
 
 
 class Cell(NamedTuple):
@@ -43,7 +45,14 @@ class Cell(NamedTuple):
 
 ColumnName: TypeAlias = str | Cell
 Columns: TypeAlias = Mapping[str, Array | Ragged | Sequence[Texts]]
-StoredColumn: TypeAlias = PartColumn | TrainColumn | Received
+
+
+class StoredColumn(Protocol):
+    def read(self, store: Store) -> Any: ...
+
+
+def view_of(field: str, view: str) -> str:
+    return f"{view} of {field}"
 
 
 def name_in_part(recipe_key: str, name: ColumnName) -> str:

@@ -1,10 +1,8 @@
 """The helpers that find each record's hash and length. Loading has found them already for text that is unchanged."""
 
 from tokenmill.core.hashing import count_characters, hash_records
-from tokenmill.fields.chat.comparing import identities
-from tokenmill.fields.composing import detail_of
 from tokenmill.operators.base import Context, Operator
-from tokenmill.operators.columns import TEXT, Batch, Columns
+from tokenmill.operators.columns import IDENTITY, LOSS_MASK, TEXT, Batch, Columns, view_of
 
 HASHES = ".hashes"
 """Two uint64 for each record, which are equal where the text is."""
@@ -27,27 +25,25 @@ class HashText(Operator):
 
 
 class HashRecords(Operator):
-    """Hashes what is trained on beside the text too: the roles and tools of `chats`, and the masks of `tokens`."""
+    """Hashes what is trained on beside the text too: the roles and tools of chats, and the masks of given ids."""
 
     version = 1
     cheap = True
 
-    chats: tuple[str, ...]
-    tokens: tuple[str, ...]
+    views: tuple[str, ...]
 
     @classmethod
     def of(cls, context: Context) -> Operator:
         """The helper for an operator's fields. For most, the text is all that there is."""
-        chats, tokens = (context.fields_of(kind) for kind in ("chat", "tokens"))
-        return cls(chats=chats, tokens=tokens) if chats or tokens else HashText()
+        views = [view_of(name, IDENTITY) for name in context.fields_of("chat")]
+        views += [view_of(name, LOSS_MASK) for name in context.fields_of("tokens")]
+        return cls(views=tuple(views)) if views else HashText()
 
     def reads(self) -> list[str]:
-        return [TEXT, *map(detail_of, self.chats + self.tokens)]
+        return [TEXT, *self.views]
 
     def writes(self) -> list[str]:
         return [HASHES]
 
     def compute(self, batch: Batch) -> Columns:
-        conversations = [identities(batch[detail_of(name)]) for name in self.chats]
-        masks = [batch[detail_of(name)] for name in self.tokens]
-        return {HASHES: hash_records([*batch.fields, *conversations, *masks])}
+        return {HASHES: hash_records([*batch.fields, *(batch[view] for view in self.views)])}

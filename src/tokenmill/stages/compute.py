@@ -1,6 +1,6 @@
 """The one step that every operator's `compute` runs in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,37 @@ from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.masks import Subset
-from tokenmill.engine.part import Origins, PartColumn
+from tokenmill.engine.part import Origins, PartColumn, Received
+from tokenmill.engine.splits import TrainColumn
 from tokenmill.engine.step import Step
+from tokenmill.fields.chat.comparing import dialogues, identities
 from tokenmill.fields.chat.rewriting import rewrite_conversations
 from tokenmill.operators.base import Operator
-from tokenmill.operators.columns import CHANGED, EMPTIED, TEXT, Batch, Columns, StoredColumn
+from tokenmill.operators.columns import (
+    CHANGED,
+    DIALOGUE,
+    EMPTIED,
+    IDENTITY,
+    LOSS_MASK,
+    TEXT,
+    Batch,
+    Columns,
+)
 from tokenmill.operators.rewrites.rewrite import Rewrite
 
+VIEWS: dict[str, Callable[[Texts], Texts]] = {DIALOGUE: dialogues, IDENTITY: identities, LOSS_MASK: lambda spans: spans}
 _STARTS_OF_WIDE_SPACES = (0xC2, 0xE1, 0xE2, 0xE3)
 """The first bytes of the white space that is not in ASCII."""
+
+
+class FieldView(Frozen):
+    """A column that is worked out from a field's details when it is read."""
+
+    details: TextColumn
+    view: str
+
+    def read(self, store: Store) -> Texts:
+        return VIEWS[self.view](self.details.read(store))
 
 
 class Computed(Frozen):
@@ -51,7 +73,7 @@ class Compute(Step[Computed]):
     texts: tuple[TextColumn, ...]
     messages: dict[int, TextColumn] = {}
     """If it rewrites: the messages of each chat field, by the field's position in `texts`."""
-    columns: dict[str, StoredColumn]
+    columns: dict[str, PartColumn | TrainColumn | Received | FieldView]
     subset: Subset
     records: int
     origins: Origins

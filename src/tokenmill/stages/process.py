@@ -11,18 +11,18 @@ from typing import TypeVar
 from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.engine.group import Collection
 from tokenmill.engine.masks import ALL_RECORDS, Mask, Select
-from tokenmill.engine.part import Part, Received, Visit
+from tokenmill.engine.part import Part, PartColumn, Received, Visit
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.shuffle import Delivery, Receive, Shuffle
 from tokenmill.engine.splits import TrainColumn
 from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.composing import detail_of
 from tokenmill.operators.base import Operator
-from tokenmill.operators.columns import EMPTIED, IN_TRAIN, RECEIVED, TEXT, ColumnName, StoredColumn, name_in_batch
+from tokenmill.operators.columns import EMPTIED, IN_TRAIN, RECEIVED, TEXT, ColumnName, name_in_batch
 from tokenmill.operators.comparison import Comparison
 from tokenmill.operators.hash_text import CHARACTERS, HASHES, LOADED_CHARACTERS, LOADED_HASHES, HashText
 from tokenmill.operators.operation import Operation
-from tokenmill.stages.compute import Compute, Computed
+from tokenmill.stages.compute import VIEWS, Compute, Computed, FieldView
 
 P = TypeVar("P", bound=Part)
 
@@ -115,11 +115,14 @@ def _compute(
 ) -> Computed:
     """What an operation's operator, or one of its helpers, computes for a part."""
 
-    def column(name: ColumnName) -> StoredColumn:
+    def column(name: ColumnName) -> PartColumn | TrainColumn | Received | FieldView:
         if name == RECEIVED and received is not None:
             return received
         if name == IN_TRAIN:
             return TrainColumn(hashes=part.hashes, splitting=part.splitting)
+        view, _, field = str(name).rpartition(" of ")
+        if view in VIEWS:
+            return FieldView(details=part.column(detail_of(field), TextColumn), view=view)
         return part.columns[operation.name_in_part(name)]
 
     about, reads, subset = part.about(operation.name), operator.reads(), ALL_RECORDS

@@ -22,10 +22,8 @@ from tokenmill.core.ragged import Array
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import RECORDS
 from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle, join_rows, make_rows
-from tokenmill.fields.chat.comparing import dialogues
-from tokenmill.fields.composing import detail_of
 from tokenmill.operators.base import Context, Operator
-from tokenmill.operators.columns import TEXT, Batch, Columns, joined
+from tokenmill.operators.columns import DIALOGUE, TEXT, Batch, Columns, joined, view_of
 from tokenmill.operators.comparison import Candidates
 from tokenmill.operators.duplicates import minhash
 from tokenmill.operators.duplicates.copies import COPY, DropCopies, largest_clusters
@@ -60,7 +58,7 @@ class Sign(Operator):
     unicode: str = unicodedata.unidata_version
 
     def reads(self) -> list[str]:
-        return [TEXT, *map(detail_of, self.chats.values())]
+        return [TEXT, *(view_of(name, DIALOGUE) for name in self.chats.values())]
 
     def writes(self) -> list[str]:
         return [_SIGNATURE, _SKETCH]
@@ -68,7 +66,7 @@ class Sign(Operator):
     def compute(self, batch: Batch) -> Columns:
         fields = list(batch.fields)
         for position, name in self.chats.items():
-            fields[position] = dialogues(batch[detail_of(name)])
+            fields[position] = batch[view_of(name, DIALOGUE)]
         signatures, sketches = minhash.sign(joined(fields), self.ngram)
         return {_SIGNATURE: signatures, _SKETCH: sketches}
 
