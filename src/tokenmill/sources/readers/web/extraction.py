@@ -66,7 +66,8 @@ def _parsed(html: str) -> Any:
     from resiliparse.parse.html import HTMLTree
 
     tree: Any = HTMLTree.parse(html)
-    if len(tree.document.query_selector_all("*")) > MAX_DEPTH and tree.document.query_selector(_TOO_DEEP) is not None:
+    has_enough = len(tree.document.get_elements_by_tag_name("*")) > MAX_DEPTH
+    if has_enough and tree.document.query_selector(_TOO_DEEP) is not None:
         raise UnusableRecord(Unusable.TOO_DEEP, f"its elements are nested more than {MAX_DEPTH:,} deep")
     return tree
 
@@ -85,9 +86,10 @@ def _marked(found: re.Match[str]) -> str:
 def _is_within_number(html: str, end: int) -> bool:
     """Whether the tags that end here follow a digit, and only change how the digits look."""
     start = end
-    while start > 0 and html[start - 1] == ">":
-        start = html.rfind("<", max(start - _LONGEST_TAG, 0), start)
-    return start > 0 and html[start - 1].isdigit() and _FORMATTING.fullmatch(html, start, end) is not None
+    while (start := html.rfind("<", start - _LONGEST_TAG if start > _LONGEST_TAG else 0, start)) > 0:
+        if (before := html[start - 1]) != ">":
+            return before.isdigit() and _FORMATTING.fullmatch(html, start, end) is not None
+    return False
 
 
 def main_text(tree: Any) -> str:

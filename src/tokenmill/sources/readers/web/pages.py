@@ -75,7 +75,8 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
     else:
         try:
             tree = parse(html, None, reading)
-            url, date = _stated(tree, _URL), _stated(tree, _DATE)
+            only_text = set(reading.columns) <= {"text", 0}
+            url, date = (None, None) if only_text else (_stated(tree, _URL), _stated(tree, _DATE))
             page = Page(legible(extraction.main_text(tree)), url, date)
         except UnusableRecord as unusable:
             page = Page(unusable=unusable)
