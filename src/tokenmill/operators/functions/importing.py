@@ -16,11 +16,10 @@ from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any
 
-import tokenmill
 from tokenmill.core.errors import InputError
 from tokenmill.operators.functions.code import Code, is_installed
 
-_TOKENMILL = tuple(os.path.join(folder, "") for folder in tokenmill.__path__)
+_TOKENMILL = tuple(os.path.join(folder, "") for folder in sys.modules["tokenmill"].__path__)
 
 
 class _Finder(MetaPathFinder, Loader):
