@@ -45,6 +45,12 @@ _PREPARED = f"sup, sub, del, s, summary, legend, {formulas.SELECTOR}, {_IN_SENTE
 _SKIPPED = ("rt", "rp", "#respond")
 """How to pronounce a word, which would stand in the middle of it, and WordPress's form for a reply."""
 _INLINE = ("a", "b", "i", "em", "strong", "span", "font", "small", "var")
+_TELLING_ATTRIBUTES = frozenset({"rel", "itemprop", "aria-expanded"})
+_TELLING_CLASS = re.compile(
+    "account|brand|email|engage|facebook|feedback|follow|like|log|newsletter|next|permalink|prev|shar|sign|skip|social"
+    "|subscribe|twitter|user",
+    re.IGNORECASE,
+)
 _UNSEEN_CLASS = re.compile(r"hidden|invisible|display-none|collapsed|\bads?\b|advert|sponsor", re.IGNORECASE)
 _SIMPLE_SCRIPT = re.compile(r"[-+−–]?\w+(?:[.,]\d+)*|[-+−–]|\d[-+−–]|\(.*\)")
 _ENDING = re.compile(r"st|nd|rd|th|e|er|re|ère|ème|nde?|es|[oa]s?|me|lle|gr|TM|SM|MC|MD")
@@ -117,7 +123,7 @@ def _prepare(element: Any, tree: Any) -> None:
     elif tag in formulas.TAGS:
         if formula := formulas.find(element):
             formula.shown.replace_with(tree.create_text_node(formula.tex + _MARK))
-    elif _is_in_sentence(element):
+    elif _may_be_passed_over(element) and _is_in_sentence(element):
         _keep(element)
 
 
@@ -156,6 +162,13 @@ def _text_of(node: Any) -> str:
     return "" if node is None else str(node.text or "").replace(_MARK, "")
 
 
+def _may_be_passed_over(element: Any) -> bool:
+    """This only saves time: most of a paragraph's elements have nothing but a class for their looks."""
+    if element.tag in ("time", "label", "button") or not _TELLING_ATTRIBUTES.isdisjoint(element.attrs):
+        return True
+    return _TELLING_CLASS.search(element.getattr("class") or "") is not None
+
+
 def _is_in_sentence(element: Any) -> bool:
     """Whether there is bare text beside it. A button at either end of a text, such as `more`, is no part of it."""
     if element.tag == "button":
@@ -174,7 +187,7 @@ def _keep(element: Any) -> None:
     if element.tag in ("time", "label", "button"):
         if not {"hidden", "aria-hidden"} & set(element.attrs) and "none" not in (element.getattr("style") or ""):
             element.replace_with(*element.child_nodes.values())
-    elif element.tag != "span" or not formulas.is_wrapper(element):
+    else:
         for name in element.attrs:
-            if name in ("class", "rel", "itemprop", "aria-expanded"):
+            if name == "class" or name in _TELLING_ATTRIBUTES:
                 element.delattr(name)

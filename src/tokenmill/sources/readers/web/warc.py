@@ -6,7 +6,6 @@ again, so no record is bad: one that is no whole page is dropped, with its reaso
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from tokenmill.sources import signatures
 from tokenmill.sources.content import bytes_of, refuse
@@ -49,20 +48,20 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
 
 
 def _pages(chunks: Iterable[bytes], reading: Reading) -> Iterator[Page]:
-    for line, record, block in _records(chunks, reading.max_record_size):
+    for line, headers, block in _records(chunks, reading.max_record_size):
         # WARC 1.0's grammar has the brackets, and Wget follows it.
-        url = record.headers.get("WARC-Target-URI", "").removeprefix("<").removesuffix(">")
-        if record.headers.get("WARC-Type") in _KINDS and not url.startswith(_OF_THE_CRAWLER):
+        url = headers.get("warc-target-uri", "").removeprefix("<").removesuffix(">")
+        if headers.get("warc-type") in _KINDS and not url.startswith(_OF_THE_CRAWLER):
             try:
-                text = legible(_text_of(record, block, reading))
-                yield Page(text, url or None, record.headers.get("WARC-Date"), line)
+                text = legible(_text_of(headers, block, reading))
+                yield Page(text, url or None, headers.get("warc-date"), line)
             except UnusableRecord as unusable:
                 # Its traceback would keep the page in memory.
                 yield Page(line=line, unusable=unusable.with_traceback(None))
 
 
-def _records(chunks: Iterable[bytes], limit: int) -> Iterator[tuple[int, Any, bytes]]:
-    """Each record's number from 0, the record, and its block, of which at most one byte more than `limit` is read.
+def _records(chunks: Iterable[bytes], limit: int) -> Iterator[tuple[int, dict[str, str], bytes]]:
+    """Each record's number from 0, its headers in lower case, and at most one byte more than `limit` of its block.
 
     fastwarc takes the end of the bytes for the end of a record, so that is checked here.
     """
@@ -82,7 +81,7 @@ def _records(chunks: Iterable[bytes], limit: int) -> Iterator[tuple[int, Any, by
             block = record.reader.read(min(record.content_length, limit + 1))
             if len(block) + record.reader.consume() < record.content_length:
                 raise FileFault(f"the WARC data is cut short in this record. {_AGAIN}", line)
-            yield line, record, block
+            yield line, {name.lower(): value for name, value in record.headers.astuples()}, block
             line += 1
     except OSError as error:
         if "header" not in str(error).lower():  # then it is the storage that has failed
@@ -96,8 +95,8 @@ def _breaks_ending(data: bytes) -> int:
     return len(data) - len(data.rstrip(b"\r\n"))
 
 
-def _text_of(record: Any, block: bytes, reading: Reading) -> str:
-    kind, content_type = record.headers.get("WARC-Type"), record.headers.get("Content-Type", "")
+def _text_of(headers: dict[str, str], block: bytes, reading: Reading) -> str:
+    kind, content_type = headers.get("warc-type"), headers.get("content-type", "")
     response = None
     if kind == "response" and (content_type.lower().startswith("application/http") or block.startswith(b"HTTP/")):
         response = Response.of(block)
@@ -106,14 +105,14 @@ def _text_of(record: Any, block: bytes, reading: Reading) -> str:
         content_type = response.headers.get("content-type", "")
     types = [_bare(content_type)]
     if kind != "conversion":  # whose identified type is that of what it was made from
-        types.insert(0, _bare(record.headers.get("WARC-Identified-Payload-Type", "")))
+        types.insert(0, _bare(headers.get("warc-identified-payload-type", "")))
     known = next((one for one in types if one not in _NO_TYPE), None)
     is_text = kind == "conversion" and known in (None, "text/plain")
     if known not in (None, *_HTML) and not is_text:
         raise UnusableRecord(Unusable.NOT_HTML, f"it is {known}")
-    if (cause := record.headers.get("WARC-Truncated")) is not None:
+    if (cause := headers.get("warc-truncated")) is not None:
         raise UnusableRecord(Unusable.CUT_SHORT, f"the crawler truncated it ({cause})")
-    if record.headers.get("WARC-Segment-Number"):
+    if headers.get("warc-segment-number"):
         raise UnusableRecord(Unusable.CUT_SHORT, "it is only the first of several segments")
     limit = reading.max_record_size
     body = response.body(limit) if response and len(block) <= limit else block
