@@ -161,8 +161,6 @@ class Recipe(Frozen):
     def stored(self) -> dict[str, Any]:
         """What a manifest keeps. Where the output lies is no part of a release, nor are checks or credentials."""
         stored: dict[str, Any] = _redacted(self.model_dump(mode="json", exclude={"output", "checks"}))
-        for source in stored["sources"]:
-            source["header"] = source["header"] is not False  # whether that had to be said changes no row
         return stored
 
     @model_validator(mode="after")

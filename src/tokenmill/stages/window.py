@@ -123,13 +123,13 @@ class Window(Step[Windowed]):
     ) -> DraftShard:
         lengths, texts = {name: length[records] for name, length in lengths.items()}, self.content.texts
         documents = np.sum(list(lengths.values()), axis=0)
-        plan = self.layout.plan(documents)
+        plan = whole_plan = self.layout.plan(documents)
         if self.layout.row_length and self.content.is_masked:
             plan = self.layout.without_untrained(plan, self.content.loss_marks(records, store))
         encoded = sum(int(text.encoded(store)[records].sum()) for text in texts.values())
         added = sum(int(text.added(store)[records].sum()) for text in texts.values())
         repeated = int(plan.repeated.sum(dtype=np.int64))
-        placed = plan.length.sum(dtype=np.int64) - repeated
+        placed = documents.sum() - (whole_plan.count_new_tokens() - plan.count_new_tokens())
         values = self.content.values
         for name, value in values.items():
             lengths[name] = lengths[value.of] if value.of else value.numbers.lengths(store)[records]

@@ -52,6 +52,10 @@ class Plan:
             else plans[0].groups,
         )
 
+    def count_new_tokens(self) -> int:
+        """The tokens of its rows, without those that are repeated."""
+        return int(self.length.sum(dtype=np.int64) - self.repeated.sum(dtype=np.int64))
+
     def only(self, rows: Array) -> Self:
         """The plan with just the rows that are marked True. It must have no lanes."""
         counts = np.diff(self.offsets)
