@@ -49,7 +49,11 @@ def test_the_ledger_equals_a_count_of_the_input_and_of_the_rows(tmp_path_factory
     counted = {reason: reasons.count(reason) for reason in reasons}
     assert ledger["records"] == {"read": sum(map(len, files)), "kept": len(documents), "dropped": counted}
 
-    framed = {place: [*ids[: max_length and max_length - 1], END] for place, ids in documents.items()}
+    if layout in ("records", "buckets"):
+        framed = {place: [*ids[: max_length and max_length - 1], END] for place, ids in documents.items()}
+    else:  # for a language model, no end token follows a cut
+        framed = {place: [*ids, END][:max_length] for place, ids in documents.items()}
+    added = sum(ids[-1] == END for ids in framed.values())
     dataset = tokenmill.open(folder / "out")
     stretches = {place: [] for place in framed}
     for index, row in enumerate(dataset):
@@ -69,9 +73,9 @@ def test_the_ledger_equals_a_count_of_the_input_and_of_the_rows(tmp_path_factory
     written = sum(len(real_ids(row)) for row in dataset)
     assert ledger["tokens"] == {
         "encoded": encoded,
-        "added": len(documents),
+        "added": added,
         "repeated": written - distinct,
-        "truncated": encoded + len(documents) - distinct,
+        "truncated": encoded + added - distinct,
         "written": written,
         "padding": sum(len(row["input_ids"]) - row["length"] for row in dataset if "length" in row),
     }

@@ -166,6 +166,7 @@ TABLE = {
     "layout": {"kind": "buckets"},
 }
 TEXT = TABLE | {"fields": {"text": {}}, "layout": {"kind": "windows", "length": 16}}
+JOINED = TEXT | {"fields": {"text": {}, "other": {}}}
 CHANGES = [
     *(
         (TABLE, change)
@@ -185,16 +186,16 @@ CHANGES = [
         (TEXT, change)
         for change in [
             *["layout.length=20", "layout.stride=8", "layout.tail=overlap", "layout.lanes=2", "layout.kind=pack"],
-            "fields.text.loss=false",
         ]
     ),
+    (JOINED, "fields.text.loss=false"),
 ]
 
 
 @pytest.fixture(scope="module")
 def first_builds(tmp_path_factory):
     folders = {}
-    for recipe in (TABLE, TEXT):
+    for recipe in (TABLE, TEXT, JOINED):
         folder = folders[id(recipe)] = tmp_path_factory.mktemp("first")
         for seed, name in enumerate("abc"):
             texts = enumerate(sentences(25, seed), seed)

@@ -37,7 +37,7 @@ def hostile(tmp_path):
     recipe = project(tmp_path, files=0, fields=fields, **keys)
     write_jsonl(tmp_path / "raw/z.jsonl", [{"text": "plain", "label": "plain"}, {"text": "", "label": "plain"}])
     build(tmp_path, recipe)
-    write_jsonl(tmp_path / "raw" / FILE, [{"text": MARKUP + ESCAPES, "label": MARKUP + ESCAPES + end} for end in "aA"])
+    write_jsonl(tmp_path / "raw" / FILE, [{"text": MARKUP + ESCAPES, "label": MARKUP + ESCAPES + end} for end in "ab"])
     return recipe
 
 

@@ -58,7 +58,7 @@ def test_a_sharp_shrink_names_what_changed(tmp_path):
     recipe = project(tmp_path, files=1, records=151)
     first = build(tmp_path, recipe)["release"]
     write_jsonl(tmp_path / "raw/000.jsonl", sentences(2))
-    (note,) = build(tmp_path, recipe)["notes"]
+    (note,) = build(tmp_path, recipe | {"checks": {"max_shrink": 1}})["notes"]
     assert note.startswith("The dataset shrank sharply, from 151 records to 2: raw/000.jsonl was edited.")
     assert first in note
 

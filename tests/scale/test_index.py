@@ -20,7 +20,7 @@ from tokenmill.stages import dropped, indexing, publish
 def small_limits(monkeypatch):
     monkeypatch.setattr(publish, "MOST_LISTED", 10)
     monkeypatch.setattr(indexing, "SHARDS_IN_PAGE", 8)
-    monkeypatch.setattr(dropped, "_MOST_PARTS_IN_PIECE", 4)
+    monkeypatch.setattr(dropped, "_LARGEST_PIECE", 20_000)
 
 
 def corpus(folder, layout="stream"):
@@ -83,3 +83,11 @@ def test_it_survives_gc_and_a_copy_of_current_opens(tmp_path, make_large):
     assert collect(Folder.at(str(out)), keep=1).files
     assert (whole_release(out), ran(build(tmp_path, recipe))) == (release, {})
     assert contents(shutil.copytree(out / "current", tmp_path / "copy"), "dev") == contents(out, "dev")
+
+
+def test_a_list_of_dropped_records_that_is_not_huge_is_one_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(dropped, "_LARGEST_PIECE", 1 << 28)
+    summary = build(tmp_path, corpus(tmp_path, "stream"))
+    assert tokenmill.open(tmp_path / "out").manifest.splits["train"].index
+    lines = (tmp_path / "out/current/dropped.jsonl").read_text().splitlines()
+    assert len(lines) == sum(summary["records"]["dropped"].values())

@@ -178,7 +178,8 @@ def test_records_are_those_at_the_path_each_with_its_line(tmp_path_factory, step
             assert not due and "matches nothing" in str(error)  # noqa: PT017, PT018
             return
     assert found.records == [record["n"] for record in due]
-    assert found.lines == [text.count("\n", 0, text.index(record["n"])) + 1 - indented for record in due]
+    lines = [text.count("\n", 0, text.index(record["n"])) for record in due]
+    assert found.lines == (lines if indented else list(range(1, len(due) + 1)))
 
 
 SQUAD = json.dumps({"version": 1, "data": [{"title": "t", "paragraphs": [{"text": "a"}, {"text": "b"}]}] * 2}, indent=1)
@@ -213,7 +214,7 @@ def test_records_in_each_line_and_one_that_is_too_large(tmp_path, chunks):
     found = read_source(
         tmp_path, save(tmp_path, "a.jsonl", lines), records="turns.*", max_record_size=100, bad_records="skip"
     )
-    assert (found.records, found.lines, found.bad_lines) == (["a", "c"], [1, 3], [1])
+    assert (found.records, found.lines, found.bad_lines) == (["a", "c"], [1, 3], [2])
     with pytest.raises(InputError, match="records: is for JSON, and this is csv"):
         read(tmp_path, "a.csv", "text\na\n", records="turns.*")
 

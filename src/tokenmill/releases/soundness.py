@@ -60,7 +60,8 @@ def sound_files(manifest: Manifest, store: Store, started: float, *, rehash: boo
                 stamps[name] = stamp
     packed = np.array([(name, *stamps[name]) for name in sorted(stamps)], "<i8").tobytes()
     if packed != remembered:
-        store.write_sealed(memory, packed)
+        with suppress(OSError):  # the release is out, and without this the next run only checks more files
+            store.write_sealed(memory, packed)
 
 
 def _check(files: set[File], store: Store) -> None:
