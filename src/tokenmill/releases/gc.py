@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tokenmill.core.errors import DamagedError, InputError, TokenmillError
 from tokenmill.core.storage.folder import PARTIAL, Entry, Folder, LocalFolder
-from tokenmill.core.storage.store import OBJECTS, RECEIPTS, SHARDS, Store, object_path, receipt_path
+from tokenmill.core.storage.store import DIGESTS, OBJECTS, RECEIPTS, SHARDS, Store, object_path, receipt_path
 from tokenmill.releases.leases import leases
 from tokenmill.releases.listing import read_published
 from tokenmill.releases.output import TRAINED, locked, refuse_release_folder
@@ -145,6 +145,7 @@ def _unneeded(
         touched = {entry.path.rpartition("/")[2] for entry in receipts if recent(entry)}
         needed.update(needed_by_steps(Store(folder, output), keys | touched))
         found += [(folder, entry) for entry in (*receipts, *folder.walk(OBJECTS))]
+        found += [(folder, entry) for entry in folder.walk(DIGESTS) if f"/{PARTIAL}" in entry.path]
     for manifest in manifests:
         needed.update(path for path, _ in manifest.every_path())
         needed.update(object_path(file.digest) for file in manifest.own_files())

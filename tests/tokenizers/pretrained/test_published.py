@@ -6,6 +6,7 @@ import shutil
 import pytest
 import sentencepiece
 from huggingface_hub import hf_hub_download
+from tokenizers import normalizers
 
 from tests.support import published
 from tests.tokenizers import plain
@@ -46,7 +47,9 @@ def test_the_characters_that_smollm2_deletes_are_counted():
 def test_a_rank_file_gives_the_ids_of_tiktoken(name, split):
     theirs, documents = published.by_tiktoken(name), published.assigned(DOCUMENTS)
     ours = load(published.makers_file(published.RANK_FILES[name]), split=split, special_tokens=[published.END])
-    assert by_kernel(ours, documents) == list(map(theirs.encode_ordinary, documents))
+    # Qwen's own code normalises a text before tiktoken gets it.
+    given = [normalizers.NFC().normalize_str(text) for text in documents] if split == "qwen" else documents
+    assert by_kernel(ours, documents) == list(map(theirs.encode_ordinary, given))
     assert ours.eos_id == theirs.n_vocab == ours.vocab_size - 1
 
 
