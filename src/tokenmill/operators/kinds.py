@@ -12,6 +12,7 @@ from tokenmill.operators.duplicates.decontaminate import Decontaminate
 from tokenmill.operators.duplicates.dedup import Dedup
 from tokenmill.operators.duplicates.line_dedup import LineDedup
 from tokenmill.operators.duplicates.near_dedup import NearDedup
+from tokenmill.operators.duplicates.span_dedup import SpanDedup
 from tokenmill.operators.filters.language import Language
 from tokenmill.operators.filters.length import Length
 from tokenmill.operators.filters.sample import Sample
@@ -39,6 +40,7 @@ _ALL: list[type[Operator]] = [
     Dedup,
     NearDedup,
     LineDedup,
+    SpanDedup,
     Decontaminate,
     Perplexity,
     Classifier,
