@@ -13,6 +13,7 @@ from tokenmill.operators.duplicates.dedup import Dedup
 from tokenmill.operators.duplicates.line_dedup import LineDedup
 from tokenmill.operators.duplicates.near_dedup import NearDedup
 from tokenmill.operators.duplicates.span_dedup import SpanDedup
+from tokenmill.operators.filters.block import Block
 from tokenmill.operators.filters.language import Language
 from tokenmill.operators.filters.length import Length
 from tokenmill.operators.filters.sample import Sample
@@ -28,6 +29,7 @@ from tokenmill.operators.rewrites.replace import Replace
 
 _ALL: list[type[Operator]] = [
     Where,
+    Block,
     Length,
     Sample,
     Language,
