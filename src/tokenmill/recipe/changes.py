@@ -28,7 +28,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "splits": _SELECTION,
     "carry": ("cut", "load", "window", "write"),
     **{f"sources.*.{key}": _EVERYTHING for key in ("path", "files", "format", "rename", "encoding", "header")},
-    **{f"sources.*.{key}": _EVERYTHING for key in ("delimiter", "records")},
+    **{f"sources.*.{key}": _EVERYTHING for key in ("delimiter", "records", "extractor")},
     "sources.*.split": _SELECTION,
     "sources.*.name": (),
     "sources.*.weight": (),

@@ -37,6 +37,7 @@ class Source(Frozen):
     encoding: str = "utf-8"
     header: bool | None = None
     delimiter: str | None = None
+    extractor: Literal["resiliparse", "trafilatura"] | None = None
     records: Annotated[str | None, Field(min_length=1, max_length=1000)] = None
 
     def original_name(self, column: str | int) -> str | int:
@@ -90,6 +91,8 @@ class Source(Frozen):
             raise ValueError(f"files is for the format parallel, not {self.format}. Give path instead")
         if self.records and self.format not in (None, "json", "jsonl"):
             raise ValueError(f"records is for the formats json and jsonl, not {self.format}. Remove it")
+        if self.extractor and self.format not in (None, "warc", "html"):
+            raise ValueError(f"extractor is for the formats warc and html, not {self.format}. Remove it")
         paths = (self.path,) if isinstance(self.path, str) else self.path or tuple((self.files or {}).values())
         if not paths or not all(path and "\0" not in path for path in paths):
             raise ValueError("a source needs a path. Give a file, folder, glob or URL")
