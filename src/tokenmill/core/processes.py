@@ -1,4 +1,4 @@
-"""Work that holds the GIL, done in other processes: templates, and users' functions.
+"""Work that holds the GIL, done in other processes: templates, users' functions, and trafilatura.
 
 A task calls `in_process` from its own thread, and waits. Each call has a process to itself, so there are as many as
 there are tasks at once, and one that dies fails no other call. They are kept for later calls, and end with this one,
@@ -14,9 +14,12 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from functools import cache, partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
@@ -24,6 +27,7 @@ from weakref import WeakSet
 import cloudpickle
 
 from tokenmill.core.errors import TokenmillError
+from tokenmill.core.runtime import cores
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,6 +35,7 @@ T = TypeVar("T")
 _WATCH_SECONDS = 0.2
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _STDERR = 2
+_CALLS_AHEAD = 2
 _GUARD = "import os, signal; os.read(0, 1); os.killpg(0, signal.SIGKILL)"
 
 _is_over: ContextVar[threading.Event | None] = ContextVar("is_over", default=None)
@@ -133,6 +138,27 @@ def in_process(function: Callable[P, T], *arguments: P.args, **keywords: P.kwarg
     if error is not None:
         raise error
     return result
+
+
+def in_processes(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """A function's result for each item, in order. It keeps every core busy, and takes only a few items ahead."""
+    processes, calls = cores(), deque[Future[T]]()
+    try:
+        for item in items:
+            calls.append(_callers(processes).submit(copy_context().run, partial(in_process, function, item)))
+            if len(calls) > _CALLS_AHEAD * processes:
+                yield calls.popleft().result()
+        while calls:
+            yield calls.popleft().result()
+    finally:
+        for call in calls:
+            call.cancel()
+
+
+@cache
+def _callers(processes: int) -> ThreadPoolExecutor:
+    """All the tasks of a process share these threads, each of which waits for one process."""
+    return ThreadPoolExecutor(processes, thread_name_prefix="processes")
 
 
 def _working_folder() -> str:

@@ -11,7 +11,7 @@ from tokenmill.core.storage.folder import digest_of
 from tokenmill.core.storage.urls import is_on_web, is_url, redact
 from tokenmill.sources.digests import UNHASHED, Digests, Hashed, hash_file
 from tokenmill.sources.fetching import UNCHECKED, open_path, refusing_unreadable
-from tokenmill.sources.inputs import Compression, FileFault, FileFormat, InputFile
+from tokenmill.sources.inputs import Compression, FileFault, FileFormat, InputFile, extractor_versions
 from tokenmill.sources.listing import Commits, Match, matches_of
 from tokenmill.sources.naming import is_side_file, kind_of, needs_seeking, require_reader
 from tokenmill.sources.notes import FileNote, Note
@@ -39,6 +39,7 @@ def find_files(
     commits: Commits | None = None,
 ) -> Found:
     """Relative paths start at `base`. Nothing at or below a path or URL in `exclude` is read."""
+    extractor_versions(source)  # to refuse a missing library before any work
     digests, commits = digests or Digests(), Commits() if commits is None else commits
     search = partial(matches_of, base=base, exclude=exclude, commits=commits)
     if source.files:

@@ -5,14 +5,17 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from importlib import metadata
 from typing import IO, Literal, Self
 
-from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.errors import InputError, TokenmillError, require
 from tokenmill.core.frozen import Frozen
 from tokenmill.sources.settings import Clean, Source, SourceFormat
 
 Compression = Literal["gzip", "zstd", "bz2", "xz"]
 FileFormat = SourceFormat | Literal["tar", "zip"]
+
+_TRAFILATURA = ("trafilatura", "lxml")
 
 SPACE_IN_WORD = "\ufdd0"
 """Stands for white space inside one word of a tagged text, so that `str.split` keeps it whole. It is a noncharacter."""
@@ -90,6 +93,14 @@ class Wanted(Frozen):
         return self.many and self.joiner == " " and not self.as_json
 
 
+def extractor_versions(source: Source) -> dict[str, str] | None:
+    """Those of trafilatura and its parser, if the source needs them. It fails if they are missing."""
+    if source.extractor != "trafilatura":
+        return None
+    require("trafilatura", *_TRAFILATURA, purpose="extractor: trafilatura")
+    return {name: metadata.version(name) for name in _TRAFILATURA}
+
+
 class Reading(Frozen):
     """Everything but the bytes that decides what is read. `columns` is what this source calls each of `wanted`."""
 
@@ -105,6 +116,8 @@ class Reading(Frozen):
     bad_records: Literal["fail", "skip"]
     max_record_size: int
     part_size: int
+    trafilatura: dict[str, str] | None = None
+    """If it is the extractor: the versions of the libraries that decide a page's text."""
     refuses_splits: bool = False
     """Whether an archive's members must not be named for several splits."""
 
@@ -123,6 +136,7 @@ class Reading(Frozen):
             bad_records=clean.bad_records,
             max_record_size=clean.max_record_size,
             part_size=part_size,
+            trafilatura=extractor_versions(source),
         )
 
     @property

@@ -1,10 +1,12 @@
 """Web pages as records, and the format `html`, in which a file is one page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokenmill.core.processes import in_processes
 from tokenmill.sources import signatures
 from tokenmill.sources.content import bytes_of
 from tokenmill.sources.inputs import FileFault, Readable, Reading
@@ -12,12 +14,18 @@ from tokenmill.sources.notes import Unusable
 from tokenmill.sources.readers.batch import SKIP, Batch, UnusableRecord, missing_column, too_large
 from tokenmill.sources.readers.cells import cell_of
 from tokenmill.sources.readers.framing import whole
-from tokenmill.sources.readers.web import charsets, extraction
+from tokenmill.sources.readers.web import by_trafilatura, charsets, extraction
 
 _URL = (("link[rel=canonical]", "href"), ("meta[property='og:url']", "content"))
 _DATE = (("meta[property='article:published_time']", "content"), ("meta[itemprop=datePublished]", "content"))
 _MOST_UNKNOWN = 0.25
 """The share of a text that can be U+FFFD. Its spaces, digits and Latin words outlive any wrong charset."""
+_MARKUP_AT_ONCE, _PAGES_AT_ONCE = 1 << 19, 256
+"""How much another process is given in one call."""
+
+
+class Markup(str):
+    """Stands for a page's text until trafilatura has found that."""
 
 
 class Page(NamedTuple):
@@ -48,16 +56,52 @@ def batch_of(pages: Sequence[Page], reading: Reading) -> Batch:
     return batch
 
 
-def parse(html: bytes, declared: str | None, reading: Reading) -> Any:
-    """A page's tree. `declared` is the charset that its server named."""
-    return extraction.parse(charsets.decode(html, declared, None if reading.encoding == "utf-8" else reading.encoding))
+def decode(html: bytes, declared: str | None, reading: Reading) -> str:
+    """`declared` is the charset that the page's server named."""
+    return charsets.decode(html, declared, None if reading.encoding == "utf-8" else reading.encoding)
 
 
-def legible(text: str) -> str:
-    """The text, unless too much of it was lost in decoding, here or before it was published."""
-    if (unknown := text.count("\ufffd")) > _MOST_UNKNOWN * len(text):
-        raise UnusableRecord(Unusable.GARBLED, f"{unknown:,} of its {len(text):,} characters are U+FFFD")
-    return text
+def text_of(html: str, reading: Reading, tree: Any = None) -> str:
+    """A page's main text, or Markup, which `finished` replaces. Its `tree` may have been parsed already."""
+    if reading.trafilatura:
+        return Markup(html)
+    return extraction.main_text(extraction.parse(html) if tree is None else tree)
+
+
+def finished(pages: Iterable[Page], reading: Reading) -> Iterator[Page]:
+    """The pages, each with a text that can be used, or else the reason why it has none."""
+    if reading.trafilatura:
+        runs = in_processes(partial(_extracted, versions=reading.trafilatura), _in_runs(pages))
+        pages = (page for run in runs for page in run)
+    return map(_if_legible, pages)
+
+
+def _in_runs(pages: Iterable[Page]) -> Iterator[list[Page]]:
+    run, size = [], 0
+    for page in pages:
+        run.append(page)
+        size += len(page.text)
+        if size >= _MARKUP_AT_ONCE or len(run) == _PAGES_AT_ONCE:
+            yield run
+            run, size = [], 0
+    if run:
+        yield run
+
+
+def _extracted(pages: list[Page], versions: dict[str, str]) -> list[Page]:
+    places = [at for at, page in enumerate(pages) if isinstance(page.text, Markup)]
+    texts = by_trafilatura.main_texts([str(pages[at].text) for at in places], versions)
+    for at, text in zip(places, texts, strict=True):
+        pages[at] = pages[at]._replace(text=text) if isinstance(text, str) else Page(line=pages[at].line, unusable=text)
+    return pages
+
+
+def _if_legible(page: Page) -> Page:
+    """The page, unless too much of its text was lost in decoding, here or before it was published."""
+    if (unknown := page.text.count("\ufffd")) <= _MOST_UNKNOWN * len(page.text):
+        return page
+    detail = f"{unknown:,} of its {len(page.text):,} characters are U+FFFD"
+    return Page(line=page.line, unusable=UnusableRecord(Unusable.GARBLED, detail))
 
 
 def _stated(tree: Any, places: Sequence[tuple[str, str]]) -> str | None:
@@ -74,10 +118,10 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
         page = Page(fault=f"{complaint} Or set clean.bad_records: skip.")
     else:
         try:
-            tree = parse(html, None, reading)
-            only_text = set(reading.columns) <= {"text", 0}
+            markup, only_text = decode(html, None, reading), set(reading.columns) <= {"text", 0}
+            tree = None if only_text else extraction.parse(markup)
             url, date = (None, None) if only_text else (_stated(tree, _URL), _stated(tree, _DATE))
-            page = Page(legible(extraction.main_text(tree)), url, date)
+            page = Page(text_of(markup, reading, tree), url, date)
         except UnusableRecord as unusable:
             page = Page(unusable=unusable)
-    yield batch_of([page], reading)
+    yield batch_of(list(finished([page], reading)), reading)

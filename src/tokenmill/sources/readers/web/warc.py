@@ -12,8 +12,7 @@ from tokenmill.sources.content import bytes_of, refuse
 from tokenmill.sources.inputs import FileFault, Readable, Reading
 from tokenmill.sources.notes import Unusable
 from tokenmill.sources.readers.batch import Batch, UnusableRecord, too_large
-from tokenmill.sources.readers.web.extraction import main_text
-from tokenmill.sources.readers.web.pages import Page, batch_of, legible, parse
+from tokenmill.sources.readers.web.pages import Page, batch_of, decode, finished, text_of
 from tokenmill.sources.readers.web.responses import Response
 from tokenmill.sources.streams import ChunkStream, peek
 
@@ -38,7 +37,7 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
     head, chunks = peek(bytes_of(readable), signatures.HEAD)
     refuse(signatures.mismatch(head, "warc"))
     pages = []
-    for page in _pages(chunks, reading) if head else ():
+    for page in finished(_pages(chunks, reading), reading) if head else ():
         pages.append(page)
         if len(pages) == _PAGES_AT_ONCE:
             yield batch_of(pages, reading)
@@ -53,7 +52,7 @@ def _pages(chunks: Iterable[bytes], reading: Reading) -> Iterator[Page]:
         url = headers.get("warc-target-uri", "").removeprefix("<").removesuffix(">")
         if headers.get("warc-type") in _KINDS and not url.startswith(_OF_THE_CRAWLER):
             try:
-                text = legible(_text_of(headers, block, reading))
+                text = _text_of(headers, block, reading)
                 yield Page(text, url or None, headers.get("warc-date"), line)
             except UnusableRecord as unusable:
                 # Its traceback would keep the page in memory.
@@ -125,7 +124,7 @@ def _text_of(headers: dict[str, str], block: bytes, reading: Reading) -> str:
     if known is None and not _STARTS_AS_HTML.match(body):
         raise UnusableRecord(Unusable.NOT_HTML, "it states no type, and does not start as HTML does")
     charset = _CHARSET.search(content_type)
-    return main_text(parse(body, charset[1] if charset else None, reading))
+    return text_of(decode(body, charset[1] if charset else None, reading), reading)
 
 
 def _bare(content_type: str) -> str:

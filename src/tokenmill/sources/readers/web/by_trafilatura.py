@@ -1,0 +1,50 @@
+"""`extractor: trafilatura`: the main text of pages, with FineWeb's settings. This runs in other processes.
+
+A page's text depends on that page alone. So there is no time limit, and trafilatura's memory of earlier pages is off.
+"""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+from tokenmill.core.errors import InputError, require
+from tokenmill.sources.notes import Unusable
+from tokenmill.sources.readers.batch import UnusableRecord
+
+_version_here = cache(metadata.version)
+
+
+def main_texts(pages: Sequence[str], versions: Mapping[str, str]) -> list[str | UnusableRecord]:
+    """`versions` are those under which the texts will be cached."""
+    require("trafilatura", *versions, purpose="extractor: trafilatura")
+    for name, theirs in versions.items():
+        if (ours := _version_here(name)) != theirs:
+            raise InputError(f"A worker has {name} {ours}, and this run has {theirs}. Install the same there.")
+    with warnings.catch_warnings(action="ignore"):  # they are about downloading, which it is not asked to do
+        import trafilatura
+    return [_main_text(html, trafilatura) for html in pages]
+
+
+def _main_text(html: str, trafilatura: Any) -> str | UnusableRecord:
+    try:
+        if (tree := trafilatura.load_html(html)) is None:
+            return ""
+        if unusable := _beyond_limits(tree):
+            return unusable
+        return trafilatura.extract(tree, favor_precision=True, include_comments=False, deduplicate=False) or ""
+    except (MemoryError, ImportError, OSError):  # the machine's fault, and not the page's
+        raise
+    except Exception as error:
+        return UnusableRecord(Unusable.UNDECODABLE, f"trafilatura failed on it, with {type(error).__name__}")
+
+
+def _beyond_limits(tree: Any) -> UnusableRecord | None:
+    """At a limit, lxml's parser gives up the rest of a page, and only its log tells."""
+    limits = [entry for entry in tree.getroottree().parser.error_log if entry.type_name == "ERR_RESOURCE_LIMIT"]
+    if not limits:
+        return None
+    if "depth" in limits[0].message:
+        return UnusableRecord(Unusable.TOO_DEEP, "its elements are nested deeper than trafilatura can read")
+    return UnusableRecord(Unusable.TOO_LARGE, "one of its elements is larger than trafilatura can read")
