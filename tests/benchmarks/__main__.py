@@ -17,7 +17,11 @@ from tests.benchmarks.results import chart, table
 SUBJECTS = {
     "jobs": ["jobs {corpus} --peers {peers}"],
     "tokenizers": ["encoding {corpus}", "bpe {corpus}"],
-    "curation": ["curation {corpus} {public} --peers {peers}", "copies {corpus} {public} --peers {peers}"],
+    "curation": [
+        "curation {corpus} {public} --peers {peers}",
+        "copies {corpus} {public} --peers {peers}",
+        "passages {corpus}",
+    ],
     "finetuning": ["chat {corpus}"],
     "scale": ["scale {corpus}"],
     "reading": ["reading {corpus}", "exporting {corpus}"],
