@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tokenmill.engine.runner import Runner
 from tokenmill.stages.build import Build
+from tokenmill.stages.cells import clashes
 from tokenmill.stages.cut import find_inputs
 from tokenmill.stages.load import load_input
 from tokenmill.tasks.handles import Input, Part, Position
@@ -24,7 +25,7 @@ def load(run: Runner, build: Build, inputs: Sequence[Input]) -> list[Part]:
     """Read the records of some inputs into the store. Each gives one part, or several if it could not be cut."""
     parts = []
     for input in inputs:
-        loaded = list(load_input(run, input.data, build.schema))
+        loaded = list(load_input(run, input.data, build.schema, clashes(build)))
         for number, part in enumerate(loaded):
             parts.append(Part(part, build.store, Position(input.number, number, len(loaded), input.count)))
     return parts

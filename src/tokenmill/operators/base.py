@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.settings import Name, one_or_many
 from tokenmill.engine.keys import key_of, library_version
-from tokenmill.operators.columns import TEXT, VALUE, Batch, ColumnName, Columns, Rule
+from tokenmill.operators.columns import SCORE, TEXT, VALUE, Batch, ColumnName, Columns, Rule
 from tokenmill.operators.sections import ReportHooks
 
 Names = Annotated[tuple[str, ...], BeforeValidator(one_or_many), Field(min_length=1)]
@@ -47,6 +47,8 @@ class Operator(Frozen, ReportHooks):
     cheap: ClassVar[bool] = False
     """Whether it costs so little that `plan` may run it."""
     wants_gpu: ClassVar[bool] = False
+    measures: ClassVar[tuple[str, ...]] = (VALUE, SCORE)
+    """The columns that a recipe can name, as in `where` or `carry`, if it or a helper writes them."""
 
     name: Name | None = None
     sources: Names | None = None

@@ -19,7 +19,9 @@ from tokenmill.core.storage.store import Store
 from tokenmill.engine.part import Origins, Received
 
 VALUE = "."
-"""An operator's main result for each record, such as its score."""
+"""An operator's main result for each record, such as its score. It is numbers, or `Texts`."""
+SCORE = ".score"
+"""How sure an operator is of a VALUE that is text."""
 CHANGED = ".changed"
 """1 for each record that an operator has rewritten."""
 EMPTIED = ".emptied"
@@ -37,10 +39,14 @@ text that is equal for conversations which teach the same. A field of given ids 
 
 
 class Cell(NamedTuple):
-    """A column of the source that is not a field, as JSON texts. If it is `required`, some record must have it."""
+    """A column that the recipe names, as JSON texts: an earlier operator's, or else the source's.
+
+    If it is `required`, some record must have it. `key` is the operator's key that names it.
+    """
 
     column: SourceColumn
     required: bool = False
+    key: str = "column"
 
 
 ColumnName: TypeAlias = str | Cell

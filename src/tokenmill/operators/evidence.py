@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.settings import SourceColumn
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.masks import KEPT, first_reasons
 from tokenmill.engine.part import Part, Visit
-from tokenmill.operators.columns import VALUE, ColumnName, Rule, name_in_part
+from tokenmill.operators.cells import Writer, cells_in
+from tokenmill.operators.columns import VALUE, Cell, ColumnName, Rule, name_in_part
 
 Tally: TypeAlias = Counter[str]
 """An operator's figures. Those of single parts add up to those of the corpus."""
@@ -42,6 +44,7 @@ class Passage:
     recipe_key: str
     part: Part
     store: Store
+    writers: Mapping[SourceColumn, Sequence[Writer]] = field(default_factory=dict)
 
     @property
     def visit(self) -> Visit:
@@ -52,6 +55,8 @@ class Passage:
 
     def read(self, name: ColumnName = VALUE) -> Any:
         """One of the operator's own columns, or a cell, for all the part's records."""
+        if isinstance(name, Cell):
+            return cells_in(self.part, name.column, self.writers.get(name.column, ())).read(self.store)
         return self.part.columns[name_in_part(self.recipe_key, name)].read(self.store)
 
     def reaching(self, reason: str | None = None) -> Array:

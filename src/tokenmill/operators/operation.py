@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tokenmill.core.settings import SourceColumn
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.keys import key_of
 from tokenmill.engine.part import Part
 from tokenmill.operators.base import Operator
-from tokenmill.operators.columns import EMPTIED, TEXT, Cell, ColumnName, Rule, name_in_part
+from tokenmill.operators.cells import Writer
+from tokenmill.operators.columns import EMPTIED, TEXT, VALUE, Cell, ColumnName, Rule, name_in_part
 from tokenmill.operators.comparison import Candidates
 from tokenmill.operators.evidence import Evidence, Passage, Tally
 
@@ -27,6 +29,8 @@ class Operation:
     """Whether it is under `annotate`. Such an operator gets every record, and runs beside the tokenizer."""
     links: Mapping[str, str] = field(default_factory=dict)
     """What a part calls each column of an earlier operator that this one reads."""
+    writers: Mapping[SourceColumn, tuple[Writer, ...]] = field(default_factory=dict)
+    """The earlier operators that write each of its `cells` which is not the source's."""
     skips_work: bool = False
     """Whether later stages may leave out the records that it drops. See `Mask.skips_work`."""
     columns: tuple[str, ...] = ()
@@ -38,7 +42,7 @@ class Operation:
 
     def key(self) -> str:
         flags = [self.builtin, self.deferred, self.skips_work]
-        given = [self.links, self.columns, sorted(self.conversations), sorted(self.sources)]
+        given = [self.links, self.writers, self.columns, sorted(self.conversations), sorted(self.sources)]
         return key_of(self.operator, self.recipe_key, self.name, flags, given)
 
     @cached_property
@@ -58,8 +62,18 @@ class Operation:
 
     @property
     def cells(self) -> list[Cell]:
-        """The columns of the sources that it reads beside the fields."""
-        return [name for name in self.operator.reads() if isinstance(name, Cell)]
+        """The columns that it or a helper reads by a name from the recipe."""
+        operators = [*self.operator.helpers(), self.operator]
+        return [name for operator in operators for name in operator.reads() if isinstance(name, Cell)]
+
+    @cached_property
+    def measures(self) -> dict[str, Writer]:
+        """The columns that it gives to the rest of the recipe, by their names there."""
+        own = () if self.builtin else (name for name in self.operator.measures if name in self.writes)
+        return {self.name + (name if name != VALUE else ""): Writer(self.recipe_key, name) for name in own}
+
+    def writers_of(self, cell: Cell) -> tuple[Writer, ...]:
+        return self.writers.get(cell.column, ())
 
     def covers(self, part: Part) -> bool:
         return part.source in self.sources
@@ -72,10 +86,15 @@ class Operation:
         return Candidates(self.recipe_key, part, store) if self.covers(part) else None
 
     def passage(self, part: Part, store: Store) -> Passage:
-        return Passage(self.recipe_key, part, store)
+        return Passage(self.recipe_key, part, store, self.writers)
 
     def evidence(self, parts: Iterable[Part], tally: Tally, store: Store) -> Evidence:
         """What its section of the report is made from, given some finished parts and the tally of all."""
         passages = [self.passage(part, store) for part in parts if self.covers(part)]
         kind = getattr(self.operator, "kind", "")
         return Evidence(self.recipe_key, self.name, kind, self.section_key, self.deferred, self.rules, passages, tally)
+
+
+def writers_among(operations: Iterable[Operation], column: SourceColumn) -> tuple[Writer, ...]:
+    """Those that write the column of this name. There are none if it is the source's."""
+    return tuple(one.measures[str(column)] for one in operations if column in one.measures)

@@ -1,16 +1,17 @@
 """How the report shows an operator's work: the distribution of a score, some dropped records, and some edits."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.core.blocks import Block, Samples, Section, Table
+from tokenmill.core.blocks import Block, Quoted, Samples, Section, Table
 from tokenmill.core.chart import Histogram
-from tokenmill.core.display import excerpt, plural
-from tokenmill.core.ragged import Array
+from tokenmill.core.display import excerpt, plural, share, shorten
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.columns import CHANGED, VALUE, Rule
 from tokenmill.operators.evidence import Evidence, Passage, Tally
 
@@ -20,6 +21,7 @@ RECORDS_CHANGED = "records changed"
 _CONTEXT = 60
 _BINS = 50
 _EACH_SIDE = 2
+_TEXTS_SHOWN = 12
 
 
 class ReportHooks:
@@ -96,15 +98,27 @@ class Measured(NamedTuple):
     values: Array
 
 
-def distribution(evidence: Evidence, caption: str, *, log: bool = False) -> list[Block]:
-    """How an operator's value is distributed among the records that it was given."""
-    measured = []
-    for passage in evidence.for_chart():
-        values = passage.read()
+def distribution(evidence: Evidence, caption: str, *, log: bool = False, column: str = VALUE) -> list[Block]:
+    """How an operator's column is distributed among the records that it was given. Of texts it lists the commonest."""
+    measured, texts, sampled = [], Counter[str](), evidence.for_chart()
+    for passage in sampled:
+        values = passage.read(column)
         rows = np.arange(len(values)) if evidence.deferred else passage.reaching()
-        measured.append(Measured(passage, rows, values[rows].astype(np.float64)))
-    caption += f", over {len(measured):,} parts." if len(measured) < len(evidence.passages) else "."
-    return list(histogram(measured, evidence.rules.get(evidence.name, Rule()), evidence.name, caption, log=log))
+        if isinstance(values, Texts):
+            texts.update(values.take(rows).strings())
+        else:
+            measured.append(Measured(passage, rows, values[rows].astype(np.float64)))
+    caption += f", over {len(sampled):,} parts." if len(sampled) < len(evidence.passages) else "."
+    rule = next((rule for rule in evidence.rules.values() if rule.column == column and not rule.name), Rule())
+    charts = histogram(measured, rule, evidence.name, caption, log=log) if measured else ()
+    return [*([_commonest(texts, caption)] if texts else []), *charts]
+
+
+def _commonest(texts: Counter[str], caption: str) -> Table:
+    shown = sorted(texts.items(), key=lambda item: (-item[1], item[0]))[:_TEXTS_SHOWN]
+    rows = [(Quoted(shorten(text or "null", 120)), count, share(count, texts.total())) for text, count in shown]
+    others = f" The {len(shown)} commonest of {len(texts):,}." if len(texts) > len(shown) else ""
+    return Table(["Value", "records", "share"], rows, caption + others)
 
 
 def histogram(

@@ -25,7 +25,7 @@ from tokenmill.fields.text import TextField
 from tokenmill.fields.tokens import TokensField
 from tokenmill.operators.kinds import AnyModelOperator, AnyOperator
 from tokenmill.operators.models.operators import Embedding, ModelOperator
-from tokenmill.operators.operation import Operation
+from tokenmill.operators.operation import Operation, writers_among
 from tokenmill.operators.rewrites.pii import Pii
 from tokenmill.operators.rewrites.rewrite import Rewrite
 from tokenmill.recipe.checks import Checks
@@ -124,7 +124,7 @@ class Recipe(Frozen):
 
     @property
     def source_columns(self) -> list[SourceColumn]:
-        """The columns of the sources that are read beside those of the fields."""
+        """The columns of the sources that are read beside those of the fields. An operator's name must not be one."""
         read = [cell.column for operation in self.operations for cell in operation.cells]
         return list(dict.fromkeys([*self.carry, *read]))
 
@@ -216,6 +216,8 @@ class Recipe(Frozen):
         for index, column in enumerate(map(str, self.carry)):
             if column in taken:
                 remedy = "Carry it once, under a name that its source's `rename` gives it"
+                if writers := writers_among(self.operations, column):
+                    remedy = f"Carry it once, and give {writers[-1].recipe_key} another `name`"
                 raise Conflict(f"carry.{index}", f"a traced record already has a key named {column!r}. {remedy}")
             taken.add(column)
         for name in set(texts).intersection(_PLACE_KEYS) if self.documents else ():

@@ -13,7 +13,7 @@ from tokenmill.operators.comparison import Comparison
 from tokenmill.operators.duplicates.dedup import Dedup, HeldOut
 from tokenmill.operators.filters.length import Emptied, SummedLength
 from tokenmill.operators.filters.sample import Sample
-from tokenmill.operators.operation import Operation
+from tokenmill.operators.operation import Operation, writers_among
 from tokenmill.shards.ledger import BAD_RECORD, EMPTY, HELD_OUT, LONGER_THAN_ROW
 from tokenmill.sources.settings import Clean
 
@@ -35,7 +35,9 @@ def list_operations(
         if isinstance(operation.operator, Sample):
             met = (one.operator for one in operations if one.sources & operation.sources)
             operation = replace(operation, operator=operation.operator.after(o for o in met if isinstance(o, Sample)))
-        operation = replace(operation, links=dict(_links(operation, operations)))
+        finished = [one for one in operations if not one.deferred]
+        writers = {cell.column: found for cell in operation.cells if (found := writers_among(finished, cell.column))}
+        operation = replace(operation, links=dict(_links(operation, operations)), writers=writers)
         operations.append(replace(operation, skips_work=_skips_work(operation, operations)))
     return operations
 
@@ -113,7 +115,8 @@ def _skips_work(operation: Operation, earlier: Sequence[Operation]) -> bool:
     if operation.builtin or operation.deferred or isinstance(operation.operator, Comparison):
         return False
     follows_comparison = any(isinstance(one.operator, Comparison) for one in earlier)
-    return not (follows_comparison and (operation.operator.skips_dropped() or bool(operation.links)))
+    reads_others = bool(operation.links or operation.writers)
+    return not (follows_comparison and (operation.operator.skips_dropped() or reads_others))
 
 
 OWN_REASONS = (

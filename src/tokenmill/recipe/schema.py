@@ -8,7 +8,7 @@ from typing import Any
 from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Texts, id_dtype
-from tokenmill.core.settings import TRAIN
+from tokenmill.core.settings import TRAIN, SourceColumn
 from tokenmill.engine.keys import key_of
 from tokenmill.engine.splits import SplitRange, Splitting
 from tokenmill.fields.chat.field import ChatField, ChatSettings
@@ -16,9 +16,10 @@ from tokenmill.fields.composing import Composer, detail_of
 from tokenmill.fields.preference import PreferencePair
 from tokenmill.fields.values import Names, Numbers
 from tokenmill.operators.base import Context
+from tokenmill.operators.cells import Writer
 from tokenmill.operators.columns import cells_of
 from tokenmill.operators.models.operators import ModelOperator
-from tokenmill.operators.operation import Operation
+from tokenmill.operators.operation import Operation, writers_among
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.shards.columns import Column
@@ -114,6 +115,11 @@ class Schema:
     @property
     def annotating(self) -> list[Operation]:
         return [operation for operation in self.operations if operation.deferred]
+
+    @cached_property
+    def carried(self) -> dict[SourceColumn, tuple[Writer, ...]]:
+        """The columns of `carry`, each with the operators that write it, unless it is the source's."""
+        return {column: writers_among(self.operations, column) for column in self.recipe.carry}
 
     def splitting(self, source: int) -> Splitting:
         if (named := self.recipe.sources[source].split) or not self.split_ranges:

@@ -22,7 +22,7 @@ from tokenmill.shards.ledger import RecordCounts
 from tokenmill.sources import Reading
 from tokenmill.sources.sampling import sample_records
 from tokenmill.stages.build import Build
-from tokenmill.stages.cells import absent_columns
+from tokenmill.stages.cells import absent_columns, clashes, refuse_absent_columns, refuse_clashes
 from tokenmill.stages.cut import Input
 from tokenmill.stages.encode import encode
 from tokenmill.stages.figures import ledger_of
@@ -67,6 +67,9 @@ def preview(origin: RecipeFile, runtime: Runtime, count: int) -> Preview:
         run, operations = Runner(build.store, processes=runtime.workers), build.schema.operations
         loaded = Collection.of(_samples(build, count), build.store)
         refuse_useless(build, loaded)
+        refuse_absent_columns(build, loaded)
+        for part in loaded:
+            refuse_clashes(part, clashes(build), build.store)
         parts = list(process(run, loaded, operations))
         records = _count(build, parts, folder)
         tallies = Funnel.total([tally_part(operations, part, build.store) for part in parts]).tallies

@@ -20,6 +20,7 @@ from tokenmill.engine.step import Step
 from tokenmill.fields.chat.comparing import dialogues, identities
 from tokenmill.fields.chat.rewriting import rewrite_conversations
 from tokenmill.operators.base import Operator
+from tokenmill.operators.cells import Measures
 from tokenmill.operators.columns import (
     CHANGED,
     DIALOGUE,
@@ -73,7 +74,7 @@ class Compute(Step[Computed]):
     texts: tuple[TextColumn, ...]
     messages: dict[int, TextColumn] = {}
     """If it rewrites: the messages of each chat field, by the field's position in `texts`."""
-    columns: dict[str, PartColumn | TrainColumn | Received | FieldView]
+    columns: dict[str, PartColumn | TrainColumn | Received | FieldView | Measures]
     subset: Subset
     records: int
     origins: Origins
@@ -141,7 +142,7 @@ class Compute(Step[Computed]):
         texts: list[TextColumn] = []
         for name, values in columns.items():
             if isinstance(values, Texts):
-                others[name] = TextColumn.put(self._spread_ragged(values, batch), store)
+                others[name] = TextColumn.put(self._spread_ragged(values, batch), store, bulk=False)
             elif isinstance(values, Ragged):
                 others[name] = RaggedColumn.put(self._spread_ragged(values, batch), store)
             elif isinstance(values, np.ndarray):

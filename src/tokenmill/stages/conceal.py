@@ -18,7 +18,7 @@ from tokenmill.engine.step import Step
 from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.chat.messages import PIECES, REASONING, edited_strings
 from tokenmill.fields.composing import detail_of
-from tokenmill.operators.columns import cells_of
+from tokenmill.operators.columns import cells_of, name_in_part
 from tokenmill.operators.rewrites.pii import Pii
 from tokenmill.recipe.schema import Schema
 from tokenmill.stages.parts import LoadedPart
@@ -39,11 +39,15 @@ class Conceal(Step[TextColumn]):
     pii: Pii
     column: TextColumn
     has_conversations: bool
+    is_json: bool = True
+    """False for the plain texts that an operator has written."""
 
     def keyed(self) -> dict[str, Any]:
         return super().keyed() | {"pii": self.pii.key()}
 
     def run(self, store: Store) -> TextColumn:
+        if not self.is_json:
+            return TextColumn.put(self.pii.rewrite_all(self.column.read(store))[0], store, bulk=False)
         cells, found = self.column.read(store).strings(), dict[str, None]()
 
         def collect(text: str) -> str:
@@ -77,10 +81,13 @@ def conceal(run: StepRunner, part: LoadedPart, schema: Schema) -> LoadedPart:
     for operation in schema.operations:
         if isinstance(pii := operation.operator, Pii) and operation.covers(part):
             chats = [detail_of(name) for name in operation.columns if name in schema.chats]
-            for name in (*map(cells_of, schema.recipe.carry), *chats):
-                column = part.column(name, TextColumn)
-                step = Conceal(**part.about("pii"), pii=pii, column=column, has_conversations=name in chats)
-                part = part.with_columns({name: run.cached(step)})
+            cells = [cells_of(column) for column, writers in schema.carried.items() if not writers]
+            measured = [name_in_part(*writer) for writers in schema.carried.values() for writer in writers]
+            for name in (*cells, *measured, *chats):
+                if isinstance(column := part.columns.get(name), TextColumn):
+                    form = {"has_conversations": name in chats, "is_json": name not in measured}
+                    step = Conceal(**part.about("pii"), pii=pii, column=column, **form)
+                    part = part.with_columns({name: run.cached(step)})
     return part
 
 

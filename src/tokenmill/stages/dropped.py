@@ -58,7 +58,7 @@ def _lines_of(run: StepRunner, part: WindowedPart, schema: Schema) -> Lines:
         accounts=part.accounts,
         masks=part.masks,
         copies=tuple(visit.received for visit in part.visits.values() if visit.received and visit.received.names),
-        carried=Carried.of(part, schema.recipe.carry),
+        carried=Carried.of(part, schema, of_dropped=True),
         masking=masking_of(schema, part),
     )
     return run.cached(step)

@@ -30,7 +30,7 @@ from tokenmill.recipe.schema import Check, Schema
 from tokenmill.sources import FileNote, Note, Piece, RawPart, Reading
 from tokenmill.sources.readers.class_labels import class_names_in
 from tokenmill.stages.build import Build
-from tokenmill.stages.cells import refuse_absent_columns
+from tokenmill.stages.cells import Clash, clashes, refuse_absent_columns, refuse_clashes
 from tokenmill.stages.corpus import summarize_files
 from tokenmill.stages.cut import Input
 from tokenmill.stages.parts import LoadedPart
@@ -151,17 +151,24 @@ class Load(Step[Loaded]):
 
 
 def load(run: Runner, build: Build, inputs: Collection[Input]) -> Collection[LoadedPart]:
-    """The parts of a corpus. When the last is loaded, a corpus that is of no use is refused."""
-    parts = run.flat_map("load", load_input, inputs, build.schema)
-    return parts.validated(lambda loaded: refuse_useless(build, loaded))
+    """The parts of a corpus. When the last is loaded, a corpus that is of no use is refused.
+
+    None is handed on before each column that the recipe needs has been seen, so a wrong name costs no other work.
+    """
+    parts = run.flat_map("load", load_input, inputs, build.schema, clashes(build))
+    parts = parts.validated(lambda loaded: refuse_useless(build, loaded))
+    refuse_absent_columns(build, parts)
+    return parts
 
 
 def load_step(schema: Schema, input: Input) -> Load:
     return Load.of(input, schema.checks, schema.composers).model_copy(update={"pair": schema.pair})
 
 
-def load_input(run: StepRunner, input: Input, schema: Schema) -> Iterator[LoadedPart]:
-    return parts_of(schema, input, run.cached(load_step(schema, input)))
+def load_input(run: StepRunner, input: Input, schema: Schema, possible: Sequence[Clash] = ()) -> Iterator[LoadedPart]:
+    for part in parts_of(schema, input, run.cached(load_step(schema, input))):
+        refuse_clashes(part, possible, run.store)
+        yield part
 
 
 def parts_of(schema: Schema, input: Input, loaded: Loaded) -> Iterator[LoadedPart]:
@@ -189,7 +196,7 @@ def parts_of(schema: Schema, input: Input, loaded: Loaded) -> Iterator[LoadedPar
 
 
 def refuse_useless(build: Build, parts: Collection[Any]) -> None:
-    """Fails if a source has no good record, if too many are bad, or if none has a column that an operator needs."""
+    """Fails if a source has no good record, or if too many are bad."""
     totals = parts.totals
     good, bad = totals[RECORDS], totals[BAD_RECORDS]
     limit = build.recipe.clean.max_bad_share
@@ -210,7 +217,6 @@ def refuse_useless(build: Build, parts: Collection[Any]) -> None:
                 f"{summarize_files(files)}: no usable record{why}. "
                 f"Check the files and their format, or take sources.{source} out of the recipe."
             )
-    refuse_absent_columns(build, parts)
 
 
 SLICE = 1 << 21  # bytes

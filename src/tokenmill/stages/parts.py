@@ -1,6 +1,6 @@
 """What the stages add to a part: it is loaded, then encoded, then windowed into shards that are ordered and written."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -16,7 +16,9 @@ from tokenmill.engine.part import BAD_RECORDS, Part
 from tokenmill.engine.stats import Stats
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import LossMask
+from tokenmill.operators.cells import Measures, cells_in
 from tokenmill.operators.columns import cells_of
+from tokenmill.recipe.schema import Schema
 from tokenmill.shards.columns import Column
 from tokenmill.shards.formats import StoredAs
 from tokenmill.shards.ledger import BAD_RECORD, RecordCounts, TokenCounts
@@ -46,13 +48,15 @@ class LoadedPart(Part):
 
 
 class Carried(Frozen):
-    """The columns that a recipe's `carry` takes from the sources into the release, by name, as JSON."""
+    """The columns that a recipe's `carry` takes into the release, by name, as JSON."""
 
-    columns: dict[str, TextColumn]
+    columns: dict[str, TextColumn | Measures]
 
     @classmethod
-    def of(cls, part: LoadedPart, carry: Sequence[SourceColumn]) -> "Carried | None":
-        return cls(columns={str(column): part.cells(column) for column in carry}) if carry else None
+    def of(cls, part: Part, schema: Schema, *, of_dropped: bool = False) -> "Carried | None":
+        carried = schema.carried.items()
+        columns = {str(name): cells_in(part, name, writers, of_dropped=of_dropped) for name, writers in carried}
+        return cls(columns=columns) if columns else None
 
     def objects(self, rows: Array, store: Store) -> Iterator[bytes]:
         """A JSON object for each of these records."""

@@ -18,7 +18,8 @@ from tokenmill.engine.splits import TrainColumn
 from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.composing import detail_of
 from tokenmill.operators.base import Operator
-from tokenmill.operators.columns import EMPTIED, IN_TRAIN, RECEIVED, TEXT, ColumnName, name_in_batch
+from tokenmill.operators.cells import Measures, cells_in
+from tokenmill.operators.columns import EMPTIED, IN_TRAIN, RECEIVED, TEXT, Cell, ColumnName, name_in_batch
 from tokenmill.operators.comparison import Comparison
 from tokenmill.operators.hash_text import CHARACTERS, HASHES, LOADED_CHARACTERS, LOADED_HASHES, HashText
 from tokenmill.operators.operation import Operation
@@ -115,7 +116,9 @@ def _compute(
 ) -> Computed:
     """What an operation's operator, or one of its helpers, computes for a part."""
 
-    def column(name: ColumnName) -> PartColumn | TrainColumn | Received | FieldView:
+    def column(name: ColumnName) -> PartColumn | TrainColumn | Received | FieldView | Measures:
+        if isinstance(name, Cell):
+            return cells_in(part, name.column, operation.writers_of(name))
         if name == RECEIVED and received is not None:
             return received
         if name == IN_TRAIN:

@@ -209,7 +209,7 @@ def window_part(run: StepRunner, part: EncodedPart, schema: Schema) -> WindowedP
         origins=part.origins,
         layout=recipe.layout.for_planning(),
         labels=part.label_fields,
-        carried=Carried.of(part, recipe.carry),
+        carried=Carried.of(part, schema),
         sizes={name: (one.sizes, one.numbers) for name, one in part.encoded.items() if one.sizes},
     )
     windowed = run.cached(step)

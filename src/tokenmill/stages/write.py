@@ -135,7 +135,7 @@ def documents_step(schema: Schema, part: WindowedPart, split: str, format: Docum
         format=format,
         texts={name: part.column(name, TextColumn) for name in part.loaded},
         tagged=tuple(sorted(schema.recipe.tagged_fields)),
-        carried=Carried.of(part, schema.recipe.carry),
+        carried=Carried.of(part, schema),
         origins=part.origins,
         kept=part.shards[split].kept,
     )

@@ -58,6 +58,7 @@ class Decontaminate(Operator):
     version = 1
     stage = "select"
     cheap = True
+    measures = ()
 
     kind: Literal["decontaminate"] = "decontaminate"
     against: Annotated[

@@ -1,4 +1,4 @@
-"""`language`: keeps records by the share of their text that is in a language, as CLD2 finds it.
+"""`language`: gives each record its main language, as CLD2 finds it, and keeps those with enough text in some.
 
 A helper finds each record's three main languages. Picking out the wanted ones is cheap, so changing them costs little.
 """
@@ -11,12 +11,14 @@ from pydantic import BeforeValidator, ConfigDict, Field
 from tokenmill.core.blocks import Section, Table
 from tokenmill.core.display import share
 from tokenmill.core.errors import InputError, nearest, require
+from tokenmill.core.ragged import Texts
 from tokenmill.operators.base import Context, Operator
-from tokenmill.operators.columns import VALUE, Batch, Columns, Rule
+from tokenmill.operators.columns import SCORE, VALUE, Batch, Columns, Rule
 from tokenmill.operators.evidence import Evidence, Passage, Tally
 from tokenmill.operators.sections import distribution
 
-_CODES, _PERCENTS = ".codes", ".percents"
+_CODES, _PERCENTS, _WANTED = ".codes", ".percents", ".wanted"
+_USUAL_MIN = 0.5
 _ISO_CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh", "sr-ME": "sr", "nb": "no"}
 """Where CLD2 has an old code, or divides a language. It takes Bokmål for Norwegian."""
 _CODE_BYTES = 8
@@ -32,22 +34,25 @@ def _codes(value: object) -> object:
     return ["no" if code is False else code.lower() if isinstance(code, str) else code for code in listed]
 
 
+_Codes = Annotated[tuple[str, ...], BeforeValidator(_codes), Field(min_length=1)]
+
+
 class Language(Operator):
     model_config = ConfigDict(serialize_by_alias=True)
 
-    version = 2
+    version = 3
     stage = "select"
     cheap = True
     thresholds = frozenset({"min"})
 
     kind: Literal["language"] = "language"
-    wanted: Annotated[tuple[str, ...], BeforeValidator(_codes), Field(alias="in", min_length=1)]
-    min: float = Field(0.5, gt=0, le=1)
+    wanted: Annotated[_Codes | None, Field(alias="in")] = None
+    min: float | None = Field(None, gt=0, le=1)
 
     def resolve(self, context: Context) -> Self:
         require("language", "pycld2", purpose="The operator language")
         known = _known_languages()
-        for code in self.wanted:
+        for code in self.wanted or ():
             if _ISO_CODES.get(code, code) not in known.values():
                 name = nearest(code.partition("-")[0], [*known, *known.values()])
                 hint = f"Did you mean {known.get(name, name)}?" if name else "Give one such as en or zh"
@@ -56,7 +61,7 @@ class Language(Operator):
 
     @property
     def _wanted_codes(self) -> list[str]:
-        return sorted({_ISO_CODES.get(code, code) for code in self.wanted})
+        return sorted({_ISO_CODES.get(code, code) for code in self.wanted or ()})
 
     def keyed(self) -> dict[str, Any]:
         return {"version": self.version, "wanted": self._wanted_codes}
@@ -67,13 +72,24 @@ class Language(Operator):
     def reads(self) -> list[str]:
         return [_CODES, _PERCENTS]
 
+    def writes(self) -> list[str]:
+        return [VALUE, SCORE, _WANTED]
+
     def compute(self, batch: Batch) -> Columns:
-        """The share of each record that is in any of the wanted languages."""
-        is_wanted = np.isin(batch[_CODES], np.array(list(map(_number, self._wanted_codes)), np.uint64))
-        return {VALUE: np.minimum((batch[_PERCENTS] * is_wanted).sum(axis=1), 100) / 100}
+        """Each record's main language, its share of the text, and the share that is in any of the wanted ones."""
+        codes, percents = batch[_CODES], batch[_PERCENTS]
+        distinct, positions = np.unique(codes[:, 0], return_inverse=True)
+        is_wanted = np.isin(codes, np.array(list(map(_number, self._wanted_codes)), np.uint64))
+        return {
+            VALUE: Texts.of(map(_spelt, distinct)).take(positions),
+            SCORE: np.minimum((percents * (codes == codes[:, :1])).sum(axis=1), 100) / 100,
+            _WANTED: np.minimum((percents * is_wanted).sum(axis=1), 100) / 100,
+        }
 
     def rules(self) -> list[Rule]:
-        return [Rule(min=self.min)]
+        if self.wanted:
+            return [Rule(_WANTED, min=self.min or _USUAL_MIN)]
+        return [Rule(SCORE, min=self.min)] if self.min else []
 
     def tally(self, passage: Passage) -> Tally:
         codes, counts = np.unique(passage.read(_CODES)[passage.reaching(), 0], return_counts=True)
@@ -88,7 +104,8 @@ class Language(Operator):
         ]
         others = f"The {_MOST_SHOWN} commonest of {len(counts):,}." if len(counts) > _MOST_SHOWN else ""
         table = Table(["Main language", "code", "records", "share"], rows, others)
-        shares = distribution(evidence, f"The share of each text in {' or '.join(self.wanted)}")
+        caption = f"The share of each text in {' or '.join(self.wanted or ['its main language'])}"
+        shares = distribution(evidence, caption, column=_WANTED if self.wanted else SCORE)
         return Section(evidence.section_key, f"Language: {self.name}" if self.name else "Language", [table, *shares])
 
 

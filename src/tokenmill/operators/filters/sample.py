@@ -19,6 +19,7 @@ from tokenmill.operators.evidence import Evidence
 class Sample(Operator):
     version = 2
     thresholds = frozenset({"share"})
+    measures = ()
 
     kind: Literal["sample"] = "sample"
     share: float = Field(gt=0, le=1)

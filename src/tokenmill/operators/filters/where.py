@@ -1,4 +1,4 @@
-"""`where`: keeps the records whose cell in a column of the source passes some tests.
+"""`where`: keeps the records whose cell in a column passes some tests.
 
 An absent cell passes only `not_in`.
 A table has only strings, so "3" counts as 3, and "true" as true. Each record's value is its cell's number, or NaN
@@ -22,32 +22,25 @@ from tokenmill.core.errors import InputError, RecordError
 from tokenmill.core.settings import SourceColumn, Spelt, as_list, check_bounds
 from tokenmill.engine.keys import library_version
 from tokenmill.operators.base import Operator
+from tokenmill.operators.cells import number_in, plain_numbers
 from tokenmill.operators.columns import VALUE, Batch, Cell, Columns, Rule
 from tokenmill.operators.evidence import Evidence
 from tokenmill.operators.filters import dates
 from tokenmill.operators.patterns import Pattern, is_found
 from tokenmill.operators.sections import distribution, drop_blocks
 
-_NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?P<point>\.[0-9]*)?|(?P<fraction>\.[0-9]+))(?P<power>[eE][-+]?[0-9]+)?\s*")
-_LONGEST_NUMBER = 100
 _LARGEST_EXACT = 2**53
 _VALUES_SHOWN = 8
 _VALUES_COUNTED = 100_000
 _DECODER = msgspec.json.Decoder(float_hook=Spelt)
 
 
-def _number(value: object) -> int | float | None:
-    if isinstance(value, str) and len(value) < _LONGEST_NUMBER and (spelt := _NUMBER.fullmatch(value)):
-        return float(value) if any(spelt.groups()) else int(value)
-    return value if isinstance(value, int | float) and not isinstance(value, bool) else None
-
-
 def _bound(value: object) -> object:
     if isinstance(value, str) and dates.is_other_date(value):
         raise ValueError(f"{value!r:.40} is no ISO date. Write a date like 2024-01-31, or 2024-01-31 12:00")
-    if isinstance(value, str) and _number(value) is None:
+    if isinstance(value, str) and number_in(value) is None:
         return value
-    if (number := _number(value)) is None or not abs(number) < math.inf:
+    if (number := number_in(value)) is None or not abs(number) < math.inf:
         raise ValueError("this is no bound. Give a number, or text such as a date")
     return number
 
@@ -71,7 +64,7 @@ def _cell_forms(cell: object) -> list[tuple[str, object]]:
     """A cell is among some values if it shares a form with one."""
     forms: list[tuple[str, object]] = [("text", _spelling(cell))]
     if isinstance(cell, str):
-        return [*forms, ("whole", _number(cell)), ("boolean", cell.lower()), ("time", dates.moment(cell))]
+        return [*forms, ("whole", number_in(cell)), ("boolean", cell.lower()), ("time", dates.moment(cell))]
     return [*forms, ("boolean", _spelling(cell)) if isinstance(cell, bool) else ("number", cell)]
 
 
@@ -94,6 +87,7 @@ class Where(Operator):
 
     version = 2
     thresholds = frozenset({"min", "max"})
+    measures = ()
 
     kind: Literal["where"] = "where"
     column: SourceColumn
@@ -120,6 +114,9 @@ class Where(Operator):
         return bool(self.matches) or self._compares_dates
 
     def compute(self, batch: Batch) -> Columns:
+        has_only_bounds = self._bounds != (None, None) and not (self.among or self.not_in or self.matches)
+        if has_only_bounds and (numbers := plain_numbers(batch, Cell(self.column))) is not None:
+            return {VALUE: numbers}
         cells = batch[Cell(self.column)].strings()
         known: dict[str, float] = {}
         for position, cell in enumerate(cells):
@@ -169,7 +166,7 @@ class Where(Operator):
             return math.nan
         if self._bounds == (None, None):
             return 0 if self._is_within_limits(cell) else math.nan
-        return math.nan if (number := _number(cell)) is None else float(str(number))
+        return math.nan if (number := number_in(cell)) is None else float(str(number))
 
     def _passes(self, cell: Any) -> bool:
         """A list is `in` some values, or `matches`, if any of its items does."""
@@ -186,7 +183,7 @@ class Where(Operator):
         if low is None and high is None:
             return True
         if not isinstance(high if low is None else low, str):
-            number = _number(cell)
+            number = number_in(cell)
             return number is not None and (low is None or number >= low) and (high is None or number <= high)
         if not isinstance(cell, str) or (text := self._date_in(cell) if self._compares_dates else cell) is None:
             return False

@@ -78,7 +78,7 @@ class FunctionOperator(Operator):
         return {"version": self.version, "code": self._code.digest, "own": own}
 
     def reads(self) -> list[ColumnName]:
-        return [TEXT, *map(Cell, self.columns)]
+        return [TEXT, *(Cell(column, key="columns") for column in self.columns)]
 
     def skips_dropped(self) -> bool:
         return True

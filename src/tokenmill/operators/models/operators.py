@@ -135,6 +135,8 @@ class Classifier(ModelScore):
 class Embedding(ModelOperator):
     """Gives each record a text encoder's vector, as a column of its row."""
 
+    measures = ()
+
     kind: Literal["embedding"] = "embedding"
 
     def section(self, evidence: Evidence) -> None:
