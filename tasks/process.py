@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from tokenmill.core.errors import InputError
 from tokenmill.engine.group import Collection
 from tokenmill.engine.runner import Runner
-from tokenmill.operators.comparison import Comparison
 from tokenmill.stages import process as stage
 from tokenmill.stages.build import Build
 from tokenmill.tasks.handles import Part, whole_corpus
@@ -18,15 +17,16 @@ __all__ = ["process"]
 def process(run: Runner, build: Build, parts: Sequence[Part]) -> list[Part]:
     """Apply the recipe's operators, which add columns and masks to parts, and rewrite their text.
 
-    A recipe that removes duplicates needs all the parts in one call. Models run on the CPU of whoever runs the task.
+    A recipe that removes duplicates, or ranks, needs all the parts in one call. Models run on the CPU of whoever runs
+    the task.
     """
     operations = build.schema.operations
     for part in parts:
         if part.vocabulary or part.data.visits:
             raise InputError(f"{part.label} has been processed or encoded already. Call process once, before encode.")
-    comparisons = [operation for operation in operations if isinstance(operation.operator, Comparison)]
-    if parts and comparisons:
-        parts = whole_corpus(parts, comparisons[0].recipe_key)
+    spanning = [operation for operation in operations if operation.spans_parts]
+    if parts and spanning:
+        parts = whole_corpus(parts, spanning[0].recipe_key)
     processed = (
         stage.process(run, Collection.of([part.data for part in parts], build.store), operations) if parts else ()
     )

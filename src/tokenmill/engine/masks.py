@@ -24,6 +24,8 @@ class Mask(Frozen):
     max: float | None = None
     shows_value: bool = False
     """Whether the list of dropped records gives each one's value."""
+    shown: ArrayColumn | None = None
+    """The column that it gives there instead."""
     skips_work: bool = False
     """Whether later stages may leave the records that it drops undone. If other parts have a say in which those are,
     they must not: an edit to one part would then redo the others."""

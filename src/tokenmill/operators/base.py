@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.settings import Name, one_or_many
 from tokenmill.engine.keys import key_of, library_version
-from tokenmill.operators.columns import SCORE, TEXT, VALUE, Batch, ColumnName, Columns, Rule
+from tokenmill.operators.columns import SCORE, TEXT, VALUE, Batch, ColumnName, Columns, Ranking, Rule
 from tokenmill.operators.sections import ReportHooks
 
 Names = Annotated[tuple[str, ...], BeforeValidator(one_or_many), Field(min_length=1)]
@@ -69,6 +69,10 @@ class Operator(Frozen, ReportHooks):
     def rules(self) -> Iterable[Rule]:
         """Which records it keeps. A record is dropped for the first rule that it breaks."""
         return ()
+
+    def ranking(self) -> Ranking | None:
+        """If it ranks the records by their VALUE, its rules can use the column OUTRANKED."""
+        return None
 
     def skips_dropped(self) -> bool:
         """Whether its batch leaves out the records that are dropped already. Those get NaN, or 0, or keep their text.

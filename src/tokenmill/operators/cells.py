@@ -4,15 +4,17 @@ An operator's column is stored as numbers or as plain text. `Measures` shows it 
 """
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
+from tokenmill.core.errors import InputError, RecordError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Texts
-from tokenmill.core.settings import SourceColumn
+from tokenmill.core.settings import SourceColumn, Spelt
 from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.masks import KEPT, Mask, first_reasons
@@ -20,8 +22,11 @@ from tokenmill.engine.part import Part
 from tokenmill.operators.columns import Batch, Cell, cells_of, name_in_batch, name_in_part
 
 NULL = b"null"
+CLASS = ".class"
+"""For an operator with `by`: a uint64 for each record, which is equal where that column is."""
 _NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?P<point>\.[0-9]*)?|(?P<fraction>\.[0-9]+))(?P<power>[eE][-+]?[0-9]+)?\s*")
 _LONGEST_NUMBER = 100
+_DECODER = msgspec.json.Decoder(float_hook=Spelt)
 _NUMBERS = msgspec.json.Decoder(list[float | None])
 
 
@@ -110,3 +115,27 @@ def plain_numbers(batch: Batch, cell: Cell) -> Array | None:
         return np.array(_NUMBERS.decode(b"".join([b"[", listed.data, b"]"])), np.float64)
     except msgspec.ValidationError:
         return None
+
+
+def each_cell(cells: Texts, function: Callable[[Any], Any], dtype: Any) -> Array:
+    """A function of each decoded cell. It is called once for equal ones, and its InputError blames the first."""
+    rows = cells.rows()
+    known = dict.fromkeys(rows)
+    for cell in known:
+        try:
+            known[cell] = function(_DECODER.decode(cell))
+        except InputError as error:
+            raise RecordError(rows.index(cell), str(error)) from None
+    return np.fromiter(map(known.__getitem__, rows), dtype, len(rows))
+
+
+def classes_of(cells: Texts) -> Array:
+    """The column CLASS. A table has only strings, so "3" is the same as 3, and as 3.0. Null is a value of its own."""
+
+    def hashed(value: Any) -> int:
+        plain = int(value) if isinstance(value, float) and value.is_integer() else value
+        if isinstance(plain, str | int | float):
+            return xxh3_64_intdigest((str(plain).lower() if isinstance(plain, bool) else str(plain)).encode())
+        return xxh3_64_intdigest(msgspec.json.encode(plain, enc_hook=str, order="sorted"), 1)
+
+    return each_cell(cells, hashed, np.uint64)

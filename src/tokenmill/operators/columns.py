@@ -26,6 +26,9 @@ CHANGED = ".changed"
 """1 for each record that an operator has rewritten."""
 EMPTIED = ".emptied"
 """1 for each record of which an operator has left a field only white space. It comes with TEXT, unasked."""
+OUTRANKED, CUT = ".outranked", ".cut"
+"""What a `Ranking` adds: 1 for each record that it does not keep; and a list of the part's records that are the last to
+be kept, each as its row, how many were ranked with it, and how many of those are kept."""
 
 TEXT = "record/text"
 """The text fields that the operator applies to, as a list with one `Texts` for each."""
@@ -152,3 +155,10 @@ class Rule:
 
     def reason(self, operator_name: str) -> str:
         return f"{operator_name}.{self.name}" if self.name else operator_name
+
+
+class Ranking(NamedTuple):
+    """Keeps a share of the records that have a VALUE, in the whole corpus. See `stages/rank.py`."""
+
+    share: float
+    highest_first: bool

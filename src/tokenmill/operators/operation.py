@@ -11,7 +11,7 @@ from tokenmill.engine.part import Part
 from tokenmill.operators.base import Operator
 from tokenmill.operators.cells import Writer
 from tokenmill.operators.columns import EMPTIED, TEXT, VALUE, Cell, ColumnName, Rule, name_in_part
-from tokenmill.operators.comparison import Candidates
+from tokenmill.operators.comparison import Candidates, Comparison
 from tokenmill.operators.evidence import Evidence, Passage, Tally
 
 
@@ -59,6 +59,11 @@ class Operation:
     @property
     def rewrites(self) -> bool:
         return TEXT in self.operator.writes()
+
+    @property
+    def spans_parts(self) -> bool:
+        """Whether other parts have a say in what becomes of a part's records."""
+        return isinstance(self.operator, Comparison) or self.operator.ranking() is not None
 
     @property
     def cells(self) -> list[Cell]:

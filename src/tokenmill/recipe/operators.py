@@ -9,7 +9,6 @@ from dataclasses import replace
 from tokenmill.core.settings import TRAIN, Conflict
 from tokenmill.operators.base import Operator
 from tokenmill.operators.columns import TEXT, is_of_another_operator
-from tokenmill.operators.comparison import Comparison
 from tokenmill.operators.duplicates.dedup import Dedup, HeldOut
 from tokenmill.operators.filters.length import Emptied, SummedLength
 from tokenmill.operators.filters.sample import Sample
@@ -109,14 +108,14 @@ def _links(reader: Operation, earlier: Sequence[Operation]) -> Iterator[tuple[st
 def _skips_work(operation: Operation, earlier: Sequence[Operation]) -> bool:
     """Whether later stages may leave out the records that it drops.
 
-    They may not if other parts have a say in which those are. That is so for a comparison, and after one for whatever
-    was given only the records that were left. Nor is it worth it for `clean`, which drops few.
+    They may not if other parts have a say in which those are. That is so for a comparison or a ranking, and after one
+    for whatever was given only the records that were left. Nor is it worth it for `clean`, which drops few.
     """
-    if operation.builtin or operation.deferred or isinstance(operation.operator, Comparison):
+    if operation.builtin or operation.deferred or operation.spans_parts:
         return False
-    follows_comparison = any(isinstance(one.operator, Comparison) for one in earlier)
+    follows_such = any(one.spans_parts for one in earlier)
     reads_others = bool(operation.links or operation.writers)
-    return not (follows_comparison and (operation.operator.skips_dropped() or reads_others))
+    return not (follows_such and (operation.operator.skips_dropped() or reads_others))
 
 
 OWN_REASONS = (

@@ -47,6 +47,7 @@ _MOST_BYTES_IN_TASK = 32_000_000_000
 _PASSES = 13
 """How often a build goes over its parts at most, from hashing to publishing, without its operators."""
 _PASSES_OF_A_MODEL = 3
+_PASSES_OF_A_RANKING = 5
 
 
 class Cuts(Frozen):
@@ -149,6 +150,8 @@ def cut(run: Runner, build: Build) -> Collection[Input]:
 def _passes_of(operation: Operation) -> int:
     if isinstance(operation.operator, Comparison):
         return operation.operator.passes
+    if operation.operator.ranking():
+        return _PASSES_OF_A_RANKING
     return _PASSES_OF_A_MODEL if operation.operator.wants_gpu else 0
 
 

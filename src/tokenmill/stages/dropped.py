@@ -119,7 +119,8 @@ class ListDropped(Step[Lines]):
         for number, mask in enumerate(self.masks, 1):
             rows = dropped["row"][dropped["reason"] == number]
             if mask.shows_value and len(rows):
-                yield from zip(rows.tolist(), map(_value, mask.column.read(store)[rows].tolist()), strict=True)
+                values = (mask.shown or mask.column).read(store)[rows]
+                yield from zip(rows.tolist(), map(_value, values.tolist()), strict=True)
 
 
 @lru_cache

@@ -3,6 +3,7 @@
 An operator is applied to a part in three moves: its helpers run, it computes, and its rules become masks. Most
 operators make all three at once, in `process_part`. For the others, `process_part` only runs the helpers. A comparison
 then has its shuffle, and `_conclude` does the rest. A model computes in `start_scoring`, and `add_scores` follows.
+A ranking computes in `process_part` too, but its masks wait for the cuts of the whole corpus.
 """
 
 from collections.abc import Sequence
@@ -19,24 +20,35 @@ from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.composing import detail_of
 from tokenmill.operators.base import Operator
 from tokenmill.operators.cells import Measures, cells_in
-from tokenmill.operators.columns import EMPTIED, IN_TRAIN, RECEIVED, TEXT, Cell, ColumnName, name_in_batch
+from tokenmill.operators.columns import (
+    EMPTIED,
+    IN_TRAIN,
+    OUTRANKED,
+    RECEIVED,
+    TEXT,
+    VALUE,
+    Cell,
+    ColumnName,
+    name_in_batch,
+)
 from tokenmill.operators.comparison import Comparison
 from tokenmill.operators.hash_text import CHARACTERS, HASHES, LOADED_CHARACTERS, LOADED_HASHES, HashText
 from tokenmill.operators.operation import Operation
 from tokenmill.stages.compute import VIEWS, Compute, Computed, FieldView
+from tokenmill.stages.rank import Search, find_cuts, rank
 
 P = TypeVar("P", bound=Part)
 
 
 def process(run: Runner, parts: Collection[P], operations: Sequence[Operation]) -> Collection[P]:
-    """Apply some operations. Neighbours share their tasks, as far as one that needs a shuffle or a GPU."""
+    """Apply some operations. Neighbours share their tasks, as far as one that spans parts or needs a GPU."""
     together: list[Operation] = []
     for operation in operations:
         operator = operation.operator
         together.append(operation)
-        if _is_applied_at_once(operator):
+        if _is_applied_at_once(operation):
             continue
-        if len(together) > 1 or operator.helpers():
+        if len(together) > 1 or operator.helpers() or operator.ranking():
             about = "" if together[0] is operations[0] else f"input to {operation.name}"
             parts = run.map("process", process_part, parts, together, about=about, light=_is_light(together))
         together = []
@@ -46,6 +58,9 @@ def process(run: Runner, parts: Collection[P], operations: Sequence[Operation]) 
             )
             light = not operation.rewrites
             parts = run.map("process", _conclude, parts, deliveries, operation, about=operation.name, light=light)
+        elif ranking := operator.ranking():
+            cuts = find_cuts(run, parts, operation, ranking)
+            parts = run.map("process", _add_ranks, parts, cuts, operation, about=operation.name, light=True)
         else:
             parts = add_scores(run, parts, start_scoring(run, parts, operation), operation)
     if not together:
@@ -63,8 +78,8 @@ def add_scores(run: Runner, parts: Collection[P], scores: Collection[Computed], 
     return run.map("process", _add_score, parts, scores, operation, about=operation.name, light=True)
 
 
-def _is_applied_at_once(operator: Operator) -> bool:
-    return not (isinstance(operator, Comparison) or operator.wants_gpu)
+def _is_applied_at_once(operation: Operation) -> bool:
+    return not (operation.spans_parts or operation.operator.wants_gpu)
 
 
 def _is_light(operations: Sequence[Operation]) -> bool:
@@ -78,8 +93,10 @@ def process_part(run: StepRunner, part: P, operations: Sequence[Operation]) -> P
         if operation.covers(part):
             for helper in operation.operator.helpers():
                 part = _run_helper(run, part, operation, helper)
-        if _is_applied_at_once(operation.operator):
+        if _is_applied_at_once(operation):
             part = _apply(part, operation, _compute_own(run, part, operation))
+        elif operation.operator.ranking() and operation.covers(part):
+            part = _with_columns(part, operation, operation.operator, _compute_own(run, part, operation))
     return part
 
 
@@ -91,6 +108,12 @@ def _compute_own(run: StepRunner, part: Part, operation: Operation) -> Computed:
 
 def _add_score(run: StepRunner, part: P, computed: Computed, operation: Operation) -> P:
     return _apply(part, operation, computed)
+
+
+def _add_ranks(run: StepRunner, part: P, cuts: Search, operation: Operation) -> P:
+    if not operation.covers(part):
+        return _visited(part, part, operation)
+    return _visited(part, _with_masks(part.with_columns(rank(run, part, operation, cuts)), operation), operation)
 
 
 def _conclude(run: StepRunner, part: P, delivery: Delivery, operation: Operation) -> P:
@@ -154,19 +177,24 @@ def _apply(part: P, operation: Operation, computed: Computed, received: Received
     if not operation.covers(part):
         return _visited(part, part, operation)
     after = _with_columns(part, operation, operation.operator, computed)
+    return _visited(part, _with_masks(after, operation), operation, received)
+
+
+def _with_masks(part: P, operation: Operation) -> P:
     masks = (
         Mask(
             reason=reason,
-            column=after.column(operation.name_in_part(rule.column), ArrayColumn),
+            column=part.column(operation.name_in_part(rule.column), ArrayColumn),
             min=rule.min,
             max=rule.max,
             shows_value=rule.shows_value and not operation.builtin,
+            shown=part.column(operation.name_in_part(VALUE), ArrayColumn) if rule.column == OUTRANKED else None,
             skips_work=operation.skips_work,
             is_late=operation.deferred,
         )
         for reason, rule in operation.rules.items()
     )
-    return _visited(part, after.with_masks(*masks), operation, received)
+    return part.with_masks(*masks)
 
 
 def _with_columns(part: P, operation: Operation, operator: Operator, computed: Computed) -> P:
