@@ -22,6 +22,8 @@ class Mask(Frozen):
     column: ArrayColumn
     min: float | None = None
     max: float | None = None
+    among: ArrayColumn | None = None
+    """If it has this, it drops only records that have 1 there."""
     shows_value: bool = False
     """Whether the list of dropped records gives each one's value."""
     shown: ArrayColumn | None = None
@@ -42,9 +44,11 @@ class Mask(Frozen):
 def first_reasons(masks: Sequence[Mask], records: int, store: Store) -> Array:
     """For each record, KEPT, or else the number of the first mask that drops it, counting from 1."""
     reasons = np.zeros(records, np.uint16)
-    read = lru_cache(maxsize=1)(store.read_arrays)  # neighbouring masks often have their columns in one file
+    read = lru_cache(maxsize=2)(store.read_arrays)  # neighbouring masks often have their columns in one file
     for number, mask in enumerate(masks, 1):
         dropped = mask.drops(read(mask.column.file)[mask.column.name])
+        if mask.among:
+            dropped &= read(mask.among.file)[mask.among.name] == 1
         reasons[dropped & (reasons == KEPT)] = number
     return reasons
 

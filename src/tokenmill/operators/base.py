@@ -13,6 +13,7 @@ from tokenmill.core.frozen import Frozen
 from tokenmill.core.settings import Name, one_or_many
 from tokenmill.engine.keys import key_of, library_version
 from tokenmill.operators.columns import SCORE, TEXT, VALUE, Batch, ColumnName, Columns, Ranking, Rule
+from tokenmill.operators.condition import Condition
 from tokenmill.operators.sections import ReportHooks
 
 Names = Annotated[tuple[str, ...], BeforeValidator(one_or_many), Field(min_length=1)]
@@ -53,6 +54,7 @@ class Operator(Frozen, ReportHooks):
     name: Name | None = None
     sources: Names | None = None
     fields: Names | None = None
+    when: Condition | None = None
 
     def reads(self) -> Sequence[ColumnName]:
         """The columns that `compute` gets. It runs again only if one of them changes, or one of its own keys."""
@@ -96,14 +98,14 @@ class Operator(Frozen, ReportHooks):
 
     def keyed(self) -> dict[str, Any]:
         """All that decides what `compute` makes of a batch, as JSON values."""
-        settings = self.model_dump(mode="json", exclude={"name", "sources", "fields", *self.thresholds})
+        settings = self.model_dump(mode="json", exclude={"name", "sources", "fields", "when", *self.thresholds})
         return {"version": self.version, **settings}
 
     def key(self) -> str:
         """A digest of all that decides which records it keeps, and what it makes of them."""
         versions = [library_version(name) for name in self.libraries]
         settings = self.model_dump(mode="json", exclude={"name", "sources", "fields"})
-        return key_of(type(self).__name__, settings, self.keyed(), versions, self.helpers())
+        return key_of(type(self).__name__, settings, self.keyed(), versions, self.helpers(), self.when)
 
     @property
     def kind_name(self) -> str:

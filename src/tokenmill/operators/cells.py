@@ -19,7 +19,7 @@ from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.masks import KEPT, Mask, first_reasons
 from tokenmill.engine.part import Part
-from tokenmill.operators.columns import Batch, Cell, cells_of, name_in_batch, name_in_part
+from tokenmill.operators.columns import MEETS, Batch, Cell, cells_of, name_in_batch, name_in_part
 
 NULL = b"null"
 CLASS = ".class"
@@ -78,6 +78,12 @@ class Measures(Frozen):
         return numbers
 
 
+def when_of(part: Part, recipe_key: str) -> tuple[Mask, ...]:
+    """A mask that keeps the records which meet an operator's `when`, if it has that."""
+    column = part.columns.get(name_in_part(recipe_key, MEETS))
+    return (Mask(reason="when", column=column, min=1),) if isinstance(column, ArrayColumn) else ()
+
+
 def cells_in(
     part: Part, column: SourceColumn, writers: Sequence[Writer], *, of_dropped: bool = False
 ) -> TextColumn | Measures:
@@ -92,7 +98,8 @@ def cells_in(
     for writer in writers:
         if stored := part.columns.get(name_in_part(*writer)):
             earlier = part.masks[: part.visits[writer.recipe_key].first_mask] if of_dropped else ()
-            measures.append(Measure.model_validate({"column": stored, "given": earlier}))
+            given = (*earlier, *when_of(part, writer.recipe_key))
+            measures.append(Measure.model_validate({"column": stored, "given": given}))
     return Measures(measures=tuple(measures), records=part.records)
 
 

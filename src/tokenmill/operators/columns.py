@@ -26,6 +26,8 @@ CHANGED = ".changed"
 """1 for each record that an operator has rewritten."""
 EMPTIED = ".emptied"
 """1 for each record of which an operator has left a field only white space. It comes with TEXT, unasked."""
+MEETS = ".meets"
+"""For an operator with `when`: 1 for each record that it is for."""
 OUTRANKED, CUT = ".outranked", ".cut"
 """What a `Ranking` adds: 1 for each record that it does not keep; and a list of the part's records that are the last to
 be kept, each as its row, how many were ranked with it, and how many of those are kept."""

@@ -11,17 +11,18 @@ import numpy as np
 from tokenmill.core.ragged import Array, Ragged
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection
-from tokenmill.engine.masks import KEPT
+from tokenmill.engine.masks import KEPT, first_reasons
 from tokenmill.engine.part import Part
 from tokenmill.engine.shuffle import Delivery, Shuffle
 from tokenmill.engine.splits import Verdicts
 from tokenmill.operators.base import Operator
+from tokenmill.operators.cells import when_of
 from tokenmill.operators.columns import RECEIVED, ColumnName, name_in_part
 
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """The records of one part that are still kept when a comparison starts."""
+    """The records of one part that are still kept when a comparison starts, and that meet its `when`."""
 
     recipe_key: str
     part: Part
@@ -33,7 +34,8 @@ class Candidates:
 
     @cached_property
     def rows(self) -> Array:
-        return np.flatnonzero(self._verdicts.reason == KEPT)
+        passing_by = first_reasons(when_of(self.part, self.recipe_key), self.part.records, self.store)
+        return np.flatnonzero((self._verdicts.reason == KEPT) & (passing_by == KEPT))
 
     @cached_property
     def precedence(self) -> Array:

@@ -1,4 +1,4 @@
-"""A condition: some tests of one column's cells, as `where` has them.
+"""A condition: some tests of one column's cells, as `where` and `when` have them.
 
 An absent cell passes only `not_in`. A table has only strings, so "3" counts as 3, and "true" as true. Each record's
 value is its cell's number, or NaN if it fails another test. Numeric bounds are then only a threshold.
@@ -16,7 +16,7 @@ from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array
 from tokenmill.core.settings import SourceColumn, as_list, check_bounds
-from tokenmill.engine.keys import library_version
+from tokenmill.engine.keys import key_of, library_version
 from tokenmill.operators.cells import each_cell, number_in, plain_numbers
 from tokenmill.operators.columns import Batch, Cell
 from tokenmill.operators.filters import dates
@@ -102,6 +102,9 @@ class Condition(Frozen):
         if has_only_bounds and (numbers := plain_numbers(batch, Cell(self.column))) is not None:
             return numbers
         return each_cell(batch[Cell(self.column)], self.value_of, np.float64)
+
+    def key(self) -> str:
+        return key_of(self.model_dump(mode="json"), self.details())
 
     def details(self) -> dict[str, Any]:
         """What decides the `values`, beyond its keys as JSON and the numeric bounds."""

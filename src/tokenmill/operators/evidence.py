@@ -13,7 +13,7 @@ from tokenmill.core.settings import SourceColumn
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.masks import KEPT, first_reasons
 from tokenmill.engine.part import Part, Visit
-from tokenmill.operators.cells import Writer, cells_in
+from tokenmill.operators.cells import Writer, cells_in, when_of
 from tokenmill.operators.columns import VALUE, Cell, ColumnName, Rule, name_in_part
 
 Tally: TypeAlias = Counter[str]
@@ -60,9 +60,12 @@ class Passage:
         return self.part.columns[name_in_part(self.recipe_key, name)].read(self.store)
 
     def reaching(self, reason: str | None = None) -> Array:
-        """The records that nothing dropped before the operator, or before its rule with this reason."""
+        """The records that nothing dropped before the operator, or before its rule with this reason.
+
+        Those that fail its `when` pass it by.
+        """
         masks_before = self.visit.first_mask if reason is None else self._mask_numbers[reason]
-        return np.flatnonzero(outlast(self._reasons, masks_before))
+        return np.flatnonzero(outlast(self._reasons, masks_before) & self._meets)
 
     def dropped(self, reason: str) -> Array:
         if reason not in self._mask_numbers:
@@ -87,6 +90,11 @@ class Passage:
     @cached_property
     def _reasons(self) -> Array:
         return first_reasons(self.part.masks[: self.visit.stop_mask], self.part.records, self.store)
+
+    @cached_property
+    def _meets(self) -> Array:
+        meets: Array = first_reasons(when_of(self.part, self.recipe_key), self.part.records, self.store) == KEPT
+        return meets
 
     @cached_property
     def _before(self) -> list[Texts]:

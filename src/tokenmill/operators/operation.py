@@ -13,6 +13,7 @@ from tokenmill.operators.cells import Writer
 from tokenmill.operators.columns import EMPTIED, TEXT, VALUE, Cell, ColumnName, Rule, name_in_part
 from tokenmill.operators.comparison import Candidates, Comparison
 from tokenmill.operators.evidence import Evidence, Passage, Tally
+from tokenmill.operators.filters.where import Meets
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,13 @@ class Operation:
         return isinstance(self.operator, Comparison) or self.operator.ranking() is not None
 
     @property
+    def meets(self) -> Meets | None:
+        return Meets(condition=self.operator.when) if self.operator.when else None
+
+    @property
     def cells(self) -> list[Cell]:
-        """The columns that it or a helper reads by a name from the recipe."""
-        operators = [*self.operator.helpers(), self.operator]
+        """The columns that it, a helper or its `when` reads by a name from the recipe."""
+        operators = [*self.operator.helpers(), self.operator, *filter(None, [self.meets])]
         return [name for operator in operators for name in operator.reads() if isinstance(name, Cell)]
 
     @cached_property

@@ -41,6 +41,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
         for operator in MODEL_OPERATORS.values()
         for key in _keys_of(operator)
     },
+    "annotate.*.when": ("cut", "load", "select", "annotate", *_ROWS),
     "tokenizer": _TOKENS,
     "fields.*.tokenizer": _TOKENS,
     **{f"fields.*.{key}": _EVERYTHING for key in ("kind", "column", "columns", "of")},

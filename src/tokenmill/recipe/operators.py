@@ -115,7 +115,8 @@ def _skips_work(operation: Operation, earlier: Sequence[Operation]) -> bool:
         return False
     follows_such = any(one.spans_parts for one in earlier)
     reads_others = bool(operation.links or operation.writers)
-    return not (follows_such and (operation.operator.skips_dropped() or reads_others))
+    skips_dropped = any(one.skips_dropped() for one in (operation.operator, operation.meets) if one)
+    return not (follows_such and (skips_dropped or reads_others))
 
 
 OWN_REASONS = (

@@ -37,10 +37,12 @@ def tally_part(operations: Sequence[Operation], part: Part, store: Store) -> Fun
         size = sum(text.size if left.all() else int(lengths(text)[left].sum()) for text in visit.after.values())
         tally = tallies[operation.recipe_key] = Tally({LEFT: int(left.sum()), BYTES_LEFT: size})
         if operation.covers(part):
-            tally[GIVEN] = int(outlast(reasons, visit.first_mask).sum())
+            passage = operation.passage(part, store)
+            given = passage.reaching() if operation.meets else np.flatnonzero(outlast(reasons, visit.first_mask))
+            tally[GIVEN] = len(given)
             for number in range(visit.first_mask, visit.stop_mask):
                 tally[dropped_as(part.masks[number].reason)] += dropped_by[number]
-            tally.update(operation.operator.tally(operation.passage(part, store)))
+            tally.update(operation.operator.tally(passage))
     return Funnel.model_validate({"tallies": tallies})
 
 

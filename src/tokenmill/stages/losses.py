@@ -14,6 +14,7 @@ from tokenmill.engine.runner import Runner
 from tokenmill.engine.stats import Stats
 from tokenmill.engine.step import Step
 from tokenmill.engine.step_runner import StepRunner
+from tokenmill.operators.cells import when_of
 from tokenmill.operators.operation import Operation
 from tokenmill.operators.quality.rule_set import FOREIGN, QualityRule
 from tokenmill.shards.ledger import BAD_RECORD, RecordCounts
@@ -83,7 +84,7 @@ def _judged(run: StepRunner, part: Part, operation: Operation, reason: str) -> J
     step = Judge(
         **part.about(reason),
         source=part.source,
-        earlier=part.masks[:first_mask],
+        earlier=(*part.masks[:first_mask], *when_of(part, operation.recipe_key)),
         rule=next(mask for mask in part.masks[first_mask:] if mask.reason == reason),
         foreign=part.column(operation.name_in_part(FOREIGN), ArrayColumn),
     )

@@ -19,10 +19,11 @@ from tokenmill.engine.splits import TrainColumn
 from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.composing import detail_of
 from tokenmill.operators.base import Operator
-from tokenmill.operators.cells import Measures, cells_in
+from tokenmill.operators.cells import Measures, cells_in, when_of
 from tokenmill.operators.columns import (
     EMPTIED,
     IN_TRAIN,
+    MEETS,
     OUTRANKED,
     RECEIVED,
     TEXT,
@@ -48,7 +49,7 @@ def process(run: Runner, parts: Collection[P], operations: Sequence[Operation]) 
         together.append(operation)
         if _is_applied_at_once(operation):
             continue
-        if len(together) > 1 or operator.helpers() or operator.ranking():
+        if len(together) > 1 or operator.helpers() or operator.ranking() or operator.when:
             about = "" if together[0] is operations[0] else f"input to {operation.name}"
             parts = run.map("process", process_part, parts, together, about=about, light=_is_light(together))
         together = []
@@ -90,6 +91,7 @@ def _is_light(operations: Sequence[Operation]) -> bool:
 def process_part(run: StepRunner, part: P, operations: Sequence[Operation]) -> P:
     """Apply some operations to one part. Of a comparison or a model, which comes last, only the helpers run."""
     for operation in operations:
+        part = _with_when(run, part, operation)
         if operation.covers(part):
             for helper in operation.operator.helpers():
                 part = _run_helper(run, part, operation, helper)
@@ -100,14 +102,21 @@ def process_part(run: StepRunner, part: P, operations: Sequence[Operation]) -> P
     return part
 
 
+def _with_when(run: StepRunner, part: P, operation: Operation) -> P:
+    """The part with the column that says which records meet an operation's `when`."""
+    if not (operation.meets and operation.covers(part)) or when_of(part, operation.recipe_key):
+        return part
+    return _run_helper(run, part, operation, operation.meets)
+
+
 def _compute_own(run: StepRunner, part: Part, operation: Operation) -> Computed:
     if not (operation.covers(part) and operation.operator.writes()):
         return Computed()
-    return _compute(run, part, operation, operation.operator)
+    return _compute(run, _with_when(run, part, operation), operation, operation.operator)
 
 
 def _add_score(run: StepRunner, part: P, computed: Computed, operation: Operation) -> P:
-    return _apply(part, operation, computed)
+    return _apply(_with_when(run, part, operation), operation, computed)
 
 
 def _add_ranks(run: StepRunner, part: P, cuts: Search, operation: Operation) -> P:
@@ -152,8 +161,12 @@ def _compute(
         return part.columns[operation.name_in_part(name)]
 
     about, reads, subset = part.about(operation.name), operator.reads(), ALL_RECORDS
-    if operator.skips_dropped() and not operation.deferred:
-        subset = run.cached(Select(**about, masks=part.masks, records=part.records))
+    skips_dropped = operator.skips_dropped() and not operation.deferred
+    # A helper's columns need not be row-aligned, and a comparison has chosen its records already.
+    when = when_of(part, operation.recipe_key) if operator is operation.operator and received is None else ()
+    if skips_dropped or when:
+        masks = (*(part.masks if skips_dropped else ()), *when)
+        subset = run.cached(Select(**about, masks=masks, records=part.records))
     chats = _chats(operation) if TEXT in operator.writes() else {}
     step = Compute(
         **about,
@@ -187,6 +200,7 @@ def _with_masks(part: P, operation: Operation) -> P:
             column=part.column(operation.name_in_part(rule.column), ArrayColumn),
             min=rule.min,
             max=rule.max,
+            among=part.column(operation.name_in_part(MEETS), ArrayColumn) if operation.meets else None,
             shows_value=rule.shows_value and not operation.builtin,
             shown=part.column(operation.name_in_part(VALUE), ArrayColumn) if rule.column == OUTRANKED else None,
             skips_work=operation.skips_work,

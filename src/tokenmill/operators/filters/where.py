@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from tokenmill.core.blocks import Block, Quoted, Section, Table
@@ -14,7 +15,7 @@ from tokenmill.core.display import plural, shorten
 from tokenmill.core.settings import SourceColumn
 from tokenmill.operators.base import Operator
 from tokenmill.operators.cells import CLASS, classes_of
-from tokenmill.operators.columns import CUT, OUTRANKED, VALUE, Batch, Cell, Columns, Ranking, Rule
+from tokenmill.operators.columns import CUT, MEETS, OUTRANKED, VALUE, Batch, Cell, Columns, Ranking, Rule
 from tokenmill.operators.condition import Condition
 from tokenmill.operators.evidence import Evidence, Passage, Tally
 from tokenmill.operators.sections import distribution, drop_blocks
@@ -24,7 +25,7 @@ _VALUES_COUNTED = 100_000
 _CUT = "cut "
 
 
-class Where(Condition, Operator):
+class Where(Operator, Condition):
     version = 2
     thresholds = frozenset({"min", "max", "top", "bottom"})
     measures = ()
@@ -112,3 +113,29 @@ class Where(Condition, Operator):
         lines = [(Quoted(shorten(cell, 120)), fate, count) for (cell, fate), count in commonest]
         caption = f"The commonest cells of {self.column}, in {plural(counts.total(), 'record')}."
         return Table(["Cell", "is", "records"], lines, caption)
+
+
+class Meets(Operator):
+    """Marks the records that meet another operator's `when`."""
+
+    version = 1
+    stage = None
+    cheap = True
+
+    condition: Condition
+
+    def reads(self) -> list[Cell]:
+        return [Cell(self.condition.column, required=True, key="when.column")]
+
+    def writes(self) -> list[str]:
+        return [MEETS]
+
+    def skips_dropped(self) -> bool:
+        return self.condition.can_fail
+
+    def compute(self, batch: Batch) -> Columns:
+        values, (low, high) = self.condition.values(batch), self.condition.bounds
+        return {MEETS: (values >= (-np.inf if low is None else low)) & (values <= (np.inf if high is None else high))}
+
+    def keyed(self) -> dict[str, Any]:
+        return super().keyed() | self.condition.details()
