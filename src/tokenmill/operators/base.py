@@ -51,6 +51,9 @@ class Operator(Frozen, ReportHooks):
     measures: ClassVar[tuple[str, ...]] = (VALUE, SCORE)
     """The columns that a recipe can name, as in `where` or `carry`, if it or a helper writes them."""
 
+    on_request: ClassVar[tuple[str, ...]] = ()
+    """More such columns, which cost extra work. It writes them only after `requested`."""
+
     name: Name | None = None
     sources: Names | None = None
     fields: Names | None = None
@@ -87,6 +90,10 @@ class Operator(Frozen, ReportHooks):
     def helpers(self) -> Sequence["Operator"]:
         """Operators that run first, and write columns as if they were its own. Each is cached by its own keys."""
         return ()
+
+    def requested(self) -> Self:
+        """The operator for a recipe that names one of its columns `on_request`."""
+        return self
 
     def resolve(self, context: Context) -> Self:
         """The operator with whatever it needs beyond its keys, such as a model. This is called once for a build."""

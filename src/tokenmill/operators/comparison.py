@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tokenmill.core.ragged import Array, Ragged
+from tokenmill.core.settings import SourceColumn
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection
 from tokenmill.engine.masks import KEPT, first_reasons
@@ -16,8 +17,8 @@ from tokenmill.engine.part import Part
 from tokenmill.engine.shuffle import Delivery, Shuffle
 from tokenmill.engine.splits import Verdicts
 from tokenmill.operators.base import Operator
-from tokenmill.operators.cells import when_of
-from tokenmill.operators.columns import RECEIVED, ColumnName, name_in_part
+from tokenmill.operators.cells import CLASS, classes_of, when_of
+from tokenmill.operators.columns import RECEIVED, Batch, Cell, ColumnName, Columns, name_in_part
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,12 @@ class Candidates:
         of_split = np.array(self.part.splitting.precedences(), np.uint8)
         precedence: Array = of_split[self._verdicts.split[self.rows]]
         return precedence
+
+    @cached_property
+    def classes(self) -> Array:
+        """A random uint64 for each candidate's value of `by`, or else 0. XOR with it keeps the values' keys apart."""
+        has_classes = name_in_part(self.recipe_key, CLASS) in self.part.columns
+        return self.read(CLASS) if has_classes else np.zeros(len(self.rows), np.uint64)
 
     def read(self, name: str, rows: Array | None = None) -> Any:
         """A column that one of the operator's helpers has written: for the candidates, or else for these rows."""
@@ -76,3 +83,29 @@ class Comparison(Operator):
 
     def reads(self) -> Sequence[ColumnName]:
         return (RECEIVED,)
+
+
+class Classify(Operator):
+    version = 1
+    stage = None
+    cheap = True
+
+    by: SourceColumn
+
+    def reads(self) -> list[Cell]:
+        return [Cell(self.by, required=True, key="by")]
+
+    def writes(self) -> list[str]:
+        return [CLASS]
+
+    def compute(self, batch: Batch) -> Columns:
+        return {CLASS: classes_of(batch[Cell(self.by)])}
+
+
+class ComparisonBy(Comparison):
+    """A comparison that can compare the records with each value of a column apart, by their `Candidates.classes`."""
+
+    by: SourceColumn | None = None
+
+    def helpers(self) -> list[Operator]:
+        return [] if self.by is None else [Classify(by=self.by)]

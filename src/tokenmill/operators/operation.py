@@ -79,7 +79,8 @@ class Operation:
     @cached_property
     def measures(self) -> dict[str, Writer]:
         """The columns that it gives to the rest of the recipe, by their names there."""
-        own = () if self.builtin else (name for name in self.operator.measures if name in self.writes)
+        written = (name for name in self.operator.measures if name in self.writes)
+        own = () if self.builtin else (*written, *self.operator.on_request)
         return {self.name + (name if name != VALUE else ""): Writer(self.recipe_key, name) for name in own}
 
     def writers_of(self, cell: Cell) -> tuple[Writer, ...]:

@@ -26,7 +26,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "seed": _SELECTION,
     "part_size": _EVERYTHING,
     "splits": _SELECTION,
-    "carry": ("cut", "load", "window", "write"),
+    "carry": ("cut", "load", "select", "dedup", "labels", "window", "write"),
     **{f"sources.*.{key}": _EVERYTHING for key in ("path", "files", "format", "rename", "encoding", "header")},
     **{f"sources.*.{key}": _EVERYTHING for key in ("delimiter", "records", "extractor")},
     "sources.*.split": _SELECTION,

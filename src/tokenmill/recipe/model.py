@@ -116,7 +116,7 @@ class Recipe(Frozen):
     def operations(self) -> list[Operation]:
         """All that `clean`, `process` and `annotate` ask for, in the order that they apply."""
         splits = [frozenset([source.split] if source.split else [TRAIN, *self.splits]) for source in self.sources]
-        return list_operations(self.clean, self.process, self.annotate, self.source_numbers, splits)
+        return list_operations(self.clean, self.process, self.annotate, self.source_numbers, splits, self.carry)
 
     @property
     def masking(self) -> list[Pii]:

@@ -6,7 +6,7 @@ Two kinds are in it that a recipe does not name: `empty` after rewriting, and `h
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tokenmill.core.settings import TRAIN, Conflict
+from tokenmill.core.settings import TRAIN, Conflict, SourceColumn
 from tokenmill.operators.base import Operator
 from tokenmill.operators.columns import TEXT, is_of_another_operator
 from tokenmill.operators.duplicates.dedup import Dedup, HeldOut
@@ -23,6 +23,7 @@ def list_operations(
     annotate: Mapping[str, Operator],
     source_numbers: Callable[[Sequence[str] | None], frozenset[int]],
     splits: Sequence[frozenset[str]] = (),
+    carry: Sequence[SourceColumn] = (),
 ) -> list[Operation]:
     """In the order that they apply. They have not been resolved yet, and have no text columns.
 
@@ -38,7 +39,12 @@ def list_operations(
         writers = {cell.column: found for cell in operation.cells if (found := writers_among(finished, cell.column))}
         operation = replace(operation, links=dict(_links(operation, operations)), writers=writers)
         operations.append(replace(operation, skips_work=_skips_work(operation, operations)))
-    return operations
+    named = {writer for operation in operations for writers in operation.writers.values() for writer in writers}
+    named.update(writer for column in carry for writer in writers_among(operations, column))
+    return [
+        replace(one, operator=one.operator.requested()) if named.intersection(one.measures.values()) else one
+        for one in operations
+    ]
 
 
 def _cleaning(clean: Clean) -> Iterator[Operation]:

@@ -22,6 +22,7 @@ from tokenmill.engine.part import Origins, Received, Rejects
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
 from tokenmill.engine.step_runner import StepRunner
+from tokenmill.operators.duplicates.copies import only_copies
 from tokenmill.operators.rewrites.pii import Pii
 from tokenmill.recipe.schema import Schema
 from tokenmill.shards.ledger import BAD_RECORD
@@ -138,7 +139,7 @@ def _value(number: float) -> str:
 def _copies(received: Received, store: Store) -> Iterator[tuple[int, str]]:
     """For each copy, the members that say which record was kept in its place."""
     assert received.names is not None
-    copies = received.read(store)
+    copies = only_copies(received.read(store))
     names: Any = store.read_json(received.names)
     rows, files, lines = (copies[name].tolist() for name in ("row", "origin_file", "origin_line"))
     values = map(_value, copies["value"].tolist()) if "value" in copies else [""] * len(rows)

@@ -130,7 +130,7 @@ def _conclude(run: StepRunner, part: P, delivery: Delivery, operation: Operation
     if not operation.covers(part):
         return _visited(part, part, operation)
     received = run.cached(Receive(label=part.label, delivery=delivery))
-    if not (received.count or operation.rewrites):
+    if not (received.count or operation.rewrites or set(operation.operator.on_request) & set(operation.writes)):
         # Without a mask, the later steps have the keys that they would have without this operator.
         return _visited(part, part, operation)
     return _apply(part, operation, _compute(run, part, operation, operation.operator, received), received)
@@ -162,8 +162,9 @@ def _compute(
 
     about, reads, subset = part.about(operation.name), operator.reads(), ALL_RECORDS
     skips_dropped = operator.skips_dropped() and not operation.deferred
-    # A helper's columns need not be row-aligned, and a comparison has chosen its records already.
-    when = when_of(part, operation.recipe_key) if operator is operation.operator and received is None else ()
+    # Other helpers' columns need not be row-aligned, and a comparison has chosen its records already.
+    takes_subset = (operator is operation.operator or skips_dropped) and received is None
+    when = when_of(part, operation.recipe_key) if takes_subset else ()
     if skips_dropped or when:
         masks = (*(part.masks if skips_dropped else ()), *when)
         subset = run.cached(Select(**about, masks=masks, records=part.records))

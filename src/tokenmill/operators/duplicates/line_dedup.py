@@ -14,7 +14,7 @@ from tokenmill.engine.part import BYTES
 from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle, make_rows
 from tokenmill.operators.base import Operator
 from tokenmill.operators.columns import CHANGED, RECEIVED, TEXT, Batch, Columns
-from tokenmill.operators.comparison import Candidates, Comparison
+from tokenmill.operators.comparison import Candidates, ComparisonBy
 from tokenmill.operators.duplicates.runs import repeated_keys, run_starts
 from tokenmill.operators.evidence import Evidence, Passage, Tally
 from tokenmill.operators.sections import edit_blocks, tally_changes
@@ -49,7 +49,7 @@ class HashLines(Operator):
         return {_LINES: Ragged(np.frombuffer(values, "<u8"), np.array(offsets, np.int64))}
 
 
-class LineDedup(Comparison):
+class LineDedup(ComparisonBy):
     version = 1
     thresholds = frozenset({"max_repeats", "min_chars"})  # `compute` only removes the lines that it is told to
 
@@ -58,7 +58,7 @@ class LineDedup(Comparison):
     min_chars: int = Field(20, ge=1)
 
     def helpers(self) -> list[Operator]:
-        return [HashLines(min_chars=self.min_chars)]
+        return [HashLines(min_chars=self.min_chars), *super().helpers()]
 
     def count_keys(self, totals: Mapping[str, int]) -> float:
         return totals[BYTES] / min(max(_USUAL_LINE_BYTES, self.min_chars), 4 * self.min_chars)
@@ -72,6 +72,7 @@ class LineDedup(Comparison):
         lines = candidates.read(_LINES)
         key, rest, number = lines.values.reshape(-1, 3).T
         rows = np.repeat(candidates.rows, lines.lengths // 3)
+        key = key ^ np.repeat(candidates.classes, lines.lengths // 3)
         return make_rows(_KEY, len(key), key=key, rest=rest, row=rows, number=number)
 
     def repeats(self, rows: Array) -> Array:

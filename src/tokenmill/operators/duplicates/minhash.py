@@ -187,36 +187,37 @@ def _hash_bands(data: Array, width: int, keys: Array) -> None:
         keys[at] = mix(hash_bytes(data, start, start + 2 * width), at % bands)
 
 
-def find_keepers(bands: Array, sketches: Array, threshold: float) -> tuple[Array, Array]:
+def find_keepers(bands: Array, sketches: Array, threshold: float, settled: int = 0) -> tuple[Array, Array]:
     """Goes through some records in order, and keeps each that is like no kept one with which it shares a band.
 
-    It gives each record's keeper, which is the kept record most like it or else -1, and their similarity.
+    It gives each record's keeper, which is the kept record most like it or else -1, and their similarity. If the
+    first so many are `settled`, those are kept, and the others are compared with them alone.
     """
     distinct, numbers = np.unique(bands.reshape(-1), return_inverse=True)
     keepers, compared_with = np.full((2, len(bands)), -1)
     similarities, last, before = np.zeros(len(bands)), np.full(len(distinct), -1), np.empty(bands.size, np.int64)
     lists = last, before, compared_with
-    _find_keepers(numbers, bands.shape[1], sketches.reshape(-1), threshold, *lists, keepers, similarities)
+    _find_keepers(numbers, bands.shape[1], sketches.reshape(-1), threshold, settled, *lists, keepers, similarities)
     return keepers, similarities
 
 
 @kernel
 def _find_keepers(
-    bands: Array, each: int, sketches: Array, threshold: float, last: Array, before: Array, compared_with: Array,
-    keepers: Array, similarities: Array,
+    bands: Array, each: int, sketches: Array, threshold: float, settled: int, last: Array, before: Array,
+    compared_with: Array, keepers: Array, similarities: Array,
 ) -> None:  # fmt: skip
     """The kept records with one band are a list of places in `bands`: the `last`, and the one `before` each."""
     for record in range(len(keepers)):
         for place in range(record * each, (record + 1) * each):
             theirs, compared = last[bands[place]], 0
-            while theirs >= 0 and compared < _MOST_COMPARED:
+            while record >= settled and theirs >= 0 and compared < _MOST_COMPARED:
                 other = theirs // each
                 if compared_with[other] != record:
                     compared_with[other], similarity = record, _similarity(sketches, record, other)
                     if similarity >= threshold and similarity > similarities[record]:
                         keepers[record], similarities[record] = other, similarity
                 theirs, compared = before[theirs], compared + 1
-        if keepers[record] < 0:
+        if keepers[record] < 0 and (record < settled or settled == 0):
             for place in range(record * each, (record + 1) * each):
                 before[place], last[bands[place]] = last[bands[place]], place
 

@@ -7,6 +7,9 @@ record with a band is its *leader*, a record's *hub* is the best of its leaders,
 
 Of a part's records with one signature, only the best-ranked takes part. The others are its *twins*, and follow it. So
 a page that is copied a million times does not flood one bucket.
+
+`keep` comes between precedence and order, but only among twins and within a cluster: clusters are the same without it.
+They are the same without `by` too, since a record gives way to a better precedence across its values.
 """
 
 import unicodedata
@@ -21,7 +24,7 @@ from tokenmill.core.kernels import inlined, kernel
 from tokenmill.core.ragged import Array
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import RECORDS
-from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle, join_rows, make_rows
+from tokenmill.engine.shuffle import RECORD, Delivery, RowType, Shuffle, join_rows, make_rows
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import DIALOGUE, TEXT, Batch, Columns, joined, view_of
 from tokenmill.operators.comparison import Candidates
@@ -40,10 +43,13 @@ _PAIRED, _FOLLOWED, _HAS_TWINS = range(3)
 `rank`; or only makes sure that a part with twins is visited at the end."""
 _LINK = np.dtype([("key", "u1"), ("hub", "<i8"), ("leader", "<i8")])
 _ROOT = np.dtype([("part", "<u4"), ("leader", "<i8"), ("root", "<i8")])
-_MEMBER = np.dtype(
-    [("key", "<u8"), ("rank", "<i8"), *_PLACE, ("signature", "<u2", minhash.HASHES), ("sketch", "u1", minhash.BINS)]
-)
-_NEAR_COPY = np.dtype([*COPY, ("value", "<f8")])
+_MEMBER = [
+    ("key", "<u8"),
+    ("rank", "<i8"),
+    *_PLACE,
+    ("signature", "<u2", minhash.HASHES),
+    ("sketch", "u1", minhash.BINS),
+]
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -86,7 +92,17 @@ class NearDedup(DropCopies):
         return resolved
 
     def helpers(self) -> list[Operator]:
-        return [Sign(ngram=self.ngram, chats=self._chats)]
+        return [Sign(ngram=self.ngram, chats=self._chats), *super().helpers()]
+
+    @property
+    def _member_row(self) -> RowType:
+        """A member's `copies` are its twins and itself."""
+        class_field = [] if self.by is None else [("class_", "<u8")]
+        return np.dtype([*_MEMBER, *self.preference_field, *self.copies_field, *class_field])
+
+    @property
+    def _copy_row(self) -> RowType:
+        return np.dtype([*COPY, ("value", "<f8"), *self.copies_field])
 
     def count_keys(self, totals: Mapping[str, int]) -> float:
         return totals[RECORDS] * (minhash.HASHES // minhash.band_width(self.threshold))
@@ -97,14 +113,14 @@ class NearDedup(DropCopies):
         links = shuffle.repartition(self.links, _LINK, pairs, whole=True)
         roots = shuffle.reduce(self.roots, _ROOT, links)
         passed_on = shuffle.forward(self.followed_roots, _ROOT, pairs, roots)
-        members = shuffle.repartition(self.members, _MEMBER, pairs, passed_on)
-        copies = shuffle.reduce(self.copies, _NEAR_COPY, members)
-        return shuffle.route_back(_NEAR_COPY, pairs, copies, work=self.with_twins)
+        members = shuffle.repartition(self.members, self._member_row, pairs, passed_on)
+        copies = shuffle.reduce(self.copies, self._copy_row, members)
+        return shuffle.route_back(self._copy_row, pairs, copies, work=self.with_twins)
 
     def bands(self, candidates: Candidates) -> Array:
         """A key for each band of each signature."""
         signatures = candidates.read(_SIGNATURE)
-        follows = _first_twins(signatures, candidates.precedence)
+        follows = self._first_twins(candidates, signatures)
         is_first = follows == np.arange(len(follows))
         firsts = np.flatnonzero(is_first)
         signatures = signatures if is_first.all() else signatures[firsts]
@@ -157,38 +173,96 @@ class NearDedup(DropCopies):
         ranks, leaders, hubs = _with_hubs(pairs)
         ranks, hubs = ranks[leaders == hubs], hubs[leaders == hubs]
         if not len(rows := _row_in(ranks)):
-            return np.empty(0, _MEMBER)
+            return np.empty(0, self._member_row)
+        fields, positions = self.preferences(candidates, rows), np.searchsorted(candidates.rows, rows)
+        if self.by is not None:
+            fields["class_"] = candidates.classes[positions]
+        if self.counts:
+            fields["copies"] = np.bincount(self._first_twins(candidates, candidates.read(_SIGNATURE)))[positions]
         return make_rows(
-            _MEMBER,
+            self._member_row,
             len(ranks),
             key=_roots_of(hubs, roots).astype(np.uint64) * _SCATTER >> np.uint64(32),
             rank=ranks,
             signature=candidates.read(_SIGNATURE, rows),
             sketch=minhash.spread_sketches(candidates.read(_SKETCH, rows)),
             **candidates.origins(rows),
+            **fields,
         )
 
     def copies(self, members: Array) -> Array:
         """The records to drop from some whole clusters, each as a copy of one that is kept."""
-        order = np.argsort(members["rank"])
-        bands = minhash.band_keys(members["signature"][order], minhash.band_width(self.threshold))
-        keepers, similarities = minhash.find_keepers(bands, members["sketch"][order], self.threshold)
+        ranks = members["rank"]
+        order = np.lexsort((ranks, *self.by_preference(members, np.arange(len(ranks))), _precedence_in(ranks)))
+        keepers, similarities = self._find_keepers(members, order)
         is_copy = keepers >= 0
-        ranks, kept = members["rank"][order[is_copy]], order[keepers[is_copy]]
-        return make_rows(
-            _NEAR_COPY,
-            len(ranks),
-            part=_part_in(ranks),
-            row=_row_in(ranks),
-            origin_part=_part_in(members["rank"][kept]),
-            value=similarities[is_copy],
-            **{name: members[name][kept] for name, _ in _PLACE},
-        )
+        dropped, kept = order[is_copy], order[keepers[is_copy]]
 
-    def with_twins(self, candidates: Candidates, pairs: Array, copies: Array) -> Array:
-        if not (pairs["role"] == _HAS_TWINS).any():
+        def told(records: Array, keepers: Array, **fields: Array) -> Array:
+            fields |= {"part": _part_in(ranks[records]), "row": _row_in(ranks[records])}
+            fields |= {name: members[name][keepers] for name, _ in _PLACE}
+            return make_rows(self._copy_row, len(records), origin_part=_part_in(ranks[keepers]), **fields)
+
+        copies = told(dropped, kept, value=similarities[is_copy])
+        if not self.counts:
             return copies
-        return join_rows(_NEAR_COPY, [copies, _twins_as_copies(candidates, pairs["part"][0], copies)])
+        keepers, positions = np.unique(kept, return_inverse=True)
+        counts = np.bincount(positions, members["copies"][dropped])
+        return join_rows(self._copy_row, [copies, told(keepers, keepers, copies=counts)])
+
+    def _find_keepers(self, members: Array, order: Array) -> tuple[Array, Array]:
+        """As `minhash.find_keepers`, for the members in this order."""
+        bands = minhash.band_keys(members["signature"][order], minhash.band_width(self.threshold))
+        sketches = members["sketch"][order]
+        if self.by is None:
+            return minhash.find_keepers(bands, sketches, self.threshold)
+        keepers, similarities = np.full(len(order), -1), np.zeros(len(order))
+        precedence, classes = _precedence_in(members["rank"][order]), members["class_"][order]
+
+        def compare(some: Array, their_bands: Array, settled: int = 0) -> None:
+            found, similarities[some] = minhash.find_keepers(their_bands, sketches[some], self.threshold, settled)
+            keepers[some] = np.where(found >= 0, some[found], -1)
+
+        for level in np.unique(precedence):
+            if better := np.count_nonzero((precedence < level) & (keepers < 0)):
+                some = np.flatnonzero((precedence <= level) & (keepers < 0))
+                compare(some, bands[some], int(better))
+            some = np.flatnonzero((precedence == level) & (keepers < 0))
+            compare(some, bands[some] ^ classes[some, None])
+        return keepers, similarities
+
+    def with_twins(self, candidates: Candidates, pairs: Array, told: Array) -> Array:
+        """Each twin is a copy of the record that it follows, or if that is a copy, of the same keeper."""
+        if not (pairs["role"] == _HAS_TWINS).any():
+            return told
+        part, copies = pairs["part"][0], told[told["copies"] == 0] if self.counts else told
+        follows = self._first_twins(candidates, candidates.read(_SIGNATURE))
+        twins = np.flatnonzero(follows != np.arange(len(follows)))
+        followed = candidates.rows[follows[twins]]
+        rows = make_rows(
+            self._copy_row, len(twins), part=part, origin_part=part, value=1, **candidates.origins(followed)
+        )
+        copy_in_row = np.full(candidates.part.records, -1)
+        copy_in_row[copies["row"]] = np.arange(len(copies))
+        is_dropped = copy_in_row[followed] >= 0
+        rows[is_dropped] = copies[copy_in_row[followed[is_dropped]]]
+        rows["row"] = candidates.rows[twins]
+        if not self.counts:
+            return join_rows(self._copy_row, [told, rows])
+        keepers, counts = np.unique(followed[~is_dropped], return_counts=True)
+        own = {"part": part, "origin_part": part, **candidates.origins(keepers)}
+        counted = make_rows(self._copy_row, len(keepers), row=keepers, copies=counts, **own)
+        return join_rows(self._copy_row, [told, rows, counted])
+
+    def _first_twins(self, candidates: Candidates, signatures: Array) -> Array:
+        """For each candidate, the position of the best one with its signature and class. As a rule that is its own."""
+        follows = np.arange(len(signatures))
+        hashes = minhash.band_keys(signatures, minhash.HASHES)[:, 0] ^ candidates.classes
+        order = repeated_keys(hashes)
+        preferred = self.by_preference(self.preferences(candidates), order)
+        order = order[np.lexsort((*preferred, candidates.precedence[order], hashes[order]))]
+        follows[order] = order[run_starts(hashes[order])]
+        return follows
 
     def section(self, evidence: Evidence) -> Section:
         return Section(evidence.section_key, f"Near copies: {evidence.name}", largest_clusters(evidence))
@@ -197,6 +271,10 @@ class NearDedup(DropCopies):
 def _rank_of(bands: Array) -> Array:
     ranks: Array = bands["precedence"].astype(np.int64) << 60 | bands["part"].astype(np.int64) << 32 | bands["row"]
     return ranks
+
+
+def _precedence_in(ranks: Array) -> Array:
+    return ranks >> 60
 
 
 def _part_in(ranks: Array) -> Array:
@@ -220,29 +298,6 @@ def _roots_of(leaders: Array, roots: Array) -> Array:
     found, is_named = leaders.copy(), np.isin(leaders, roots["leader"])
     found[is_named] = roots["root"][np.searchsorted(roots["leader"], leaders[is_named])]
     return found
-
-
-def _first_twins(signatures: Array, precedence: Array) -> Array:
-    """For each record, the position of the best-ranked one with the same signature. As a rule that is its own."""
-    follows, hashes = np.arange(len(signatures)), minhash.band_keys(signatures, minhash.HASHES)[:, 0]
-    order = repeated_keys(hashes)
-    order = order[np.lexsort((precedence[order], hashes[order]))]
-    follows[order] = order[run_starts(hashes[order])]
-    return follows
-
-
-def _twins_as_copies(candidates: Candidates, part: int, copies: Array) -> Array:
-    """Each twin is a copy of the record that it follows, or if that is one of the `copies`, of the same keeper."""
-    follows = _first_twins(candidates.read(_SIGNATURE), candidates.precedence)
-    twins = np.flatnonzero(follows != np.arange(len(follows)))
-    followed = candidates.rows[follows[twins]]
-    rows = make_rows(_NEAR_COPY, len(twins), part=part, origin_part=part, value=1, **candidates.origins(followed))
-    copy_in_row = np.full(candidates.part.records, -1)
-    copy_in_row[copies["row"]] = np.arange(len(copies))
-    is_dropped = copy_in_row[followed] >= 0
-    rows[is_dropped] = copies[copy_in_row[followed[is_dropped]]]
-    rows["row"] = candidates.rows[twins]
-    return rows
 
 
 @kernel
