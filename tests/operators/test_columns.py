@@ -86,3 +86,54 @@ def test_a_name_that_nothing_reads_may_be_the_sources_too(tmp_path):
 def test_no_operator_runs_before_a_missing_column_is_refused(tmp_path):
     process = [function(tmp_path, "1 / 0"), {"kind": "where", "column": "absent", "min": 1}]
     assert "'absent'" in refusal(tmp_path, project(tmp_path, files=12, process=process, part_size=200))
+
+
+BATCHED = """
+import numpy as np
+
+def size(batch):
+    return np.full(len(batch["text"]), len(batch["text"]))
+
+def is_odd(batch):
+    return [n % 2 for n in batch["n"]]
+
+def doubled(batch):
+    return batch | {"text": [2 * text for text in batch["text"]]}
+"""
+
+
+def test_a_function_can_take_a_batch(tmp_path):
+    (tmp_path / "own.py").write_text(BATCHED)
+    process = [
+        {"kind": kind, "function": f"own.py:{name}", "batch": 4, "columns": "n"}
+        for kind, name in [("filter", "is_odd"), ("map", "doubled"), ("score", "size")]
+    ]
+    rows = [{"text": str(n), "n": n} for n in range(302)]
+    build(tmp_path, records(tmp_path, rows, process, carry="score", documents="jsonl"))
+    assert documents(tmp_path, "text", "score") == [(f"{n}{n}", 4 if n < 296 else 3) for n in range(1, 302, 2)]
+
+
+@pytest.mark.parametrize(
+    ("body", "keys", "words"),
+    [
+        ("[1]", {"batch": 2}, "a.jsonl:1: process.0: own.py:own returned [1]. With `batch`"),
+        ("'ab'", {"batch": 2}, "one entry for each record, here 2"),
+        ("[1, None]", {"batch": 2}, "a.jsonl:2: process.0: own.py:own returned None"),
+        ("1 / 0", {"batch": 2}, "on the 2 records from this one, ZeroDivisionError"),
+        ("['a', 1]", {"batch": 2}, "a.jsonl:2: process.0: own.py:own returned 1, and strings"),
+        ("'a'", {"min": 1}, "process.0: score gives strings"),
+    ],
+)
+def test_wrong_results_are_refused(tmp_path, body, keys, words):
+    assert words in refusal(tmp_path, records(tmp_path, ["a", "b"], [function(tmp_path, body, **keys)]))
+
+
+def test_a_score_may_be_a_string_and_pii_masks_it(tmp_path):
+    author = function(tmp_path, "record['text'].partition(':')[2] or float('nan')", name="author")
+    process = [author, {"kind": "where", "column": "author", "not_in": ["spam"]}, "pii"]
+    texts = ['a:"é"', "b:spam", "c", "d:miller@mill.org", 'e:"é"']
+    made = report(tmp_path, records(tmp_path, texts, process, carry="author", documents="jsonl"))
+    masked = texts_in(tmp_path / "out")[2].removeprefix("d:")
+    assert documents(tmp_path, "author") == [('"é"',), (None,), (masked,), ('"é"',)]
+    assert made.table("process-1")[0] == {"Value": '"é"', "records": 2, "share": "40.0%"}
+    assert "mill.org" not in masked + made.page

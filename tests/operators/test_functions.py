@@ -300,7 +300,7 @@ def test_an_exception_names_the_function_its_line_and_the_record_and_is_not_retr
         ("filter", "f = lambda r: r['url']", "the columns that `columns` lists"),
         ("filter", "f = lambda r, least: True", "'least'. Correct the function, or its `args`."),
         ("filter", "f = lambda r: exit(0)", "raised SystemExit: 0 at"),
-        ("score", "f = lambda r: '3'", "returned '3'. A score is a number."),
+        ("score", "f = lambda r: [3]", "returned [3]. A score is a number or a string."),
     ],
 )
 def test_a_wrong_result_names_its_record(tmp_path, kind, source, message):

@@ -9,6 +9,7 @@ A ranking computes in `process_part` too, but its masks wait for the cuts of the
 from collections.abc import Sequence
 from typing import TypeVar
 
+from tokenmill.core.errors import InputError
 from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.engine.group import Collection
 from tokenmill.engine.masks import ALL_RECORDS, Mask, Select
@@ -195,6 +196,13 @@ def _apply(part: P, operation: Operation, computed: Computed, received: Received
 
 
 def _with_masks(part: P, operation: Operation) -> P:
+    if any(
+        isinstance(part.columns[operation.name_in_part(one.column)], TextColumn) for one in operation.rules.values()
+    ):
+        raise InputError(
+            f"{operation.recipe_key}: {operation.name} gives strings, but min and max are for numbers. "
+            f"Test it in a later `where`, with column: {operation.name}."
+        )
     masks = (
         Mask(
             reason=reason,

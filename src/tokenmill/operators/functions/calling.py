@@ -3,7 +3,7 @@
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -36,9 +36,11 @@ def as_verdict(result: Any, texts: Mapping[str, str], cells: Mapping[str, Any]) 
     return bool(result)
 
 
-def as_number(result: Any, texts: Mapping[str, str], cells: Mapping[str, Any]) -> float:
+def as_score(result: Any, texts: Mapping[str, str], cells: Mapping[str, Any]) -> float | bytes:
+    if isinstance(result, str):
+        return result.encode()
     if not hasattr(result, "__float__"):
-        raise _WrongResult("A score is a number. Return NaN for a record that has none.")
+        raise _WrongResult("A score is a number or a string. Return NaN for a record that has none.")
     return float(result)
 
 
@@ -52,6 +54,17 @@ def as_edits(result: Any, texts: Mapping[str, str], cells: Mapping[str, Any]) ->
         if key not in texts and (key not in cells or cells[key] != value):
             raise _WrongResult(f"A map can change only {', '.join(map(repr, texts))}, not {key!r}.")
     return {key: result[key].encode() for key, old in texts.items() if result.get(key, old) != old}
+
+
+def _for_each(result: Any, count: int) -> Sequence[Any]:
+    """What a function returned for a batch, record by record. It is a list or an array, or a dict of those."""
+    if isinstance(result, Mapping):
+        columns = {key: _for_each(values, count) for key, values in result.items()}
+        return [{key: values[at] for key, values in columns.items()} for at in range(count)]
+    values = result.tolist() if hasattr(result, "tolist") else result
+    if not isinstance(values, list | tuple) or len(values) != count:
+        raise _WrongResult(f"With `batch`, each list needs one entry for each record, here {count}.")
+    return values
 
 
 @contextmanager
@@ -84,32 +97,45 @@ def _in_one_process() -> Iterator[Callable[[], None]]:
 
 @dataclass(frozen=True)
 class Call:
-    """A function with its keyword `args` as JSON, and the `check` of its results. `base` is the recipe's folder."""
+    """A function with its keyword `args` as JSON, and the `check` of its results. `base` is the recipe's folder.
+
+    With `batch`, it gets up to so many records at a time, as a dict of lists.
+    """
 
     code: Code
     base: str
     version: str | None
     args: bytes
     check: Check
+    batch: int | None = None
 
     def on(self, texts: Mapping[str, Texts], cells: Mapping[str, Texts]) -> list[Any]:
         """A result for each record. `cells` are JSON. To be called through `in_process`."""
         results: list[Any] = []
         with _in_one_process() as end_if_forked, importable(self.code, self.base, self.version):
             function, args = self._function(), msgspec.json.decode(self.args)
-            for row in range(len(next(iter(texts.values())))):
+            count, size = len(next(iter(texts.values()))), self.batch or 1
+            for first in range(0, count, size):
                 end_if_forked()
-                own = {name: column.string(row) for name, column in texts.items()}
-                others = {name: msgspec.json.decode(column[row].data) for name, column in cells.items()}
+                rows = range(first, min(first + size, count))
+                own = [{name: column.string(row) for name, column in texts.items()} for row in rows]
+                others = [{name: msgspec.json.decode(one[row].data) for name, one in cells.items()} for row in rows]
                 try:
-                    result = function(others | own, **args)
-                    results.append(self.check(result, own, others))
+                    result = function(self._argument(own, others), **args)
+                    each = _for_each(result, len(rows)) if self.batch else [result]
+                    for result, its_texts, its_cells in zip(each, own, others, strict=True):
+                        results.append(self.check(result, its_texts, its_cells))
                 except _WrongResult as wrong:
-                    raise RecordError(row, f"returned {shorten(repr(result), 80)}. {wrong}") from None
+                    raise RecordError(len(results), f"returned {shorten(repr(result), 80)}. {wrong}") from None
                 except (Exception, SystemExit) as error:
                     end_if_forked()
-                    raise RecordError(row, f"raised {self._explain(error)}") from None
+                    where = f", on the {len(rows)} records from this one," if len(rows) > 1 else ""
+                    raise RecordError(first, f"raised{where} {self._explain(error)}") from None
         return results
+
+    def _argument(self, own: Sequence[dict[str, Any]], others: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        records = [cells | texts for texts, cells in zip(own, others, strict=True)]
+        return {name: [record[name] for record in records] for name in records[0]} if self.batch else records[0]
 
     def _function(self) -> Any:
         try:

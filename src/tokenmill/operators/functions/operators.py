@@ -1,5 +1,6 @@
 """`filter`, `map` and `score`: operators that call a function of the user's own on each record that is still kept."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ from tokenmill.core.storage.store import digest_of_json
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import CHANGED, TEXT, VALUE, Batch, Cell, ColumnName, Columns, Rule
 from tokenmill.operators.evidence import Evidence, Passage, Tally
-from tokenmill.operators.functions.calling import Call, Check, as_edits, as_number, as_verdict
+from tokenmill.operators.functions.calling import Call, Check, as_edits, as_score, as_verdict
 from tokenmill.operators.functions.code import Code, find_code
 from tokenmill.operators.patterns import NO_DECIMAL
 from tokenmill.operators.sections import distribution, drop_blocks, edit_blocks, tally_changes
@@ -42,6 +43,7 @@ class FunctionOperator(Operator):
     function: str
     args: dict[str, JsonValue] = {}
     columns: SourceColumns = ()
+    batch: int | None = Field(None, ge=1, le=1 << 31, strict=True)
     edition: Annotated[str | None, Field(alias="version", coerce_numbers_to_str=True), NO_DECIMAL] = None
     _code: Code | None = None
     _base: str = ""
@@ -74,7 +76,7 @@ class FunctionOperator(Operator):
 
     def keyed(self) -> dict[str, Any]:
         assert self._code is not None
-        own = [self.edition, self.args, self._field_names]
+        own = [self.edition, self.args, self._field_names, *([self.batch] if self.batch else [])]
         return {"version": self.version, "code": self._code.digest, "own": own}
 
     def reads(self) -> list[ColumnName]:
@@ -85,7 +87,8 @@ class FunctionOperator(Operator):
 
     def as_call(self) -> Call:
         assert self._code is not None
-        return Call(self._code, self._base, self.edition, msgspec.json.encode(self.args), type(self).check)
+        args = msgspec.json.encode(self.args)
+        return Call(self._code, self._base, self.edition, args, type(self).check, self.batch)
 
     def results(self, batch: Batch) -> Iterator[Any]:
         """What the function returns for each record. It runs in other processes, as many as the batch allows."""
@@ -107,7 +110,7 @@ class FunctionOperator(Operator):
                 raise ProcessDiedError(f"{batch.origin(positions[0])} or soon after: {named}: {error}") from None
 
         each: Callable[..., Iterator[list[Any]]] = _callers(batch.processes).map if batch.processes > 1 else map
-        return (result for some in each(call_on, _in_calls(batch)) for result in some)
+        return (result for some in each(call_on, _in_calls(batch, self.batch or 1)) for result in some)
 
 
 @cache
@@ -116,11 +119,15 @@ def _callers(processes: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(processes, thread_name_prefix="functions")
 
 
-def _in_calls(batch: Batch) -> Sequence[Array]:
-    """The batch's positions in runs, of which there are enough for one part to keep many cores busy."""
+def _in_calls(batch: Batch, together: int) -> Sequence[Array]:
+    """The batch's positions in runs, of which there are enough for one part to keep many cores busy.
+
+    The function gets so many records `together`, so each run but the last has a multiple of that.
+    """
     size = sum(int(texts.lengths.sum()) for texts in batch.fields)
-    calls = min(max(_CALLS_IN_PART, size // _LARGEST_CALL), len(batch))
-    return np.array_split(np.arange(len(batch)), calls) if calls else []
+    units = -(-len(batch) // together)
+    calls = min(max(_CALLS_IN_PART, size // _LARGEST_CALL), units)
+    return np.split(np.arange(len(batch)), np.arange(1, calls) * units // calls * together) if calls else []
 
 
 class Filter(FunctionOperator):
@@ -173,9 +180,9 @@ class Map(FunctionOperator):
 
 
 class Score(FunctionOperator):
-    """Gives each record the number that the function returns. With `min` or `max` it filters."""
+    """Gives each record the number or the string that the function returns. With `min` or `max` it filters."""
 
-    check = as_number
+    check = as_score
     thresholds = frozenset({"min", "max"})
 
     kind: Literal["score"] = "score"
@@ -188,7 +195,14 @@ class Score(FunctionOperator):
         return self
 
     def compute(self, batch: Batch) -> Columns:
-        return {VALUE: np.fromiter(self.results(batch), np.float64)}
+        scores = list(self.results(batch))
+        if not any(isinstance(score, bytes) for score in scores):
+            return {VALUE: np.array(scores, np.float64)}
+        for position, score in enumerate(scores):
+            if isinstance(score, float) and not math.isnan(score):
+                problem = f"returned {score:g}, and strings for other records. Return only one of the two"
+                raise RecordError(position, f"{self.function} {problem}.")
+        return {VALUE: Texts.from_bytes([score if isinstance(score, bytes) else b"" for score in scores])}
 
     def rules(self) -> list[Rule]:
         return [] if (self.min, self.max) == (None, None) else [Rule(min=self.min, max=self.max)]
