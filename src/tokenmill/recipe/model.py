@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self, cast
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.settings import (
     TRAIN,
@@ -21,6 +22,7 @@ from tokenmill.core.storage.urls import redact
 from tokenmill.fields.base import MaskedField, TokenField, ValueField
 from tokenmill.fields.chat.field import ChatField
 from tokenmill.fields.kinds import AnyField
+from tokenmill.fields.naming import check_template, is_template
 from tokenmill.fields.text import TextField
 from tokenmill.fields.tokens import TokensField
 from tokenmill.operators.kinds import AnyModelOperator, AnyOperator
@@ -166,6 +168,7 @@ class Recipe(Frozen):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._check_splits()
+        self._check_set()
         self._check_fields()
         self._check_layout()
         self._check_operators()
@@ -191,6 +194,14 @@ class Recipe(Frozen):
         for index, given in enumerate(names):
             if given is not None and given in names[:index]:
                 raise Conflict(f"sources.{index}.name", f"two sources are named {given!r}")
+
+    def _check_set(self) -> None:
+        for index, source in enumerate(self.sources):
+            for name in (name for name, value in source.set.items() if is_template(value)):
+                try:
+                    check_template(str(source.set[name]))
+                except InputError as error:
+                    raise Conflict(f"sources.{index}.set.{name}", str(error)) from None
 
     def _check_fields(self) -> None:
         if not self.token_fields:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import IO, Literal, Self
 
+from pydantic import JsonValue
+
 from tokenmill.core.errors import InputError, TokenmillError, require
 from tokenmill.core.frozen import Frozen
 from tokenmill.sources.settings import Clean, Source, SourceFormat
@@ -118,13 +120,20 @@ class Reading(Frozen):
     part_size: int
     trafilatura: dict[str, str] | None = None
     """If it is the extractor: the versions of the libraries that decide a page's text."""
+    set: dict[str, JsonValue] = {}
+    unread: dict[int, Wanted] = {}
+    """The columns that the source's `set` gives, by position. Readers are asked for them only as optional cells."""
     refuses_splits: bool = False
     """Whether an archive's members must not be named for several splits."""
 
     @classmethod
     def of(cls, source: Source, clean: Clean, wanted: tuple[Wanted, ...], part_size: int) -> Self:
+        names = [str(want.column).partition(".")[0] for want in wanted]
+        unread = {at: want for at, want in enumerate(wanted) if names[at] in source.set}
         return cls(
-            wanted=wanted,
+            wanted=tuple(Wanted.any_value(want.column) if at in unread else want for at, want in enumerate(wanted)),
+            set={name: value for name, value in source.set.items() if name in names},
+            unread=unread,
             columns=tuple(source.original_name(want.column) for want in wanted),
             format=source.format,
             records=source.records,

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.settings import Name, Size
@@ -34,6 +34,7 @@ class Source(Frozen):
     name: str | None = None
     weight: float | None = Field(None, gt=0, allow_inf_nan=False)
     rename: dict[str | int, str] = {}
+    set: dict[Name, JsonValue] = Field({}, max_length=100)
     encoding: str = "utf-8"
     header: bool | None = None
     delimiter: str | None = None

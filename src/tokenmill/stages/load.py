@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, pairwise
 from typing import Any
 
@@ -31,6 +32,7 @@ from tokenmill.sources import FileNote, Note, Piece, RawPart, Reading
 from tokenmill.sources.readers.class_labels import class_names_in
 from tokenmill.stages.build import Build
 from tokenmill.stages.cells import Clash, clashes, refuse_absent_columns, refuse_clashes
+from tokenmill.stages.constants import set_columns, uses_names
 from tokenmill.stages.corpus import summarize_files
 from tokenmill.stages.cut import Input
 from tokenmill.stages.parts import LoadedPart
@@ -83,6 +85,7 @@ class Load(Step[Loaded]):
 
     def keyed(self) -> dict[str, Any]:
         pieces = [piece.identity for piece in self.pieces]
+        pieces += [piece.file.name for piece in self.pieces] if uses_names(self.reading) else []
         return super().keyed() | {"pieces": pieces} | sources.library_versions(self.pieces)
 
     def run(self, store: Store) -> Loaded:
@@ -96,7 +99,7 @@ class Load(Step[Loaded]):
 
     def put(self, raw: RawPart, store: Store) -> StoredPart:
         piece, line = raw.piece, raw.line
-        columns, are_text, problems = self._compose(raw)
+        columns, are_text, problems = self._compose(self._with_set(raw))
         rejects = [(reject.piece, reject.line, reject.message) for reject in raw.rejects]
         problems |= chain.from_iterable(check.problems(columns) for check in reversed(self.checks))
         if problems:
@@ -129,11 +132,18 @@ class Load(Step[Loaded]):
             notes=tuple((kind, at, count) for (kind, at), count in raw.notes.items()),
         )
 
+    def _with_set(self, raw: RawPart) -> RawPart:
+        if not self.reading.unread:
+            return raw
+        given = set_columns(self.reading, [name for name, _ in sources.origins_of(self.pieces, raw.members)], raw.piece)
+        return replace(raw, columns=tuple(given.get(at, column) for at, column in enumerate(raw.columns)))
+
     def _compose(self, raw: RawPart) -> tuple[tuple[Texts, ...], list[bool], dict[int, str]]:
         """The part's columns, whether each is text, and its bad rows. Each composer's inputs give way to its two."""
         counts = {name: len(composer.inputs()) for name, composer in self.composers.items()}
         at, problems = len(raw.columns) - sum(counts.values()), dict[int, str]()
-        columns, are_text = list(raw.columns[:at]), [want.text for want in self.reading.wanted[:at]]
+        wanted = (self.reading.unread.get(number, want) for number, want in enumerate(self.reading.wanted[:at]))
+        columns, are_text = list(raw.columns[:at]), [want.text for want in wanted]
         for name, composer in self.composers.items():
             try:
                 made = compose_part(composer, raw.columns[at : at + counts[name]], self.reading)

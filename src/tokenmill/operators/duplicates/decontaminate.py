@@ -35,6 +35,8 @@ class Benchmark(Source):
     def _is_not_trained_on(self) -> Self:
         if self.split or self.weight:
             raise ValueError("a benchmark is not part of the dataset, so it has no split or weight. Remove that")
+        if self.set:
+            raise ValueError("only a benchmark's own columns are searched for, so it has no set. Remove that")
         return self
 
     @property
