@@ -23,7 +23,7 @@ SUBJECTS = {
         "passages {corpus}",
     ],
     "finetuning": ["chat {corpus}"],
-    "scale": ["scale {corpus}"],
+    "scale": ["scale {corpus}", "ranking"],
     "reading": ["reading {corpus}", "exporting {corpus}"],
     "models": ["models {corpus}"],
     "migration": ["compat {public}/data"],

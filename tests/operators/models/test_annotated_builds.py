@@ -212,3 +212,14 @@ def test_a_score_does_not_stop_an_export_of_ids(tmp_path, shelf):
     build(tmp_path, project(tmp_path, files=1, layout={"kind": "records"}, annotate=scoring))
     notes = export(tokenmill.open(tmp_path / "out"), "bin", tmp_path / "to")["notes"]
     assert notes == ["bin holds only ids, so it leaves out ppl."]
+
+
+def test_a_score_is_for_the_records_that_meet_its_when_and_can_be_carried(recipe, tmp_path, scores):
+    recipe["annotate"]["ppl"] |= {"min": 1, "when": {"column": "length", "min": 30}}
+    build(tmp_path, recipe | {"process": ["length"], "carry": ["ppl"], "documents": "jsonl"})
+    carried = [document["ppl"] for document in tokenmill.open(tmp_path / "out").documents()]
+    expected = [
+        pytest.approx(score, rel=1e-3) if len(text) >= 30 else None
+        for text, score in zip(TEXTS, scores.tolist(), strict=True)
+    ]
+    assert carried == expected
