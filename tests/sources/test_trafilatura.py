@@ -92,17 +92,25 @@ def test_a_missing_extra_or_another_format_is_refused_at_its_line(tmp_path, monk
         plan(tmp_path, crawl(tmp_path))
 
 
-def test_calls_run_side_by_side_and_few_items_are_taken_ahead(tmp_path, monkeypatch):
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_run_has_as_many_processes_as_workers(tmp_path, monkeypatch, workers):
+    sizes, callers = set(), processes._callers
+    monkeypatch.setattr(processes, "_callers", lambda size: sizes.add(size) or callers(size))
+    build(tmp_path, crawl(tmp_path, response(page(prose(0)).encode())), workers=workers)
+    assert sizes == {workers}
+
+
+def test_calls_run_side_by_side_and_few_items_are_taken_ahead(tmp_path):
     def meet(item):
         (tmp_path / str(os.getpid())).touch()
         while len(os.listdir(tmp_path)) < 3:
             time.sleep(0.01)
         return item
 
-    monkeypatch.setattr(processes, "cores", lambda: 3)
     items = iter(range(100))
     results = processes.in_processes(meet, items)
-    assert next(results) == 0
+    with processes.allowing(3):
+        assert next(results) == 0
     assert next(items) < 10
     assert len(list(results)) == 98
     assert len(os.listdir(tmp_path)) >= 3

@@ -27,7 +27,6 @@ from weakref import WeakSet
 import cloudpickle
 
 from tokenmill.core.errors import TokenmillError
-from tokenmill.core.runtime import cores
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,6 +38,7 @@ _CALLS_AHEAD = 2
 _GUARD = "import os, signal; os.read(0, 1); os.killpg(0, signal.SIGKILL)"
 
 _is_over: ContextVar[threading.Event | None] = ContextVar("is_over", default=None)
+_allowed = ContextVar("allowed", default=1)
 
 
 class ProcessDiedError(TokenmillError):
@@ -54,6 +54,16 @@ def ending_calls() -> Iterator[None]:
     finally:
         over.set()
         _is_over.reset(token)
+
+
+@contextmanager
+def allowing(processes: int) -> Iterator[None]:
+    """Within this, `in_processes` may keep so many busy."""
+    token = _allowed.set(processes)
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
 
 
 class _Worker:
@@ -141,8 +151,8 @@ def in_process(function: Callable[P, T], *arguments: P.args, **keywords: P.kwarg
 
 
 def in_processes(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """A function's result for each item, in order. It keeps every core busy, and takes only a few items ahead."""
-    processes, calls = cores(), deque[Future[T]]()
+    """A function's result for each item, in order. Calls run side by side, and only a few items are taken ahead."""
+    processes, calls = _allowed.get(), deque[Future[T]]()
     try:
         for item in items:
             calls.append(_callers(processes).submit(copy_context().run, partial(in_process, function, item)))

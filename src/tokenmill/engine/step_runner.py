@@ -1,5 +1,6 @@
 """Running steps through the store's cache. This is the one place where a step is looked up, run and recorded."""
 
+from tokenmill.core.processes import allowing
 from tokenmill.core.runtime import Device
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.dry_run import ScratchStore, foresee
@@ -40,4 +41,5 @@ class StepRunner:
 
     def _run(self, step: Step[R]) -> R:
         self._has_run_a_step = True
-        return foresee(step, self.store) if isinstance(self.store, ScratchStore) else step.run(self.store)
+        with allowing(self.processes):
+            return foresee(step, self.store) if isinstance(self.store, ScratchStore) else step.run(self.store)
