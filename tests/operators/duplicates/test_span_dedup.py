@@ -164,6 +164,17 @@ def test_a_dropped_record_keeps_no_passage_out_and_an_emptied_one_is_counted(tmp
     assert (texts_in(tmp_path / "out"), reasons(tmp_path)) == ([texts[1], "last"], {1: "length", 3: "empty"})
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", [{"by": "crawl"}, {"when": {"column": "crawl", "in": [1]}}])
+def test_records_are_compared_apart_by_a_column_or_passed_by(tmp_path, keys):
+    texts = patchwork(1, 60, 24)
+    given = [{"text": text, "crawl": number % 2} for number, text in enumerate(texts)]
+    build(tmp_path, recipe_for(tmp_path, given, min_words=7, **keys))
+    left = texts_in(tmp_path / "out")
+    assert left[1::2] == list(plain(texts[1::2], 7))
+    assert left[::2] == (list(plain(texts[::2], 7)) if "by" in keys else texts[::2])
+
+
 def test_words_are_counted_through_the_fields(tmp_path):
     head, tail = passage("a", 30), passage("b", 30)
     given = [{"a": f"one {head} {tail}", "b": "two"}, {"a": f"three {head}", "b": f"{tail} four"}]

@@ -64,6 +64,11 @@ def test_each_list_has_its_reason_and_a_record_without_a_url_stays(tmp_path):
     assert found == {urls[0]: "block.domain", urls[1]: "block.url", urls[2]: "block.word"}
 
 
+def test_records_that_fail_when_are_not_blocked(tmp_path):
+    when = {"column": "url", "matches": "/b"}
+    assert list(blocked(tmp_path, ["a.test/a", "a.test/b"], domains=["a.test"], when=when)) == ["a.test/b"]
+
+
 def test_a_cell_that_is_a_list_is_blocked_by_any_item(tmp_path):
     build(tmp_path, recipe_for(tmp_path, [["b.test", "a.test"], ["b.test"], []], domains=["a.test"]))
     assert reasons(tmp_path) == {1: "block.domain"}

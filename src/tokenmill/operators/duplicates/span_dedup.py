@@ -25,7 +25,7 @@ from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle, join_rows, make_
 from tokenmill.engine.splits import Precedence
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import CHANGED, RECEIVED, TEXT, Batch, Columns, joined
-from tokenmill.operators.comparison import Candidates, Comparison
+from tokenmill.operators.comparison import Candidates, ComparisonBy
 from tokenmill.operators.duplicates.runs import repeated_keys, run_starts
 from tokenmill.operators.evidence import Evidence, Passage, Tally
 from tokenmill.operators.sections import edit_blocks, tally_changes
@@ -61,7 +61,7 @@ class FindStretches(Operator):
         return {_STRETCHES: stretches_of(batch.text, self.min_words)}
 
 
-class SpanDedup(Comparison):
+class SpanDedup(ComparisonBy):
     version = 1
     thresholds = frozenset({"min_words"})  # `compute` only removes the words that it is told to
     passes = 6
@@ -76,7 +76,7 @@ class SpanDedup(Comparison):
         return resolved
 
     def helpers(self) -> list[Operator]:
-        return [FindStretches(min_words=self.min_words)]
+        return [FindStretches(min_words=self.min_words), *super().helpers()]
 
     def count_keys(self, totals: Mapping[str, int]) -> float:
         return totals[BYTES] / min(self.min_words + 3, _MOST_BYTES_PER_KEY)
@@ -93,6 +93,7 @@ class SpanDedup(Comparison):
         anchor, whole, place = found.values.reshape(-1, STRETCH_WIDTH).T
         counts = found.lengths // STRETCH_WIDTH
         row, rank = np.repeat(candidates.rows, counts), np.repeat(_RANKS[candidates.precedence], counts)
+        anchor = anchor ^ np.repeat(candidates.classes, counts)
         first, length = np.divmod(place, 1 << 32)
         return make_rows(_WINDOWS, len(row), key=anchor, rest=whole, row=row, first=first, length=length, rank=rank)
 
