@@ -13,6 +13,7 @@ from tokenmill.operators.duplicates.dedup import Dedup
 from tokenmill.operators.duplicates.line_dedup import LineDedup
 from tokenmill.operators.duplicates.near_dedup import NearDedup
 from tokenmill.operators.duplicates.span_dedup import SpanDedup
+from tokenmill.operators.fasttext.operator import FastText
 from tokenmill.operators.filters.block import Block
 from tokenmill.operators.filters.language import Language
 from tokenmill.operators.filters.length import Length
@@ -33,6 +34,7 @@ _ALL: list[type[Operator]] = [
     Length,
     Sample,
     Language,
+    FastText,
     GopherRepetition,
     GopherQuality,
     C4,

@@ -1,20 +1,25 @@
-"""`language`: gives each record its main language, as CLD2 finds it, and keeps those with enough text in some.
+"""`language`: gives each record its main language, as CLD2 or a fastText model finds it.
 
-A helper finds each record's three main languages. Picking out the wanted ones is cheap, so changing them costs little.
+It can keep those with enough text in some languages. A helper finds each record's three main languages. Picking out
+the wanted ones is cheap, so changing them costs little.
 """
 
+from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from tokenmill.core.blocks import Section, Table
+from tokenmill.core.blocks import Quoted, Section, Table
 from tokenmill.core.display import share
 from tokenmill.core.errors import InputError, nearest, require
 from tokenmill.core.ragged import Texts
+from tokenmill.core.settings import Location
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import SCORE, VALUE, Batch, Columns, Rule
 from tokenmill.operators.evidence import Evidence, Passage, Tally
+from tokenmill.operators.fasttext.model import FoundModel
+from tokenmill.operators.fasttext.operator import LIKELIEST, PROBABILITIES, Predict
 from tokenmill.operators.sections import distribution
 
 _CODES, _PERCENTS, _WANTED = ".codes", ".percents", ".wanted"
@@ -48,8 +53,16 @@ class Language(Operator):
     kind: Literal["language"] = "language"
     wanted: Annotated[_Codes | None, Field(alias="in")] = None
     min: float | None = Field(None, gt=0, le=1)
+    model: Location | None = None
+    _found: FoundModel | None = None
 
     def resolve(self, context: Context) -> Self:
+        if self.model:
+            resolved = self.model_copy()
+            resolved._found = FoundModel.at(self.model, context.base)
+            for code in self.wanted or ():
+                resolved._found.position_of(code)
+            return resolved
         require("language", "pycld2", purpose="The operator language")
         known = _known_languages()
         for code in self.wanted or ():
@@ -63,20 +76,35 @@ class Language(Operator):
     def _wanted_codes(self) -> list[str]:
         return sorted({_ISO_CODES.get(code, code) for code in self.wanted or ()})
 
+    def contents(self) -> dict[str, str]:
+        return {self._found.file.name: self._found.digest} if self._found else {}
+
     def keyed(self) -> dict[str, Any]:
+        if self._found:
+            return {"version": self.version, "wanted": self.wanted, "model": self._found.digest}
         return {"version": self.version, "wanted": self._wanted_codes}
 
     def helpers(self) -> list[Operator]:
+        if self.model:
+            return [Predict(found=self._found)] if self._found else []
         return [FindLanguages()]
 
     def reads(self) -> list[str]:
-        return [_CODES, _PERCENTS]
+        return [LIKELIEST, PROBABILITIES] if self.model else [_CODES, _PERCENTS]
 
     def writes(self) -> list[str]:
         return [VALUE, SCORE, _WANTED]
 
     def compute(self, batch: Batch) -> Columns:
         """Each record's main language, its share of the text, and the share that is in any of the wanted ones."""
+        if found := self._found:
+            likeliest, probabilities = batch[LIKELIEST], batch[PROBABILITIES]
+            is_wanted = np.isin(likeliest, list(map(found.position_of, self.wanted or ())))
+            return {
+                VALUE: Texts.of(found.labels).take(likeliest[:, 0]),
+                SCORE: probabilities[:, 0],
+                _WANTED: (probabilities * is_wanted).sum(axis=1),
+            }
         codes, percents = batch[_CODES], batch[_PERCENTS]
         distinct, positions = np.unique(codes[:, 0], return_inverse=True)
         is_wanted = np.isin(codes, np.array(list(map(_number, self._wanted_codes)), np.uint64))
@@ -92,15 +120,21 @@ class Language(Operator):
         return [Rule(SCORE, min=self.min)] if self.min else []
 
     def tally(self, passage: Passage) -> Tally:
-        codes, counts = np.unique(passage.read(_CODES)[passage.reaching(), 0], return_counts=True)
-        return Tally({_MAINLY + _spelt(code): count for code, count in zip(codes, counts.tolist(), strict=True)})
+        codes = passage.read(VALUE).take(passage.reaching()).strings()
+        return Tally({_MAINLY + code: count for code, count in sorted(Counter(codes).items())})
 
     def section(self, evidence: Evidence) -> Section:
-        names = {code: name.title() for name, code in reversed(_known_languages().items())}
+        names = {} if self.model else {code: name.title() for name, code in reversed(_known_languages().items())}
         counts = {key.removeprefix(_MAINLY): count for key, count in evidence.tally.items() if key.startswith(_MAINLY)}
         commonest = sorted(counts, key=lambda code: (-counts[code], code))[:_MOST_SHOWN]
         rows = [
-            (names.get(code, "Unknown"), code, counts[code], share(counts[code], evidence.given)) for code in commonest
+            (
+                names.get(code, "" if self.model else "Unknown"),
+                Quoted(code),
+                counts[code],
+                share(counts[code], evidence.given),
+            )
+            for code in commonest
         ]
         others = f"The {_MOST_SHOWN} commonest of {len(counts):,}." if len(counts) > _MOST_SHOWN else ""
         table = Table(["Main language", "code", "records", "share"], rows, others)

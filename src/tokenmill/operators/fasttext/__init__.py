@@ -1,0 +1,1 @@
+"""fastText classifiers, run by our own kernels."""
