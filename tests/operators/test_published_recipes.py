@@ -1,0 +1,73 @@
+"""The published recipes in `examples/`, from WARC files to shards, with small stand-ins for their models."""
+
+import gzip
+import shutil
+from pathlib import Path
+
+import pytest
+
+import tokenmill
+from tests.operators.fasttext.trained import lid, train
+from tests.support.building import build
+from tests.support.curating import page, prose, reasons, response
+from tests.support.projects import project
+
+pytestmark = pytest.mark.slow
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+GERMAN = "Der Müller und seine Tochter brachten das Korn auf den Markt, weil die Nachbarn es kaufen wollten."
+
+
+def run(folder, example, crawls, *overrides):
+    """`crawls` has each crawl's texts by their hosts. Gives the documents, and the reasons of the others."""
+    for name, texts in crawls.items():
+        (folder / "crawl" / name).mkdir(parents=True)
+        pages = (response(page(text).encode(), url=f"https://{host}.test/") for host, text in texts.items())
+        (folder / "crawl" / name / "a.warc.gz").write_bytes(b"".join(map(gzip.compress, pages)))
+    for name in ("lists", "models"):
+        (folder / name).mkdir(exist_ok=True)
+    (folder / "lists/blocked.txt").write_text("casino.test\n")
+    shutil.copy(lid(), folder / "models/lid.176.bin")
+    project(folder, files=0)
+    recipe = Path(shutil.copy(EXAMPLES / example, folder))
+    build(folder, recipe, "tokenizer={path: bytes.json}", "output=out", *overrides)
+    return list(tokenmill.open(folder / "out").documents()), list(reasons(folder).values())
+
+
+def test_dclm(tmp_path):
+    spam = " Buy now, for a cheap deal is a cheap deal."
+    (tmp_path / "models").mkdir()
+    labelled = [("hq", prose(n, 8)) if n % 2 else ("cc", prose(n, 8) + spam) for n in range(400)]
+    train(
+        tmp_path / "models/quality.bin",
+        [(label, text.replace("\n", " ")) for label, text in labelled],
+        epoch=150,
+        lr=1,
+        dim=8,
+    )
+    texts = {
+        "good": prose(1001, 12),
+        "www.casino": prose(1002),
+        "german": GERMAN,
+        "quoting": prose(1003, 12) + "\n" + prose(1001, 12),
+        "spam": prose(1004, 8) + spam,
+    }
+    documents, dropped = run(tmp_path, "dclm.yaml", {"a": texts, "b": {"again": texts["good"]}})
+    assert dropped == ["block.domain", "language", "quality", "near_dedup"]
+    assert [one["text"].split() for one in documents] == [prose(1001, 12).split(), prose(1003, 12).split()]
+    assert min(one["quality"] for one in documents) > 0.018112
+
+
+def test_fineweb_edu(tmp_path):
+    from tests.operators.models import tiny
+
+    model = tiny.classifier(tmp_path / "edu", id2label={0: "LABEL_0"}, problem_type="regression")
+    texts = {"good": prose(0, 30), "casino": prose(1), "german": GERMAN, "copy": prose(0, 30) + " It was so."}
+    overrides = f"process.8.model={model}", "process.8.min=-1000"
+    documents, dropped = run(tmp_path, "fineweb_edu.yaml", {"a": texts, "b": {"again": texts["good"]}}, *overrides)
+    assert dropped == ["block.domain", "language", "near_dedup"]
+    assert [(one["crawl"], one["url"]) for one in documents] == [
+        ("a", "https://good.test/"),
+        ("b", "https://again.test/"),
+    ]
+    assert documents[0]["edu"] == pytest.approx(documents[1]["edu"])
