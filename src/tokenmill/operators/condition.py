@@ -17,9 +17,9 @@ from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array
 from tokenmill.core.settings import SourceColumn, as_list, check_bounds
 from tokenmill.engine.keys import key_of, library_version
+from tokenmill.operators import dates
 from tokenmill.operators.cells import each_cell, number_in, plain_numbers
 from tokenmill.operators.columns import Batch, Cell
-from tokenmill.operators.filters import dates
 from tokenmill.operators.patterns import Pattern, is_found
 
 _LARGEST_EXACT = 2**53

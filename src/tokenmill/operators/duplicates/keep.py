@@ -9,10 +9,10 @@ from pydantic import model_validator
 from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.settings import SourceColumn
+from tokenmill.operators import dates
 from tokenmill.operators.base import Operator
 from tokenmill.operators.cells import each_cell, number_in
 from tokenmill.operators.columns import Batch, Cell, Columns
-from tokenmill.operators.filters import dates
 
 PREFERENCE, WORDS = ".preference", 4
 _BYTES = 8 * WORDS

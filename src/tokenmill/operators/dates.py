@@ -1,4 +1,4 @@
-"""Dates for `where`. Each becomes text of one form, in UTC, so that comparing the texts compares the times."""
+"""Dates in cells. Each becomes text of one form, in UTC, so that comparing the texts compares the times."""
 
 import re
 from datetime import UTC, datetime
