@@ -96,7 +96,8 @@ def _suggest_key(word: str, siblings: Sequence[str]) -> str:
     homes = list(dict.fromkeys(home for home, key in _every_key(Recipe, "") if key == word))
     if longer := [sibling for sibling in siblings if word in sibling.split("_")]:
         return f"Did you mean {' or '.join(longer)}?"
-    if homes:
+    is_shortened = set(word.split("_")) <= set((nearest(word, siblings) or "").split("_"))
+    if homes and not is_shortened:
         return f"It is a key of {some(homes)}. Here, choose from {', '.join(siblings)}"
     return _suggest(word, siblings)
 
