@@ -80,7 +80,8 @@ class _Cursor:
         size = count * np.dtype(dtype).itemsize
         _require(0 <= size <= len(self.data) - self.at, "it is cut short")
         self.at += size
-        return self.data[self.at - size : self.at].view(dtype)
+        array: Array = self.data[self.at - size : self.at].view(dtype)
+        return array
 
     def numbers(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(f"<{layout}", self.array(np.uint8, struct.calcsize(f"<{layout}")).tobytes())
