@@ -1,25 +1,36 @@
 """`c4`: removes lines that are not prose, and drops texts with code or few sentences (Raffel et al. 2020)."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import numpy as np
 from pydantic import Field
 
 from tokenmill.core.blocks import Section
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.columns import CHANGED, TEXT, Batch, Columns
 from tokenmill.operators.evidence import Evidence, Passage, Tally
-from tokenmill.operators.quality.english import foreign_weights
-from tokenmill.operators.quality.rule_set import FOREIGN, Limit, QualityRule, RuleSet
+from tokenmill.operators.quality.by_language import LANGUAGE
+from tokenmill.operators.quality.fineweb2 import Published
+from tokenmill.operators.quality.rule_set import Limit, QualityRule, RuleSet
+from tokenmill.operators.quality.splitters import Splitter
 from tokenmill.operators.sections import edit_blocks, tally_changes
 
 _Count = Annotated[int, Field(ge=0, lt=2**63, strict=True)] | None
+_KEYS = (
+    *("max_word_length", "remove_citations", "filter_no_terminal_punct", "min_words_per_line", "filter_lorem_ipsum"),
+    *("filter_javascript", "filter_curly_bracket", "filter_policy"),
+)
+"""Those that say what becomes of a line."""
 
 
 class C4(RuleSet):
     version = 2
     thresholds = frozenset({"min_num_sentences"})
+    fineweb2 = Published((), dict.fromkeys([*_KEYS, "min_num_sentences"]))
+    """It does without these rules."""
 
     kind: Literal["c4"] = "c4"
     max_word_length: _Count = 1000
@@ -49,6 +60,17 @@ class C4(RuleSet):
         return [*super().writes(), TEXT, CHANGED]
 
     def compute(self, batch: Batch) -> Columns:
+        if self._book is None:
+            return super().compute(batch)
+        kept = self._book.rewritten(batch.fields, batch[LANGUAGE])
+        return {TEXT: kept, CHANGED: _changed(batch.fields, kept)}
+
+    def rewritten(self, fields: Sequence[Texts], splitter: Splitter) -> Sequence[Texts]:
+        if all(getattr(self, key) is None for key in _KEYS):
+            return fields
+        return cast("Sequence[Texts]", self.columns_of(fields, splitter)[TEXT])
+
+    def columns_of(self, fields: Sequence[Texts], splitter: Splitter) -> Columns:
         """The rules go line by line, so the fields apart give what they would give joined."""
         from tokenmill.operators.quality import lines
 
@@ -64,20 +86,19 @@ class C4(RuleSet):
             remove_citations=bool(self.remove_citations),
             needs_end=bool(self.filter_no_terminal_punct),
             phrases=sum(bit for bit, is_on in phrases.items() if is_on),
+            any_script=not splitter.is_english,
+            is_unspaced=splitter.library is not None,
         )
-        kept, sentences, spoilers = zip(*(lines.keep_lines(texts, rules) for texts in batch.fields), strict=True)
+        kept, sentences, spoilers = zip(*(lines.keep_lines(texts, rules) for texts in fields), strict=True)
         spoilt = spoilers[0]
         for later in spoilers[1:]:
             spoilt = np.where(spoilt, spoilt, later)
-        # A text can also change and keep its length, where a lone CR becomes LF. That is not counted.
-        changed = np.any([old.lengths != new.lengths for old, new in zip(batch.fields, kept, strict=True)], axis=0)
         return {
             TEXT: kept,
-            CHANGED: changed.astype(np.uint8),
+            CHANGED: _changed(fields, kept),
             ".lorem_ipsum": (spoilt == lines.LOREM_IPSUM).astype(np.uint8),
             ".curly_bracket": (spoilt == lines.CURLY_BRACKET).astype(np.uint8),
             ".sentences": np.sum(sentences, axis=0),
-            FOREIGN: foreign_weights(batch.fields),
         }
 
     def tally(self, passage: Passage) -> Tally:
@@ -86,3 +107,9 @@ class C4(RuleSet):
     def section(self, evidence: Evidence) -> Section:
         rules = super().section(evidence)
         return replace(rules, blocks=[*rules.blocks, *edit_blocks(evidence)])
+
+
+def _changed(fields: Sequence[Texts], kept: Sequence[Texts]) -> Array:
+    """A text can also change and keep its length, where a lone CR becomes LF. That is not counted."""
+    changed: Array = np.any([old.lengths != new.lengths for old, new in zip(fields, kept, strict=True)], axis=0)
+    return changed.astype(np.uint8)

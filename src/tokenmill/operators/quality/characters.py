@@ -3,6 +3,7 @@
 Letters, digits and whitespace are what this Python's `str` says they are.
 """
 
+import unicodedata
 from functools import cache
 
 import numpy as np
@@ -11,7 +12,7 @@ from tokenmill.core.kernels import get, inlined, load64
 from tokenmill.core.ragged import Array
 
 # A character's kind, for the word splitter, is in the low bits of its entry. Its traits are above them.
-OTHER, WORD, SPACE, DOT, COMMA, DASH, APOSTROPHE = range(7)
+OTHER, WORD, SPACE, DOT, COMMA, DASH, APOSTROPHE, SLASH = range(8)
 KIND_BITS = 3
 KIND = (1 << KIND_BITS) - 1
 LETTER, NOT_PUNCTUATION, TERMINAL, DIGIT, LINE_BREAK = (1 << bit for bit in range(KIND_BITS, 8))
@@ -34,6 +35,9 @@ _PUNCTUATION = (
     "FF05 FF08-FF09 FF0C FF11 FF1A-FF1B FF5E"
 )
 _LINE_BREAKS = "A-D 1C-1E 85 2028-2029"
+_JOINERS, _VARIATION_SELECTORS = "AD 200C-200D", "FE00-FE0F"
+_WORD_SEPARATORS = "F0B 1361 200B"
+"""Tibetan's, Ethiopic's, and the space of no width."""
 _MIX_A, _MIX_B = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
 
 
@@ -56,6 +60,24 @@ def character_table() -> Array:
     table[np.strings.isdecimal(every)] |= DIGIT
     table[_codes(_TERMINALS)] |= TERMINAL
     table[_codes(_LINE_BREAKS)] |= LINE_BREAK
+    return table
+
+
+@cache
+def table_beyond_english(signs_join: bool, in_words: str) -> Array:
+    """The same for other languages, where combining marks, joiners and the signs `in_words` are part of a word.
+
+    If `signs_join`, `E-Mail`, `--help` and `12:30` are one token each, as in spaCy. If not, a hyphen or underscore is
+    a token of its own, as in jieba and indic-nlp. FineWeb-2's least shares of tokens with a letter were set with those.
+    """
+    table = character_table().copy()
+    marks = [code for code in range(0x300, 0x20000) if unicodedata.category(chr(code))[0] == "M"]
+    table[sorted({*marks, *_codes(_JOINERS)} - {*_codes(_VARIATION_SELECTORS)})] = WORD | NOT_PUNCTUATION
+    table[_codes(_WORD_SEPARATORS)] = SPACE
+    for signs, kind in (("-@=&+\\", WORD), (":(", COMMA), ("/", SLASH)) if signs_join else (("_", OTHER),):
+        table[list(map(ord, signs))] = kind
+    for code in map(ord, in_words):
+        table[code] = table[code] & (0xFF ^ KIND) | WORD
     return table
 
 

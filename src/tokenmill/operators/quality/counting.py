@@ -36,3 +36,12 @@ def first_equal(slots: Array, mask: int, hashes: Array, position: int) -> int:
             put(slots, slot, first)
             return first
         slot = slot + 1 & mask
+
+
+@inlined
+def position_of(slots: Array, mask: int, hashes: Array, wanted: int) -> int:
+    """The position at which a hash was first entered, or -1."""
+    slot = wanted >> 32 & mask
+    while get(slots, slot) >= 0 and get(hashes, get(slots, slot)) != wanted:
+        slot = slot + 1 & mask
+    return get(slots, slot)

@@ -6,12 +6,15 @@ import numpy as np
 from pydantic import Field
 
 from tokenmill.core.ragged import Array, Texts
+from tokenmill.operators.quality.fineweb2 import Published
 from tokenmill.operators.quality.rule_set import Limit, QualityRule, RuleSet, Share
+from tokenmill.operators.quality.splitters import ENGLISH, Splitter
 
 
 class Fineweb(RuleSet):
     version = 2
     thresholds = frozenset({"line_punct_thr", "short_line_thr", "char_duplicates_ratio", "new_line_ratio"})
+    fineweb2 = Published(("line_punct_thr", "new_line_ratio"), {"short_line_thr": None, "char_duplicates_ratio": 0.1})
 
     kind: Literal["fineweb"] = "fineweb"
     line_punct_thr: Share = 0.12
@@ -33,10 +36,10 @@ class Fineweb(RuleSet):
             rule("list_ratio", "new_line_ratio", max=self.new_line_ratio),
         ]
 
-    def measure(self, texts: Texts) -> dict[str, Array]:
+    def measure(self, texts: Texts, splitter: Splitter = ENGLISH) -> dict[str, Array]:
         from tokenmill.operators.quality.quality import measure_fineweb
 
-        values = measure_fineweb(texts, self.short_line_length)
+        values = measure_fineweb(texts, splitter, self.short_line_length)
         if self.line_punct_exclude_zero:
             values["line_punct_ratio"][values["line_punct_ratio"] == 0] = np.inf
         return values

@@ -1,12 +1,13 @@
 """`gopher_repetition`: drops texts that repeat their own paragraphs, lines or n-grams (Rae et al. 2021, table A1)."""
 
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from tokenmill.core.ragged import Array, Texts
+from tokenmill.operators.quality.fineweb2 import Published
 from tokenmill.operators.quality.rule_set import Limit, QualityRule, RuleSet, Share
+from tokenmill.operators.quality.splitters import ENGLISH, Splitter
 
 _BY_LINES = ("dup_para_frac", "dup_para_char_frac", "dup_line_frac", "dup_line_char_frac")
 _TOP = ((2, 0.2), (3, 0.18), (4, 0.16))
@@ -24,6 +25,10 @@ BySize = Annotated[tuple[tuple[Annotated[int, Field(ge=1, le=100)], Limit], ...]
 class GopherRepetition(RuleSet):
     version = 2
     thresholds = frozenset({*_BY_LINES, "top_n_grams", "dup_n_grams"})
+    fineweb2 = Published(
+        ("dup_line_frac", "top_n_grams", "dup_n_grams"),
+        {"dup_para_frac": None, "dup_para_char_frac": None, "dup_line_char_frac": None},
+    )
 
     kind: Literal["gopher_repetition"] = "gopher_repetition"
     dup_para_frac: Share = 0.3
@@ -33,12 +38,17 @@ class GopherRepetition(RuleSet):
     top_n_grams: BySize = _TOP
     dup_n_grams: BySize = _REPEATED
 
-    def all_rules(self) -> Iterator[QualityRule]:
-        yield QualityRule(".empty", name="empty", min=1)
+    def all_rules(self) -> list[QualityRule]:
         limits = [(key, key, getattr(self, key)) for key in _BY_LINES]
         limits += [(f"top_{n}_gram", "top_n_grams", limit) for n, limit in self.top_n_grams]
         limits += [(f"duplicated_{n}_n_grams", "dup_n_grams", limit) for n, limit in self.dup_n_grams]
-        yield from (QualityRule(f".{name}", name=name, setting=key, max=limit) for name, key, limit in limits)
+        rules = (QualityRule(f".{name}", name=name, setting=key, max=limit) for name, key, limit in limits)
+        return [QualityRule(".empty", name="empty", min=1), *rules]
+
+    def measured(self) -> list[str]:
+        longest, repeated = self._sizes
+        grams = [*(f"top_{n}_gram" for n in range(1, longest + 1)), *(f"duplicated_{n}_n_grams" for n in repeated)]
+        return [f".{name}" for name in ("empty", *_BY_LINES, *grams)]
 
     @property
     def _sizes(self) -> tuple[int, list[int]]:
@@ -48,7 +58,7 @@ class GopherRepetition(RuleSet):
     def keyed(self) -> dict[str, Any]:
         return super().keyed() | {"sizes": self._sizes}
 
-    def measure(self, texts: Texts) -> dict[str, Array]:
+    def measure(self, texts: Texts, splitter: Splitter = ENGLISH) -> dict[str, Array]:
         from tokenmill.operators.quality.repetition import measure_repetition
 
-        return measure_repetition(texts, *self._sizes)
+        return measure_repetition(texts, splitter, *self._sizes)

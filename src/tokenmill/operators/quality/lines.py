@@ -11,7 +11,9 @@ from tokenmill.operators.quality.characters import (
     KIND,
     NEWLINE,
     SPACE,
+    TERMINAL,
     character_at,
+    character_before,
     character_table,
     next_line,
     stripped,
@@ -29,16 +31,23 @@ _LOWER_CASE = 0x20
 _EACH_BYTE, _LOW_BITS = 0x0101010101010101, 0x7F7F7F7F7F7F7F7F
 _EDIT, _NEEDED = (np.frombuffer(citation, np.uint8) for citation in (b"[edit]", b"[citation needed]"))
 _OPEN, _CLOSE, _CURLY, _DOT, _BANG, _ASK, _QUOTE, _SINGLE, _RIGHT, _RIGHT_SINGLE = map(ord, "[]{.!?\"'”’")
+_CLOSERS = np.array(list(map(ord, "\"'”’“‘»«」』")))
+_FIRST_UNSPACED = 0xE00
 
 
 class LineRules(NamedTuple):
-    """`phrases` has the bits of those that count."""
+    """`phrases` has the bits of those that count. With `any_script`, a sentence can end as it does in any language.
+
+    If the script `is_unspaced`, each of its characters counts as a word.
+    """
 
     longest_word: int
     fewest_words: int
     remove_citations: bool
     needs_end: bool
     phrases: int
+    any_script: bool
+    is_unspaced: bool
 
 
 def keep_lines(texts: Texts, rules: LineRules) -> tuple[Texts, Array, Array]:
@@ -61,17 +70,20 @@ def _keep(
             start, end = stripped(data, at, end, table)
             at = following
             enough = rules.fewest_words if end - start <= rules.longest_word else end - start
-            words, longest = _count_words(data, start, end, table, enough)
+            words, longest = _count_words(data, start, end, table, enough, rules.is_unspaced)
             if longest > rules.longest_word or words < rules.fewest_words:
                 continue
             last = _copy_line(data, start, end, table, rules.remove_citations, kept, filled)
-            if rules.needs_end and not _has_end(kept, filled, last):
+            has_end = _has_end(kept, filled, last) or (rules.any_script and _has_other_end(kept, filled, last, table))
+            if rules.needs_end and not has_end:
                 continue
             found = _find_phrases(kept, filled, last) & rules.phrases
             spoils = LOREM_IPSUM if found & LOREM_IPSUM else 0 if found & JAVASCRIPT else found & CURLY_BRACKET
             spoilt[record] = spoilt[record] or spoils
             if not found:
                 sentences[record] += _count_sentences(kept, filled, last, table)
+                if rules.any_script:
+                    sentences[record] += _count_other_ends(kept, filled, last, table)
                 put(kept, last, NEWLINE)
                 filled = last + 1
         start, end = stripped(kept, ends[record], filled, table)
@@ -81,11 +93,12 @@ def _keep(
 
 
 @inlined
-def _count_words(data: Array, at: int, stop: int, table: Array, enough: int) -> tuple[int, int]:
+def _count_words(data: Array, at: int, stop: int, table: Array, enough: int, is_unspaced: bool) -> tuple[int, int]:
     """The words between whitespace, and the characters of the longest. It stops once there are `enough`."""
     words = length = longest = 0
     while at < stop and words < enough:
         code, size = character_at(data, at)
+        length *= not (is_unspaced and code >= _FIRST_UNSPACED)
         length = (length + 1) * (get(table, code) & KIND != SPACE)
         words, longest, at = words + (length == 1), max(longest, length), at + size
     return words, longest
@@ -152,6 +165,35 @@ def _has_end(line: Array, start: int, stop: int) -> bool:
     last = get(line, stop - 1) if start < stop else 0
     ellipsis = stop - start >= 3 and last == get(line, stop - 2) == get(line, stop - 3) == _DOT
     return (_is_stop(last) | (last == _QUOTE) | (last == _SINGLE)) and not ellipsis
+
+
+@inlined
+def _is_closer(code: int) -> bool:
+    found = False
+    for index in range(len(_CLOSERS)):
+        found |= code == get(_CLOSERS, index)
+    return found
+
+
+@kernel
+def _has_other_end(line: Array, start: int, stop: int, table: Array) -> bool:
+    """Whether it ends in a stop or a closing quote that is beyond ASCII."""
+    last = character_before(line, stop)[0] if start < stop else 0
+    return last >= 0x80 and (get(table, last) & TERMINAL != 0 or _is_closer(last))
+
+
+@kernel
+def _count_other_ends(line: Array, at: int, stop: int, table: Array) -> int:
+    """How often text goes on after a stop that is beyond ASCII. Such a stop needs no space after it."""
+    count, has_ended = 0, False
+    while at < stop:
+        code, size = character_at(line, at)
+        if get(table, code) & TERMINAL:
+            has_ended = code >= 0x80
+        elif has_ended and get(table, code) & KIND != SPACE and not _is_closer(code):
+            count, has_ended = count + 1, False
+        at += size
+    return count
 
 
 @kernel

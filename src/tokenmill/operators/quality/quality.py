@@ -1,5 +1,7 @@
 """The kernels of `gopher_quality` and `fineweb`: counts of a text's tokens and lines, as shares."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tokenmill.core.kernels import allocating_kernel, get, inlined, kernel, put
@@ -12,7 +14,6 @@ from tokenmill.operators.quality.characters import (
     TERMINAL,
     character_at,
     character_before,
-    character_table,
     count_characters,
     first_bytes,
     hash_bytes,
@@ -20,8 +21,9 @@ from tokenmill.operators.quality.characters import (
     next_newline,
     stripped,
 )
-from tokenmill.operators.quality.counting import cleared, first_equal, slots_for
-from tokenmill.operators.quality.words import advance, count_tokens
+from tokenmill.operators.quality.counting import cleared, first_equal, position_of, slots_for
+from tokenmill.operators.quality.splitters import Splitter
+from tokenmill.operators.quality.words import advance, count_tokens, split_tokens
 
 STOP_WORDS = ("the", "be", "to", "of", "and", "that", "have", "with")
 
@@ -37,27 +39,34 @@ _THREE_DOTS = int.from_bytes(b"...", "little")
 _UTF8_ELLIPSIS = int.from_bytes("…".encode(), "little")
 
 
-def measure_gopher(texts: Texts) -> dict[str, Array]:
-    values = np.zeros((len(_GOPHER), len(texts)))
-    _gopher(texts.values, texts.offsets, character_table(), values)
+def measure_gopher(texts: Texts, splitter: Splitter, stop_words: Sequence[str] | None) -> dict[str, Array]:
+    """Without `stop_words` it counts the English ones, which takes no pass of its own."""
+    values, spaced, table = np.zeros((len(_GOPHER), len(texts))), splitter.spaced(texts), splitter.table()
+    _gopher(texts.values, texts.offsets, spaced.values, spaced.offsets, table, values)
+    if stop_words is not None:
+        # French lists have `l'`, and our token for that is `l`.
+        listed = Texts.of(word.rstrip("'’") or word for word in stop_words)
+        _count_listed(spaced.values, spaced.offsets, table, listed.values, listed.offsets, values[-1])
     return dict(zip(_GOPHER, values, strict=True))
 
 
-def measure_fineweb(texts: Texts, short_line: int) -> dict[str, Array]:
-    values = np.zeros((len(_FINEWEB), len(texts)))
-    _fineweb(texts.values, texts.offsets, character_table(), short_line, values)
+def measure_fineweb(texts: Texts, splitter: Splitter, short_line: int) -> dict[str, Array]:
+    values, spaced = np.zeros((len(_FINEWEB), len(texts))), splitter.spaced(texts)
+    _fineweb(texts.values, texts.offsets, spaced.values, spaced.offsets, splitter.table(), short_line, values)
     return dict(zip(_FINEWEB, values, strict=True))
 
 
 @allocating_kernel
-def _gopher(data: Array, offsets: Array, table: Array, values: Array) -> None:
-    room = 2 + (np.max(np.diff(offsets)) if len(offsets) > 1 else 0)
+def _gopher(data: Array, offsets: Array, spaced: Array, bounds: Array, table: Array, values: Array) -> None:
+    room = 2 + (np.max(np.diff(bounds)) if len(offsets) > 1 else 0)
     starts, totals = np.empty(room, np.int64), np.empty((3, room), np.int32)
     for record in range(len(offsets) - 1):
         start, stop, row = offsets[record], offsets[record + 1], values[:, record]
-        tokens = _total_traits(data, start, stop, table, starts, totals[0], totals[1], totals[2])
+        tokens = _total_traits(
+            spaced, bounds[record], bounds[record + 1], table, starts, totals[0], totals[1], totals[2]
+        )
         words, characters, with_letters, stop_words = _count_words(
-            data, tokens, starts, totals[0], totals[1], totals[2]
+            spaced, tokens, starts, totals[0], totals[1], totals[2]
         )
         hashes, ellipses = _count_symbols(data, start, stop)
         lines, bullets, end_ellipses = _count_lines(data, start, stop, table)
@@ -109,6 +118,25 @@ def _count_words(
     return words, total, with_letters, distinct
 
 
+@allocating_kernel
+def _count_listed(data: Array, offsets: Array, table: Array, words: Array, bounds: Array, counts: Array) -> None:
+    """How many different words of a list each text has as tokens."""
+    room, listed = 16 + (np.max(np.diff(offsets)) if len(offsets) > 1 else 0), len(bounds) - 1
+    packed, starts, characters = np.empty(room, np.uint8), np.empty(room, np.int32), np.empty(room, np.int32)
+    slots, hashes = np.empty(slots_for(8 * listed), np.int32), np.empty(listed, np.int64)
+    mask, last_seen_in = cleared(slots, 8 * listed), np.full(listed, -1)
+    for word in range(listed):
+        hashes[word] = hash_bytes(words, bounds[word], bounds[word + 1])
+        first_equal(slots, mask, hashes, word)
+    for record in range(len(offsets) - 1):
+        counts[record] = 0
+        for token in range(split_tokens(data, offsets[record], offsets[record + 1], table, packed, starts, characters)):
+            word = position_of(slots, mask, hashes, hash_bytes(packed, get(starts, token), get(starts, token + 1)))
+            if word >= 0:
+                counts[record] += last_seen_in[word] != record
+                last_seen_in[word] = record
+
+
 @inlined
 def _is_ellipsis(data: Array, at: int) -> bool:
     three = get(data, at) | get(data, at + 1) << 8 | get(data, at + 2) << 16
@@ -146,12 +174,14 @@ def _count_lines(data: Array, at: int, stop: int, table: Array) -> tuple[int, in
 
 
 @allocating_kernel
-def _fineweb(data: Array, offsets: Array, table: Array, short_line: int, values: Array) -> None:
+def _fineweb(
+    data: Array, offsets: Array, spaced: Array, bounds: Array, table: Array, short_line: int, values: Array
+) -> None:
     room = 2 + (np.max(np.diff(offsets)) if len(offsets) > 1 else 0)
     slots, hashes, lengths = np.empty(slots_for(room), np.int32), np.empty(room, np.int64), np.empty(room, np.int64)
     for record in range(len(offsets) - 1):
         at, stop, row = offsets[record], offsets[record + 1], values[:, record]
-        tokens = count_tokens(data, at, stop, table)
+        tokens = count_tokens(spaced, bounds[record], bounds[record + 1], table)
         lines = ended = short = characters = newlines = 0
         while at < stop:
             end = next_newline(data, at, stop)
@@ -166,4 +196,4 @@ def _fineweb(data: Array, offsets: Array, table: Array, short_line: int, values:
             for line in range(lines):
                 copied += lengths[line] * (first_equal(slots, mask, hashes, line) != line)
             row[0], row[1], row[2] = lines, ended / lines, short / lines
-            row[3], row[4] = copied / characters, newlines / tokens
+            row[3], row[4] = copied / characters, newlines / max(tokens, 1)

@@ -13,7 +13,6 @@ from tokenmill.core.kernels import allocating_kernel, get, inlined, kernel, load
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.quality.characters import (
     NEWLINE,
-    character_table,
     count_characters,
     first_bytes,
     hash_bytes,
@@ -22,6 +21,7 @@ from tokenmill.operators.quality.characters import (
     stripped,
 )
 from tokenmill.operators.quality.counting import cleared, first_equal, slots_for
+from tokenmill.operators.quality.splitters import Splitter
 from tokenmill.operators.quality.words import split_tokens
 
 PREFIX = 13
@@ -29,18 +29,21 @@ _BY_LINES = ("empty", "dup_para_frac", "dup_para_char_frac", "dup_line_frac", "d
 _FIRST_TOP = len(_BY_LINES)
 
 
-def measure_repetition(texts: Texts, longest_top: int, repeated: Sequence[int]) -> dict[str, Array]:
+def measure_repetition(texts: Texts, splitter: Splitter, longest_top: int, repeated: Sequence[int]) -> dict[str, Array]:
     """By rule: the commonest 1- to `longest_top`-gram, and the `repeated` n-grams of each size."""
     names = [*_BY_LINES, *(f"top_{n}_gram" for n in range(1, longest_top + 1))]
     names += [f"duplicated_{n}_n_grams" for n in repeated]
-    values = np.zeros((len(names), len(texts)))
-    _measure(texts.values, texts.offsets, character_table(), longest_top, np.array(repeated, np.int64), values)
+    values, spaced, sizes = np.zeros((len(names), len(texts))), splitter.spaced(texts), np.array(repeated, np.int64)
+    _measure(texts.values, texts.offsets, spaced.values, spaced.offsets, splitter.table(), longest_top, sizes, values)
     return dict(zip(names, values, strict=True))
 
 
 @allocating_kernel
-def _measure(data: Array, offsets: Array, table: Array, longest_top: int, repeated: Array, values: Array) -> None:
-    room = 16 + (np.max(np.diff(offsets)) if len(offsets) > 1 else 0)
+def _measure(
+    data: Array, offsets: Array, spaced: Array, bounds: Array, table: Array, longest_top: int, repeated: Array,
+    values: Array,
+) -> None:  # fmt: skip
+    room = 16 + (max(np.max(np.diff(offsets)), np.max(np.diff(bounds))) if len(offsets) > 1 else 0)
     packed, slots = np.empty(room, np.uint8), np.empty(slots_for(room), np.int32)
     starts, characters = np.empty(room, np.int32), np.empty(room, np.int32)
     places, firsts, counts = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.int32)
@@ -54,7 +57,7 @@ def _measure(data: Array, offsets: Array, table: Array, longest_top: int, repeat
         row[1], row[2] = _repeated_blocks(data, inner_start, inner_stop, 2, slots, hashes, places, counts)
         row[3], row[4] = _repeated_blocks(data, start, stop, 1, slots, hashes, places, counts)
         row[2], row[4] = row[2] / length, row[4] / length
-        count = split_tokens(data, start, stop, table, packed, starts, characters)
+        count = split_tokens(spaced, bounds[record], bounds[record + 1], table, packed, starts, characters)
         _hash_tokens(packed, starts, count, tokens, hashes, places)
         left = count
         for n in range(1, min(longest_top, count) + 1):

@@ -15,6 +15,7 @@ from tokenmill.operators.quality.characters import (
     DASH,
     DOT,
     KIND,
+    SLASH,
     SPACE,
     WORD,
     character_at,
@@ -31,6 +32,8 @@ def _move(state: int, kind: int) -> tuple[int, int]:
         return (_SUFFIX, 0) if state in (_SUFFIX, _WORD_APOSTROPHE) else after.get(state, (_WORD, 1))
     if kind == DOT:
         return _WORD_DOT if state == _WORD else _DOTS, state not in (_WORD_DOT, _DOTS)
+    if kind == SLASH and state not in (_WORD, _SUFFIX):  # it starts a path. The English table has no such kind
+        return _WORD, 1
     if kind == DASH:
         return _DASHES, state != _DASHES
     if kind == COMMA and state == _WORD:
