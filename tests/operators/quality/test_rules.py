@@ -117,7 +117,7 @@ def test_english_pages_are_not_taken_for_another_language(public):
 @pytest.mark.parametrize(
     ("operator", "message"),
     [
-        ({"kind": "gopher_quality", "min_words": 3}, "process.0.min_words: unknown key. Did you mean min_doc_words?"),
+        ({"kind": "gopher_quality", "min_doc_wrds": 3}, "min_doc_wrds: unknown key. Did you mean min_doc_words?"),
         ({"kind": "gopher_quality", "min_doc_words": 9, "max_doc_words": 8}, "min is above max"),
         ({"kind": "fineweb", "short_line_thr": 67}, "process.0.short_line_thr"),
         ({"kind": "fineweb", "short_line_thr": False}, "process.0.short_line_thr"),
