@@ -1,7 +1,9 @@
 """The published recipes in `examples/`, from WARC files to shards, with small stand-ins for their models."""
 
 import gzip
+import random
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -71,3 +73,25 @@ def test_fineweb_edu(tmp_path):
         ("b", "https://again.test/"),
     ]
     assert documents[0]["edu"] == pytest.approx(documents[1]["edu"])
+
+
+@pytest.mark.public_data
+def test_fineweb_2(tmp_path, public):
+    def text(words, seed):
+        rng = random.Random(seed)
+        return "\n".join(" ".join(rng.sample(words.split(), 12)).capitalize() + "." for _ in range(8))
+
+    german = (
+        GERMAN.strip(".").replace(",", "") + " mit von einem Wagen durch Felder über Brücken zwischen Dörfern fuhren"
+    )
+    dutch = "molenaar zijn dochter brachten het graan naar markt omdat buren wilden kopen met een wagen door velden"
+    kinds = {"deu_Latn": partial(text, german), "nld_Latn": partial(text, dutch), "eng_Latn": prose}
+    labelled = [(label, make(seed).replace("\n", " ")) for seed in range(50) for label, make in kinds.items()]
+    (tmp_path / "models").mkdir()
+    train(tmp_path / "models/glotlid.bin", labelled, dim=8, epoch=30)
+    (tmp_path / "fineweb-2/configs").mkdir(parents=True)
+    shutil.copy(public / "data/languages/deu_Latn.yml", tmp_path / "fineweb-2/configs")
+    texts = {"good": text(german, 99), "english": prose(99), "dutch": text(dutch, 99), "copy": text(german, 99)}
+    documents, dropped = run(tmp_path, "fineweb_2.yaml", {"a": texts})
+    assert dropped == ["english", "gopher_repetition.no_rules", "near_dedup"]
+    assert [(one["language"], one["near_dedup.copies"]) for one in documents] == [("deu_Latn", 2)]

@@ -115,7 +115,7 @@ def _refuse_misjudged(build: Build, operation: Operation, rule: QualityRule, jud
     for number, given in judged.given.items():
         if judged.failing[number] > _MOST_MISJUDGED * given and judged.foreign[number] > 0:
             source = build.recipe.sources[number].name or f"sources.{number}"
-            remedy = "Put a `language` operator for English before it, or give it the English `sources` alone"
+            remedy = "Put a `language` operator for English before it, or give it the English `sources` or `languages`"
             if not operation.rewrites:  # or else it would still take all the lines
                 remedy += f". To judge them by its other rules, set its {rule.setting} to null"
             raise build.origin.error(

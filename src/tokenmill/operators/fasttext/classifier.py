@@ -13,7 +13,8 @@ import numpy as np
 from tokenmill.core.errors import InputError
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.fasttext import kernels
-from tokenmill.operators.fasttext.file import Loss, Matrix, ModelFile
+from tokenmill.operators.fasttext.file import Loss, ModelFile
+from tokenmill.operators.fasttext.matrix import Matrix
 
 _FLOOR = 1e-5
 """The library adds this to each probability, so as to take its logarithm."""

@@ -6,15 +6,15 @@ The kernels check no bounds, so every size and index in the file is checked here
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.ragged import Array
+from tokenmill.operators.fasttext.matrix import CENTROIDS, Matrix
 
 LABEL_PREFIX = "__label__"
-CENTROIDS = 256
 
 _MAGIC, _NEWEST_VERSION, _SUPERVISED = 793712314, 12, 3
 _SHORTEST_ENTRY = 10  # a NUL, a count and a type
@@ -26,28 +26,6 @@ class Loss(IntEnum):
     NEGATIVE_SAMPLING = 2
     SOFTMAX = 3
     ONE_VERSUS_ALL = 4
-
-
-class Matrix(NamedTuple):
-    """A dense matrix has its rows as `values`, and no `codes`.
-
-    In a quantised one, row r is the centroids `codes[r]` joined, times `norms[norm_codes[r]]` if there are norms.
-    `values` then has all the centroids. Each is `piece_width` wide, but those of the last piece may be narrower.
-    """
-
-    rows: int
-    width: int
-    values: Array
-    codes: Array
-    piece_width: int
-    norm_codes: Array
-    norms: Array
-
-    @classmethod
-    def dense(cls, values: Array) -> "Matrix":
-        rows, width = values.shape
-        no_codes = np.empty(0, np.uint8)
-        return cls(rows, width, values.reshape(-1), no_codes, 0, no_codes, np.empty(0, np.float32))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tokenmill.core.kernels import inlined, kernel
 from tokenmill.core.ragged import Array
-from tokenmill.operators.fasttext.file import CENTROIDS, Matrix
+from tokenmill.operators.fasttext.matrix import CENTROIDS, Matrix
 
 EMPTY = -1
 SIEVE_BYTES = 1 << 18
