@@ -116,7 +116,7 @@ def test_the_page_in_chromium_and_the_artifacts(tmp_path, hostile, prefect_serve
         assert len(asked) == 1
     artifacts = prefect_server.artifacts(prefect_server.flow_runs(limit=1)[0]["id"]).values()
     markdown = [artifact["data"] for artifact in artifacts if artifact["type"] == "markdown"]
-    (link,) = filter(re.compile(r"\[This run's summary\]\(/[\w/-]+\)").fullmatch, markdown)
+    (link,) = filter(re.compile(r"\[This run's summary\]\(\.\./\.\./[\w/-]+\)").fullmatch, markdown)
     markdown.remove(link)
     markdown += [artifact["description"] or "" for artifact in artifacts]
     assert foreign_markup("\n\n".join(markdown)) == set()

@@ -104,7 +104,7 @@ def _sentences(segmented: File, longest: int, store: Store) -> tuple[list[str], 
     return Texts(found["words"], found["word_offsets"]).strings(), sentences
 
 
-class Rank(Step[Stored]):
+class RankWords(Step[Stored]):
     """The words in the order of their ids. The end token is ranked like any other, and goes last if it fails."""
 
     stage = "tokenizer"
@@ -151,7 +151,7 @@ def rank_words(run: Runner, build: Build, options: Options) -> Ranked:
     if not any(part.records for part in parts):
         name = build.corpus.listing[0].name
         raise InputError(f"{name}: no line has exactly two columns. Write each as a question, a tab and an answer.")
-    ranked = run.in_task(Rank(label="(word)", segmented=segmented, options=options))
+    ranked = run.in_task(RankWords(label="(word)", segmented=segmented, options=options))
     return Ranked(list(parts), segmented, ranked.file)
 
 

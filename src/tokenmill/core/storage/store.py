@@ -106,14 +106,17 @@ class Store:
         if (receipt := self.receipt(key)) is None:
             return None
         is_trusted = receipt.steps is not None and not self.damaged and not self.doubts
-        if not is_trusted and not (
-            all(map(self._is_sound, receipt.files)) and all(map(self.get, self.keys_in(receipt)))
-        ):
+        if not is_trusted and not self._is_whole(receipt):
             if receipt.steps:
                 self._forget(key)  # or a worker without the doubt would trust it
             return None
         self._mark_used(key)
         return receipt
+
+    def _is_whole(self, receipt: Receipt) -> bool:
+        with suppress(DamagedError):  # a job's list of its steps can be lost too
+            return all(map(self._is_sound, receipt.files)) and all(map(self.get, self.keys_in(receipt)))
+        return False
 
     def _is_sound(self, file: File) -> bool:
         """Once one file has had the wrong content at the right size, they are all read."""
