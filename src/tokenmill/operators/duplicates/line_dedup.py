@@ -1,6 +1,6 @@
 """`line_dedup`: removes a line from all but the first so many records that have it. It is for menus and footers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -13,11 +13,12 @@ from tokenmill.engine.group import Collection
 from tokenmill.engine.part import BYTES
 from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle, make_rows
 from tokenmill.operators.base import Operator
-from tokenmill.operators.columns import CHANGED, RECEIVED, TEXT, Batch, Columns
-from tokenmill.operators.comparison import Candidates, ComparisonBy
+from tokenmill.operators.columns import Batch, Columns
+from tokenmill.operators.comparison import Candidates
+from tokenmill.operators.duplicates.removal import Removal
 from tokenmill.operators.duplicates.runs import repeated_keys, run_starts
-from tokenmill.operators.evidence import Evidence, Passage, Tally
-from tokenmill.operators.sections import edit_blocks, tally_changes
+from tokenmill.operators.evidence import Evidence
+from tokenmill.operators.sections import edit_blocks
 
 _LINE = np.dtype([*RECORD, ("number", "<u4")])
 """A line's number counts through all of its record's fields."""
@@ -49,7 +50,7 @@ class HashLines(Operator):
         return {_LINES: Ragged(np.frombuffer(values, "<u8"), np.array(offsets, np.int64))}
 
 
-class LineDedup(ComparisonBy):
+class LineDedup(Removal):
     version = 1
     thresholds = frozenset({"max_repeats", "min_chars"})  # `compute` only removes the lines that it is told to
 
@@ -86,18 +87,9 @@ class LineDedup(ComparisonBy):
         late = order[earlier_holders >= self.max_repeats]
         return make_rows(_LINE, len(late), part=rows["part"][late], row=rows["row"][late], number=rows["number"][late])
 
-    def reads(self) -> list[str]:
-        return [TEXT, RECEIVED]
-
-    def writes(self) -> list[str]:
-        return [TEXT, CHANGED]
-
-    def compute(self, batch: Batch) -> Columns:
-        changed = np.zeros(len(batch), np.uint8)
-        if not (received := batch[RECEIVED]):
-            return {TEXT: batch.fields, CHANGED: changed}
+    def remove(self, batch: Batch, places: Mapping[str, Array]) -> tuple[Sequence[Texts], Array]:
         removed: dict[int, set[int]] = {}
-        for row, number in zip(received["row"].tolist(), received["number"].tolist(), strict=True):
+        for row, number in zip(places["row"].tolist(), places["number"].tolist(), strict=True):
             removed.setdefault(row, set()).add(number)
         fields = [texts.strings() for texts in batch.fields]
         for row, numbers in removed.items():
@@ -106,11 +98,7 @@ class LineDedup(ComparisonBy):
                 lines = texts[row].split("\n")
                 texts[row] = "\n".join(line for number, line in enumerate(lines, first) if number not in numbers)
                 first += len(lines)
-        changed[received["row"]] = 1
-        return {TEXT: [Texts.of(texts) for texts in fields], CHANGED: changed}
-
-    def tally(self, passage: Passage) -> Tally:
-        return tally_changes(passage)
+        return [Texts.of(texts) for texts in fields], places["row"]
 
     def section(self, evidence: Evidence) -> Section:
         return Section(evidence.section_key, f"Repeated lines: {evidence.name}", edit_blocks(evidence))

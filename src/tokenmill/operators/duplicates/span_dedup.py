@@ -10,25 +10,26 @@ Equal windows have equal anchors, so none is missed.
 """
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
 from tokenmill.core.blocks import Section
-from tokenmill.core.ragged import Array, positions_in
+from tokenmill.core.ragged import Array, Texts, positions_in
 from tokenmill.core.storage.columns import TextColumn
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import BYTES
 from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle, join_rows, make_rows
 from tokenmill.engine.splits import Precedence
 from tokenmill.operators.base import Context, Operator
-from tokenmill.operators.columns import CHANGED, RECEIVED, TEXT, Batch, Columns, joined
-from tokenmill.operators.comparison import Candidates, ComparisonBy
+from tokenmill.operators.columns import Batch, Columns, joined
+from tokenmill.operators.comparison import Candidates
+from tokenmill.operators.duplicates.removal import Removal
 from tokenmill.operators.duplicates.runs import repeated_keys, run_starts
-from tokenmill.operators.evidence import Evidence, Passage, Tally
-from tokenmill.operators.sections import edit_blocks, tally_changes
+from tokenmill.operators.evidence import Evidence
+from tokenmill.operators.sections import edit_blocks
 
 _WINDOWS = np.dtype(
     [("key", "<u8"), ("rest", "<u8"), *RECORD, ("first", "<u4"), ("length", "<u4"), ("rank", "u1"), ("is_unsure", "?")]
@@ -61,7 +62,7 @@ class FindStretches(Operator):
         return {_STRETCHES: stretches_of(batch.text, self.min_words)}
 
 
-class SpanDedup(ComparisonBy):
+class SpanDedup(Removal):
     version = 1
     thresholds = frozenset({"min_words"})  # `compute` only removes the words that it is told to
     passes = 6
@@ -141,25 +142,12 @@ class SpanDedup(ComparisonBy):
         (row, first), stop = np.divmod(firsts[is_gap[:-1]], 1 << 32), stops[is_gap[1:]] % (1 << 32)
         return make_rows(_SPAN, len(row), part=late["part"][:1], row=row, first=first, stop=stop)
 
-    def reads(self) -> list[str]:
-        return [TEXT, RECEIVED]
-
-    def writes(self) -> list[str]:
-        return [TEXT, CHANGED]
-
-    def compute(self, batch: Batch) -> Columns:
+    def remove(self, batch: Batch, places: Mapping[str, Array]) -> tuple[Sequence[Texts], Array]:
         from tokenmill.operators.duplicates.windows import without_words
 
-        changed = np.zeros(len(batch), np.uint8)
-        if not (received := batch[RECEIVED]):
-            return {TEXT: batch.fields, CHANGED: changed}
-        spans = np.stack([np.searchsorted(batch.rows, received["row"]), received["first"], received["stop"]], axis=1)
-        changed[spans[:, 0]] = 1
+        spans = np.stack([np.searchsorted(batch.rows, places["row"]), places["first"], places["stop"]], axis=1)
         passed = np.zeros(len(batch), np.int64)
-        return {TEXT: [without_words(texts, spans, passed) for texts in batch.fields], CHANGED: changed}
-
-    def tally(self, passage: Passage) -> Tally:
-        return tally_changes(passage)
+        return [without_words(texts, spans, passed) for texts in batch.fields], spans[:, 0]
 
     def section(self, evidence: Evidence) -> Section:
         return Section(evidence.section_key, f"Repeated passages: {evidence.name}", edit_blocks(evidence))
