@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from tokenmill.core.errors import InputError
+from tokenmill.core.kernels import read_only
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.fasttext import kernels
 from tokenmill.operators.fasttext.file import Loss, ModelFile
@@ -43,9 +44,9 @@ class Classifier:
         ngrams = np.zeros(max(self._file.word_ngrams, 1), np.uint64)
         step = max(_NUMBERS_AT_ONCE // max(matrix.width, len(self.labels)), 1)
         for start in range(0, len(texts), step):
-            offsets = _frozen(texts.offsets[start : start + step + 1].astype(np.int64))
+            offsets = read_only(texts.offsets[start : start + step + 1], np.int64)
             means = np.zeros((len(offsets) - 1, matrix.width))
-            kernels.mean_rows(self._features, matrix, _frozen(texts.values), offsets, cache, ngrams, means)
+            kernels.mean_rows(self._features, matrix, read_only(texts.values, np.uint8), offsets, cache, ngrams, means)
             yield self._from_scores(means if is_projected else self._projected(means, np.float64))
 
     def _cache(self, width: int) -> kernels.WordCache:
@@ -163,7 +164,7 @@ def _decoded(matrix: Matrix) -> Array:
 
 
 def _frozen(array: Array) -> Array:
-    """A read-only view, since numba would compile again for each mix of writable and read-only arguments."""
+    """Like `read_only`, which would copy a mapped matrix that is not aligned."""
     view = array.view()
     view.flags.writeable = False
     return view
