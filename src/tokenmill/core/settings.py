@@ -1,9 +1,14 @@
 """What the settings in a recipe have in common: kinds of value, and the way to refuse them."""
 
+import re
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Discriminator, Field, TypeAdapter, ValidationError
+
+_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
+_COUNT = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?(?:e\+?[0-9]{1,2})?) ?([kmbt]?)")
 
 
 class Conflict(ValueError):
@@ -41,6 +46,15 @@ def _in_bytes(value: object) -> object:
         raise ValueError(f"{value!r} is not a size. Give bytes, or a size such as 32MB or 64MiB") from None
 
 
+def _counted(value: object) -> object:
+    if not isinstance(value, str | bool):
+        return value
+    match = _COUNT.fullmatch(str(value).lower().replace("_", ""))
+    if not match or (count := Fraction(match[1]) * _MULTIPLES[match[2]]).denominator != 1:
+        raise ValueError(f"{value!r} is not a count. Give a whole number, or one such as 200k, 1.5M, 10B or 2T")
+    return int(count)
+
+
 def _usable_path(path: str) -> str:
     if not path or "\0" in path:
         raise ValueError("this is not a path. Give a file, folder or URL")
@@ -49,6 +63,9 @@ def _usable_path(path: str) -> str:
 
 Size = Annotated[int, BeforeValidator(_in_bytes), Field(gt=0)]
 """Bytes: a number, or text such as `32MB` or `64MiB`."""
+
+Count = Annotated[int, BeforeValidator(_counted), Field(gt=0, le=10**18)]
+"""So many tokens or records: a number, or text such as `200k`, `1.5M`, `10B` or `2T`."""
 
 Location = Annotated[str, AfterValidator(_usable_path)]
 """A path or a URL."""
