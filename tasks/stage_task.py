@@ -41,7 +41,7 @@ def stage_task(work: Callable[Concatenate[Runner, P], T]) -> StageTask[P, T]:
     def call(*args: Any, **kwargs: Any) -> Any:
         build, *arguments = signature.bind(*args, **kwargs).args
         outcomes = {call: some for handle in _handles_in(arguments) for call, some in handle.outcomes.items()}
-        run = Runner(build.store, processes=build.runtime.processes)
+        run = Runner(build.store, processes=build.runtime.processes, run_id=str(build.started))
         run.journal.add(outcome for some in outcomes.values() for outcome in some)
         earlier = len(run.journal.outcomes)
         with task_body():

@@ -107,6 +107,15 @@ def test_reduce_then_map_gives_every_item_a_figure_of_them_all(tmp_path, count):
         assert differences == (squares[-1] - squares).tolist()
 
 
+@pytest.mark.parametrize("count", [6, 300], ids=["small", "large"])
+def test_equal_steps_all_count_as_run_whichever_comes_first(tmp_path, count):
+    store = Store(Folder.at(str(tmp_path / "store")), Folder.at(str(tmp_path / "out")))
+    for expected_to_run in (count, 0):
+        run = Runner(store)
+        list(run.parallel([Square(label=str(number), value=number % 2) for number in range(count)], count=count))
+        assert squares_run(run.journal) == expected_to_run
+
+
 @given(st.lists(st.lists(st.integers(0, 99))))
 def test_a_total_is_the_same_however_it_is_divided(runs):
     each = [[measure(None, Number(label="", value=value)) for value in run] for run in runs]

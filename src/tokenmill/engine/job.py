@@ -61,6 +61,7 @@ class Job:
     work: Callable[..., Iterable[Any]]
     arguments: tuple[Any, ...]
     item_type: Any
+    run_id: str
     fanout: int = 1
     processes: int = 1
     wants_gpu: bool = False
@@ -72,8 +73,8 @@ class Job:
 
     def run(self, store: Store, device: Device = "cpu") -> Finished:
         if stored := self.stored_result(store):
-            return Finished(stored.groups, [outcome._replace(ran=0) for outcome in stored.outcomes], was_cached=True)
-        run = StepRunner(store, self.processes, device)
+            return stored._replace(was_cached=True)
+        run = StepRunner(store, self.processes, device, self.run_id)
         items = self.work(run, *self.arguments)
         groups = pack(items, self.item_type, self.label, fanout=self.fanout, store=store if self.key else None)
         if self.key is None:
@@ -82,16 +83,18 @@ class Job:
             groups=[_StoredGroup(label=g.label, count=g.count, totals=g.totals, file=g.file) for g in groups],
             outcomes=run.journal.summed(self.stage, self.key, self.label),
         )
-        store.set(self.key, result, steps=store.put_keys(run.journal.keys()))
+        store.set(self.key, result, steps=store.put_keys(run.journal.keys()), run_id=self.run_id)
         return Finished(groups, result.outcomes, run.found_all_cached)
 
     def stored_result(self, store: Store) -> Finished | None:
-        """What the job's receipt says, with the outcomes that its steps had when that was written."""
+        """What the job's receipt says. If another run wrote that, none of its steps count as run."""
         if self.key is None or (receipt := store.get(self.key)) is None:
             return None
         result = _JobResult.model_validate(receipt.result)
         groups: list[Group[Any]] = [Group(item_type=self.item_type, **dict(group)) for group in result.groups]
-        return Finished(groups, result.outcomes, was_cached=False)
+        is_own = receipt.run_id == self.run_id
+        outcomes = result.outcomes if is_own else [outcome._replace(ran=0) for outcome in result.outcomes]
+        return Finished(groups, outcomes, was_cached=False)
 
     def has_costly_work(self, store: Store) -> bool:
         """Whether it would run a step that is not cheap. Finding that out changes nothing."""

@@ -36,24 +36,9 @@ class Journal:
     """The outcomes of one build's steps, in the order in which they became known."""
 
     outcomes: list[Outcome] = field(default_factory=list)
-    _ran_in_earlier_attempts: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def add(self, outcomes: Iterable[Outcome]) -> None:
         self.outcomes += outcomes
-
-    def begin_again(self) -> None:
-        """Start another attempt at the build. A step that an earlier attempt ran still counts as run."""
-        self._ran_in_earlier_attempts = self._ran_by_key()
-        self.outcomes.clear()
-
-    def settled(self) -> list[Outcome]:
-        """The outcomes, made independent of timing.
-
-        Two equal files have steps with equal keys, and which of them finds the other's result is a race. So if one of
-        them ran, all count as run.
-        """
-        ran = self._ran_by_key()
-        return [one._replace(ran=min(ran[one.key, one.stage], one.steps)) for one in self.outcomes]
 
     def keys(self) -> list[str]:
         return sorted({outcome.key for outcome in self.outcomes})
@@ -61,7 +46,7 @@ class Journal:
     def counts(self, stages: Sequence[str], always: Iterable[str] = ()) -> dict[str, StepCounts]:
         """The counts of the stages that had a step, or are `always` wanted, in the order of `stages`."""
         steps, ran = Counter[str](), Counter[str]()
-        for outcome in self.settled():
+        for outcome in self.outcomes:
             steps[outcome.stage] += outcome.steps
             ran[outcome.stage] += outcome.ran
         wanted = sorted({*always, *+steps}, key=stages.index)
@@ -70,7 +55,7 @@ class Journal:
     def summed(self, stage: str, key: str, label: str) -> list[Outcome]:
         """One outcome for each stage, under a job's key and label. The job's own `stage` has one in any case."""
         by_stage: dict[str, list[Outcome]] = defaultdict(list, {stage: []})
-        for outcome in self.settled():
+        for outcome in self.outcomes:
             by_stage[outcome.stage].append(outcome)
         sums = []
         for name, some in by_stage.items():
@@ -79,9 +64,3 @@ class Journal:
             steps, ran = sum(one.steps for one in some), sum(one.ran for one in some)
             sums.append(Outcome(name, key, label, named, all(one.cheap for one in some), steps, ran))
         return sums
-
-    def _ran_by_key(self) -> Counter[tuple[str, str]]:
-        ran = Counter[tuple[str, str]]()
-        for one in self.outcomes:
-            ran[one.key, one.stage] = max(ran[one.key, one.stage], one.ran)
-        return self._ran_in_earlier_attempts + ran

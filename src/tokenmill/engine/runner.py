@@ -46,8 +46,10 @@ class Runner(StepRunner):
     Work that is marked `light` is not worth a task for one part, so in a small build the flow does it itself.
     """
 
-    def __init__(self, store: Store, executor: Executor = _INLINE, workers: int = 1, processes: int = 1) -> None:
-        super().__init__(store, processes)
+    def __init__(
+        self, store: Store, executor: Executor = _INLINE, workers: int = 1, processes: int = 1, run_id: str = ""
+    ) -> None:
+        super().__init__(store, processes, run_id=run_id)
         self.executor, self.workers = executor, workers
         self.lineage = Lineage()
         self.is_large = False
@@ -148,7 +150,7 @@ class Runner(StepRunner):
         """
         failures = Counter[str]()
         while True:
-            self.journal.begin_again()
+            self.journal.outcomes.clear()
             try:
                 return pipeline()
             except BaseException as error:
@@ -190,6 +192,7 @@ class Runner(StepRunner):
                     work=work,
                     arguments=(function, given),
                     item_type=groups[0].item_type if isinstance(item_type, TypeVar) else item_type,
+                    run_id=self.run_id,
                     fanout=groups[0].fanout if work is _flat_map_group else 1,
                     processes=self.processes,
                     wants_gpu=gpu,
@@ -214,6 +217,7 @@ class Runner(StepRunner):
             work=_map_group,
             arguments=(StepRunner.cached, (group,)),
             item_type=first.result,
+            run_id=self.run_id,
             after=frozenset[str]().union(*map(self.lineage.behind_step, group.held)),
         )
         return job.with_receipt() if has_receipt else job

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import File
-from tokenmill.core.storage.store import Store, digest_of_json, object_path
+from tokenmill.core.storage.store import Receipt, Store, digest_of_json, object_path
 from tokenmill.engine import keys
 
 R = TypeVar("R", bound=Frozen)
@@ -61,8 +61,8 @@ class Step(Frozen, Generic[R]):
         """The fields that decide the result, as JSON values."""
         return self.model_dump(mode="json", exclude={"label", "files", "force", *self.unkeyed})
 
-    def cached_result(self, store: Store, key: str) -> R | None:
-        receipt = None if self.force else store.get(key)
+    def cached_result(self, store: Store, receipt: Receipt | None) -> R | None:
+        """The result that spares running the step, given the receipt that the store has for it."""
         return None if receipt is None else cast(R, self.result.model_validate(receipt.result))
 
     def estimate(self, store: Store) -> R | None:

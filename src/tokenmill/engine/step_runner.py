@@ -1,5 +1,7 @@
 """Running steps through the store's cache. This is the one place where a step is looked up, run and recorded."""
 
+from uuid import uuid4
+
 from tokenmill.core.processes import allowing
 from tokenmill.core.runtime import Device
 from tokenmill.core.storage.store import Store
@@ -12,10 +14,14 @@ class StepRunner:
     """What a function that works on one part is given. It runs steps in the calling thread, and keeps their journal.
 
     Work that holds the GIL may use so many `processes`, and a model computes on the `device`.
+
+    Receipts carry the `run_id`, and a step counts as run if this run wrote its receipt. So the counts do not depend on
+    timing: equal records have steps with equal keys, and which of them finds the other's result is a race.
     """
 
-    def __init__(self, store: Store, processes: int = 1, device: Device = "cpu") -> None:
+    def __init__(self, store: Store, processes: int = 1, device: Device = "cpu", run_id: str = "") -> None:
         self.store, self.processes, self.device = store, processes, device
+        self.run_id = run_id or uuid4().hex
         self.journal = Journal()
         self._has_run_a_step = False
 
@@ -28,15 +34,14 @@ class StepRunner:
         if not step.reusable:
             return self._run(step)
         key = step.key()
-        result = step.cached_result(self.store, key)
-        was_cached = result is not None
+        receipt = None if step.force else self.store.get(key)
+        result = step.cached_result(self.store, receipt)
+        has_run = result is None or (receipt is not None and receipt.run_id == self.run_id)
         if result is None:
             result = self._run(step)
-            self.store.set(key, result)
+            self.store.set(key, result, run_id=self.run_id)
         steps = int(step.counted)
-        self.journal.add(
-            [Outcome(step.stage, key, step.label, step.files, step.cheap, steps, 0 if was_cached else steps)]
-        )
+        self.journal.add([Outcome(step.stage, key, step.label, step.files, step.cheap, steps, steps if has_run else 0)])
         return result
 
     def _run(self, step: Step[R]) -> R:

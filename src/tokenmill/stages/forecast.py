@@ -50,7 +50,7 @@ def forecast(build: Build, pipeline: Callable[[Runner, Build], object]) -> Forec
     if history.previous and not is_whole(history.previous, store.output):
         store.doubt(MissingError())  # as a run would come to, when it publishes
     journal = dry_run(store, build.runtime.workers, lambda run: pipeline(run, replace(build, store=run.store)))
-    redo = tuple(_explain(build, [outcome for outcome in journal.settled() if outcome.ran]))
+    redo = tuple(_explain(build, [outcome for outcome in journal.outcomes if outcome.ran]))
     return Forecast(steps=count_steps(journal), redo=redo, files=history.changed_files, keys=history.changed_keys)
 
 

@@ -5,7 +5,7 @@ from collections import OrderedDict
 
 from tokenmill.core.errors import DamagedError, InputError
 from tokenmill.core.storage.folder import File
-from tokenmill.core.storage.store import Store, digest_of_json, name_in_output
+from tokenmill.core.storage.store import Receipt, Store, digest_of_json, name_in_output
 from tokenmill.engine.group import Collection
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
@@ -67,8 +67,8 @@ class TokenizerStep(Step[SavedTokenizer]):
     stage = "tokenizer"
     result = SavedTokenizer
 
-    def cached_result(self, store: Store, key: str) -> SavedTokenizer | None:
-        saved = super().cached_result(store, key)
+    def cached_result(self, store: Store, receipt: Receipt | None) -> SavedTokenizer | None:
+        saved = super().cached_result(store, receipt)
         return saved if saved and all(map(store.intact, saved.files.values())) else None
 
     def estimate(self, store: Store) -> SavedTokenizer:
@@ -115,7 +115,7 @@ class Adopt(TokenizerStep):
 
     saved: SavedTokenizer
 
-    def cached_result(self, store: Store, key: str) -> SavedTokenizer | None:
+    def cached_result(self, store: Store, receipt: Receipt | None) -> SavedTokenizer | None:
         return self.saved if all(map(store.intact, self.saved.files.values())) else None
 
     def run(self, store: Store) -> SavedTokenizer:

@@ -29,11 +29,15 @@ DIGESTS = "digests/v1"
 
 
 class Receipt(Frozen):
-    """A step's result, and the files that it names. That of a job also lists the keys of its `steps`."""
+    """A step's result, and the files that it names. That of a job also lists the keys of its `steps`.
+
+    `run_id` tells which run wrote it.
+    """
 
     result: JsonValue
     files: tuple[File, ...]
     steps: File | None = None
+    run_id: str | None = None
 
 
 def files_in(value: object) -> Iterator[File]:
@@ -139,9 +143,10 @@ class Store:
             with suppress(OSError):
                 os.utime(self.folder.locate(receipt_path(key)))
 
-    def set(self, key: str, result: BaseModel, *, steps: File | None = None) -> None:
+    def set(self, key: str, result: BaseModel, *, steps: File | None = None, run_id: str | None = None) -> None:
         """Write the receipt for a result whose files are all in place."""
-        receipt = Receipt(result=result.model_dump(mode="json"), files=tuple(files_in(result)), steps=steps)
+        files = tuple(files_in(result))
+        receipt = Receipt(result=result.model_dump(mode="json"), files=files, steps=steps, run_id=run_id)
         self.write_sealed(receipt_path(key), receipt.model_dump_json().encode())
 
     def _home(self, file: File) -> Folder:
