@@ -28,7 +28,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "splits": _SELECTION,
     "carry": ("cut", "load", "select", "dedup", "labels", "window", "write"),
     **{f"sources.*.{key}": _EVERYTHING for key in ("path", "files", "format", "rename", "encoding", "header")},
-    **{f"sources.*.{key}": _EVERYTHING for key in ("delimiter", "records", "extractor", "set")},
+    **{f"sources.*.{key}": _EVERYTHING for key in ("delimiter", "records", "extractor", "set", "fields")},
     "sources.*.split": _SELECTION,
     "sources.*.name": (),
     "sources.*.weight": (),

@@ -1,6 +1,7 @@
 """The recipe, and the rules that tie its keys together."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Self, cast
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
@@ -32,6 +33,7 @@ from tokenmill.operators.rewrites.pii import Pii
 from tokenmill.operators.rewrites.rewrite import Rewrite
 from tokenmill.recipe.checks import Checks
 from tokenmill.recipe.operators import OWN_REASONS, list_operations
+from tokenmill.recipe.own_fields import fields_of_source
 from tokenmill.shards.formats import FormatName
 from tokenmill.shards.formats.documents import DOCUMENTS, DocumentFormat
 from tokenmill.shards.layouts import AnyLayout
@@ -92,7 +94,11 @@ class Recipe(Frozen):
     @classmethod
     def _usual_layout(cls, layout: object, info: ValidationInfo) -> object:
         """`stream` would start rows inside an answer, without its prompt. So records that have a mask are packed."""
-        fields = info.data.get("fields", {}).values()
+        shared = info.data.get("fields", {})
+        fields = list(shared.values())
+        with suppress(ValueError):  # `_check` reports it
+            for number, source in enumerate(info.data.get("sources", ())):
+                fields += fields_of_source(shared, source, number).values() if source.fields else ()
         is_masked = any(isinstance(field, TokenField) and not field.is_learnt for field in fields)
         return {"kind": "pack", **layout} if is_masked and isinstance(layout, dict) else layout
 
@@ -118,6 +124,8 @@ class Recipe(Frozen):
     def operations(self) -> list[Operation]:
         """All that `clean`, `process` and `annotate` ask for, in the order that they apply."""
         splits = [frozenset([source.split] if source.split else [TRAIN, *self.splits]) for source in self.sources]
+        if self.splits and any(source.fields for source in self.sources):
+            splits.append(frozenset([TRAIN]))  # equal texts may be drawn apart, as if one came from a source of train
         return list_operations(self.clean, self.process, self.annotate, self.source_numbers, splits, self.carry)
 
     @property
@@ -152,6 +160,11 @@ class Recipe(Frozen):
             names |= {TRAIN, *self.splits}
         return sorted(names, key=lambda name: (name != TRAIN, name))
 
+    def of_source(self, number: int) -> Self:
+        """The recipe as it is for one source: with that source's own `fields` in place."""
+        source = self.sources[number]
+        return self.model_copy(update={"fields": fields_of_source(self.fields, source, number)})
+
     def fields_of(self, tokenizer: str) -> list[str]:
         return [field for field, name in self.field_tokenizers.items() if name == tokenizer]
 
@@ -173,6 +186,7 @@ class Recipe(Frozen):
         self._check_layout()
         self._check_operators()
         self._check_documents()
+        self._check_own_fields()
         if len(set(self.formats)) < len(self.formats):
             raise Conflict("formats", "a format is listed twice")
         return self
@@ -219,6 +233,15 @@ class Recipe(Frozen):
                 raise Conflict(
                     f"fields.{name}", "ids need the tokenizer that made them. Set its `path` or `pretrained`"
                 )
+
+    def _check_own_fields(self) -> None:
+        for number in (number for number, source in enumerate(self.sources) if source.fields):
+            fields = self.of_source(number).fields
+            try:
+                for name, field in fields.items():
+                    field.check(name, fields)
+            except Conflict as conflict:
+                raise Conflict(f"sources.{number}.{conflict.key}", str(conflict)) from None
 
     def _check_documents(self) -> None:
         """A document, and what `trace` and `why` give, are flat."""

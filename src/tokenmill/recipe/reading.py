@@ -3,7 +3,7 @@
 import os
 import types
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -15,6 +15,7 @@ from tokenmill.core.settings import Conflict
 from tokenmill.core.storage.urls import redact, resolve
 from tokenmill.recipe.document import Document, Key
 from tokenmill.recipe.model import Recipe
+from tokenmill.recipe.own_fields import InvalidOwnFields
 from tokenmill.sources.settings import Source
 
 
@@ -25,13 +26,31 @@ class RecipeFile:
     recipe: Recipe
     base: str
     document: Document
+    source: int | None = None
+    """The source whose own `fields` the recipe has in place, if any."""
 
     @property
     def output(self) -> str:
         return resolve(self.recipe.output, self.base)
 
     def error(self, key: str, message: str) -> InputError:
-        return _error(self.document, tuple(key.split(".")), message)
+        return _error(self.document, self._key_as_written(key), message)
+
+    def base_of(self, key: str) -> str:
+        """The folder at which a relative path under this key starts."""
+        return self.base
+
+    def of_source(self, number: int) -> "RecipeFile":
+        return replace(self, recipe=self.recipe.of_source(number), source=number)
+
+    def _key_as_written(self, key: str) -> Key:
+        """A key of `fields` may be the source's own."""
+        steps = tuple(key.split("."))
+        if self.source is not None and steps[0] == "fields" and len(steps) > 1:
+            own = self.recipe.sources[self.source].fields.get(steps[1])
+            if own is not None and (len(steps) == 2 or steps[2] in own):
+                return ("sources", str(self.source), *steps)
+        return steps
 
 
 def read_recipe(recipe: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> RecipeFile:
@@ -55,16 +74,16 @@ def check_recipe(document: Document, base: str, overrides: Sequence[str] = ()) -
     try:
         return RecipeFile(Recipe.model_validate(document.values), base, document)
     except ValidationError as error:
-        # A mistyped key also shows as a missing one; the typo is the better message.
-        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
-        raise _error(document, *_explain(first)) from None
+        raise _error(document, *_explain(error)) from None
 
 
 def _error(document: Document, key: Key, message: str) -> InputError:
     return InputError(redact(f"{document.origin(key)}: {'.'.join(key)}: {message.rstrip('.')}.".replace("?.", "?")))
 
 
-def _explain(details: Mapping[str, Any]) -> tuple[Key, str]:
+def _explain(error: ValidationError) -> tuple[Key, str]:
+    # A mistyped key also shows as a missing one; the typo is the better message.
+    details = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
     key, siblings, expected = _follow(details["loc"])
     context = details.get("ctx", {})
     match details["type"]:
@@ -79,6 +98,9 @@ def _explain(details: Mapping[str, Any]) -> tuple[Key, str]:
             return key, f"needs keys, such as {{kind: {next(iter(_tagged(expected)))}}}"
         case "value_error" if isinstance(context["error"], Conflict):
             return tuple(context["error"].key.split(".")), str(context["error"])
+        case "value_error" if isinstance(context["error"], InvalidOwnFields):
+            key, message = _explain(context["error"].cause)
+            return ("sources", str(context["error"].source), *key), message
         case "value_error":
             return key, str(context["error"])
         case "string_pattern_mismatch":

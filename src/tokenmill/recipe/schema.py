@@ -60,6 +60,8 @@ class Schema:
     converters: Mapping[str, Names | Numbers]
     """One for each field that is not text."""
     chats: Mapping[str, ChatSettings]
+    own: Mapping[int, "Schema"]
+    """For each source with `fields` of its own, the schema of those fields alone."""
     operations: tuple[Operation, ...] = ()
     split_ranges: tuple[SplitRange, ...] = ()
 
@@ -69,16 +71,27 @@ class Schema:
         converters = {}
         for name, field in origin.recipe.value_fields.items():
             try:
-                converters[name] = field.converter(origin.base)
+                converters[name] = field.converter(origin.base_of(f"fields.{name}.names"))
             except InputError as error:
                 raise origin.error(f"fields.{name}.names", str(error)) from None
         chats: dict[str, ChatSettings] = {}
         for name, chat in origin.recipe.fields.items():
+            key = f"fields.{name}.chat_template"
             try:
-                chats |= {name: chat.settings(origin.base)} if isinstance(chat, ChatField) else {}
+                chats |= {name: chat.settings(origin.base_of(key))} if isinstance(chat, ChatField) else {}
             except InputError as error:
-                raise origin.error(f"fields.{name}.chat_template", str(error)) from None
-        return cls(origin.recipe, converters, chats)
+                raise origin.error(key, str(error)) from None
+        sources = enumerate(origin.recipe.sources if origin.source is None else ())
+        own = {number: cls.of(origin.of_source(number)) for number, source in sources if source.fields}
+        return cls(origin.recipe, converters, chats, own)
+
+    def of_source(self, number: int) -> "Schema":
+        """The schema for one source's parts. Whatever looks at how a field is read or encoded must use this."""
+        return self._of_sources.get(number, self)
+
+    @cached_property
+    def _of_sources(self) -> dict[int, "Schema"]:
+        return {number: replace(self, recipe=own.recipe, chats=own.chats, own={}) for number, own in self.own.items()}
 
     def with_operations(self, origin: RecipeFile) -> "Schema":
         resolved, kinds = [], {name: field.kind for name, field in self.recipe.fields.items()}
@@ -105,7 +118,7 @@ class Schema:
 
     @cached_property
     def _key(self) -> str:
-        return key_of(self.recipe, self.converters, self.chats, self.operations, self.split_ranges)
+        return key_of(self.recipe, self.converters, self.chats, self.own, self.operations, self.split_ranges)
 
     @property
     def processing(self) -> list[Operation]:
@@ -177,17 +190,19 @@ class Schema:
 
     def row_columns(self, tokenizers: Mapping[str, SavedTokenizer] | None = None) -> tuple[Column, ...]:
         """The columns that rows will have. Without the tokenizers, only their names and shapes are final."""
-        recipe, columns = self.recipe, []
+        recipe, columns, token_fields = self.recipe, [], self.recipe.token_fields
+        for own in self.own.values():  # if one source has a loss mask, all rows have one
+            token_fields |= {name: field for name, field in own.recipe.token_fields.items() if not field.is_learnt}
         for name in recipe.fields:
             if name in self.converters:
                 columns.append(recipe.value_fields[name].row_column(name, self.converters[name]))
             else:
                 saved = tokenizers[recipe.field_tokenizers[name]] if tokenizers else None
-                columns += recipe.token_fields[name].row_columns(self._ids(name, saved))
+                columns += token_fields[name].row_columns(self._ids(name, saved))
         scores = [
             one.operator.row_column(one.name) for one in self.operations if isinstance(one.operator, ModelOperator)
         ]
-        masked = not all(field.is_learnt for field in recipe.token_fields.values())
+        masked = not all(field.is_learnt for field in token_fields.values())
         return recipe.layout.columns([*columns, *scores], masked=masked)
 
     def _ids(self, name: str, saved: SavedTokenizer | None) -> Column:

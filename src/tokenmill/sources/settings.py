@@ -35,6 +35,8 @@ class Source(Frozen):
     weight: float | None = Field(None, gt=0, allow_inf_nan=False)
     rename: dict[str | int, str] = {}
     set: dict[Name, JsonValue] = Field({}, max_length=100)
+    fields: dict[Name, dict[str, Any]] = {}
+    """Keys that replace those of the recipe's fields. The recipe checks them."""
     encoding: str = "utf-8"
     header: bool | None = None
     delimiter: str | None = None

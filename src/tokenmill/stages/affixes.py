@@ -107,7 +107,7 @@ def preceding(earlier: Sequence[AffixedText], tokenizer: Tokenizer, records: Arr
 
 def affixed_texts(schema: Schema, part: Part, fields: Iterable[str]) -> dict[str, AffixedText]:
     """Some text fields' columns, by name."""
-    texts = {}
+    schema, texts = schema.of_source(part.source), {}
     for name in fields:
         field = schema.recipe.token_fields[name]
         (prefix, suffix), has_template = field.affixes, isinstance(field, TextField) and field.template is not None

@@ -22,6 +22,7 @@ from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
 from tokenmill.operators.comparison import Comparison
 from tokenmill.operators.operation import Operation
+from tokenmill.recipe.schema import Schema
 from tokenmill.sources import Cut, InputFile, Piece, Reading
 from tokenmill.stages.build import Build
 from tokenmill.stages.corpus import summarize_files
@@ -155,10 +156,15 @@ def _passes_of(operation: Operation) -> int:
     return _PASSES_OF_A_MODEL if operation.operator.wants_gpu else 0
 
 
+def reading_of(schema: Schema, source: int) -> Reading:
+    recipe, wanted = schema.recipe, tuple(schema.of_source(source).wanted.values())
+    return Reading.of(recipe.sources[source], recipe.clean, wanted, recipe.part_size)
+
+
 def find_inputs(run: Runner, build: Build) -> Inputs:
     build.corpus.digests.save(build.store)
-    recipe, wanted = build.recipe, tuple(build.schema.wanted.values())
-    readings = [Reading.of(source, recipe.clean, wanted, recipe.part_size) for source in recipe.sources]
+    recipe = build.recipe
+    readings = [reading_of(build.schema, source) for source in range(len(recipe.sources))]
     steps = {
         (source, file.path): CutFile(label=file.name, files=(file.name,), file=file, reading=readings[source])
         for source, files in enumerate(build.corpus.files)

@@ -120,7 +120,7 @@ def encode_part(run: StepRunner, part: LoadedPart, schema: Schema, vocabulary: V
     return part.extended(
         EncodedPart,
         encoded={column: run.cached(step) for column, step in encode_steps(schema, part, vocabulary, subset)},
-        frames=vocabulary.frames,
+        frames=vocabulary.of_source(part.source).frames,
         label_fields=tuple(vocabulary.labels),
         row_columns=schema.row_columns(vocabulary.tokenizers),
     )
@@ -130,6 +130,7 @@ def encode_steps(
     schema: Schema, part: LoadedPart, vocabulary: Vocabulary, subset: Subset
 ) -> Iterator[tuple[str, Step[Encoded]]]:
     """The name of each column of cells, and the step that turns it into numbers."""
+    schema, vocabulary = schema.of_source(part.source), vocabulary.of_source(part.source)
     recipe = schema.recipe
     for name in recipe.fields:
         about = part.about(name if len(recipe.fields) > 1 else "")

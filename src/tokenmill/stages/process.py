@@ -138,7 +138,8 @@ def _conclude(run: StepRunner, part: P, delivery: Delivery, operation: Operation
 
 
 def _run_helper(run: StepRunner, part: P, operation: Operation, helper: Operator) -> P:
-    if isinstance(helper, HashText) and _texts(part, operation.columns) == part.loaded:
+    # Loading hashes the fields that it composes last, and a hash depends on the order.
+    if isinstance(helper, HashText) and list(_texts(part, operation.columns).items()) == list(part.loaded.items()):
         found = {HASHES: part.columns[LOADED_HASHES], CHARACTERS: part.columns[LOADED_CHARACTERS]}
         return part.with_columns({operation.name_in_part(name): column for name, column in found.items()})
     return _with_columns(part, operation, helper, _compute(run, part, operation, helper))

@@ -13,6 +13,8 @@ from tokenmill.fields.base import MaskedField, Position, TokenField
 from tokenmill.fields.chat.field import ChatSettings
 from tokenmill.fields.framing import Frame
 from tokenmill.recipe.model import Recipe
+from tokenmill.recipe.reading import RecipeFile
+from tokenmill.recipe.schema import Schema
 from tokenmill.shards.manifest import LabelMap, SavedTokenizer
 from tokenmill.stages.build import Build
 from tokenmill.stages.labels import fit_label_maps
@@ -35,6 +37,11 @@ class Vocabulary(Frozen):
     tokenizers: dict[str, SavedTokenizer]
     labels: dict[str, LabelMap]
     framings: dict[str, Framing]
+    own_framings: dict[int, dict[str, Framing]] = {}
+    """Those of each source that has `fields` of its own."""
+
+    def of_source(self, number: int) -> "Vocabulary":
+        return self.model_copy(update={"framings": self.own_framings.get(number, self.framings)})
 
     @property
     def frames(self) -> dict[str, Frame]:
@@ -44,23 +51,36 @@ class Vocabulary(Frozen):
 def fit_vocabulary(run: Runner, build: Build, parts: Collection[LoadedPart]) -> Vocabulary:
     """Only training a tokenizer and numbering labels go through the parts. What is pinned or given does not wait."""
     tokenizers = {name: fit_tokenizer(run, build, name, parts) for name in build.recipe.tokenizers}
-    labels = fit_label_maps(run, build, parts)
-    recipe, framings = build.recipe, {}
+    return Vocabulary(
+        tokenizers=tokenizers,
+        labels=fit_label_maps(run, build, parts),
+        framings=_frame_fields(run, build.origin, build.schema, tokenizers),
+        own_framings={
+            source: _frame_fields(run, build.origin.of_source(source), schema, tokenizers)
+            for source, schema in build.schema.own.items()
+        },
+    )
+
+
+def _frame_fields(
+    run: Runner, origin: RecipeFile, schema: Schema, tokenizers: dict[str, SavedTokenizer]
+) -> dict[str, Framing]:
+    recipe, framings = schema.recipe, {}
     joined = list(recipe.token_fields) if recipe.layout.row_length else []
     for name, field in recipe.token_fields.items():
         step = FrameField(
             label=name,
             field=field,
             tokenizer=tokenizers[recipe.field_tokenizers[name]].files,
-            chat=build.schema.chats.get(name),
+            chat=schema.chats.get(name),
             position=_position_of(recipe, name),
             follows_another=name in joined[1:],
         )
         try:
             framings[name] = run.cached(step)
         except InputError as error:
-            raise build.origin.error(f"fields.{name}", str(error)) from None
-    return Vocabulary(tokenizers=tokenizers, labels=labels, framings=framings)
+            raise origin.error(f"fields.{name}", str(error)) from None
+    return framings
 
 
 def _position_of(recipe: Recipe, name: str) -> Position:

@@ -178,7 +178,7 @@ def _put_dropped(verdicts: Verdicts, misfits: Array, store: Store) -> File | Non
 
 def content_of(schema: Schema, part: EncodedPart) -> Content:
     """What a part's rows are made of: each field's ids in their frame, or its numbers."""
-    recipe, texts = schema.recipe, {}
+    recipe, texts = schema.of_source(part.source).recipe, {}
     for name, field in recipe.token_fields.items():
         ids = [part.encoded[column].numbers for column in field.source_columns(name)]
         texts[name] = field.content(ids, part.frames[name])
