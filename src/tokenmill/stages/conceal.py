@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from tokenmill.core.ragged import Texts
 from tokenmill.core.storage.columns import TextColumn
@@ -17,6 +16,7 @@ from tokenmill.engine.part import Part
 from tokenmill.engine.step import Step
 from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.chat.messages import PIECES, REASONING, edited_strings
+from tokenmill.fields.chat.rewriting import rewrite_within
 from tokenmill.fields.composing import detail_of
 from tokenmill.operators.columns import cells_of, name_in_part
 from tokenmill.operators.rewrites.pii import Pii
@@ -48,22 +48,12 @@ class Conceal(Step[TextColumn]):
     def run(self, store: Store) -> TextColumn:
         if not self.is_json:
             return TextColumn.put(self.pii.rewrite_all(self.column.read(store))[0], store, bulk=False)
-        cells, found = self.column.read(store).strings(), dict[str, None]()
-
-        def collect(text: str) -> str:
-            found[text] = None
-            return text
-
-        values = list(map(msgspec.json.decode, cells))
-        for value in values:
-            self._edited(value, collect)
-        strings = list(found)
-        masked, is_changed = self.pii.rewrite_all(Texts.of(strings))
-        if not (edits := {strings[at]: masked.string(at) for at in np.flatnonzero(is_changed).tolist()}):
+        column = self.column.read(store)
+        if not (edits := dict(rewrite_within(column, object, self._edited, self.pii.rewrite_all))):
             return self.column
-        for row, value in enumerate(values):
-            if (edited := self._edited(value, lambda text: edits.get(text, text))) != value:
-                cells[row] = msgspec.json.encode(edited).decode()
+        cells = column.strings()
+        for row, value in edits.items():
+            cells[row] = msgspec.json.encode(value).decode()
         return TextColumn.put(Texts.of(cells), store)
 
     def _edited(self, value: Any, edit: Callable[[str], str]) -> Any:

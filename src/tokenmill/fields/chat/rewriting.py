@@ -1,43 +1,51 @@
-"""Rewriting conversations with an operator that knows only texts: it is given each message's texts apart."""
+"""Rewriting conversations, and other values that hold strings, with an operator that knows only columns of texts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeVar
 
 import msgspec
 import numpy as np
 
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.fields.chat.messages import Conversation
+from tokenmill.fields.composing import Edit
 from tokenmill.tokenizers.runs import blaming
 
+T = TypeVar("T")
 
-def rewrite_conversations(
-    texts: Texts, details: Texts, rewrite: Callable[[Texts], tuple[Texts, Array]]
-) -> tuple[Texts, Texts, Array]:
-    """A chat field's two columns, rewritten, and True for each record that has changed."""
-
-    def read(record: int) -> Conversation:
-        return msgspec.json.decode(details[record].data, type=Conversation)
-
-    by_record = [_texts_in(read(record)) for record in range(len(texts))]
-    owners = np.repeat(np.arange(len(texts)), list(map(len, by_record)))
-    before = [text for some in by_record for text in some]
-    with blaming(owners):
-        after, edited = rewrite(Texts.of(before))
-    edits = {before[at]: after.string(at) for at in np.flatnonzero(edited).tolist()}
-    changed = np.isin(np.arange(len(texts)), owners[edited])
-    new_texts, new_details = texts.strings(), details.strings()
-    for record in np.flatnonzero(changed).tolist():
-        conversation = read(record).edited(lambda text: edits.get(text, text))
-        new_texts[record], new_details[record] = conversation.text(), msgspec.json.encode(conversation).decode()
-    return Texts.of(new_texts), Texts.of(new_details), changed
+Rewrite = Callable[[Texts], tuple[Texts, Array]]
+"""Gives the new texts, and True for each that has changed."""
 
 
-def _texts_in(conversation: Conversation) -> list[str]:
-    found: list[str] = []
+def rewrite_within(
+    cells: Texts, kind: type[T], edited: Callable[[T, Edit], T], rewrite: Rewrite
+) -> Iterator[tuple[int, T]]:
+    """Each row whose value changes, with the new one. The cells are JSON, and `edited` edits some of a value's strings.
 
-    def note(text: str) -> str:
-        found.append(text)
+    A first pass collects those strings, so that `rewrite` is called once, and gets each distinct one once.
+    """
+    decode, first_row = msgspec.json.Decoder(kind).decode, dict[str, int]()
+
+    def collect(row: int, text: str) -> str:
+        first_row.setdefault(text, row)
         return text
 
-    conversation.edited(note)
-    return found
+    for row in range(len(cells)):
+        edited(decode(cells[row].data), partial(collect, row))
+    before = list(first_row)
+    with blaming(np.fromiter(first_row.values(), np.int64)):
+        after, is_changed = rewrite(Texts.of(before))
+    edits = {before[at]: after.string(at) for at in np.flatnonzero(is_changed).tolist()}
+    for row in range(len(cells) if edits else 0):
+        if (new := edited(old := decode(cells[row].data), lambda text: edits.get(text, text))) != old:
+            yield row, new
+
+
+def rewrite_conversations(texts: Texts, details: Texts, rewrite: Rewrite) -> tuple[Texts, Texts, Array]:
+    """A chat field's two columns, with each message's texts rewritten apart, and True for each record that changed."""
+    new_texts, new_details, changed = texts.strings(), details.strings(), np.zeros(len(texts), bool)
+    for row, conversation in rewrite_within(details, Conversation, Conversation.edited, rewrite):
+        new_texts[row], new_details[row] = conversation.text(), msgspec.json.encode(conversation).decode()
+        changed[row] = True
+    return Texts.of(new_texts), Texts.of(new_details), changed
