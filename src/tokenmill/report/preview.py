@@ -19,11 +19,10 @@ from tokenmill.operators.evidence import LEFT
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.report.curation import curation_notes, curation_sections, hidden
 from tokenmill.shards.ledger import RecordCounts
-from tokenmill.sources import Reading
 from tokenmill.sources.sampling import sample_records
 from tokenmill.stages.build import Build
 from tokenmill.stages.cells import absent_columns, clashes, refuse_absent_columns, refuse_clashes
-from tokenmill.stages.cut import Input
+from tokenmill.stages.cut import Input, reading_of
 from tokenmill.stages.encode import encode
 from tokenmill.stages.figures import ledger_of
 from tokenmill.stages.funnel import Funnel, tally_part
@@ -85,9 +84,8 @@ def preview(origin: RecipeFile, runtime: Runtime, count: int) -> Preview:
 
 
 def _samples(build: Build, count: int) -> Iterator[LoadedPart]:
-    recipe, wanted = build.recipe, tuple(build.schema.wanted.values())
-    for number, (source, files) in enumerate(zip(recipe.sources, build.corpus.files, strict=True)):
-        reading = Reading.of(source, recipe.clean, wanted, recipe.part_size)
+    for number, files in enumerate(build.corpus.files):
+        reading = reading_of(build.schema, number)
         pieces, raw = sample_records(files, reading, count)
         input = Input(number, pieces, reading)
         stored = load_step(build.schema, input).put(raw, build.store)

@@ -172,6 +172,7 @@ def load(run: Runner, build: Build, inputs: Collection[Input]) -> Collection[Loa
 
 
 def load_step(schema: Schema, input: Input) -> Load:
+    schema = schema.of_source(input.source)
     return Load.of(input, schema.checks, schema.composers).model_copy(update={"pair": schema.pair})
 
 
@@ -183,7 +184,7 @@ def load_input(run: StepRunner, input: Input, schema: Schema, possible: Sequence
 
 def parts_of(schema: Schema, input: Input, loaded: Loaded) -> Iterator[LoadedPart]:
     """An input gives one part, or several if it is a large file that cannot be cut."""
-    count = len(loaded.parts)
+    schema, count = schema.of_source(input.source), len(loaded.parts)
     for number, stored in enumerate(loaded.parts, 1):
         columns = dict(zip(schema.cells, stored.columns, strict=True))
         yield LoadedPart(
