@@ -147,6 +147,11 @@ class Tokenizer(ABC):
     def template(self, pair: bool) -> Template:
         """What `special_tokens: true` adds."""
 
+    def spellings(self) -> list[bytes]:
+        """The bytes that each id adds to a text when it follows another. Imports no numba."""
+        before = self.decode([0])
+        return [self.decode([0, number]).removeprefix(before).encode() for number in range(self.vocab_size)]
+
     def warm(self) -> None:
         """Load kernels and engines now, so that the first part does not wait for them."""
         self.encode_texts(Texts.of([""]))

@@ -75,6 +75,9 @@ class Bpe(Tokenizer):
     def template(self, pair: bool) -> Template:
         return Template((), (self.eos_id,) if pair else (), (self.eos_id,))
 
+    def spellings(self) -> list[bytes]:
+        return self._spellings
+
     def warm(self) -> None:
         self._merges.encoder.encode_texts(Texts.of([""]))
 

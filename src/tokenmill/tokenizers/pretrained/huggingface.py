@@ -25,6 +25,7 @@ from tokenmill.tokenizers.base import (
     spaced,
     utf8,
 )
+from tokenmill.tokenizers.bpe.byte_level import bytes_of
 from tokenmill.tokenizers.chat_templates import chat_templates_in, control_tokens
 from tokenmill.tokenizers.definition.adopting import open_definition, shared_library
 from tokenmill.tokenizers.definition.config import added_token_of
@@ -120,6 +121,19 @@ class HuggingFace(Tokenizer):
 
     def decode(self, ids: Iterable[int]) -> str:
         return str(self._library.decode(checked_ids(ids, self.vocab_size), skip_special_tokens=False))
+
+    def spellings(self) -> list[bytes]:
+        """Decoding would lose the tokens that are only some of a character's bytes."""
+        if any(step["type"] == "ByteLevel" for step in self._steps):
+            spelt = bytes_of([self._library.id_to_token(number) or "" for number in range(self.vocab_size)]).rows()
+            for token in self._added_tokens:
+                spelt[token.id] = token.content.encode()
+            return spelt
+        spelt = super().spellings()
+        for byte in range(256):
+            if (number := self.token_id(f"<0x{byte:02X}>")) is not None:
+                spelt[number] = bytes([byte])
+        return spelt
 
     def token_id(self, token: str) -> int | None:
         found: int | None = self._library.token_to_id(token)

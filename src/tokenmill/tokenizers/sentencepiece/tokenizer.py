@@ -150,6 +150,15 @@ class SentencePiece(Tokenizer):
             start = at + 1
         return "".join(filter(None, [*text, model.decode(listed[start:])]))
 
+    def spellings(self) -> list[bytes]:
+        model, spelt = self._model, [b""] * self.vocab_size
+        for number in range(model.get_piece_size()):
+            piece = model.id_to_piece(number)
+            spelt[number] = bytes.fromhex(piece[3:5]) if model.is_byte(number) else piece.replace(SPACE, " ").encode()
+        for number, token in self._added.items():
+            spelt[number] = token.content.encode()
+        return spelt
+
     def token_id(self, token: str) -> int | None:
         return next((one.id for one in self._settings.added if one.content == token), _find(self._model, token))
 
