@@ -1,7 +1,7 @@
 """How hot loops are compiled, and the operations that numba lacks. No other module imports numba or llvmlite.
 
-The operations are unaligned loads and stores, prefetching, counting bits, a vector minimum and a checksum. They are
-plain LLVM, so they compile for any little-endian processor. None checks bounds.
+The operations are unaligned loads and stores, prefetching, counting bits, a vector minimum and sum, and a checksum.
+They are plain LLVM, so they compile for any little-endian processor. None checks bounds.
 
 Four things here are private to numba: the helpers that write LLVM, the option `_nrt`, a hook on a kernel's first call,
 and the stamping, saving and loading of its cache. Kernels run without the last three.
@@ -25,6 +25,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 LANES = 32
+FLOAT_LANES = 8
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _intrinsic: Callable[[Callable[..., Any]], Callable[..., int]] = intrinsic
@@ -209,6 +210,24 @@ def least(_: Any, array: Any, index: Any) -> Any:
         return builder.zext(builder.call(function, [values]), _I64)
 
     return types.int64(array, types.int64), generate
+
+
+@_intrinsic
+def add_floats(_: Any, totals: Any, index: Any, values: Any, start: Any) -> Any:
+    """Add `FLOAT_LANES` float32 from `values[start]` on to `totals[index]` and those after it, which may be wider.
+
+    LLVM would make vectors only of a much longer loop.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        wide, narrow = (ir.VectorType(context.get_data_type(one.dtype), FLOAT_LANES) for one in (totals, values))
+        target = _pointer(context, builder, signature, arguments, wide)
+        first = builder.gep(context.make_array(values)(context, builder, arguments[2]).data, [arguments[3]])
+        added = builder.load(builder.bitcast(first, narrow.as_pointer()), align=1)
+        added = added if wide == narrow else builder.fpext(added, wide)
+        builder.store(builder.fadd(builder.load(target, align=1), added), target, align=1)
+
+    return types.void(totals, types.int64, values, types.int64), generate
 
 
 def crc32c_of_word(*, otherwise: Callable[[int, Any, int], int]) -> Callable[..., int]:

@@ -29,7 +29,7 @@ MODELS = {
     "pruned": (3, {"cutoff": 500, "qnorm": True, "dsub": 3}, {"wordNgrams": 2, "minn": 2, "maxn": 3, "dim": 10}),
     "quantised output": (300, {"qout": True, "qnorm": True}, {"wordNgrams": 2, "dim": 8}),
 }
-PIECES = [*WORDS, *" \n\t\r\v\f\0\xa0<>é", " ", " ", "</s>", "__label__l1", "__label__x", "w7"]
+PIECES = [*WORDS, *" \n\t\r\v\f\0\1\x1f!\xa0<>é", " ", " ", "</s>", "__label__l1", "__label__x", "w7"]
 
 
 @dataclass(repr=False)
@@ -62,6 +62,11 @@ def model(request, tmp_path_factory):
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=30).map("".join), min_size=1, max_size=4))
 def test_any_text_gets_the_librarys_probabilities(model, texts):
     check(model.ours, model.theirs, texts)
+
+
+def test_long_words_and_texts_of_every_length(model):
+    words = [WORDS[number % len(WORDS)] * (1 + number % 23) for number in range(200)]
+    check(model.ours, model.theirs, [" ".join(words[:count]) for count in range(len(words))])
 
 
 def test_the_language_identifier_on_real_text(public):

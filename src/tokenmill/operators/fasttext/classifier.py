@@ -20,10 +20,11 @@ from tokenmill.operators.fasttext.matrix import Matrix
 _FLOOR = 1e-5
 """The library adds this to each probability, so as to take its logarithm."""
 _SIGMOID_STEPS, _SIGMOID_END = 512, 8
-_CACHE_BYTES, _CACHE_GROWTH = 32 << 20, 32
+_CACHE_BYTES, _CACHE_GROWTH = 48 << 20, 48
 """The most that a cache of words takes: in bytes, and in times its model's file."""
-_MOST_SLOTS = 1 << 18
+_MOST_SLOTS = 1 << 19
 _NUMBERS_AT_ONCE = 1 << 20
+_LINE_BYTES = 64
 _MOST_GROWTH = 64
 """How many times its file's size a quantised matrix may take once it is decoded."""
 
@@ -35,18 +36,18 @@ class Classifier:
         if _decoded_size(file.output) > _MOST_GROWTH * len(file.data):
             raise InputError("this fastText model is damaged: its output matrix is too large. Copy it again.")
         self._file, self.labels = file, file.labels
-        self._output, self._of_thread = _decoded(file.output), threading.local()
+        self._output, self._of_thread = _decoded(file.output).T.copy(), threading.local()
 
     def probabilities(self, texts: Texts) -> Iterator[Array]:
         """A row for each text with a column for each label, in blocks. Newlines count as spaces."""
         matrix, is_projected = self._input
         cache = self._cache(matrix.width)
-        ngrams = np.zeros(max(self._file.word_ngrams, 1), np.uint64)
+        lists, text = kernels.Lists.of(self._features), read_only(texts.values, np.uint8)
         step = max(_NUMBERS_AT_ONCE // max(matrix.width, len(self.labels)), 1)
         for start in range(0, len(texts), step):
             offsets = read_only(texts.offsets[start : start + step + 1], np.int64)
             means = np.zeros((len(offsets) - 1, matrix.width))
-            kernels.mean_rows(self._features, matrix, read_only(texts.values, np.uint8), offsets, cache, ngrams, means)
+            kernels.mean_rows(self._features, matrix, text, offsets, cache, lists, means.reshape(-1))
             yield self._from_scores(means if is_projected else self._projected(means, np.float64))
 
     def _cache(self, width: int) -> kernels.WordCache:
@@ -54,14 +55,13 @@ class Classifier:
         if not hasattr(self._of_thread, "cache"):
             size = min(_CACHE_BYTES, _CACHE_GROWTH * len(self._file.data))
             slots = min(1 << max((size // (4 * width + 16)).bit_length() - 1, 0), _MOST_SLOTS) + 1
-            keys, facts = np.zeros(slots, np.uint64), np.zeros((slots, 2), np.int32)
-            self._of_thread.cache = kernels.WordCache(keys, facts, np.zeros((slots, width), np.float32))
+            self._of_thread.cache = kernels.WordCache(np.zeros((slots, 2), np.int64), _aligned_zeros(slots * width))
         cache: kernels.WordCache = self._of_thread.cache
         return cache
 
     def _projected(self, rows: Array, dtype: type) -> Array:
         scores: Array = np.empty((len(rows), len(self.labels)), dtype)
-        kernels.project(rows, self._output, scores)
+        kernels.project(rows, self._output, np.empty(len(self.labels)), scores)
         return scores
 
     @cached_property
@@ -158,9 +158,15 @@ def _decoded_size(matrix: Matrix) -> int:
 
 
 def _decoded(matrix: Matrix) -> Array:
-    rows = np.zeros((matrix.rows, matrix.width), np.float32)
-    kernels.decode_rows(_frozen_matrix(matrix), rows)
-    return rows
+    values = _aligned_zeros(matrix.rows * matrix.width)
+    kernels.decode_rows(_frozen_matrix(matrix), values)
+    return values.reshape(matrix.rows, matrix.width)
+
+
+def _aligned_zeros(count: int) -> Array:
+    """They start where a line of the processor's cache does, so that a row of 16 is fetched at once."""
+    values = np.zeros(count + _LINE_BYTES // 4, np.float32)
+    return values[-values.ctypes.data % _LINE_BYTES // 4 :][:count]
 
 
 def _frozen(array: Array) -> Array:
