@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from tokenmill.core.errors import DamagedError, InputError, TokenmillError
@@ -48,7 +49,7 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
         running, since = _spared_since(output, read_published(output, current.release).time, dry_run)
         if _is_building(output):
             return Collected([current.release], [], 0, 0, postponed=True)
-        entries = _release_entries(output)
+        entries = release_entries(output)
         published = {release: read_published(output, release) for release in entries}
         order = sorted(published, key=lambda name: (name != current.release, -published[name].time))
         whole = [name for name in order if output.size(f"{RELEASES}/{name}/{NAME}") is not None]
@@ -57,20 +58,25 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
         kept = list(dict.fromkeys([current.release, *whole[:keep], *young]))
         manifests = [current, *filter(None, (find_manifest(output, name) for name in kept[1:]))]
         keys = {key for name in kept if name in published for key in published[name].steps}
-        garbage = list(_unneeded(output, _own_stores(output, whole), manifests, keys, running, since))
+        garbage = list(unneeded(output, own_stores(output, whole), manifests, keys, running, since))
         removed = [name for name in order if name not in kept]
         if not dry_run:
-            # Manifests go first, so that a release is never listed with files missing.
-            old = [entry for name in removed for entry in entries[name]]
-            old.sort(key=lambda entry: not entry.path.endswith(f"/{NAME}"))
-            _delete(output, [*((output, entry) for entry in old), *garbage], current)
-            for name in removed if isinstance(output, LocalFolder) else ():
-                for folder, _, _ in os.walk(output.locate(f"{RELEASES}/{name}"), topdown=False):
-                    os.rmdir(folder)
+            remove(output, {name: entries[name] for name in removed}, garbage, current)
     return Collected(kept, removed, len(garbage), sum(entry.size for _, entry in garbage))
 
 
-def _own_stores(output: Folder, releases: Iterable[str]) -> list[Folder]:
+def remove(
+    output: Folder, releases: dict[str, list[Entry]], garbage: Iterable[tuple[Folder, Entry]], current: Manifest
+) -> None:
+    """Call it under the lock. Manifests go first, so that a release is never listed with files missing."""
+    old = sorted(chain(*releases.values()), key=lambda entry: not entry.path.endswith(f"/{NAME}"))
+    _delete(output, [*((output, entry) for entry in old), *garbage], current)
+    for name in releases if isinstance(output, LocalFolder) else ():
+        for folder, _, _ in os.walk(output.locate(f"{RELEASES}/{name}"), topdown=False):
+            os.rmdir(folder)
+
+
+def own_stores(output: Folder, releases: Iterable[str]) -> list[Folder]:
     """The store inside the output, and the one beside it if a release was built with `pii`."""
     manifests = filter(None, (find_manifest(output, name) for name in releases))
     with suppress(InputError):
@@ -95,7 +101,7 @@ def _delete(output: Folder, entries: Iterable[tuple[Folder, Entry]], current: Ma
         folder.delete(entry.path)
 
 
-def _release_entries(output: Folder) -> dict[str, list[Entry]]:
+def release_entries(output: Folder) -> dict[str, list[Entry]]:
     found: dict[str, list[Entry]] = {}
     for entry in output.walk(RELEASES):
         _, name, *inside = entry.path.split("/")
@@ -128,7 +134,7 @@ def _half_written(output: Folder) -> Iterator[Entry]:
                 yield Entry(path.name, status.st_size, status.st_mtime)
 
 
-def _unneeded(
+def unneeded(
     output: Folder, stores: list[Folder], manifests: list[Manifest], keys: set[str], running: float, since: float
 ) -> Iterator[tuple[Folder, Entry]]:
     """An unfinished build needs what it has written `since` it started, and what the receipts it has touched name.
