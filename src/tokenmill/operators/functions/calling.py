@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from inspect import isawaitable, isgenerator
 from multiprocessing.connection import wait
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -26,13 +26,13 @@ Check = Callable[[Any, Mapping[str, str], Mapping[str, Any]], Any]
 _FORK_SECONDS = 2
 
 
-class _WrongResult(Exception):
+class WrongResult(Exception):
     """What a function should have returned, as a sentence."""
 
 
 def as_verdict(result: Any, texts: Mapping[str, str], cells: Mapping[str, Any]) -> bool:
     if isinstance(result, Mapping) or isawaitable(result) or isgenerator(result):
-        raise _WrongResult("A filter returns whether to keep the record.")
+        raise WrongResult("A filter returns whether to keep the record.")
     return bool(result)
 
 
@@ -40,19 +40,19 @@ def as_score(result: Any, texts: Mapping[str, str], cells: Mapping[str, Any]) ->
     if isinstance(result, str):
         return result.encode()
     if not hasattr(result, "__float__"):
-        raise _WrongResult("A score is a number or a string. Return NaN for a record that has none.")
+        raise WrongResult("A score is a number or a string. Return NaN for a record that has none.")
     return float(result)
 
 
 def as_edits(result: Any, texts: Mapping[str, str], cells: Mapping[str, Any]) -> dict[str, bytes]:
     """The texts that have changed. The function may give back its whole record."""
     if not isinstance(result, Mapping):
-        raise _WrongResult(f"A map returns a dict of new texts, such as {{{next(iter(texts))!r}: ...}}.")
+        raise WrongResult(f"A map returns a dict of new texts, such as {{{next(iter(texts))!r}: ...}}.")
     for key, value in result.items():
         if key in texts and not isinstance(value, str):
-            raise _WrongResult(f"{key!r} must be a string. To drop the record, make it empty.")
+            raise WrongResult(f"{key!r} must be a string. To drop the record, make it empty.")
         if key not in texts and (key not in cells or cells[key] != value):
-            raise _WrongResult(f"A map can change only {', '.join(map(repr, texts))}, not {key!r}.")
+            raise WrongResult(f"A map can change only {', '.join(map(repr, texts))}, not {key!r}.")
     return {key: result[key].encode() for key, old in texts.items() if result.get(key, old) != old}
 
 
@@ -63,7 +63,7 @@ def _for_each(result: Any, count: int) -> Sequence[Any]:
         return [{key: values[at] for key, values in columns.items()} for at in range(count)]
     values = result.tolist() if hasattr(result, "tolist") else result
     if not isinstance(values, list | tuple) or len(values) != count:
-        raise _WrongResult(f"With `batch`, each list needs one entry for each record, here {count}.")
+        raise WrongResult(f"With `batch`, each list needs one entry for each record, here {count}.")
     return values
 
 
@@ -102,6 +102,8 @@ class Call:
     With `batch`, it gets up to so many records at a time, as a dict of lists.
     """
 
+    given: ClassVar[str] = "the text fields, and the columns that `columns` lists"
+
     code: Code
     base: str
     version: str | None
@@ -121,11 +123,11 @@ class Call:
                 own = [{name: column.string(row) for name, column in texts.items()} for row in rows]
                 others = [{name: msgspec.json.decode(one[row].data) for name, one in cells.items()} for row in rows]
                 try:
-                    result = function(self._argument(own, others), **args)
+                    result = function(self.argument(own, others), **args)
                     each = _for_each(result, len(rows)) if self.batch else [result]
                     for result, its_texts, its_cells in zip(each, own, others, strict=True):
                         results.append(self.check(result, its_texts, its_cells))
-                except _WrongResult as wrong:
+                except WrongResult as wrong:
                     raise RecordError(len(results), f"returned {shorten(repr(result), 80)}. {wrong}") from None
                 except (Exception, SystemExit) as error:
                     end_if_forked()
@@ -133,7 +135,7 @@ class Call:
                     raise RecordError(first, f"raised{where} {self._explain(error)}") from None
         return results
 
-    def _argument(self, own: Sequence[dict[str, Any]], others: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    def argument(self, own: Sequence[dict[str, Any]], others: Sequence[dict[str, Any]]) -> dict[str, Any]:
         records = [cells | texts for texts, cells in zip(own, others, strict=True)]
         return {name: [record[name] for record in records] for name in records[0]} if self.batch else records[0]
 
@@ -155,5 +157,5 @@ class Call:
         cause = shorten(" ".join(f"{type(error).__name__}: {error}".split()), 300).rstrip(":. ")
         at = f" at {', called from '.join(places)}" if places else ""
         if isinstance(error, KeyError):
-            return f"{cause}{at}. A function is given the text fields, and the columns that `columns` lists."
+            return f"{cause}{at}. A function is given {self.given}."
         return f"{cause}{at}. Correct the function" + ("." if places else ", or its `args`.")

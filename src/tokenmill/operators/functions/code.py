@@ -8,6 +8,7 @@ A module is local unless it is part of Python, of tokenmill, or of an installed 
 
 import ast
 import os
+import re
 import site
 import symtable
 import sys
@@ -25,6 +26,7 @@ from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import digest_of
 from tokenmill.core.storage.store import digest_of_json
 
+_FUNCTION = re.compile(r"([^\0]+\.py|\w+(\.\w+)*):\w+")
 _IMPORTERS = ("import_module", "__import__")
 
 
@@ -58,6 +60,12 @@ class Code(Frozen):
         """It has no path, so a project that is moved keeps its cache."""
         sources = sorted((name, module.source) for name, module in self.modules.items())
         return digest_of_json([self.module, self.name, self.library, sources])
+
+
+def checked_name(function: str) -> str:
+    if not _FUNCTION.fullmatch(function):
+        raise ValueError(f"{function!r} names no function. Write file.py:name, or package.module:name")
+    return function
 
 
 def find_code(function: str, base: str) -> Code:

@@ -1,7 +1,6 @@
 """`filter`, `map` and `score`: operators that call a function of the user's own on each record that is still kept."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -23,12 +22,11 @@ from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import CHANGED, TEXT, VALUE, Batch, Cell, ColumnName, Columns, Rule
 from tokenmill.operators.evidence import Evidence, Passage, Tally
 from tokenmill.operators.functions.calling import Call, Check, as_edits, as_score, as_verdict
-from tokenmill.operators.functions.code import Code, find_code
+from tokenmill.operators.functions.code import Code, checked_name, find_code
 from tokenmill.operators.patterns import NO_DECIMAL
 from tokenmill.operators.sections import distribution, drop_blocks, edit_blocks, tally_changes
 
 _DROPPED = ".dropped"
-_FUNCTION = re.compile(r"([^\0]+\.py|\w+(\.\w+)*):\w+")
 _CALLS_IN_PART = 32
 _LARGEST_CALL = 1 << 20
 
@@ -52,9 +50,7 @@ class FunctionOperator(Operator):
     @field_validator("function")
     @classmethod
     def _names_one(cls, function: str) -> str:
-        if not _FUNCTION.fullmatch(function):
-            raise ValueError(f"{function!r} names no function. Write file.py:name, or package.module:name")
-        return function
+        return checked_name(function)
 
     @field_serializer("args", when_used="json")
     def _as_digest(self, args: dict[str, JsonValue]) -> str | dict[str, JsonValue]:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Raw
 
 from tokenmill.core.errors import TokenmillError
 from tokenmill.core.settings import as_list
@@ -14,7 +15,7 @@ from tokenmill.sources.readers.arrow_types import class_names, is_json, parser_o
 from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, missing_column, positions_of
 from tokenmill.sources.readers.cells import cell_of, cells_of_texts
 from tokenmill.sources.readers.framing import Frames
-from tokenmill.sources.readers.paths import ABSENT, find, index_in, paths_in, splits_of
+from tokenmill.sources.readers.paths import ABSENT, WHOLE, find, index_in, paths_in, splits_of
 
 # A file's sizes are of encoded values, which a dictionary can make far smaller than the text.
 _MOST_ROWS = 1024
@@ -57,10 +58,12 @@ def places_in(schema: Any, reading: Reading) -> list[Place | None]:
 def names_to_read(schema: Any, places: list[Place | None]) -> list[str]:
     """In the file's order. With none wanted, the first still counts the rows."""
     wanted = {place.name for place in places if place}
-    return [name for name in schema.names if name in wanted] or list(schema.names[:1])
+    return [name for name in schema.names if name in wanted or WHOLE in wanted] or list(schema.names[:1])
 
 
 def place_of(column: str | int, schema: Any) -> Place | None:
+    if column == WHOLE:
+        return Place(WHOLE, None)
     present: list[str] = schema.names
     for name, rest in splits_of(column) if isinstance(column, str) else [(column, None)]:
         if (found := positions_of(name, present)) and _can_have(schema.field(found[0]).type, rest):
@@ -116,6 +119,10 @@ def _cells(table: Any, place: Place | None, want: Wanted, faults: dict[int, str]
 
     if place is None:
         return cells_of_texts(None, table.num_rows, want)
+    if place.name == WHOLE:
+        columns = [_cells(table, Place(name, None), want, faults) for name in table.column_names]
+        rows = zip(*columns, strict=True)
+        return [cell_of(dict(zip(table.column_names, map(Raw, row), strict=True)), WHOLE, want) for row in rows]
     array, rest, name = table[place.name], place.rest, ".".join(filter(None, place))
     while rest is not None and pa.types.is_struct(array.type):
         members = {member.name: (at, member.type) for at, member in enumerate(array.type)}

@@ -8,6 +8,8 @@ from itertools import islice
 from msgspec import UNSET
 
 ABSENT = UNSET
+WHOLE = "\0"
+"""Stands for a column that holds the whole record. It is wanted as any value, and not required."""
 _MOST_LISTED = 1000
 
 
@@ -25,7 +27,7 @@ def index_in(step: str) -> int | None:
 
 def find(value: object, path: str | int | None) -> object:
     """The value at a path or a position, or ABSENT."""
-    if path is None:
+    if path is None or path == WHOLE:
         return value
     if isinstance(value, list):
         step, rest = splits_of(str(path))[-1]

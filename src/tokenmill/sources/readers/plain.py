@@ -8,9 +8,10 @@ from tokenmill.sources.notes import Note, Noted
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import Batch, missing_column
 from tokenmill.sources.readers.cells import cells_of_texts
+from tokenmill.sources.readers.paths import WHOLE
 from tokenmill.sources.readers.prose import choose_format
 
-_NAMES = ("text", 0)
+_NAMES = ("text", 0, WHOLE)
 
 
 def beyond_text(reading: Reading) -> str | None:

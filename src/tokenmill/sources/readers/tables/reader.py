@@ -13,7 +13,8 @@ from tokenmill.sources.fetching import CHUNK
 from tokenmill.sources.inputs import FileFault, Readable, Reading
 from tokenmill.sources.readers import framing
 from tokenmill.sources.readers.batch import SKIP, Batch, columns_in, too_large, wrong_bytes
-from tokenmill.sources.readers.cells import cells_of_texts
+from tokenmill.sources.readers.cells import cell_of, cells_of_texts
+from tokenmill.sources.readers.paths import WHOLE
 from tokenmill.sources.readers.tables.header import Shape, shape_of
 from tokenmill.sources.readers.tables.rows import Row, quoted_rows, unquoted_rows
 
@@ -172,6 +173,12 @@ def _batch(rows: list[Row], shape: Shape, dialect: Dialect, reading: Reading) ->
                 remedy = _QUOTED_HINT
             batch.faults.setdefault(at, f"this row has {columns_in(row.cells)}, not {width}. {remedy}")
     for position, want in zip(shape.positions, reading.wanted, strict=True):
+        if want.column == WHOLE:
+            names = shape.header.cells if shape.header else None
+            good = ([] if at in batch.faults else row.cells[:width] for at, row in enumerate(rows))
+            records = (dict(zip(names, cells, strict=False)) if names else cells for cells in good)
+            batch.cells.append([cell_of(record, WHOLE, want) for record in records])
+            continue
         texts = None
         if position is not None:
             texts = [b"" if at in batch.faults else row.cells[position].encode() for at, row in enumerate(rows)]
