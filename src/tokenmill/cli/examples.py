@@ -14,6 +14,7 @@ EXAMPLES = {
     "verify": "dataset",
     "trace": "dataset --row 0",
     "why": "dataset raw/a.jsonl:3",
+    "find": 'dataset "to be, or not to be"',
     "export": "dataset --format bin --to nanogpt",
     "releases": "dataset",
     "diff": "dataset",

@@ -1,4 +1,4 @@
-"""The commands that take a dataset: inspect, verify, trace, why, export and gc. None starts or imports Prefect."""
+"""The commands that take a dataset: inspect, verify, trace, find, why, export and gc. None imports Prefect."""
 
 import json
 import sys
@@ -42,6 +42,39 @@ def trace(arguments: Namespace) -> None:
     show(arguments, spans, table if rows else ["This row has no tokens: it only keeps a lane in place."])
 
 
+def find(arguments: Namespace) -> None:
+    from tokenmill.core.storage.faults import retry_transient
+    from tokenmill.loaders.search import Search
+    from tokenmill.shards.release_folders import locate
+
+    if odd := [one for one in arguments.where if "=" not in one]:
+        raise InputError(f"--where {odd[0]}: it has no value. Give COLUMN=VALUE, such as language=en.")
+    where = dict(one.split("=", 1) for one in arguments.where)
+    if len(where) < len(arguments.where):
+        raise InputError("--where names a column twice, but a record has one value there. Give each column once.")
+    search = Search(retry_transient(lambda: locate(arguments.folder, arguments.release)))
+    found = search.find(arguments.text, where)
+    for note in search.notes(arguments.text) if arguments.text else ():
+        print(literal(f"note: {note}"), file=sys.stderr)
+    if arguments.json:
+        print(json.dumps(list(found)))
+        return
+    count = 0
+    for record in found:
+        count += 1
+        print(literal(f"{record['file']}:{record['line']}  {_numbered('row', record['rows'])} of {record['split']}"))
+        print(literal(f"  | {record['context']}"))
+    print(f"Found {plural(count, 'record')} in release {search.manifest.release}.")
+
+
+def _numbered(noun: str, numbers: list[int]) -> str:
+    """Such as `row 4`, `rows 4 to 6` or `rows 4, 9`."""
+    if len(numbers) < 2:
+        return f"{noun} {numbers[0]}" if numbers else f"no {noun}"
+    is_run = numbers[-1] - numbers[0] == len(numbers) - 1
+    return f"{noun}s " + (f"{numbers[0]} to {numbers[-1]}" if is_run else ", ".join(map(str, numbers)))
+
+
 def why(arguments: Namespace) -> None:
     from tokenmill.releases.why import why
 
@@ -53,11 +86,7 @@ def why(arguments: Namespace) -> None:
 
 def _told(fate: dict[str, Any]) -> str:
     if fate["kept"]:
-        first, *more = rows = fate["rows"]
-        if not more:
-            return f"Kept: it is in row {first} of {fate['split']}."
-        listed = f"{first} to {more[-1]}" if more[-1] - first == len(more) else ", ".join(map(str, rows))
-        return f"Kept: it is in rows {listed} of {fate['split']}."
+        return f"Kept: it is in {_numbered('row', fate['rows'])} of {fate['split']}."
     value = f", with the value {fate['value']}" if "value" in fate else ""
     copy = f" It is a copy of {fate['of']['file']}:{fate['of']['line']}." if "of" in fate else ""
     return f"Dropped by {fate['reason']}{value}.{copy} {fate.get('detail', '')}".rstrip()
