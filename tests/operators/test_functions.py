@@ -78,10 +78,12 @@ def test_a_function_gets_its_fields_and_columns_and_may_give_back_its_record(tmp
     write(tmp_path, own="def show(record):\n    record['a'] = repr(sorted(record.items()))\n    return record")
     rows = [{"a": "x", "b": "y", "c": "z", "meta": {"n": [1]}}]
     process = [call("map", "show", columns=["meta.n", "other"], fields=["a", "b"])]
-    done = build(tmp_path, records(tmp_path, rows, process, fields={"a": {}, "b": {}, "c": {}}))
-    assert texts_in(tmp_path / "out", field="a") == ["[('a', 'x'), ('b', 'y'), ('meta.n', [1]), ('other', None)]"]
-    assert texts_in(tmp_path / "out", field="b") == ["y"]
-    assert [note for note in done["notes"] if "process.0.columns: no record has a value in the column 'other'" in note]
+    fields = {"a": {}, "b": {}, "c": {}}
+    message = refusal(tmp_path, records(tmp_path, rows, process, fields=fields))
+    assert "process.0.columns: no record that was read has a value in the column 'other'" in message
+    build(tmp_path, records(tmp_path, [*rows, rows[0] | {"other": 1}], process, fields=fields))
+    assert texts_in(tmp_path / "out", field="a")[:1] == ["[('a', 'x'), ('b', 'y'), ('meta.n', [1]), ('other', None)]"]
+    assert texts_in(tmp_path / "out", field="b") == ["y", "y"]
 
 
 def test_a_function_sees_only_kept_records_and_runs_again_only_where_those_change(tmp_path):

@@ -1,6 +1,7 @@
 """`carry` and `documents`: a release's records as text, with their ids."""
 
 import json
+import re
 import shutil
 
 import pyarrow.parquet as pq
@@ -124,9 +125,10 @@ def test_any_json_comes_back(format, values):
     assert [type(value) is bool for value in found] == [type(value) is bool for value in values]
 
 
-def test_a_column_that_no_record_has_is_null_and_noted(tmp_path):
-    (note,) = build(tmp_path, records(tmp_path, ROWS, [], carry=["id", "url"]))["notes"]
-    assert note.startswith("carry: no record has a value in the column 'url'")
+def test_a_column_that_no_record_has_is_refused_and_a_rare_one_is_null(tmp_path):
+    message = refusal(tmp_path, records(tmp_path, ROWS, [], carry=["id", "url"]))
+    assert re.search(r"recipe.yaml:\d+: carry: no record that was read has a value in the column 'url'", message)
+    build(tmp_path, records(tmp_path, [*ROWS, {"text": "last", "url": "u"}], [], carry=["id", "url"]))
     assert tokenmill.open(tmp_path / "out").trace(0)[0]["url"] is None
 
 

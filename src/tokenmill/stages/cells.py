@@ -1,6 +1,6 @@
 """The columns that a recipe names beside its fields. Each must come from the sources or from an operator, not both.
 
-A record may lack a source's column, but if all do, its name may be wrong.
+A record may lack a source's column, but if all do, the recipe is wrong.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -59,18 +59,21 @@ def refuse_clashes(part: LoadedPart, possible: Sequence[Clash], store: Store) ->
             raise InputError(clash.message)
 
 
-def refuse_absent_columns(build: Build, parts: Collection[LoadedPart]) -> None:
-    """It loads parts only until it has seen each column. One that is named after an operator is always required."""
+def refuse_absent_columns(build: Build, parts: Collection[LoadedPart], *, is_sample: bool = False) -> None:
+    """It loads parts only until it has seen each column.
+
+    A sample may lack a rare column, unless an operator tests that, or it is named after an operator.
+    """
     measured = {name: one.recipe_key for one in build.schema.operations for name in one.measures}
     owners = {name.partition(".")[0] for name in measured}
     for use in _uses(build.schema):
-        is_required = use.required or str(use.column).partition(".")[0] in owners
+        is_required = not is_sample or use.required or str(use.column).partition(".")[0] in owners
         if is_required and _is_absent(use, parts, build.store):
             raise build.origin.error(use.key, f"no record that was read has {_named(use.column, measured)}")
 
 
 def absent_columns(build: Build, parts: Collection[LoadedPart]) -> Iterator[str]:
-    """Notes for the summary."""
+    """Notes for the preview of a sample."""
     measured = {name: one.recipe_key for one in build.schema.operations for name in one.measures}
     for use in _uses(build.schema):
         if _is_absent(use, parts, build.store):
