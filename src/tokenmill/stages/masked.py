@@ -62,7 +62,7 @@ class MaskedStep(Step[Encoded]):
 class EncodeChat(MaskedStep):
     """Each slice is rendered in another process, and then encoded here, where the tokenizer's engine is."""
 
-    version = 2
+    version = 3
     unkeyed = frozenset({"origins", "recipe_key"})
 
     settings: ChatSettings

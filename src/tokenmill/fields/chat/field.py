@@ -22,12 +22,15 @@ from tokenmill.fields.content import Text
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import LossMask
 from tokenmill.fields.template import TurnSource, inputs_of, refuse_hidden_tokens
+from tokenmill.shards.columns import Column
+from tokenmill.sources.readers.paths import WHOLE
 from tokenmill.tokenizers.base import Files, Tokenizer
 from tokenmill.tokenizers.chat_templates import chat_templates_in, control_tokens, with_chat_template
 from tokenmill.tokenizers.definition.config import Config
 from tokenmill.tokenizers.export import CONFIG, DEFINITION
 
 _SWITCH_WORDS = ("yes", "no", "on", "off", "true", "false")
+_ORIGINS = ("column", "columns", "turns", "function")
 _TEXT_ONLY = ("keep", "start_token", "end_token", "special_tokens")
 
 Turn = Annotated[dict[Literal["system", "user", "assistant", "tool"], TurnSource], Field(min_length=1, max_length=1)]
@@ -41,11 +44,13 @@ class ChatField(MaskedField):
     column: SourceColumn | None = None
     columns: Annotated[tuple[SourceColumn, ...], Field(min_length=1)] | None = None
     turns: Annotated[tuple[Turn, ...], Field(min_length=1)] | None = None
+    function: str | None = None
+    history: OptionalColumn = Field(True, exclude_if=lambda history: history is True)
     tools: OptionalColumn = True
     functions: OptionalColumn = True
     system: OptionalColumn = True
     documents: OptionalColumn = True
-    loss: Literal["assistant", "last", "all"] = "assistant"
+    loss: Literal["assistant", "last", "all", False] = "assistant"
     chat_template: Location | None = None
     variables: dict[str, JsonValue] = {}
     stop: Stops | None = None
@@ -61,10 +66,12 @@ class ChatField(MaskedField):
 
     @model_validator(mode="after")
     def _is_a_conversation(self) -> Self:
-        if len(given := [key for key in ("column", "columns", "turns") if getattr(self, key) is not None]) > 1:
+        if len(given := [key for key in _ORIGINS if getattr(self, key) is not None]) > 1:
             raise ValueError(f"a chat field has both {given[0]} and {given[1]}. Keep one")
         if self.turns and not inputs_of([source for turn in self.turns for source in turn.values()]):
             raise ValueError("the turns use no column. Write one like {{ question }}")
+        if self.loss is False and self.max_length:
+            raise ValueError("max_length cuts after a trained turn, and there is none. Use clean.max_chars")
         for key in _TEXT_ONLY:
             if getattr(self, key) not in (False, type(self).model_fields[key].default):
                 raise ValueError(f"a chat field takes no {key}: its template writes every token. Remove it")
@@ -75,10 +82,14 @@ class ChatField(MaskedField):
         return False
 
     def composer(self, name: str) -> ChatComposer:
-        columns = self.columns or (() if self.turns else (name if self.column is None else self.column,))
+        """One with a `function` reads whole records. A schema gives it the function's code."""
+        column = WHOLE if self.function else name if self.column is None else self.column
+        columns = self.columns or (() if self.turns else (column,))
         turns = tuple(item for turn in self.turns or () for item in turn.items())
         used = {*columns, *(want.column for want in inputs_of([source for _, source in turns]))}
-        keys = {key: getattr(self, key) for key in ("tools", "functions", "system", "documents")}
+        keys = {key: getattr(self, key) for key in ("history", "tools", "functions", "system", "documents")}
+        if not (self.columns or self.turns):  # a whole conversation has its earlier turns
+            used.add("history")
         if self.tools is not True:  # `functions` is an older name for the same
             used.add("functions")
         named = {key: column for key, column in keys.items() if not isinstance(column, bool | None)}
@@ -92,7 +103,12 @@ class ChatField(MaskedField):
             refuse_hidden_tokens(source, [token.content for token in tokenizer.specials])
         return Frame()
 
+    def row_columns(self, ids: Column) -> list[Column]:
+        return [ids] if self.loss is False else super().row_columns(ids)
+
     def masked(self, text: Text, mask: LossMask, longest: int | None) -> Text:
+        if self.loss is False:
+            return text
         cut = self.max_length and min(self.max_length, longest or self.max_length)
         rule = {"learnt": "spans" if self.loss == "assistant" else self.loss, "cut": cut}
         return text.model_copy(update={"mask": mask.model_copy(update=rule), "whole": True})
@@ -104,7 +120,7 @@ class ChatField(MaskedField):
             variables=self.variables,
             stop=self.stop,
             parse_special=self.parse_special,
-            finds_turns=self.loss != "all" or self.max_length is not None,
+            finds_turns=self.loss not in ("all", False) or self.max_length is not None,
         )
 
 

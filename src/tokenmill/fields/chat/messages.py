@@ -78,6 +78,11 @@ def role_of(message: Message) -> str:
     return SYSTEM if message["role"] == _DEVELOPER else str(message["role"])
 
 
+def count_unprompted(messages: list[Message]) -> int:
+    """How many messages of the assistant's open a conversation. Nothing asks for them, so they are not trained."""
+    return next((at for at, message in enumerate(messages) if message["role"] != ASSISTANT), len(messages))
+
+
 def thought_and_answer(message: Message) -> tuple[str | None, str]:
     """An assistant's reasoning, if it has any, and the rest of its text.
 

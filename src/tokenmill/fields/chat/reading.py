@@ -4,11 +4,13 @@ from typing import Any
 
 from tokenmill.core.settings import SourceColumn
 from tokenmill.fields.chat.messages import (
+    ASSISTANT,
     PIECES,
     SYSTEM,
     Conversation,
     Message,
     append_messages,
+    count_unprompted,
     objects_in,
     parsed,
     role_of,
@@ -18,17 +20,22 @@ from tokenmill.fields.sandbox import to_json
 from tokenmill.fields.template import RecordTemplate, inputs_of
 from tokenmill.sources import Wanted
 from tokenmill.sources.readers.batch import BadRecord
+from tokenmill.sources.readers.paths import WHOLE
 
-_VARIABLES = "chat_template_kwargs"
+VARIABLES = "chat_template_kwargs"
+"""The column of a record's own variables for the chat template."""
+
+_SHAPES = {SYSTEM: "a string", "history": "a list of messages, or of [question, answer] pairs"}
 
 
 class ChatComposer(Composer):
     """The messages are in one column that holds them `whole`, in several `columns`, or are made by `turns`.
 
-    `beside` has the columns of the tools, the system message and the documents. A value of another shape makes a bad
-    record if its key is among those that the recipe has `named`, and is otherwise passed over.
+    `beside` has the columns of the history, the tools, the system message and the documents. A value of another
+    shape makes a bad record if its key is among those that the recipe has `named`, and is otherwise passed over.
     """
 
+    version: int = 2
     columns: tuple[SourceColumn, ...]
     whole: bool
     turns: tuple[tuple[str, str], ...]
@@ -36,8 +43,8 @@ class ChatComposer(Composer):
     named: tuple[str, ...]
 
     def inputs(self) -> list[Wanted]:
-        wanted = [Wanted.any_value(column) for column in (*self.beside.values(), _VARIABLES)]
-        wanted += [Wanted.any_value(column, required=True) for column in self.columns]
+        wanted = [Wanted.any_value(column) for column in (*self.beside.values(), VARIABLES)]
+        wanted += [Wanted.any_value(column, required=column != WHOLE) for column in self.columns]
         return wanted + inputs_of([source for _, source in self.turns])
 
     def start(self, normalize: Edit) -> Compose:
@@ -54,8 +61,10 @@ class ChatComposer(Composer):
             conversation = Conversation(messages, variables=_variables_in(variables) if variables else {})
             for key, value in zip(self.beside, values, strict=False):
                 if value and not _add(conversation, key, value) and key in self.named:
-                    shape = "a string" if key == SYSTEM else "a list of objects, or its JSON"
+                    shape = _SHAPES.get(key, "a list of objects, or its JSON")
                     raise BadRecord(f"column {self.beside[key]!r} is {to_json(value):.40}, not {shape}. Correct it")
+            if messages and messages[0]["role"] == ASSISTANT:
+                _refuse_unprompted(messages)
             if normalize is not str:
                 conversation = conversation.edited(normalize)
             return conversation.text(), conversation
@@ -91,15 +100,25 @@ def _rendered(templates: list[tuple[str, RecordTemplate]], columns: dict[str, An
     return messages
 
 
+def _refuse_unprompted(messages: list[Message]) -> None:
+    if all(message["role"] != ASSISTANT for message in messages[count_unprompted(messages) :]):
+        raise BadRecord(
+            "its only answer has no prompt: nothing comes before the assistant's message. If the prompt is in another "
+            "column, set `columns` to both"
+        )
+
+
 def _variables_in(cell: Any) -> dict[str, Any]:
     if not isinstance(variables := parsed(cell), dict):
-        raise BadRecord(f"column {_VARIABLES!r} is not an object. Correct it")
+        raise BadRecord(f"column {VARIABLES!r} is not an object. Correct it")
     return {name: value for name, value in variables.items() if value is not None}
 
 
 def _add(conversation: Conversation, key: str, value: Any) -> bool:
-    """Give a conversation its system message, tools or documents, unless it has them. False for another shape."""
+    """Give a conversation what a column `beside` it holds, unless it has that already. False for another shape."""
     messages = conversation.messages
+    if key == "history":
+        return _add_history(messages, parsed(value))
     if key == SYSTEM:
         if isinstance(value, str) and value.strip() and messages and role_of(messages[0]) != SYSTEM:
             messages.insert(0, {"role": SYSTEM, "content": value})
@@ -110,3 +129,18 @@ def _add(conversation: Conversation, key: str, value: Any) -> bool:
         elif not conversation.tools:
             conversation.tools = objects
     return objects is not None
+
+
+def _add_history(messages: list[Message], history: Any) -> bool:
+    """The earlier turns go after a system message."""
+
+    def is_turn(item: Any) -> bool:
+        return isinstance(item, dict) or (isinstance(item, list) and list(map(type, item)) == [str, str])
+
+    if not (isinstance(history, list) and all(map(is_turn, history))):
+        return False
+    append_messages(earlier := list[Message](), history)
+    at = int(bool(messages) and role_of(messages[0]) == SYSTEM)
+    if messages[at : at + len(earlier)] != earlier:
+        messages[at:at] = earlier
+    return True

@@ -14,6 +14,7 @@ from tokenmill.fields.chat.messages import (
     USER,
     WEIGHT,
     Conversation,
+    count_unprompted,
     role_of,
     thought_and_answer,
 )
@@ -47,6 +48,7 @@ class Reviewer:
         left_out = {mark.message for mark in marked.missing if mark.key == "content" and mark.role == ASSISTANT}
         learnt, rows, counts = [], list[int](), dict.fromkeys(COUNTED, 0)
         counts["tools"] = int(self._has_tools(conversation, text, size)) if conversation.tools else 0
+        unprompted = count_unprompted(messages)
         for number, message in enumerate(messages):
             counts[role_of(message)] += 1
             if message["role"] != ASSISTANT:
@@ -54,7 +56,8 @@ class Reviewer:
             turn, (thought, answer) = turn_of.get(number), thought_and_answer(message)
             if "</think>" in answer and answer.strip() not in text:
                 raise BadRecord(f"the chat template cuts message {number + 1} where it mentions </think>. {_REMEDY}")
-            is_fit, says_something = WEIGHT not in message, CALLS in message or bool(answer.strip())
+            is_fit = WEIGHT not in message and number >= unprompted
+            says_something = CALLS in message or bool(answer.strip())
             if thought := (thought or "").strip():
                 is_printed = thought in (marked.text[turn.start : turn.stop].replace(ESCAPE, "") if turn else text)
                 counts["reasoning" if is_printed else "reasoning_left_out"] += 1
