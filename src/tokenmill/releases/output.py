@@ -16,6 +16,7 @@ from tokenmill.core.errors import InputError
 from tokenmill.core.storage.folder import PARTIAL, Folder, LocalFolder
 from tokenmill.core.storage.store import DEFAULT_STORE, SHARDS
 from tokenmill.shards import manifest
+from tokenmill.shards.ledger import FORGOTTEN
 from tokenmill.shards.manifest import RELEASES
 from tokenmill.shards.release_folders import CURRENT, PUBLISHED, is_release_folder
 
@@ -23,7 +24,7 @@ REPORT = "report.html"
 REFUSED_REPORT = "report.refused.html"
 TRAINED = "trained"
 REPORT_MARK = '<meta name="generator" content="tokenmill">'
-OWN_ENTRIES = (manifest.NAME, REPORT, REFUSED_REPORT, CURRENT, RELEASES, SHARDS, TRAINED, DEFAULT_STORE)
+OWN_ENTRIES = (manifest.NAME, REPORT, REFUSED_REPORT, CURRENT, RELEASES, SHARDS, TRAINED, DEFAULT_STORE, FORGOTTEN)
 
 _LOCK = ".lock"
 _MARKS = ".damaged.json"
@@ -38,7 +39,7 @@ def claim(output: Folder) -> None:
         if blocker := next((path for path in (root, *root.parents) if path.is_file()), None):
             raise InputError(f"{blocker}: this is a file, and the output must be a folder. Choose another.")
         refuse_release_folder(output)
-        for name in (RELEASES, SHARDS, TRAINED, DEFAULT_STORE):
+        for name in (RELEASES, SHARDS, TRAINED, DEFAULT_STORE, FORGOTTEN):
             if (root / name).is_file():
                 raise _foreign(output, name)
         if os.path.lexists(current := root / CURRENT) and not _is_release(current):

@@ -7,6 +7,8 @@ from tokenmill.core.frozen import Frozen
 
 BAD_RECORD, LONGER_THAN_ROW, NO_LOSS = "bad_record", "longer_than_row", "no_loss"
 """The reasons to drop a record that are no operator's."""
+FORGOTTEN = "forgotten"
+"""That of a record on the output's list of forgotten ones. It is also the name of that list's folder."""
 EMPTY, HELD_OUT = "empty", "held_out"
 """Those of the operations that a recipe has without naming them."""
 

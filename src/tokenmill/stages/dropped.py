@@ -84,7 +84,7 @@ class ListDropped(Step[Lines]):
     def run(self, store: Store) -> Lines:
         entries = [(piece, line, self._as_bad(message)) for piece, line, message in self.rejects.read(store)]
         for piece, line, reason, detail in self.rejects.read_discards(store):
-            entries.append((piece, line, f'"{reason}", "detail": {_quoted(detail)}'))
+            entries.append((piece, line, f'"{reason}", "detail": {_quoted(detail)}' if detail else f'"{reason}"'))
         if self.accounts.dropped:
             entries += self._dropped_rows(store.read_arrays(self.accounts.dropped), store)
         pieces = [(_quoted(name), first_line) for name, first_line in self.origins.pieces]
