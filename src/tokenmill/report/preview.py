@@ -66,7 +66,7 @@ def preview(origin: RecipeFile, runtime: Runtime, count: int) -> Preview:
         run, operations = Runner(build.store, processes=runtime.workers), build.schema.operations
         loaded = Collection.of(_samples(build, count), build.store)
         refuse_useless(build, loaded)
-        refuse_absent_columns(build, loaded)
+        refuse_absent_columns(build, loaded, is_sample=True)
         for part in loaded:
             refuse_clashes(part, clashes(build), build.store)
         parts = list(process(run, loaded, operations))
