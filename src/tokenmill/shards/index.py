@@ -8,7 +8,7 @@ import json
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate, pairwise, starmap
 from typing import Annotated, Any, Self, overload
 
@@ -162,6 +162,10 @@ class Index(Frozen):
     pages: tuple[Page, ...]
 
 
+def _moved_from(moved: Callable[[int, Shard], Shard], first: int, number: int, shard: Shard) -> Shard:
+    return moved(first + number, shard)
+
+
 class IndexedShards(Sequence[Shard]):
     """The shards behind an index. `moved` changes each one's paths, for a copy of a release's folder."""
 
@@ -190,6 +194,13 @@ class IndexedShards(Sequence[Shard]):
         page = bisect_right(self._firsts, chosen) - 1
         shard = self.table(page).shard(chosen - self._firsts[page])
         return self._moved(chosen, shard) if self._moved else shard
+
+    def of_source(self, source: int) -> "IndexedShards":
+        """A source's shards follow each other."""
+        own = [at for at, page in enumerate(self.index_of.pages) if page.source == source]
+        index = self.index_of.model_copy(update={"pages": tuple(self.index_of.pages[at] for at in own)})
+        moved = partial(_moved_from, self._moved, self._firsts[own[0]]) if self._moved and own else None
+        return IndexedShards(index, self._folder, moved)
 
     def rows_before(self, number: int) -> int:
         page = bisect_right(self._firsts, number) - 1

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from blake3 import blake3
-from pydantic import AfterValidator, ValidationError, field_serializer
+from pydantic import AfterValidator, Field, NonNegativeInt, ValidationError, field_serializer
 
 from tokenmill.core.errors import DamagedError, InputError
 from tokenmill.core.frozen import Frozen
@@ -22,8 +23,8 @@ from tokenmill.shards.index import Shard as Shard
 from tokenmill.shards.layouts import AnyLayout
 from tokenmill.shards.ledger import Ledger
 
-VERSION = 2
-"""The format that is written. Every lower version is read too."""
+VERSION = 3
+"""The newest format. A release is written in it only if it needs it, so that older readers open the others."""
 MOST_LISTED = 1000
 """With more shards than this in a split, a release has them in a binary index."""
 NAME = "manifest.json"
@@ -66,6 +67,22 @@ class Split(Frozen):
     def tokens(self) -> int:
         return sum(page.tokens for page in self.pages)
 
+    def sums_by_source(self, name: Literal["rows", "tokens", "shards"]) -> Counter[int]:
+        """By each source's number."""
+        sums = Counter[int]()
+        for page in self.pages:
+            sums[page.source] += getattr(page, name)
+        return sums
+
+    def of_source(self, source: int) -> "Split":
+        """The split with only that source's shards. Its `longest` and the bounds of its buckets stay."""
+        if isinstance(self.shards, IndexedShards):
+            indexed = self.shards.of_source(source)
+            split = self.model_copy(update={"shards": indexed, "index": indexed.index_of})
+        else:
+            split = self.model_copy(update={"shards": tuple(one for one in self.shards if one.source == source)})
+        return split.model_copy(update={"rows": sum(page.rows for page in split.pages)})
+
     def tables(self) -> Iterator[ShardTable]:
         """The shards of each page. Their `paths` hold in an output, and not in a copy of a release's folder."""
         if isinstance(self.shards, IndexedShards):
@@ -91,6 +108,14 @@ def _page_of(shards: Sequence[Shard]) -> Page:
 class SourceEntry(Frozen):
     name: str
     weight: float | None = None
+
+
+class Phase(Frozen):
+    """One phase of the train split's mix: each source's weight, and the rows that it gives. Both are by name."""
+
+    name: FileName
+    weights: dict[str, float]
+    rows: dict[str, NonNegativeInt]
 
 
 class Pin(Frozen):
@@ -130,7 +155,7 @@ def _without_args(recipe: dict[str, Any]) -> dict[str, Any]:
 
 class Manifest(Frozen):
     format: Literal["tokenmill"] = "tokenmill"
-    version: int = VERSION
+    version: int = 2
     release: str
     recipe: Annotated[dict[str, Any], AfterValidator(_without_args)]
     layout: AnyLayout
@@ -148,6 +173,14 @@ class Manifest(Frozen):
     """A release with an index has a very long list of dropped records in these files, in place of `dropped`."""
     loss: dict[str, dict[str, int]] | None = None
     """For each `chat` or `tokens` field, how much of it is trained."""
+    split_pins: dict[FileName, File] = Field({}, exclude_if=lambda pins: not pins)
+    """For each sized split, hashes of the records that were chosen for it. Only builds read them."""
+    mix: tuple[Phase, ...] = Field((), exclude_if=lambda mix: not mix)
+
+    def named(self) -> "Manifest":
+        """The manifest of a new release, with its name and the lowest version that describes it."""
+        versioned = self.model_copy(update={"release": "", "version": 3 if self.mix or self.split_pins else 2})
+        return versioned.model_copy(update={"release": release_id(versioned.model_dump_json())})
 
     def in_folder(self, folder: Folder) -> "Manifest":
         return self.model_copy(update={"splits": {name: one.in_folder(folder) for name, one in self.splits.items()}})
@@ -178,6 +211,7 @@ class Manifest(Frozen):
         files = [page.file for split in self.splits.values() for page in split.pages if page.file]
         files += [file for tokenizer in self.tokenizers.values() for file in tokenizer.files.values()]
         pins = [tokenizer.pin for tokenizer in self.tokenizers.values()] + [names.pin for names in self.labels.values()]
+        files += self.split_pins.values()
         return [*files, *(pin.inputs for pin in pins if pin), self.inputs, *self.dropped_files]
 
     def every_file(self) -> Iterator[File]:

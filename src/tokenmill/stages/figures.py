@@ -22,7 +22,8 @@ class Figures(Stats):
     ledgers: dict[int, Ledger] = {}
     """By source."""
     shards: dict[str, int] = {}
-    """By split, as `tokens` and `longest` are."""
+    """By split, as `records`, `tokens` and `longest` are."""
+    records: dict[str, int] = {}
     tokens: dict[str, int] = {}
     longest: dict[str, dict[str, int]] = {}
     lengths: Lengths = Lengths()
@@ -79,6 +80,7 @@ def _quality_of(part: WindowedPart) -> Iterator[tuple[str, Quality]]:
 
 def _figures_of_shard(split: str, shard: DraftShard) -> Figures:
     planned = Figures(
+        records={split: sum(shard.document_lengths.histogram.values())},
         labels={split: shard.labels},
         loss=shard.loss,
         lengths=shard.document_lengths,
