@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenmill.loaders.order import Interleave
+from tokenmill.loaders.mix import Interleave
 from tokenmill.loaders.shuffle import key_of, shuffled
 
 

@@ -15,10 +15,10 @@ def test_labels_hide_padding_by_length_and_keep_the_end_token():
     ds = sample("stream")
     (batch,) = ds.batches(len(ds))
     assert {key: array.dtype for key, array in batch.items()} == dict.fromkeys(
-        ["input_ids", "labels", "length", "index"], np.int64
+        ["input_ids", "labels", "length", "index", "source"], np.int64
     )
     assert batch["length"].min() < 16
-    for ids, labels, length, index in zip(*plain([batch])[0].values(), strict=True):
+    for ids, labels, length, index, _ in zip(*plain([batch])[0].values(), strict=True):
         assert (ids, length) == (ds[index]["input_ids"].tolist(), ds[index]["length"])
         assert labels == ids[:length] + [-100] * (16 - length)
         assert set(ids[length - 1 :]) == {ds.tokenizer.eos_id} or length == 16

@@ -183,7 +183,7 @@ def test_other_data_and_damaged_states_are_refused():
     state = batches.state_dict()
     for other, message in [
         (sample("pack").batches().state_dict(), "other data"),
-        ({**state, "version": 3}, "version 3"),
+        ({**state, "version": 4}, "version 4"),
         ({**state, "step": -1}, "damaged"),
         ({**state, "bucket_batch_sizes": [8, 8]}, "damaged"),
         ({}, "not a loader state"),

@@ -18,14 +18,35 @@ from tokenmill.shards.manifest import Manifest
 Batch: TypeAlias = dict[str, Any]
 
 
-def read_rows(shards: Shards, numbers: Array) -> Rows:
-    """The rows' columns. Where windows overlap, also `repeated`, from the plans."""
+def read_rows(shards: Shards, numbers: Array, position_ids: bool = False) -> Rows:
+    """The rows' columns. From the plans, also `repeated` where windows overlap, and what `position_ids` need."""
     manifest = shards.manifest
     rows = as_rows(manifest.columns, shards.read(numbers))
+    if not needs_plans(manifest, position_ids):
+        return rows
+    plans = [(shards.plan(number), row) for number, row in map(shards.locate, numbers.tolist())]
     if manifest.layout.repeats_tokens:
-        every, located = shards.split.shards, map(shards.locate, numbers.tolist())
-        rows["repeated"] = np.array([shards.arrays(every[number].plan)["repeated"][row] for number, row in located])
+        rows["repeated"] = np.array([plan["repeated"][row] for plan, row in plans])
+    if position_ids:
+        spans = [plan["length"][plan["offsets"][row] : plan["offsets"][row + 1]] for plan, row in plans]
+        counts = np.array(list(map(len, spans)), np.int64)
+        rows["document_lengths"] = Ragged(np.concatenate(spans, dtype=np.int32, casting="unsafe"), offsets_of(counts))
     return rows
+
+
+def needs_plans(manifest: Manifest, position_ids: bool) -> bool:
+    return manifest.layout.repeats_tokens or (position_ids and not keeps_documents_apart(manifest))
+
+
+def keeps_documents_apart(manifest: Manifest, position_ids: bool = False) -> bool:
+    """Whether batches say where each document of a row begins. Those of `pack` always do."""
+    if not manifest.layout.row_length:
+        if position_ids:
+            raise InputError(
+                f"position_ids parts a row's documents, and a row of {manifest.layout.kind} has one. Leave it out."
+            )
+        return False
+    return position_ids or any(column.name == "document_lengths" for column in manifest.columns)
 
 
 def _batch_type(column: Column) -> type[np.generic]:
@@ -37,6 +58,7 @@ class Collator:
 
     def __init__(self, manifest: Manifest, options: Options) -> None:
         self._columns, self._options = manifest.columns, options
+        self.keeps_documents_apart = keeps_documents_apart(manifest, options.position_ids)
         self._fixed = manifest.layout.row_length is not None
         if self._fixed and (options.sort_by_length or options.pad_to_multiple_of > 1):
             raise InputError(

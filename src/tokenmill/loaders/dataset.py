@@ -10,11 +10,12 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.settings import Size
+from tokenmill.core.settings import TRAIN, Size
 from tokenmill.core.storage.faults import retry_transient
 from tokenmill.core.storage.folder import File
 from tokenmill.loaders.batches import Batches
-from tokenmill.loaders.options import Options
+from tokenmill.loaders.options import Options, shares_of
+from tokenmill.loaders.order import MixOrder
 from tokenmill.loaders.shards import Shards
 from tokenmill.shards.formats import FORMATS, StoredAs, documents
 from tokenmill.shards.index import carried_in
@@ -26,7 +27,10 @@ if TYPE_CHECKING:
 
 
 class Dataset:
-    """A sequence of rows. It stays on the release that it opened, whatever is published later, also when pickled."""
+    """A sequence of rows. It stays on the release that it opened, whatever is published later, also when pickled.
+
+    The rows are those that are stored, of all sources or of one, or else those that one phase of the mix gives.
+    """
 
     def __init__(
         self,
@@ -35,27 +39,35 @@ class Dataset:
         *,
         release: str | None = None,
         cache_size: int | str | None = None,
+        source: str | None = None,
+        phase: str | None = None,
     ) -> None:
         self._cache_size = None if cache_size is None else _in_bytes(cache_size)
         self.folder, self.manifest, _ = (
             path if isinstance(path, Located) else retry_transient(lambda: locate(path, release))
         )
-        if split not in self.manifest.splits:
-            present = ", ".join(self.manifest.splits)
-            raise InputError(f"{self.folder}: there is no split {split!r}. Choose one of: {present}.")
-        self.split = split
+        self._number_of("split", split, list(self.manifest.splits))
+        self.split, self.source, self.phase = split, source, phase
         self.release = self.manifest.release
-        self.shards = Shards(self.folder, self.manifest, split, self._cache_size)
+        if phase is not None and (split != TRAIN or source is not None or not self.manifest.mix):
+            problem = "a phase has all the sources of train" if self.manifest.mix else "its recipe has no `mix`"
+            raise InputError(f"{self.folder}: {problem}. Leave out phase=.")
+        self.phase_number = self._number_of("phase", phase, [one.name for one in self.manifest.mix])
+        source_number = self._number_of("source", source, self.sources)
+        self.shards = Shards(self.folder, self.manifest, split, self._cache_size, source_number)
+        self._mixed = None if phase is None else MixOrder(self.shards, shares_of(self.shards, phase=self.phase_number))
         self._loaded: dict[str, Tokenizer] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Dataset, release=self.release, cache_size=self._cache_size), (self.folder.url, self.split)
+        options = {"release": self.release, "cache_size": self._cache_size, "source": self.source, "phase": self.phase}
+        return partial(Dataset, **options), (self.folder.url, self.split)
 
     def __repr__(self) -> str:
-        return f"<Dataset {self.folder}: {len(self):,} rows of {self.split}, release {self.release}>"
+        rows = " in ".join(filter(None, [self.source or self.phase, self.split]))
+        return f"<Dataset {self.folder}: {len(self):,} rows of {rows}, release {self.release}>"
 
     def __len__(self) -> int:
-        return self.shards.split.rows
+        return self.shards.split.rows if self._mixed is None else len(self._mixed)
 
     def __getitem__(self, row: int) -> dict[str, Any]:
         """A row's columns: arrays in their stored types, and Python numbers."""
@@ -67,6 +79,11 @@ class Dataset:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))
+
+    @property
+    def sources(self) -> list[str]:
+        """The names of all the release's sources. A batch's `source` has each row's position in them."""
+        return [source.name for source in self.manifest.sources]
 
     @property
     def tokenizer(self) -> "Tokenizer":
@@ -100,6 +117,7 @@ class Dataset:
         time_major: bool = False,
         sort_by_length: bool | str = False,
         pad_to_multiple_of: int = 1,
+        position_ids: bool = False,
     ) -> Batches:
         """An iterator over one rank's batches, which can save its position. docs/reading.md describes the options."""
         options = Options.checked(
@@ -115,6 +133,8 @@ class Dataset:
             time_major=time_major,
             sort_by_length=sort_by_length,
             pad_to_multiple_of=pad_to_multiple_of,
+            position_ids=position_ids,
+            phase=self.phase_number,
         )
         return Batches(self.shards, options)
 
@@ -139,6 +159,8 @@ class Dataset:
         return self._files("documents")
 
     def _files(self, format: StoredAs) -> Iterator[tuple[str, File]]:
+        if self.phase is not None:
+            raise InputError(f"{self.folder}: a phase has no files of its own. Export it, or leave out phase=.")
         with noticing_removal(self.folder, self.release):
             yield from (item for shard in self.shards.split.shards for item in shard.files[format].items())
 
@@ -168,10 +190,16 @@ class Dataset:
         return bytes(self.shards.checked(file))
 
     def _row_number(self, row: int) -> int:
+        """Its number among the stored rows."""
         row = operator.index(row)
         if not -len(self) <= row < len(self):
             raise IndexError(f"There is no row {row:,}: {self.split} has {len(self):,} rows, counted from 0.")
-        return row % len(self)
+        return row % len(self) if self._mixed is None else int(self._mixed.rows_at([row % len(self)])[0])
+
+    def _number_of(self, kind: str, name: str | None, names: list[str]) -> int | None:
+        if name is not None and name not in names:
+            raise InputError(f"{self.folder}: there is no {kind} {name!r}. Choose one of: {', '.join(names)}.")
+        return None if name is None else names.index(name)
 
     def _tokenizer_of(self, field: str) -> "Tokenizer":
         from tokenmill.tokenizers.kinds import load_tokenizer

@@ -7,6 +7,8 @@ from pydantic import Field, ValidationError
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
+from tokenmill.core.settings import TRAIN
+from tokenmill.loaders.mix import Shares
 from tokenmill.loaders.shards import Shards
 
 _BATCH_SIZE = 8
@@ -29,6 +31,9 @@ class Options(Frozen):
     time_major: bool
     sort_by_length: bool | str
     pad_to_multiple_of: Count
+    position_ids: bool = False
+    phase: int | None = None
+    """That of the dataset."""
 
     @classmethod
     def checked(cls, **given: Any) -> Self:
@@ -67,26 +72,35 @@ class Options(Frozen):
         return [count * self.world_size for count in rows]
 
 
-def source_weights(shards: Shards, given: Mapping[str, float] | None) -> dict[int, float]:
-    """The weight of each source that is drawn from, by its number. It is empty where sources are not mixed."""
-    sources = shards.manifest.sources
-    names = [source.name for source in sources]
-    if given is None:
-        weights = {n: source.weight for n, source in enumerate(sources) if source.weight and shards.name == "train"}
-    elif unknown := [name for name in given if name not in names]:
+def shares_of(shards: Shards, weights: Mapping[str, float] | None = None, phase: int | None = None) -> Shares:
+    """The recipe's mix or weights, which are for the whole of train, or else the `weights` that replace them."""
+    manifest = shards.manifest
+    if weights is not None and phase is not None:
+        raise InputError("weights replaces the mix, so it has no phases. Open the dataset without phase=.")
+    if weights is not None:
+        return Shares(weights=_drawn(shards, weights))
+    if shards.name != TRAIN or shards.source is not None:
+        return Shares()
+    if manifest.mix:
+        return Shares(
+            mix=[{name: rows for name, rows in one.rows.items() if rows} for one in manifest.mix], phase=phase
+        )
+    return Shares(weights=_drawn(shards, {source.name: source.weight for source in manifest.sources if source.weight}))
+
+
+def _drawn(shards: Shards, weights: Mapping[str, float]) -> dict[str, float]:
+    """The weights above 0, in the order of the sources. There are none where sources are not mixed."""
+    names, present = [source.name for source in shards.manifest.sources], shards.source_pages
+    if unknown := [name for name in weights if name not in names]:
         raise InputError(f"weights names {unknown[0]!r}, which is no source. The sources are: {', '.join(names)}.")
-    else:
-        weights = {number: given[name] for number, name in enumerate(names) if name in given}
     if not weights:
         return {}
-    present = {page.source for page in shards.pages}
-    if missing := sorted(present - weights.keys()):
-        raise InputError(f"weights leaves out the source {names[missing[0]]!r}. Give it a weight, which may be 0.")
-    drawn = {number: weight for number, weight in weights.items() if weight}
-    if empty := sorted(drawn.keys() - present):
+    if missing := [name for name in present if name not in weights]:
+        raise InputError(f"weights leaves out the source {missing[0]!r}. Give it a weight, which may be 0.")
+    drawn = {name: weights[name] for name in names if weights.get(name)}
+    if empty := [name for name in drawn if name not in present]:
         raise InputError(
-            f"The source {names[empty[0]]!r} has a weight, but no rows in {shards.name}. "
-            "Give the loader weights without it."
+            f"The source {empty[0]!r} has a weight, but no rows in {shards.name}. Give the loader weights without it."
         )
     if not drawn:
         raise InputError("Every weight is 0. Give at least one source a weight above 0.")

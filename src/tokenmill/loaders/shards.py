@@ -18,6 +18,7 @@ from tokenmill.core.storage.arrays import Buffer, unpack
 from tokenmill.core.storage.cache import Cache
 from tokenmill.core.storage.faults import retry_transient
 from tokenmill.core.storage.folder import File, Folder, LocalFolder
+from tokenmill.loaders.fingerprints import Fingerprint, fingerprints
 from tokenmill.loaders.streams import alike
 from tokenmill.shards.columns import Rows
 from tokenmill.shards.formats import FORMATS
@@ -63,25 +64,32 @@ class Shards:
     """The shards of one split of one release. A fault of storage that can pass is retried, as in a build.
 
     Those of a remote `folder` are read through this machine's cache, which is kept within `cache_size` bytes.
+    With a `source`'s number, the split has only that source's shards, and its rows are numbered from 0.
     """
 
-    def __init__(self, folder: Folder, manifest: Manifest, split: str, cache_size: int | None = None) -> None:
-        self.folder, self.manifest, self.name = folder, manifest, split
+    def __init__(
+        self, folder: Folder, manifest: Manifest, split: str, cache_size: int | None = None, source: int | None = None
+    ) -> None:
+        self.folder, self.manifest, self.name, self.source = folder, manifest, split, source
         self.lanes = manifest.layout.lane_count
-        self.split = manifest.splits[split]
+        self.split = manifest.splits[split] if source is None else manifest.splits[split].of_source(source)
         self.pages = self.split.pages
         self.first_shards = [0, *accumulate(page.shards for page in self.pages)]
         """The number of each page's first shard."""
         self.mapped: dict[int | str, Any] = {}
         """Readers by shard number, and array files by path."""
-        self._page_rows = [0, *accumulate(page.rows for page in self.pages)]
+        self.page_rows = [0, *accumulate(page.rows for page in self.pages)]
+        """The first row of each page."""
+        self._page_ends = np.array(self.page_rows[1:], np.int64)
+        self._page_sources = np.array([page.source for page in self.pages], np.int64)
         self._shard_rows: dict[int, list[int]] = {}
+        self._plans: dict[int, File] = {}
         self._format = next(name for name in FORMATS if name in manifest.formats)
         self._cache = Cache(cache_size)
         self._evictable: dict[int | str, list[File]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.folder.url, self.manifest.release, self.name, self._cache.size)
+        return _reopen, (self.folder.url, self.manifest.release, self.name, self._cache.size, self.source)
 
     @property
     def is_remote(self) -> bool:
@@ -90,13 +98,37 @@ class Shards:
     @cached_property
     def row_digests(self) -> dict[str, str]:
         """What names these rows, whatever the release is called. See `Manifest.row_digests`."""
-        with self._noticing_removal():
+        with self.noticing_removal():
             return self.manifest.row_digests(self.name)
+
+    @cached_property
+    def source_pages(self) -> dict[str, range]:
+        """The pages of each source that has any, by its name. A source's pages follow each other."""
+        found: dict[str, range] = {}
+        for at, page in enumerate(self.pages):
+            name = self.manifest.sources[page.source].name
+            found[name] = range(found[name].start if name in found else at, at + 1)
+        return found
+
+    @cached_property
+    def source_rows(self) -> dict[str, int]:
+        return {name: self.page_rows[one.stop] - self.page_rows[one.start] for name, one in self.source_pages.items()}
+
+    @cached_property
+    def fingerprints(self) -> list[Fingerprint]:
+        """What names the rows of each source that has any."""
+        with self.noticing_removal():
+            return fingerprints(self.manifest, self.split)
+
+    def sources_of(self, rows: Array) -> Array:
+        """The number of each row's source."""
+        sources: Array = self._page_sources[self._page_ends.searchsorted(rows, "right")]
+        return sources
 
     def counts(self, page: int, name: str) -> Array:
         """The `rows`, `groups` or `bucket_rows` of each shard of a page."""
         if isinstance(shards := self.split.shards, IndexedShards):
-            with self._noticing_removal():
+            with self.noticing_removal():
                 return shards.table(page).columns[name]
         return np.array([getattr(shard, name) for shard in shards[slice(*self.first_shards[page : page + 2])]])
 
@@ -139,9 +171,16 @@ class Shards:
             arrays = self.mapped[file.path] = unpack(*self._map(file.path, [file]))
         return arrays
 
+    def plan(self, number: int) -> dict[str, Array]:
+        """The `arrays` of a shard's plan."""
+        if number not in self._plans:
+            with self.noticing_removal():
+                self._plans[number] = self.split.shards[number].plan
+        return self.arrays(self._plans[number])
+
     def checked(self, file: File) -> Buffer:
         """Any file of the release, with its digest checked. No copy of it is kept."""
-        with self._noticing_removal():
+        with self.noticing_removal():
             return retry_transient(partial(self.folder.read_checked, file))
 
     def whole(self, shard: Shard) -> Rows:
@@ -149,28 +188,28 @@ class Shards:
         files = {suffix: self.checked(file) for suffix, file in shard.files[self._format].items()}
         return FORMATS[self._format].read_all(self.manifest.columns, files, shard.rows)
 
-    def download(self, number: int) -> None:
+    def download(self, number: int, with_plan: bool) -> None:
         """Put in the cache what reading a remote shard's rows needs."""
         shard = self.split.shards[number]
-        for file in [*shard.files[self._format].values(), *[shard.plan] * self.manifest.layout.repeats_tokens]:
+        for file in [*shard.files[self._format].values(), *[shard.plan] * with_plan]:
             if not self._cache.has(file):
                 self._cache.map(self.folder, file)
 
     def _starts(self, page: int) -> list[int]:
         """The first row of each of a page's shards, and then that of the next page."""
         if page not in self._shard_rows:
-            self._shard_rows[page] = (self._page_rows[page] + offsets_of(self.counts(page, "rows"))).tolist()
+            self._shard_rows[page] = (self.page_rows[page] + offsets_of(self.counts(page, "rows"))).tolist()
         return self._shard_rows[page]
 
     def _around(self, row: int) -> tuple[int, int, int]:
         """A row's shard, with its first row and that of the next."""
-        page = bisect_right(self._page_rows, row) - 1
+        page = bisect_right(self.page_rows, row) - 1
         starts = self._shard_rows.get(page) or self._starts(page)
         at = bisect_right(starts, row) - 1
         return self.first_shards[page] + at, starts[at], starts[at + 1]
 
     def _open(self, number: int) -> Reader:
-        with self._noticing_removal():  # a page of the index may have to be read
+        with self.noticing_removal():  # a page of the index may have to be read
             files = self.split.shards[number].files[self._format]
         content = dict(zip(files, self._map(number, list(files.values())), strict=True))
         reader = self.mapped[number] = FORMATS[self._format].open(self.manifest.columns, content)
@@ -178,7 +217,7 @@ class Shards:
 
     def _map(self, key: int | str, files: list[File]) -> list[Buffer]:
         _MAPS.admit(self, key, len(files))
-        with self._noticing_removal():
+        with self.noticing_removal():
             if isinstance(self.folder, LocalFolder):
                 return list(map(self.folder.map, files))
             if self._cache.size is not None:
@@ -186,7 +225,7 @@ class Shards:
                 self._evictable[key] = files
             return [retry_transient(partial(self._cache.map, self.folder, file)) for file in files]
 
-    def _noticing_removal(self) -> AbstractContextManager[None]:
+    def noticing_removal(self) -> AbstractContextManager[None]:
         return noticing_removal(self.folder, self.manifest.release)
 
     def _let_go_of_evicted(self) -> None:
@@ -197,6 +236,6 @@ class Shards:
                 self._evictable.pop(key, None)
 
 
-def _reopen(url: str, release: str, split: str, cache_size: int | None = None) -> Shards:
+def _reopen(url: str, release: str, split: str, cache_size: int | None = None, source: int | None = None) -> Shards:
     folder, manifest, _ = retry_transient(lambda: locate(url, release))
-    return Shards(folder, manifest, split, cache_size)
+    return Shards(folder, manifest, split, cache_size, source)

@@ -1,16 +1,41 @@
 """A loader's saved position. It is the same on every rank, so any rank's copy resumes them all."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt, ValidationError
 
+from tokenmill.core.display import shorten
 from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
+from tokenmill.loaders.draws import Given
+from tokenmill.loaders.fingerprints import Fingerprint
 from tokenmill.loaders.shards import Shards
 from tokenmill.shards.manifest import find_manifest
 
-VERSION = 2
+VERSION = 3
+DAMAGED = "This is not a loader state, or a damaged one. Pass what state_dict() returned."
+_CONTINUE = "To go on under the new one, with no row repeated, use continue_from"
+
+
+class Progress(Frozen):
+    """How far a source had come: so many `draws` of the shuffle that `stream` keys, which skips rows `given` before."""
+
+    source: Fingerprint
+    stream: int
+    draws: NonNegativeInt
+    given: Given | None = None
+
+
+class Continued(Frozen):
+    """Where `continue_from` took up a run: at this `position` of the mix, after so many `steps`.
+
+    `sources` has those of the split in their order, and then those that earlier releases had.
+    """
+
+    position: NonNegativeInt
+    steps: NonNegativeInt
+    sources: list[Progress]
 
 
 class State(Frozen):
@@ -29,37 +54,52 @@ class State(Frozen):
     step: NonNegativeInt
     group: NonNegativeInt
     group_step: NonNegativeInt
+    sources: list[Fingerprint] = []
+    """Since version 3, as `continued` is."""
+    continued: Continued | None = None
 
 
-def validate_state(saved: Mapping[str, Any], current: State, shards: Shards) -> State:
-    """Parse a saved state. It is refused unless it has the same rows and order as the loader's `current` one."""
+def parse_state(saved: Mapping[str, Any]) -> State:
     if isinstance(saved, Mapping) and saved.get("version", VERSION) not in range(1, VERSION + 1):
         raise InputError(
             f"This loader state has version {saved['version']!r}, and this tokenmill reads up to {VERSION}. "
             "Resume with the tokenmill that saved it."
         )
-    damaged = InputError("This is not a loader state, or a damaged one. Pass what state_dict() returned.")
     try:
         state = State.model_validate(saved)
     except ValidationError:
-        raise damaged from None
-    if not _has_same_rows(state, current, shards):
-        raise InputError(
-            f"This loader state is from other data: {state.split} of release {state.release}, not {current.split} of "
-            f"{current.release}. Give tokenmill.open that split and release, or start afresh."
-        )
-    for name, value in current.settings.items():
-        if state.settings.get(name) != value:
-            raise InputError(
-                f"This loader state was saved with {name} = {state.settings.get(name)!r}, not {value!r}, "
-                "which gives another order. Resume with the same value, or start afresh."
-            )
-    if len(state.bucket_batch_sizes) != len(current.bucket_batch_sizes):
-        raise damaged
+        raise InputError(DAMAGED) from None
+    if state.continued and not 0 < len(state.sources) <= len(state.continued.sources):
+        raise InputError(DAMAGED)
     return state
 
 
-def _has_same_rows(state: State, current: State, shards: Shards) -> bool:
+def check_resumable(state: State, current: State, shards: Shards) -> None:
+    """Refuse a saved state unless it has the same rows and order as the loader's `current` one."""
+    if not has_same_rows(state, current, shards):
+        raise InputError(
+            f"This loader state is from other data: {state.split} of release {state.release}, not {current.split} of "
+            f"{current.release}. Give tokenmill.open that split and release, or start afresh."
+            + f" {_CONTINUE}."
+            * (state.split == current.split)
+        )
+    refuse_other_settings(state, current, current.settings)
+    if len(state.bucket_batch_sizes) != len(current.bucket_batch_sizes):
+        raise InputError(DAMAGED)
+
+
+def refuse_other_settings(state: State, current: State, names: Iterable[str]) -> None:
+    for name in names:
+        if (saved := state.settings.get(name)) != (value := current.settings[name]):
+            raise InputError(
+                f"This loader state was saved with {name} = {shorten(repr(saved), 200)}, not "
+                f"{shorten(repr(value), 200)}, which gives another order. Resume with the same value, or start afresh."
+                + f" {_CONTINUE}."
+                * (name in ("weights", "mix"))
+            )
+
+
+def has_same_rows(state: State, current: State, shards: Shards) -> bool:
     if state.split != current.split:
         return False
     if state.release == current.release:

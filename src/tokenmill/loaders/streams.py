@@ -5,9 +5,28 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from tokenmill.core.ragged import Array, offsets_of
-from tokenmill.loaders.shuffle import key_of, shuffled
+from tokenmill.loaders.shuffle import key_of, shuffled, shuffled_apart
 
 _MOST_REMEMBERED = 1 << 21
+_ROWS, _TURNS, _SHARDS = range(3)
+
+
+def row_key(seed: int, stream: int, bucket: int = 0) -> int:
+    return key_of(seed, _ROWS, stream, bucket)
+
+
+def shard_key(seed: int, stream: int) -> int:
+    return key_of(seed, _SHARDS, stream)
+
+
+def turn_key(seed: int, epoch: int, step: int) -> int:
+    return key_of(seed, _TURNS, epoch, step)
+
+
+def starts_in_pass(counts: Array, number: int, key: int) -> tuple[Array, Array]:
+    """The order in which one pass takes shards of so many items, and the position at which each starts."""
+    order = shuffled(number * len(counts) + np.arange(len(counts)), len(counts), key)
+    return order, offsets_of(counts[order])
 
 
 def alike(values: Array) -> Iterator[tuple[int, Array | slice]]:
@@ -64,19 +83,19 @@ class BlockStream(Stream):
         shards = np.empty(len(items), np.int64)
         for number, here in alike(passes):
             order, starts = self._passes.get(number) or self._begin_pass(number)
-            at, drawn = np.searchsorted(starts, items[here], "right") - 1, items[here]
-            for block, inside in alike(at):
-                key, size = key_of(self._item_key, number, block), int(starts[block + 1] - starts[block])
-                drawn[inside] = shuffled(drawn[inside] - starts[block], size, key)
-            shards[here], items[here] = order[at], drawn
+            at = np.searchsorted(starts, items[here], "right") - 1
+            blocks, streams = np.unique(at, return_inverse=True)
+            sizes = (starts[blocks + 1] - starts[blocks]).tolist()
+            keys = [key_of(self._item_key, number, block) for block in blocks.tolist()]
+            shards[here], items[here] = order[at], shuffled_apart(items[here] - starts[at], streams, sizes, keys)
         return shards, items
 
     def _begin_pass(self, number: int) -> tuple[Array, Array]:
         """The shards in the order of a pass, and the position at which each starts."""
         counts = [self._counts(page) for page in range(len(self._firsts))]
         shards = np.concatenate([first + np.arange(len(one)) for first, one in zip(self._firsts, counts, strict=True)])
-        order = shuffled(number * len(shards) + np.arange(len(shards)), len(shards), self._shard_key)
+        order, starts = starts_in_pass(np.concatenate(counts), number, self._shard_key)
         if len(self._passes) * len(shards) > _MOST_REMEMBERED:
             self._passes.clear()
-        self._passes[number] = shards[order], offsets_of(np.concatenate(counts)[order])
+        self._passes[number] = shards[order], starts
         return self._passes[number]

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenmill.core.errors import InputError, require
 from tokenmill.loaders.batches import Batches
-from tokenmill.loaders.collate import read_rows
+from tokenmill.loaders.order import Step
 
 require("tensorflow", "tensorflow", purpose="The TensorFlow loader")
 
@@ -25,15 +25,13 @@ def dataset(
     """Takes the options of `ds.batches`. Every loop over it starts at the beginning, or at `state`.
 
     tf.data reads ahead and does not say how far. For the state after n steps, `skip(n)` on `ds.batches` with the same
-    options, and take its `state_dict()`.
+    options, and take its `state_dict()`. For other weights or sources, take it after `continue_from`.
     """
     batches = ds.batches(batch_size, **options)
     if state is not None:
         batches.load_state_dict(state)
     result = tf.data.Dataset.from_generator(
-        lambda: (
-            batches.collate(read_rows(batches.shards, b.rows), b.marks) for b in batches.rank_batches(batches.cursor)
-        ),
+        lambda: map(batches.read, batches.rank_batches(batches.cursor)),
         output_signature=_signature(batches),
     )
     steps = tf.data.INFINITE_CARDINALITY if batches.options.epochs is None else batches.steps_from(batches.cursor)
@@ -45,11 +43,10 @@ def _signature(batches: Batches) -> dict[str, Any]:
     shards, manifest = batches.shards, batches.shards.manifest
     if not shards.split.rows:
         raise InputError(f"{shards.folder}: the split {shards.name} has no rows. Open another split.")
-    first = np.zeros(1, np.int64)
-    marks = {"index": first, **({"reset": np.ones(1, bool)} if shards.lanes > 1 else {})}
+    one_row = batches.deal(Step(np.zeros(1, np.int64), batches.cursor, True if shards.lanes > 1 else None))
     signature = {}
     widths = {column.name: column.width for column in manifest.columns}
-    for key, value in batches.collate(read_rows(shards, first), marks).items():
+    for key, value in batches.read(one_row).items():
         array = np.asarray(value)
         shape: list[int | None] = [None] * array.ndim
         if array.ndim == 2 and manifest.layout.row_length:

@@ -4,7 +4,9 @@ A loader's main process chooses each step's rows and the workers only read them,
 number. Workers send rows back in their stored types, which is several times less than the tensors made from them.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -49,21 +51,22 @@ def loader(
     workers = {name: options.pop(name) for name in _OF_DATA_LOADER if name in options}
     ranks: dict[str, Any] = process_ranks(rank, world_size)
     loops = Loops(ds.batches(batch_size, **ranks, **options), rank, world_size)
-    check_next_model(ds.manifest)
+    if loops.batches.collate.keeps_documents_apart:
+        check_next_model()
     return Loader(loops, pin_memory, num_workers=num_workers, **workers)
 
 
 class _Reading(data.Dataset[tuple[RankBatch, Rows]]):
     """The rows of each batch, as a worker reads them."""
 
-    def __init__(self, shards: Shards) -> None:
-        self._shards = shards
+    def __init__(self, shards: Shards, position_ids: bool) -> None:
+        self._shards, self._position_ids = shards, position_ids
 
     def __len__(self) -> int:
         return self._shards.split.rows
 
     def __getitem__(self, dealt: RankBatch) -> tuple[RankBatch, Rows]:
-        return dealt, read_rows(self._shards, dealt.rows)
+        return dealt, read_rows(self._shards, dealt.rows, self._position_ids)
 
 
 class _Finishing:
@@ -89,7 +92,7 @@ class Loader(data.DataLoader[Any]):
     """
 
     def __init__(self, loops: Loops, pin: bool, **workers: Any) -> None:
-        self._loops, reading = loops, _Reading(loops.batches.shards)
+        self._loops, reading = loops, _Reading(loops.batches.shards, loops.batches.options.position_ids)
         # A generator of its own: drawing the workers' seeds from the global one would change a resumed run's dropout.
         workers["generator"] = torch.Generator()
         super().__init__(
@@ -121,10 +124,14 @@ class Loader(data.DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches that have been taken, whatever the workers have read ahead."""
-        return self._loops.batches.state_at(self._loops.taken).model_dump()
+        return self._loops.batches.state_at(self._loops.taken).model_dump(mode="json")
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._loops.load_state_dict(state)
+        self._loops.resume(methodcaller("load_state_dict", deepcopy(state)))
+
+    def continue_from(self, state: Mapping[str, Any], restart: Sequence[str] = ()) -> None:
+        """Like `load_state_dict`, but under other weights or with other sources. See `Batches.continue_from`."""
+        self._loops.resume(methodcaller("continue_from", deepcopy(state), restart))
 
     @property
     def _is_accelerate_prepared(self) -> bool:

@@ -13,11 +13,14 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils import data
 
+from tokenmill.core.display import some
 from tokenmill.core.errors import InputError
 from tokenmill.core.ragged import Array, Ragged
-from tokenmill.loaders.collate import Batch, fixed_batch, read_rows
+from tokenmill.loaders.collate import Batch, fixed_batch, keeps_documents_apart, read_rows
+from tokenmill.loaders.mix import Shares
 from tokenmill.loaders.model_inputs import Roles
-from tokenmill.loaders.options import source_weights
+from tokenmill.loaders.options import shares_of
+from tokenmill.loaders.order import MixOrder
 from tokenmill.loaders.shards import Shards
 from tokenmill.loaders.torch_packing import check_next_model
 from tokenmill.shards.columns import IGNORED, Rows
@@ -36,33 +39,24 @@ def mixed_counts(sizes: list[int], weights: list[float]) -> list[int]:
     return counts
 
 
-class Mixture:
+class Stretched:
     """The sources one after another, each stretched evenly to its count. Without weights, the rows as they are."""
 
-    def __init__(self, shards: Shards, weights: Mapping[int, float]) -> None:
-        firsts = [0, *accumulate(page.rows for page in shards.pages)]
-        runs = [
-            [(first, page.rows) for first, page in zip(firsts, shards.pages, strict=False) if page.source == source]
-            for source in weights
-        ] or [[(0, shards.split.rows)]]
-        self._first_rows = [[first for first, _ in some] for some in runs]
-        self._run_starts = [[0, *accumulate(rows for _, rows in some)] for some in runs]
-        sizes = [starts[-1] for starts in self._run_starts]
-        self._starts = [0, *accumulate(mixed_counts(sizes, list(weights.values())) if weights else sizes)]
+    def __init__(self, shards: Shards, weights: Mapping[str, float]) -> None:
+        self._firsts = [shards.page_rows[shards.source_pages[name].start] for name in weights] or [0]
+        self._sizes = [shards.source_rows[name] for name in weights] or [shards.split.rows]
+        self._starts = [0, *accumulate(mixed_counts(self._sizes, list(weights.values())) if weights else self._sizes)]
 
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def row(self, position: int) -> int:
-        length = self._starts[-1]
-        if not -length <= position < length:
-            raise IndexError(f"There is no row {position:,}: there are {length:,}, counted from 0.")
-        position %= length
+    def rows_at(self, positions: Sequence[int]) -> Array:
+        return np.array(list(map(self._row, positions)))
+
+    def _row(self, position: int) -> int:
         source = bisect_right(self._starts, position) - 1
-        start, stop, run_starts = self._starts[source], self._starts[source + 1], self._run_starts[source]
-        item = (position - start) * run_starts[-1] // (stop - start)
-        run = bisect_right(run_starts, item) - 1
-        return self._first_rows[source][run] + item - run_starts[run]
+        start, stop = self._starts[source : source + 2]
+        return self._firsts[source] + (position - start) * self._sizes[source] // (stop - start)
 
 
 if TYPE_CHECKING:
@@ -71,44 +65,56 @@ if TYPE_CHECKING:
 Item = dict[str, torch.Tensor]
 
 
-def dataset(ds: "Dataset", inputs: str | None = None, labels: str | None = None) -> "ModelRows":
+def dataset(
+    ds: "Dataset", inputs: str | None = None, labels: str | None = None, *, position_ids: bool = False
+) -> "ModelRows":
     """A map-style dataset, whose `collate` makes batches for `model(**batch)`.
 
     `inputs` and `labels` name fields of `records` or `buckets`. By default the input is the first text field, and the
     labels are the one `label` or `tags` field, else the second text field, else the input itself.
+    With `position_ids`, the documents of a `stream` are kept apart, as those of `pack` always are.
     """
-    layout = ds.manifest.layout
+    layout, shares = ds.manifest.layout, shares_of(ds.shards, phase=ds.phase_number)
     if layout.row_length and (inputs is not None or labels is not None):
         raise InputError(
             f"The layout {layout.kind} has joined the fields, so inputs= and labels= have none to name. Leave them "
             "out, and put `loss: false` on a field that is not to be learnt."
         )
-    check_next_model(ds.manifest)
-    return ModelRows(ds.shards, None if layout.row_length else Roles.of(ds.manifest, inputs, labels))
+    if shares.mix and len(shares.mix) > 1 and shares.phase is None:
+        raise InputError(
+            f"This mix has the phases {some([phase.name for phase in ds.manifest.mix], 10)}, which a trainer's shuffle "
+            f"would blend. Open one at a time, with phase={ds.manifest.mix[0].name!r}, or use loader(ds)."
+        )
+    if is_apart := keeps_documents_apart(ds.manifest, position_ids):
+        check_next_model()
+    return ModelRows(ds.shards, None if layout.row_length else Roles.of(ds.manifest, inputs, labels), shares, is_apart)
 
 
 class ModelRows(data.Dataset[Item]):
-    """Rows as dicts of tensors. With weights, sources are repeated until all have their share."""
+    """Rows as dicts of tensors: those of a phase, or with plain weights, so many that every row is among them."""
 
-    def __init__(self, shards: Shards, roles: Roles | None) -> None:
-        self._shards, self._roles = shards, roles
-        self._mixture = Mixture(shards, source_weights(shards, None))
+    def __init__(self, shards: Shards, roles: Roles | None, shares: Shares, position_ids: bool) -> None:
+        self._shards, self._roles, self._position_ids = shards, roles, position_ids
+        self._order = MixOrder(shards, shares) if shares.mix else Stretched(shards, shares.weights)
 
     def __len__(self) -> int:
-        return len(self._mixture)
+        return len(self._order)
 
     def __getitem__(self, position: int) -> Item:
         return self.__getitems__([position])[0]
 
     def __getitems__(self, positions: Sequence[int]) -> Sequence[Item]:
         """A `DataLoader` asks for a whole batch's rows at once."""
-        rows = read_rows(self._shards, np.array([self._mixture.row(operator.index(at)) for at in positions]))
+        length, positions = len(self), list(map(operator.index, positions))
+        for position in (position for position in positions if not -length <= position < length):
+            raise IndexError(f"There is no row {position:,}: there are {length:,}, counted from 0.")
+        rows = read_rows(self._shards, self._order.rows_at([at % length for at in positions]), self._position_ids)
         return _items(_of_records(self._roles.named(rows))) if self._roles else _Stacked(_of_fixed(rows))
 
     def collate(self, items: Sequence[Mapping[str, torch.Tensor]]) -> Batch:
         """The Trainer first takes out the keys that its model does not name, so this goes by those that are left."""
         batch: Batch = items.tensors() if isinstance(items, _Stacked) and items.is_whole else self._padded(items)
-        if any(column.name == "document_lengths" for column in self._shards.manifest.columns) and not self._roles:
+        if self._position_ids:
             batch |= _keeping_documents_apart(batch)
         return batch
 

@@ -4,8 +4,7 @@ Loop n gives the epochs from `n * epochs` on. A loaded state takes effect in the
 """
 
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import torch
 from torch.utils import data
@@ -39,7 +38,7 @@ class Loops(data.DistributedSampler[RankBatch]):
         """Whether each loop goes on from the one before, as those of accelerate's loaders do. They are also even."""
         self.taken = Cursor()
         self._loaded: Cursor | None = None
-        self._state: Mapping[str, Any] | None = None
+        self._resume: Callable[[Batches], None] | None = None
 
     @property
     def batches(self) -> Batches:
@@ -47,8 +46,8 @@ class Loops(data.DistributedSampler[RankBatch]):
         options, ranks = dict(self._batches.options), process_ranks(*self._given_ranks)
         if not ranks.items() <= options.items():
             batches = Batches(self._batches.shards, Options.checked(**options | ranks))
-            if self._state is not None:
-                batches.load_state_dict(self._state)
+            if self._resume:
+                self._resume(batches)
             self._batches = batches
         self._batches.is_even = self.counts_itself
         return self._batches
@@ -64,9 +63,10 @@ class Loops(data.DistributedSampler[RankBatch]):
             self.number = epoch
             self.taken = self._start()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.batches.load_state_dict(state)
-        self._state, self._loaded = dict(state), self._batches.cursor
+    def resume(self, how: Callable[[Batches], None]) -> None:
+        """`how` moves some batches to a saved position. It is used again if the ranks turn out to be others."""
+        how(self.batches)
+        self._resume, self._loaded = how, self._batches.cursor
         self.taken = self._batches.cursor
         if self.counts_itself:
             self.number = None

@@ -14,7 +14,6 @@ from torch.nn.modules.module import register_module_forward_hook
 from torch.utils.hooks import RemovableHandle
 
 from tokenmill.core.errors import InputError
-from tokenmill.shards.manifest import Manifest
 
 _RECURRENT = ("conv", "linear_attention", "mamba", "hybrid", "recurrent")
 """How the names of such layers begin, in a configuration's `layer_types`."""
@@ -22,8 +21,8 @@ _RECURRENT = ("conv", "linear_attention", "mamba", "hybrid", "recurrent")
 _hooks: list[RemovableHandle] = []
 
 
-def check_next_model(manifest: Manifest) -> None:
-    if any(column.name == "document_lengths" for column in manifest.columns) and not _hooks:
+def check_next_model() -> None:
+    if not _hooks:
         _hooks.append(register_module_forward_hook(_check, with_kwargs=True))
 
 

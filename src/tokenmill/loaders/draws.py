@@ -1,0 +1,227 @@
+"""Which row each of a source's draws gives, and which draws give a row.
+
+A source gives all of its rows, and then all of them again in another order: each time is a *pass*. A draw's number
+says which pass it is in and how far, so one number says where a source has stopped.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
+
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, offsets_of
+from tokenmill.loaders.shards import Shards
+from tokenmill.loaders.shuffle import key_of, shuffled_apart, unshuffled
+from tokenmill.loaders.streams import BlockStream, alike, row_key, shard_key, starts_in_pass
+from tokenmill.loaders.tracks import in_turns, out_of_turns, slots_of, track_count
+
+PLACE_BITS = 32
+"""A row's *place* in a pass is its position there. In blocks it is its shard's position, then its own in these bits."""
+_SCANNED = 1 << 14
+
+
+class Given(Frozen):
+    """The rows that a source gave in an order in which no one number says where it stopped.
+
+    There, it was shuffled as part of `pool` rows, or in blocks of so many shards, of which its own began at `first`.
+    `bounds` has, for some passes, the places at which a run of given rows starts and stops, by turns.
+    """
+
+    stream: int
+    first: NonNegativeInt
+    pool: PositiveInt
+    bounds: list[tuple[NonNegativeInt, list[NonNegativeInt]]]
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    """`seed` is None for no shuffle. One in `blocks` goes shard by shard, and with `turns` through several at once."""
+
+    seed: int | None
+    blocks: bool = False
+    turns: bool = False
+
+
+class Passes:
+    """The passes over some consecutive pages of a split. `stream` tells their shuffle from that of other sources."""
+
+    def __init__(self, shards: Shards, pages: range, stream: int, shuffle: Shuffle) -> None:
+        self._shards, self._pages, self._shuffle, self.stream = shards, pages, shuffle, stream
+        self.first, self.size = shards.page_rows[pages.start], sum(shards.pages[page].rows for page in pages)
+        self.key = row_key(shuffle.seed or 0, stream)
+        self._shard_count = shards.first_shards[pages.stop] - shards.first_shards[pages.start]
+        self._tracks = track_count(self._shard_count) if shuffle.turns else 1
+
+    def rows(self, draws: Array) -> Array:
+        rows: Array
+        if self._shuffle.seed is None:
+            rows = self.first + draws % self.size
+        elif not self._shuffle.blocks:
+            rows = self.first + shuffled_apart(draws, np.zeros_like(draws), [self.size], [self.key])
+        else:
+            within = draws % self.size
+            numbers, items = self._blocks.draw(draws - within + in_turns(within, self.size, self._tracks))
+            rows = self._shards.first_rows(numbers) + items
+        return rows
+
+    def draws(self, rows: Array, number: int) -> Array:
+        """The draws that give these rows in one pass."""
+        if self._shuffle.seed is None or not self._shuffle.blocks:
+            within = (
+                rows - self.first
+                if self._shuffle.seed is None
+                else self._places(rows, number, self.stream, 0, self.size)
+            )
+        else:
+            blocks, places = np.divmod(self._places(rows, number, self.stream, 0, self._shard_count), 1 << PLACE_BITS)
+            starts = starts_in_pass(self.shard_rows, number, shard_key(self._shuffle.seed, self.stream))[1]
+            within = out_of_turns(starts[blocks] + places, self.size, self._tracks)
+        return number * self.size + within
+
+    def were_given(self, rows: Array, given: Given) -> Array:
+        found = np.zeros(len(rows), bool)
+        for number, bounds in given.bounds:
+            places = self._places(rows, number, given.stream, given.first, given.pool)
+            found |= np.searchsorted(bounds, places, "right") % 2 == 1
+        return found
+
+    @cached_property
+    def shard_rows(self) -> Array:
+        return np.concatenate([self._counts(at) for at in range(len(self._pages))]).astype(np.int64)
+
+    @cached_property
+    def _blocks(self) -> BlockStream:
+        firsts = [self._shards.first_shards[page] for page in self._pages]
+        sizes = [self._shards.pages[page].rows for page in self._pages]
+        return BlockStream(firsts, sizes, self._counts, self.key, shard_key(self._shuffle.seed or 0, self.stream))
+
+    def _counts(self, at: int) -> Array:
+        return self._shards.counts(self._pages[at], "rows")
+
+    def _places(self, rows: Array, number: int, stream: int, first: int, pool: int) -> Array:
+        """Of these rows, in one pass of a shuffle that is described as in `Given`."""
+        seed, own = self._shuffle.seed or 0, rows - self.first
+        if not self._shuffle.blocks:
+            return unshuffled(first + own, number, pool, row_key(seed, stream))
+        starts = offsets_of(self.shard_rows)
+        shards = np.searchsorted(starts, own, "right") - 1
+        blocks = unshuffled(first + shards, number, pool, shard_key(seed, stream))
+        places: Array = blocks << PLACE_BITS
+        for shard, here in alike(shards):
+            key = key_of(row_key(seed, stream), number, int(blocks[here][0]))
+            places[here] |= unshuffled(own[here] - starts[shard], 0, int(self.shard_rows[shard]), key)
+        return places
+
+
+class Leftovers:
+    """Renumbers a source's draws so that its first pass skips the rows that were `given`.
+
+    No arithmetic says how many of a pass's first rows those are. So it is looked through as far as is needed, without
+    reading a row, and a count is kept for each piece.
+    """
+
+    def __init__(self, passes: Passes, given: Given) -> None:
+        self._passes, self._given = passes, given
+        self._before = [0]
+        self._piece = lru_cache(4)(self._left_in)
+
+    def __reduce__(self) -> tuple[type, tuple[Passes, Given]]:
+        return type(self), (self._passes, self._given)
+
+    def with_skipped(self, draws: Array) -> Array:
+        """The numbers that these draws have among all the draws of the passes."""
+        while self._before[-1] <= draws.max() and self._scan():
+            pass
+        numbers: Array = draws - self._before[-1] + self._passes.size
+        for piece, here in alike(np.searchsorted(self._before, draws, "right") - 1):
+            if piece + 1 < len(self._before):
+                numbers[here] = self._piece(piece)[draws[here] - self._before[piece]]
+        return numbers
+
+    def without_skipped(self, number: int) -> int:
+        """The inverse, or -1 for a draw that is skipped."""
+        piece = number // _SCANNED
+        while len(self._before) <= piece + 1 + (number >= self._passes.size) and self._scan():
+            pass
+        if number >= self._passes.size:
+            return self._before[-1] + number - self._passes.size
+        left = self._piece(piece)
+        at = bisect_right(left, number) - 1
+        return self._before[piece] + at if at >= 0 and left[at] == number else -1
+
+    def _scan(self) -> bool:
+        """Count one more piece, if the pass has one."""
+        piece = len(self._before) - 1
+        if has_more := piece * _SCANNED < self._passes.size:
+            self._before.append(self._before[-1] + len(self._piece(piece)))
+        return has_more
+
+    def _left_in(self, piece: int) -> Array:
+        numbers = np.arange(piece * _SCANNED, min((piece + 1) * _SCANNED, self._passes.size))
+        left: Array = numbers[~self._passes.were_given(self._passes.rows(numbers), self._given)]
+        return left
+
+
+class Draws:
+    """The draws of all the sources of a mix. Those of source i are `offsets[i]` further on than the mix says."""
+
+    def __init__(
+        self, passes: Sequence[Passes], shuffle: Shuffle, offsets: Sequence[int], given: Sequence[Given | None]
+    ) -> None:
+        self._passes, self._shuffle, self._offsets = passes, shuffle, np.array(offsets, np.int64)
+        self._leftovers = {source: Leftovers(passes[source], rows) for source, rows in enumerate(given) if rows}
+        self._firsts, self._sizes = (np.array([getattr(one, name) for one in passes]) for name in ("first", "size"))
+
+    def numbered(self, coded: Array) -> tuple[Array, Array]:
+        """The source of each of a mix's draws, and its number in that source's passes."""
+        draws, sources = np.divmod(coded, len(self._passes))
+        draws += self._offsets[sources]
+        for source, here in alike(sources) if self._leftovers else ():
+            if source in self._leftovers:
+                draws[here] = self._leftovers[source].with_skipped(draws[here])
+        return sources, draws
+
+    def rows(self, sources: Array, draws: Array) -> Array:
+        rows: Array
+        if self._shuffle.seed is None or self._shuffle.blocks:
+            rows = np.empty_like(draws)
+            for source, here in alike(sources):
+                rows[here] = self._passes[source].rows(draws[here])
+        else:  # all at once, since a shuffle costs a hundred calls of numpy however few rows it has
+            keys = [one.key for one in self._passes]
+            rows = self._firsts[sources] + shuffled_apart(draws, sources, self._sizes.tolist(), keys)
+        return rows
+
+    def by_track(self, sources: Array, draws: Array, groups: Array) -> Array:
+        """An order of some draws in which each group, such as a step, has them track by track.
+
+        A source whose pass ends within a group still gives the rows of that pass first.
+        """
+        passes, within = np.divmod(draws, self._sizes[sources])
+        order = np.lexsort((slots_of(within, sources), groups))
+        sources, passes = sources[order], passes[order]
+        order[np.lexsort((sources, groups))] = order[np.lexsort((passes, sources, groups))]
+        return order
+
+    def source_of(self, rows: Array) -> Array:
+        return np.searchsorted(self._firsts, rows, "right") - 1
+
+    def giving(self, rows: Array, source: int, first: int, stop: int) -> list[tuple[int, int]]:
+        """Those of a source's draws from `first` to `stop`, as the mix numbers them, that give one of these rows.
+
+        Each comes after its row's position in `rows`.
+        """
+        if first >= stop:
+            return []
+        passes, leftovers, found = self._passes[source], self._leftovers.get(source), []
+        ends = self.numbered(np.array([first, stop - 1]) * len(self._passes) + source)[1] // passes.size
+        for number in range(int(ends[0]), int(ends[1]) + 1):
+            for at, draw in enumerate(passes.draws(rows, number).tolist()):
+                kept = leftovers.without_skipped(draw) if leftovers else draw
+                if kept >= 0 and first <= (in_mix := kept - int(self._offsets[source])) < stop:
+                    found.append((at, in_mix))
+        return found
