@@ -2,6 +2,7 @@
 
 import json
 import operator
+import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -181,6 +182,16 @@ class Dataset:
             stretches.append({"file": name, "line": line, "start": start, "length": length, **carried(document)})
             start += length
         return stretches
+
+    def find(self, text: str | None = None, *, where: Mapping[str, object] = {}) -> list[dict[str, Any]]:
+        """The records, in any split of this release, that hold a text and have these values in carried columns."""
+        from tokenmill.loaders.search import Search
+
+        search = Search(Located(self.folder, self.manifest))
+        found = list(search.find(text, where))
+        for note in search.notes(text) if text else ():
+            warnings.warn(note, stacklevel=2)
+        return found
 
     @cached_property
     def _inputs(self) -> Any:
