@@ -18,7 +18,6 @@ from tokenmill.shards.ledger import LONGER_THAN_ROW, Ledger
 from tokenmill.shards.manifest import MOST_LISTED, Bucket, Manifest, Split
 from tokenmill.stages.bucket import Histogram, choose_buckets, split_histograms
 from tokenmill.stages.build import Build, count_steps
-from tokenmill.stages.cells import absent_columns
 from tokenmill.stages.dropped import list_dropped
 from tokenmill.stages.figures import Figures
 from tokenmill.stages.indexing import index_split
@@ -51,7 +50,6 @@ class Release:
     newly_held_out: int
     failed_checks: tuple[str, ...]
     is_refused: bool
-    absent_columns: tuple[str, ...]
     """A note on each column that the recipe reads, and that no record has."""
     stale_pins: tuple[str, ...]
     run_notes: tuple[str, ...]
@@ -89,7 +87,6 @@ def publish_parts(run: Runner, build: Build, parts: Collection[WindowedPart], vo
         newly_held_out=held_out,
         failed_checks=failed,
         is_refused=is_refused,
-        absent_columns=tuple(absent_columns(build, parts)),
         stale_pins=stale,
         run_notes=tuple(run.executor.notes),
         steps=count_steps(run.journal),

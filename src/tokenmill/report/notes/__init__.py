@@ -26,8 +26,7 @@ def check_notes(build: Build, release: Release) -> Iterator[str]:
 
 
 def operator_notes(build: Build, release: Release) -> Iterator[str]:
-    yield from release.absent_columns
-    yield from curation_notes(build, release.sample, release.figures.tallies)
+    return curation_notes(build, release.sample, release.figures.tallies)
 
 
 SUBJECTS: list[Callable[[Build, Release], Iterator[str]]] = [
