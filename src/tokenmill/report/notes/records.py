@@ -19,6 +19,7 @@ _ADVICE: dict[str, str] = {
     ),
     NO_LOSS: "no token of theirs is trained. Check the roles or the mask",
     **dict.fromkeys(map(str, Unusable), "they are no whole web pages. The list of dropped records says what each is"),
+    "forgotten": "`tokenmill forget` has put them on this output's list",
     "held_out": "another split has the same text. Check that no file is in two sources",
     "empty": "they have no text. Check the fields' `column`; clean.min_chars: 0 keeps them",
     "too_short": "they are shorter than clean.min_chars",
