@@ -50,7 +50,6 @@ class Release:
     newly_held_out: int
     failed_checks: tuple[str, ...]
     is_refused: bool
-    """A note on each column that the recipe reads, and that no record has."""
     stale_pins: tuple[str, ...]
     run_notes: tuple[str, ...]
     """Notes on where the steps ran."""
