@@ -17,11 +17,14 @@ def open(
     *,
     release: str | None = None,
     cache_size: int | str | None = None,
+    source: str | None = None,
+    phase: str | None = None,
 ) -> "Dataset":
     """Open one split of the dataset in a folder or at a URL: its current release, or the one named.
 
-    `cache_size`, such as "50GB", bounds this machine's copies of remote shards.
+    `cache_size`, such as "50GB", bounds this machine's copies of remote shards. `source` keeps only that source's
+    rows, and `phase` gives those of one phase of the recipe's `mix`.
     """
     from tokenmill.loaders.dataset import Dataset
 
-    return Dataset(os.fspath(path), split, release=release, cache_size=cache_size)
+    return Dataset(os.fspath(path), split, release=release, cache_size=cache_size, source=source, phase=phase)
