@@ -91,7 +91,7 @@ def test_every_public_name_is_there():
 
 
 def test_the_tokenizers_page(prefect_server, tmp_path):
-    first, second = (text for language, text in blocks(ROOT / "docs/tokenizers.md") if language == "yaml")
+    first, second, _ = (text for language, text in blocks(ROOT / "docs/tokenizers.md") if language == "yaml")
     (tmp_path / "recipe.yaml").write_text(first)
     (tmp_path / "chat.yaml").write_text(second)
     words = ["".join(letters) for letters in product("abcdefghij", repeat=5)]

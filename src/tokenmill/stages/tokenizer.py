@@ -6,10 +6,11 @@ from collections import OrderedDict
 from tokenmill.core.errors import DamagedError, InputError
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Receipt, Store, digest_of_json, name_in_output
+from tokenmill.core.storage.urls import resolve
 from tokenmill.engine.group import Collection
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
-from tokenmill.fields.chat.field import ChatSettings
+from tokenmill.fields.chat.field import ChatSettings, read_template
 from tokenmill.releases.history import settings_of
 from tokenmill.releases.splits import Ranges
 from tokenmill.shards.manifest import SavedTokenizer
@@ -20,7 +21,7 @@ from tokenmill.stages.parts import LoadedPart
 from tokenmill.stages.pins import digest_of_text
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import Files, Tokenizer
-from tokenmill.tokenizers.chat_templates import DISPLACED, with_chat_template
+from tokenmill.tokenizers.chat_templates import DISPLACED, with_chat_template, with_own_template
 from tokenmill.tokenizers.settings import CharSpec, PretrainedSpec, TokenizerSpec, TrainedSpec
 
 _KEPT_OPEN = 4
@@ -126,21 +127,25 @@ class Adopt(TokenizerStep):
 
 
 class SetTemplate(TokenizerStep):
-    """Gives a tokenizer the chat template that its field renders with, or else its own again."""
+    """Gives a tokenizer the chat template that its field renders with, or else its own again.
+
+    `own` is the template that the recipe's `tokenizer` names.
+    """
 
     version = 1
     cheap = True
     counted = False
 
     tokenizer: dict[str, File]
+    own: str | None
     chat: ChatSettings | None
 
     def run(self, store: Store) -> SavedTokenizer:
-        return self._publish(_put(_for_field(read_files(self.tokenizer, store), self.chat), store), store)
+        return self._publish(_put(_for_field(read_files(self.tokenizer, store), self.own, self.chat), store), store)
 
 
-def _for_field(files: Files, chat: ChatSettings | None) -> Files:
-    own = with_chat_template(files, None)
+def _for_field(files: Files, template: str | None, chat: ChatSettings | None) -> Files:
+    own = with_chat_template(files, None) if template is None else with_own_template(files, template)
     return with_chat_template(own, chat.template_for_release(own)) if chat else own
 
 
@@ -150,17 +155,38 @@ def _label(name: str, what: str) -> str:
 
 
 def fit_tokenizer(run: Runner, build: Build, name: str, parts: Collection[LoadedPart]) -> SavedTokenizer:
-    """A tokenizer as the release will have it, with the template of the first chat field that uses it."""
-    chats = build.schema.chats
+    """A tokenizer as the release will have it, with the template of the first chat field that uses it.
+
+    That is as the recipe's `fields` have it, unless every source has other settings. Then the first source's count.
+    """
+    by_source = [build.schema.of_source(number).chats for number in range(len(build.recipe.sources))]
+    chats = build.schema.chats if build.schema.chats in by_source else by_source[0]
     chat = next((chats[field] for field in build.recipe.fields_of(name) if field in chats), None)
+    own = _own_template(build, name)
     if name in build.given:
-        given = _put(_for_field(build.given[name], chat), build.store)
+        given = _put(_for_field(build.given[name], own, chat), build.store)
         return run.in_task(Adopt(label=_label(name, "given"), saved=given))
     saved = _pinned_or_new(run, build, name, parts)
-    if DISPLACED in saved.files or (chat and (chat.template is not None or chat.variables)):
-        step = SetTemplate(label=_label(name, "template"), tokenizer=saved.files, chat=chat)
+    if DISPLACED in saved.files or own is not None or (chat and (chat.template is not None or chat.variables)):
+        step = SetTemplate(label=_label(name, "template"), tokenizer=saved.files, own=own, chat=chat)
         return run.cached(step).model_copy(update={"pin": saved.pin})
     return saved
+
+
+def recipe_key(build: Build, name: str) -> str:
+    """Where the recipe describes a tokenizer."""
+    field = build.recipe.fields_of(name)[0]
+    return f"fields.{field}.tokenizer" if build.recipe.token_fields[field].tokenizer else "tokenizer"
+
+
+def _own_template(build: Build, name: str) -> str | None:
+    spec, key = build.recipe.tokenizers[name], f"{recipe_key(build, name)}.chat_template"
+    if isinstance(spec, TrainedSpec) or spec.chat_template is None:
+        return None
+    try:
+        return read_template(resolve(spec.chat_template, build.origin.base_of(key)))
+    except InputError as error:
+        raise build.origin.error(key, str(error)) from None
 
 
 def _pinned_or_new(run: Runner, build: Build, name: str, parts: Collection[LoadedPart]) -> SavedTokenizer:
@@ -184,7 +210,8 @@ def _pinned_or_new(run: Runner, build: Build, name: str, parts: Collection[Loade
                 ) from None
             raise
     if isinstance(spec, PretrainedSpec):
-        saved, data = run.in_task(Download(label=spec.pretrained, force=history.refit, spec=spec)), ""
+        model = spec.model_copy(update={"chat_template": None})
+        saved, data = run.in_task(Download(label=spec.pretrained, force=history.refit, spec=model)), ""
     else:
         saved = train(run, build, name, spec, parts, previous=before.files if before and pin else None)
         data = digest_of_text(run, build.schema, name, parts)
@@ -211,7 +238,6 @@ def train(
     held_out: Ranges = (),
 ) -> SavedTokenizer:
     fields = build.recipe.fields_of(name)
-    key = f"fields.{fields[0]}.tokenizer" if build.recipe.token_fields[fields[0]].tokenizer else "tokenizer"
     tallies = count_corpus(run, Sampling(build.schema, spec, fields, held_out), parts)
     if not tallies.files:
         refuse_emptied(build, count_records(parts, build.store))
@@ -231,4 +257,4 @@ def train(
     try:
         return run.in_task(step)
     except InputError as error:
-        raise build.origin.error(key, str(error)) from None
+        raise build.origin.error(recipe_key(build, name), str(error)) from None

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 
 from tokenmill.tokenizers.base import AddedToken, Files
 from tokenmill.tokenizers.export import CHAT_TEMPLATE, CONFIG
+from tokenmill.tokenizers.saved import json_bytes
 
 DISPLACED = "chat_template.displaced"
 """Where a recipe's template has taken the place of CHAT_TEMPLATE: the file that was there, or an empty one."""
@@ -34,6 +35,14 @@ def with_chat_template(files: Files, source: str | None) -> Files:
     if source is None or chat_templates_in(files) == {"default": source}:
         return files
     return files | {CHAT_TEMPLATE: source.encode(), DISPLACED: files.get(CHAT_TEMPLATE, b"")}
+
+
+def with_own_template(files: Files, source: str) -> Files:
+    """The files with this as the tokenizer's one template, for good."""
+    files = with_chat_template(files, None) | {CHAT_TEMPLATE: source.encode()}
+    if "chat_template" in (config := json.loads(files.get(CONFIG, b"{}"))):
+        files[CONFIG] = json_bytes({key: value for key, value in config.items() if key != "chat_template"})
+    return files
 
 
 def is_markup(token: str) -> bool:

@@ -70,4 +70,7 @@ def usual_end_token(specials: Collection[str]) -> str:
 
 
 def unknown_end_token(token: str) -> InputError:
-    return InputError(f"the end token {token!r} is not in this vocabulary. Set tokenizer.eos to one of its tokens.")
+    return InputError(
+        f"the end token {token!r} is not in this vocabulary. Set tokenizer.eos to one of its tokens, "
+        "or list it in add_tokens too."
+    )

@@ -1,11 +1,12 @@
 """Recipe keys that choose a tokenizer: one to train, or one that is given."""
 
+from operator import not_
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import AfterValidator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Field, Tag
 
 from tokenmill.core.frozen import Frozen
-from tokenmill.core.settings import Location, Size, by_kind
+from tokenmill.core.settings import Location, Size, by_kind, one_or_many
 
 SplitName: TypeAlias = Literal["gpt2", "gpt4", "llama3", "qwen", "o200k", "tekken", "deepseek", "whitespace"]
 
@@ -68,7 +69,14 @@ class CharSpec(TrainedSpec):
     kind: Literal["char"] = "char"
 
 
-class FileSpec(Frozen):
+class GivenSpec(Frozen):
+    """What any given tokenizer may gain. A manifest has these keys only if they are set."""
+
+    add_tokens: Annotated[SpecialTokens, BeforeValidator(one_or_many)] = Field((), exclude_if=not_)
+    chat_template: Location | None = Field(None, exclude_if=not_)
+
+
+class FileSpec(GivenSpec):
     kind: Literal["path"] = "path"
     path: Location
     lowercase: bool | None = None
@@ -77,7 +85,7 @@ class FileSpec(Frozen):
     eos: str | None = None
 
 
-class PretrainedSpec(Frozen):
+class PretrainedSpec(GivenSpec):
     kind: Literal["pretrained"] = "pretrained"
     pretrained: str
     revision: str | None = None

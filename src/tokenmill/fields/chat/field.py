@@ -116,7 +116,7 @@ class ChatField(MaskedField):
     def settings(self, base: str) -> "ChatSettings":
         """A file that it names starts at the folder `base`."""
         return ChatSettings(
-            template=self.chat_template and _read_template(resolve(self.chat_template, base)),
+            template=self.chat_template and read_template(resolve(self.chat_template, base)),
             variables=self.variables,
             stop=self.stop,
             parse_special=self.parse_special,
@@ -124,7 +124,7 @@ class ChatField(MaskedField):
         )
 
 
-def _read_template(url: str) -> str:
+def read_template(url: str) -> str:
     folder, _, name = url.rpartition("/")
     try:
         source = str(Folder.at(folder or "/").read(name), "utf-8-sig")

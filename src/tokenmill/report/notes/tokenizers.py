@@ -9,8 +9,10 @@ from tokenmill.report.quality import commonest_deleted, quality_by_source, total
 from tokenmill.stages.build import Build
 from tokenmill.stages.publish import Release
 from tokenmill.stages.quality import Quality
+from tokenmill.stages.tokenizer import recipe_key
 from tokenmill.tokenizers.export import CONFIG, SPLIT_SPECIAL
-from tokenmill.tokenizers.settings import PretrainedSpec, TrainedSpec, WordSpec
+from tokenmill.tokenizers.saved import HEADER, read_header
+from tokenmill.tokenizers.settings import GivenSpec, PretrainedSpec, TrainedSpec, WordSpec
 
 _MOST_UNKNOWN = 0.01
 _MOST_UNKNOWN_WORDS = 0.05  # a vocabulary of words is meant to leave the rare ones out
@@ -22,9 +24,10 @@ _LIBRARY_SPEED = {"tokenizers": 1e6, "sentencepiece": 1e7}  # bytes a second on 
 
 def tokenizer_notes(build: Build, release: Release) -> Iterator[str]:
     for name in release.manifest.tokenizers:
+        yield from _grown_vocabulary(build, release, name)
         yield from _unknown_tokens(build, release, name)
         measured = total_quality(build, release, *build.recipe.fields_of(name))
-        yield from _deleted_characters(name, _key(build, name), measured)
+        yield from _deleted_characters(name, recipe_key(build, name), measured)
         yield from _slow_engine(name, measured)
         for field in build.recipe.fields_of(name):
             yield from _spelt_specials(build, release, field)
@@ -32,13 +35,15 @@ def tokenizer_notes(build: Build, release: Release) -> Iterator[str]:
         yield from _stale_config(build, release, name)
 
 
-def _key(build: Build, name: str) -> str:
-    field = build.recipe.fields_of(name)[0]
-    return f"fields.{field}.tokenizer" if build.recipe.token_fields[field].tokenizer else "tokenizer"
+def _grown_vocabulary(build: Build, release: Release, name: str) -> Iterator[str]:
+    if isinstance(spec := build.recipe.tokenizers[name], GivenSpec) and spec.add_tokens:
+        header = bytes(build.store.read(release.manifest.tokenizers[name].files[HEADER]))
+        if note := read_header({HEADER: header}).note:
+            yield note
 
 
 def _unknown_tokens(build: Build, release: Release, name: str) -> Iterator[str]:
-    spec, key = build.recipe.tokenizers[name], _key(build, name)
+    spec, key = build.recipe.tokenizers[name], recipe_key(build, name)
     most = _MOST_UNKNOWN_WORDS if isinstance(spec, WordSpec) else _MOST_UNKNOWN
     by_source = quality_by_source(build, release, *build.recipe.fields_of(name))
     if not (sources := [source for source, total in by_source.items() if total.unknown > most * total.tokens]):
@@ -105,7 +110,7 @@ def _lost_newlines(build: Build, release: Release, name: str, field: str) -> Ite
         yield (
             f"The {name} loses newlines, which {total.flattened:,} of {plural(total.records, 'record')} have in "
             f"{field}. It reads them as spaces, or does not know them, so a model cannot learn to write them. "
-            f"{_key(build, name)}.kind: bpe or sentencepiece keeps them."
+            f"{recipe_key(build, name)}.kind: bpe or sentencepiece keeps them."
         )
 
 

@@ -57,7 +57,7 @@ def shared_library(data: bytes) -> tokenizers.Tokenizer:
 
 
 def adopt(definition: dict[str, Any], config: Config, eos: str | None) -> Files:
-    """The saved form of a parsed `tokenizer.json` and its config. It never has more ids than they do."""
+    """The saved form of a parsed `tokenizer.json` and its config. Only new tokens get more ids."""
     config.refuse(["fix_mistral_regex"], None, _REMEDY)
     if config.class_name in _OWN_WORD_SPLITTERS:
         raise config.refusal("tokenizer_class", _REMEDY)
@@ -66,9 +66,9 @@ def adopt(definition: dict[str, Any], config: Config, eos: str | None) -> Files:
         definition["model"] = {**model, "dropout": None}
     tokenizer = shared_library(json_bytes(definition))
     known = {entry["content"]: added_token_of(entry) for entry in definition.get("added_tokens", [])}
-    vocab: dict[str, int] = tokenizer.get_vocab()
-    added = config.added_tokens(vocab, known)
-    vocab = {content: token.id for content, token in added.items()} | vocab
+    own: dict[str, int] = tokenizer.get_vocab()
+    added = config.added_tokens(own, known)
+    vocab = {content: token.id for content, token in added.items()} | own
     specials = {content for content, token in added.items() if token.special}
 
     eos = eos or config.token("eos") or usual_end_token(specials)
@@ -105,7 +105,7 @@ def adopt(definition: dict[str, Any], config: Config, eos: str | None) -> Files:
         bos_id=vocab[start] if (start := roles["bos"] or roles["cls"]) else None,
         pad_id=vocab[roles["pad"]] if roles["pad"] else None,
         unk_id=unk_id,
-        note=None if eos in specials else ordinary,
+        note=" ".join(filter(None, [config.growth(own, vocab), ordinary * (eos not in specials)])) or None,
     )
     template_keys, template_files = config.chat_templates()
     kept = _kept_keys(definition, config) | config.special_token_keys() | template_keys

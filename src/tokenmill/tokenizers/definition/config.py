@@ -22,12 +22,15 @@ _UNKNOWN_ID = -1
 class Config:
     """A tokenizer's settings: the `keys` of its config, and the chat `templates` that have files of their own.
 
-    `added_ids` are the tokens of an added_tokens.json.
+    `added_ids` are the tokens of an added_tokens.json. `new_tokens` are those that a recipe adds, and `embeddings` is
+    the number of ids that the model has room for, if that is known.
     """
 
     keys: Mapping[str, Any] = field(default_factory=dict)
     templates: Mapping[str, str] = field(default_factory=dict)
     added_ids: Mapping[str, Any] = field(default_factory=dict)
+    new_tokens: tuple[str, ...] = ()
+    embeddings: int | None = None
 
     @classmethod
     def of(cls, parsed: Mapping[str, dict[str, Any]], templates: Mapping[str, str]) -> "Config":
@@ -66,7 +69,7 @@ class Config:
         )
 
     def added_tokens(self, vocab: Mapping[str, int], known: Mapping[str, AddedToken]) -> dict[str, AddedToken]:
-        """The tokens that are `known` to be added, then those that only the config adds, by their spelling.
+        """The tokens that are `known` to be added, then those that only the config adds, then the new ones.
 
         One that is not in the vocabulary gets the next free id, which must be the id that the config states, if any.
         """
@@ -84,7 +87,22 @@ class Config:
             if content not in tokens:
                 tokens[content] = replace(token, id=vocab.get(content, free))
                 free += content not in vocab
+        for content in self.new_tokens:  # as `add_special_tokens` makes them, whatever they were before
+            number = tokens[content].id if content in tokens else vocab.get(content, free)
+            tokens[content], free = AddedToken(content, number), free + (number == free)
         return tokens
+
+    def growth(self, own: Collection[str], vocab: Mapping[str, int]) -> str | None:
+        """What to tell the user if the new tokens have ids that the model lacks. `own` tokens are in the main file."""
+        new = set(self.new_tokens).difference(own)
+        before, after = 1 + max(at for token, at in vocab.items() if token not in new), 1 + max(vocab.values())
+        if after <= max(before, self.embeddings or 0):
+            return None
+        rows = f"The model has {self.embeddings:,} embeddings, so" if self.embeddings else "Unless it has spare rows,"
+        return (
+            f"add_tokens takes the vocabulary from {before:,} ids to {after:,}. {rows} the model's embeddings must "
+            f"grow: call model.resize_token_embeddings({after}) before training."
+        )
 
     def _numbered(self, named: Collection[str], known: Collection[str]) -> list[AddedToken]:
         try:
@@ -117,7 +135,12 @@ class Config:
     def special_token_keys(self) -> dict[str, Any]:
         """The keys that name or list special tokens, which chat templates may use."""
         named = {key: _spelling(value) for key, value in self.keys.items() if key.endswith("_token")}
-        return {key: value for key, value in (named | {key: self.keys.get(key) for key in _LISTS}).items() if value}
+        lists = {key: self.keys.get(key) for key in _LISTS}
+        if self.new_tokens:
+            key = next((key for key in reversed(_LISTS) if lists[key] and isinstance(lists[key], list)), _LISTS[0])
+            listed = lists[key] if isinstance(lists[key], list) else None
+            lists[key] = list(dict.fromkeys([*filter(None, map(_spelling, listed or ())), *self.new_tokens]))
+        return {key: value for key, value in (named | lists).items() if value}
 
     def chat_templates(self) -> tuple[dict[str, Any], Files]:
         """The chat templates, as keys for a config and as files. Several are listed in the config, by name."""

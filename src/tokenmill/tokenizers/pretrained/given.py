@@ -4,7 +4,7 @@ import json
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -42,6 +42,7 @@ _CONFIGS = (CONFIG, SPECIAL_TOKENS, ADDED_TOKENS)
 _SAVED = (DEFINITION, CONFIG, CHAT_TEMPLATE, spm.MODEL, SETTINGS, bpe.MERGES, char.TOKENS, word.WORDS)
 _OF_BYTES = ("split", "special_tokens")
 _ONLY_FOR = {"lowercase": "vocabulary files", **dict.fromkeys(_OF_BYTES, "a tiktoken rank file or a vocab.json")}
+_MODEL_CONFIG = "config.json"
 _REMEMBERED = 4
 
 
@@ -63,21 +64,35 @@ class _Place:
         more = self.paths(MORE_TEMPLATES) if CHAT_TEMPLATE in dict(found) else []
         return found + self.contents(sorted(path for path in more if path.endswith(".jinja")))
 
+    def embeddings(self) -> int | None:
+        """How many ids the model that lies here has room for. Many have more than their tokenizer uses."""
+        with suppress(InputError):
+            config = _parse(self.read(_MODEL_CONFIG) or b"{}")
+            for keys in (config, config.get("text_config")):
+                if isinstance(keys, dict) and type(rows := keys.get("vocab_size")) is int:
+                    return rows
+        return None
+
 
 @dataclass(frozen=True)
 class _Keys:
     """What a recipe says about a file. It can be a key of a cache, as a spec with a mapping cannot."""
 
     eos: str | None
+    add_tokens: tuple[str, ...]
+    embeddings: int | None
     lowercase: bool | None = None
     split: SplitName | None = None
     special_tokens: tuple[str, ...] = ()
     special_ids: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, spec: FileSpec) -> "_Keys":
+    def of(cls, spec: FileSpec | PretrainedSpec, place: _Place) -> "_Keys":
+        shared = spec.eos, spec.add_tokens, place.embeddings() if spec.add_tokens else None
+        if isinstance(spec, PretrainedSpec):
+            return cls(*shared)
         ids = spec.special_tokens.values() if isinstance(spec.special_tokens, dict) else ()
-        return cls(spec.eos, spec.lowercase, spec.split, tuple(spec.special_tokens), tuple(ids))
+        return cls(*shared, spec.lowercase, spec.split, tuple(spec.special_tokens), tuple(ids))
 
     @property
     def specials(self) -> byte_files.Specials:
@@ -107,16 +122,16 @@ def _at_path(spec: FileSpec, path: str) -> Files:
                 )
             return _at_path(spec, posixpath.join(folder, vocabulary))
         if name != HEADER:
-            return _from_file(redact(path), data, _folder(folder).beside(name), _Keys.of(spec))
+            return _from_file(redact(path), data, _folder(folder).beside(name), _Keys.of(spec, _folder(folder)))
         path = folder
-    place = _folder(path)
+    keys = _Keys.of(spec, place := _folder(path))
     if header := place.contents([HEADER]):
         with _naming(redact(path)):
-            _Keys.of(spec).allow("lowercase")
-        return _release(redact(path), header + place.contents(sorted(_SAVED)), spec.eos)
+            keys.allow("lowercase")
+        return _release(redact(path), header + place.contents(sorted(_SAVED)), keys)
     for name in _IN_A_FOLDER:
         if (data := place.read(name)) is not None:
-            return _from_file(f"{redact(path)}/{name}", data, place.beside(name), _Keys.of(spec))
+            return _from_file(f"{redact(path)}/{name}", data, place.beside(name), keys)
     raise InputError(
         f"{redact(path)}: no tokenizer here. Set tokenizer.path to a .model, .json or vocabulary file, "
         f"or to a folder with a {DEFINITION}."
@@ -140,7 +155,7 @@ def _pretrained(spec: PretrainedSpec) -> Files:
     place = _Place(partial(hub.read_file, *model), partial(hub.list_folder, *model))
     for name in _ON_THE_HUB:
         if (data := place.read(name)) is not None:
-            return _from_file(f"{spec.pretrained}/{name}", data, place.beside(name), _Keys(spec.eos))
+            return _from_file(f"{spec.pretrained}/{name}", data, place.beside(name), _Keys.of(spec, place))
     revision = f" at revision {spec.revision}" if spec.revision else ""
     raise InputError(
         f"{spec.pretrained}: the Hugging Face hub has no such model with a {DEFINITION}{revision}. "
@@ -151,7 +166,7 @@ def _pretrained(spec: PretrainedSpec) -> Files:
 @lru_cache(_REMEMBERED)
 def _from_file(where: str, data: bytes, beside: Contents, keys: _Keys) -> Files:
     folder, name = posixpath.split(where)
-    config = _config(folder, beside)
+    config = _config(folder, beside, keys)
     if not byte_files.is_rank_file(data) and not name.lower().endswith((".json", ".model")):
         vocab = parse_vocabulary(data, where).token_to_id
         with _naming(where):
@@ -167,7 +182,7 @@ def _from_file(where: str, data: bytes, beside: Contents, keys: _Keys) -> Files:
         return _from_json(_parse(data), dict(beside).get(_MERGES_OF.get(name, "")), config, keys)
 
 
-def _config(folder: str, files: Contents) -> Config:
+def _config(folder: str, files: Contents, keys: _Keys) -> Config:
     parsed, templates = {}, {}
     for name, data in files:
         with _naming(f"{folder}/{name}"):
@@ -175,7 +190,7 @@ def _config(folder: str, files: Contents) -> Config:
                 parsed[name] = _parse(data)
             elif name not in _MERGES_OF.values():
                 templates["default" if name == CHAT_TEMPLATE else Path(name).stem] = data.decode()
-    return Config.of(parsed, templates)
+    return replace(Config.of(parsed, templates), new_tokens=keys.add_tokens, embeddings=keys.embeddings)
 
 
 def _from_json(content: dict[str, Any], merges: bytes | None, config: Config, keys: _Keys) -> Files:
@@ -189,11 +204,12 @@ def _from_json(content: dict[str, Any], merges: bytes | None, config: Config, ke
         definition = byte_files.from_vocabulary(content, merges.decode("utf-8-sig"), config, keys.split, keys.specials)
         return adopting.adopt(definition, config, keys.eos)
     keys.allow()
+    own_eos = None if keys.add_tokens else keys.eos
     match content:
         case {"kind": str(kind), "merges": list(pairs)}:
-            return bpe.adopt(kind, pairs, keys.eos)
+            return _extended(bpe.adopt(kind, pairs, own_eos), keys)
         case {"kind": "char", "characters": list(characters)}:
-            return char.save(CharacterTokenizer(characters).characters, keys.eos)
+            return _extended(char.save(CharacterTokenizer(characters).characters, own_eos), keys)
         case {"model": dict()}:
             return adopting.adopt(content, config, keys.eos)
         case {"config": dict(), "vocab": list()}:
@@ -205,19 +221,30 @@ def _from_json(content: dict[str, Any], merges: bytes | None, config: Config, ke
 
 
 @lru_cache(_REMEMBERED)
-def _release(where: str, contents: Contents, eos: str | None) -> Files:
+def _release(where: str, contents: Contents, keys: _Keys) -> Files:
     files = dict(contents)
     with _naming(where):
         if SPLIT_SPECIAL in (config := _parse(files.get(CONFIG, b"{}"))):
             files[CONFIG] = json_bytes({key: value for key, value in config.items() if key != SPLIT_SPECIAL})
         saved = read_header(files)
-        if eos not in (None, saved.eos):
-            raise InputError(f"this saved tokenizer's end token is {saved.eos!r}. Remove tokenizer.eos.")
         try:
             load_tokenizer(files).decode([saved.eos_id])
         except (LookupError, TypeError, ValueError, msgspec.MsgspecError) as error:
             raise InputError(f"a file of this tokenizer is missing or damaged ({error}). Use an intact copy.") from None
-    return files
+        return _extended(files, keys)
+
+
+def _extended(files: Files, keys: _Keys) -> Files:
+    """A saved tokenizer with more tokens or another end token. It is adopted again, as anyone's would be."""
+    saved = read_header(files)
+    if not keys.add_tokens and keys.eos in (None, saved.eos):
+        return files
+    config = _config("", tuple((name, files[name]) for name in (CONFIG, CHAT_TEMPLATE) if name in files), keys)
+    if spm.MODEL in files:
+        return spm.adopt(files[spm.MODEL], keys.eos or saved.eos, config)
+    if DEFINITION not in files:
+        raise InputError(f"a saved tokenizer with no {DEFINITION} cannot change. Remove tokenizer.add_tokens and eos.")
+    return adopting.adopt(_parse(files[DEFINITION]), config, keys.eos or saved.eos)
 
 
 def _parse(data: bytes) -> dict[str, Any]:

@@ -200,9 +200,9 @@ def load(header: Header, files: Files) -> Tokenizer:
 def adopt(model: bytes, eos: str | None, config: Config | None = None) -> Files:
     """The saved form of a `.model`, and of the config beside it."""
     processor, config = _open(model), config or Config()
-    vocab = {processor.id_to_piece(number): number for number in range(processor.get_piece_size())}
-    added = added_tokens(config, vocab)
-    vocab |= {content: token.id for content, token in added.items()}
+    pieces = {processor.id_to_piece(number): number for number in range(processor.get_piece_size())}
+    added = added_tokens(config, pieces)
+    vocab = pieces | {content: token.id for content, token in added.items()}
     own = {"bos": processor.bos_id(), "eos": processor.eos_id(), "pad": processor.pad_id()}
     roles = {role: config.token(role) or (processor.id_to_piece(at) if at >= 0 else None) for role, at in own.items()}
     eos = eos or roles["eos"] or usual_end_token([token for token in END_TOKENS if token in vocab])
@@ -234,6 +234,7 @@ def adopt(model: bytes, eos: str | None, config: Config | None = None) -> Files:
         bos_id=bos_id,
         pad_id=pad_id,
         unk_id=processor.unk_id(),
+        note=config.growth(pieces, vocab),
     ).beside(files)
 
 
