@@ -20,10 +20,10 @@ SUBJECTS = {
     "curation": [
         "curation {corpus} {public} --peers {peers}",
         "copies {corpus} {public} --peers {peers}",
-        "passages {corpus}",
     ],
+    "recipes": ["recipes {corpus} {public} --peers {peers}", "passages {corpus}", "ranking"],
     "finetuning": ["chat {corpus}"],
-    "scale": ["scale {corpus}", "ranking"],
+    "scale": ["scale {corpus}"],
     "reading": ["reading {corpus}", "exporting {corpus}"],
     "models": ["models {corpus}"],
     "migration": ["compat {public}/data"],

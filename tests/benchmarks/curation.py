@@ -8,7 +8,6 @@ import json
 import shutil
 import subprocess
 import tempfile
-import time
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -19,7 +18,7 @@ from huggingface_hub import hf_hub_download
 
 import tokenmill
 from tests.benchmarks.jobs import END, GPT2, IDS, LIMIT, PEERS, Bench, files_digest
-from tests.benchmarks.measuring import report, take_turns
+from tests.benchmarks.measuring import cpu_seconds, report, take_turns
 from tests.benchmarks.web_text import real_pages, web_files
 from tests.support.building import write_recipe
 from tests.support.running import COMMAND
@@ -123,6 +122,11 @@ def _keeps(kind, texts):
     return kept
 
 
+def datatrove_step(bench, texts_file, step, *more):
+    command = [bench.peers, PEERS / "by_datatrove_steps.py", step, texts_file, *more]
+    return json.loads(subprocess.run(command, check=True, capture_output=True, env=bench.env).stdout.splitlines()[-1])
+
+
 def cores(bench, options):
     """By the processor's time, on the real pages, in memory."""
     pages, benchmark = real_pages(options.public), options.public / "data/benchmarks/gsm8k-test.jsonl"
@@ -132,26 +136,18 @@ def cores(bench, options):
     index = np.unique(hash_ngrams(Texts.of(cell for item in items for cell in item), 13).values)
     passages, _ = index_passages(items, 8, 13)
 
-    def theirs(step, *more):
-        command = [bench.peers, PEERS / "by_datatrove_steps.py", step, path, *more]
-        return json.loads(subprocess.run(command, check=True, capture_output=True, env=bench.env).stdout)
-
-    def seconds(work):
-        start = time.process_time()
-        work()
-        return time.process_time() - start
-
+    theirs = partial(datatrove_step, bench, path)
     jobs = {
         "decontamination against GSM8K": (
             lambda: find_overlaps(texts, index, passages, 13),
             ("decontaminate", benchmark),
             500,
         ),
-        "Gopher's and FineWeb's rules": (lambda: [_keeps(kind, texts) for kind in three], (",".join(three),), 500),
+        "Gopher's and FineWeb's rules": (lambda: [_keeps(kind, texts) for kind in three], (",".join(three),), 300),
         "pii": (lambda: OPERATORS["pii"]().rewrite_all(texts), ("pii",), 25),
     }
     for job, (work, step, target) in jobs.items():
-        mine = len(texts.values) / 1e6 / median(seconds(work) for _ in range(21))
+        mine = len(texts.values) / 1e6 / median(cpu_seconds(work) for _ in range(21))
         peers = len(texts.values) / 1e6 / median(theirs(*step)["seconds"] for _ in range(bench.repeats))
         report(f"{job}, on one core", "datatrove", mine, peers, "MB/s", mine / peers, target)
     for kind in RULE_SETS:

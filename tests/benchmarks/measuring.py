@@ -27,6 +27,12 @@ def report(job, peer, ours, theirs, unit, ratio, target, *, most=False):
     print(json.dumps({"job": job, "peer": peer, **rounded}), flush=True)
 
 
+def cpu_seconds(work):
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
 def medians(jobs, repeats):
     """Each function's median wall time, with the functions taking turns."""
     times = {name: [] for name in jobs}

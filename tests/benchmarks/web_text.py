@@ -4,20 +4,22 @@ Each copy of the pages has its rarer words swapped among those of the same lengt
 do on the real pages, and no copy is like another. A tenth of the records are planted near copies.
 """
 
+import gzip
 import json
 import re
 from collections import Counter, defaultdict
-from itertools import count, islice
+from itertools import count, cycle, islice
 from pathlib import Path
 
 import numpy as np
 
 from tests.benchmarks.inputs import made
-from tests.support.curating import web_records
+from tests.support.curating import response, web_records
 
 _COMMON_WORDS = 200
 _NEAR_COPIES = 10
 _END = "\0"
+_PROSE = re.compile(r"<(script|style)\b.*?</\1>|<[^>]*>|([^<&]{40,})", re.DOTALL | re.IGNORECASE)
 
 
 def real_pages(public):
@@ -55,3 +57,26 @@ def web_files(corpus, public, size, files):
             (folder / f"{number:03}.jsonl").write_text("".join(lines), encoding="utf-8")
 
     return made(Path(corpus).resolve() / f"web-{size}-{files}", make)
+
+
+def crawl_like(public):
+    """Web pages without end: the real ones, with the words swapped in each longer run of their text."""
+    pages = [record["html"] for record in web_records(Path(public), "articles-html")]
+    runs = pages_like([found[2] for page in pages for found in _PROSE.finditer(page) if found[2]])
+    for page in cycle(pages):
+        yield _PROSE.sub(lambda found: next(runs) if found[2] else found[0], page)
+
+
+def warc_files(corpus, public, pages, files):
+    """A folder of so many pages, each on a host of its own, as Common Crawl compresses them."""
+
+    def make(folder):
+        numbered = enumerate(crawl_like(public))
+        for file in range(files):
+            with (folder / f"{file:03}.warc.gz").open("wb") as warc:
+                for number, page in islice(numbered, pages // files):
+                    fields = {"WARC-Record-ID": f"<urn:page:{number}>", "WARC-Identified-Payload-Type": "text/html"}
+                    record = response(page.encode(), url=f"https://site{number}.com/", fields=fields)
+                    warc.write(gzip.compress(record, 3))
+
+    return made(Path(corpus).resolve() / f"crawl-{pages}-{files}", make)

@@ -1,6 +1,7 @@
-"""One of datatrove's curation steps on texts in memory: by_datatrove_steps.py STEP TEXTS_JSON [BENCHMARK_JSONL]
+"""One of datatrove's curation steps on texts in memory: by_datatrove_steps.py STEP TEXTS_JSON [FILE]
 
-STEP may be several rule sets, joined by commas. It prints the processor's seconds, and what became of each text.
+STEP may be several rule sets, joined by commas. FILE is the benchmark for `decontaminate`, or FineWeb-2's settings for
+a language. It prints the processor's seconds, and what became of each text.
 """
 
 import json
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import yaml
 from datatrove.data import Document
 from datatrove.pipeline import filters
 from datatrove.pipeline.decont import NGramsDecontConfig, NGramsDecontFilter
@@ -23,6 +25,22 @@ RULES = {
     "c4": filters.C4QualityFilter,
     "fineweb": filters.FineWebQualityFilter,
 }
+
+
+def published_settings(path):
+    """For each rule set, what FineWeb-2's pipeline gives it."""
+    settings = yaml.safe_load(Path(path).read_bytes())
+
+    def keys(*names, **fixed):
+        return {"language": Path(path).stem, **{name: settings[name] for name in names}, **fixed}
+
+    off = dict.fromkeys(["dup_para_frac", "dup_line_char_frac", "dup_para_char_frac"], 0)
+    by_words = ("min_avg_word_length", "max_avg_word_length", "max_non_alpha_words_ratio")
+    return {
+        "gopher_repetition": keys("dup_line_frac", "top_n_grams", "dup_n_grams", **off),
+        "gopher_quality": keys(*by_words, stop_words=settings["stopwords"]),
+        "fineweb": keys("line_punct_thr", "new_line_ratio", short_line_thr=999, char_duplicates_ratio=0.1),
+    }
 
 
 def keeps(*steps):
@@ -41,14 +59,15 @@ def decontamination(benchmark, folder):
 
 
 if __name__ == "__main__":
-    name, path, *benchmark = sys.argv[1:]
+    name, path, *file = sys.argv[1:]
     with tempfile.TemporaryDirectory() as folder:
         if name == "pii":
             step = PIIFormatter(email_replacement="email@example.com", ip_replacement="192.0.2.1").format
+        elif name == "decontaminate":
+            step = decontamination(*file, folder)
         else:
-            step = (
-                decontamination(*benchmark, folder) if benchmark else keeps(*(RULES[one]() for one in name.split(",")))
-            )
+            settings = published_settings(*file) if file else {}
+            step = keeps(*(RULES[one](**settings.get(one, {})) for one in name.split(",")))
         texts = json.loads(Path(path).read_text())
         list(map(step, (text[1:] for text in texts[:20])))  # loads spaCy
         start = time.process_time()
