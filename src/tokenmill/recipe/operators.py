@@ -13,7 +13,7 @@ from tokenmill.operators.duplicates.dedup import Dedup, HeldOut
 from tokenmill.operators.filters.length import Emptied, SummedLength
 from tokenmill.operators.filters.sample import Sample
 from tokenmill.operators.operation import Operation, writers_among
-from tokenmill.shards.ledger import BAD_RECORD, EMPTY, HELD_OUT, LONGER_THAN_ROW
+from tokenmill.shards.ledger import BAD_RECORD, EMPTY, FORGOTTEN, HELD_OUT, LONGER_THAN_ROW
 from tokenmill.sources.settings import Clean
 
 
@@ -127,6 +127,7 @@ def _skips_work(operation: Operation, earlier: Sequence[Operation]) -> bool:
 
 OWN_REASONS = (
     BAD_RECORD,
+    FORGOTTEN,
     *(rule.name for rule in _cleaning(Clean(min_chars=2, max_chars=2, dedup=True))),
     HELD_OUT,
     LONGER_THAN_ROW,
