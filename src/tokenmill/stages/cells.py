@@ -34,6 +34,8 @@ def _uses(schema: Schema) -> Iterator[_Use]:
             yield _Use(key, cell.column, operation.sources, writers, cell.required)
     for column, writers in schema.carried.items():
         yield _Use("carry", column, schema.recipe.source_numbers(None), writers, required=False)
+    if (by := schema.recipe.split_by) is not None:
+        yield _Use("split_by", by, schema.recipe.source_numbers(None), (), required=True)
 
 
 class Clash(NamedTuple):
