@@ -18,11 +18,13 @@ from tokenmill.service.served_flow import ServedFlow
 from tokenmill.stages.bucket import bucket
 from tokenmill.stages.build import Build
 from tokenmill.stages.cut import cut
+from tokenmill.stages.divide import hold_out, split_by
 from tokenmill.stages.encode import encode
 from tokenmill.stages.hashing import hash_files
 from tokenmill.stages.load import load
 from tokenmill.stages.losses import refuse_misjudged
 from tokenmill.stages.process import add_scores, process, start_scoring
+from tokenmill.stages.sizes import take
 from tokenmill.stages.vocabulary import fit_vocabulary
 from tokenmill.stages.window import window
 from tokenmill.stages.write import write
@@ -36,14 +38,15 @@ def pipeline(run: Runner, build: Build) -> dict[str, Any]:
     build = hash_files(run, build)
     schema = build.schema
     loaded = load(run, build, cut(run, build))
-    processed = refuse_misjudged(run, build, process(run, loaded, schema.processing))
+    build, divided = hold_out(run, build, split_by(run, schema, loaded))
+    processed = refuse_misjudged(run, build, process(run, divided, schema.processing))
     scoring = [(start_scoring(run, processed, operation), operation) for operation in schema.annotating]
     vocabulary = fit_vocabulary(run, build, processed)
     encoded = encode(run, schema, processed, vocabulary)
     for scores, operation in scoring:
         encoded.wait()  # while the models work
         encoded = add_scores(run, encoded, scores, operation)
-    windowed = window(run, schema, encoded)
+    windowed = window(run, schema, take(run, build, encoded))
     written = write(run, schema, bucket(run, schema, windowed))
     release = run.call(publish, run, build, written, vocabulary)
     return run.call(report, build, release)

@@ -12,16 +12,20 @@ from tokenmill.service.runner import for_this_flow, run_as_tasks
 from tokenmill.service.served_flow import ServedFlow
 from tokenmill.stages.build import Build
 from tokenmill.stages.cut import cut
+from tokenmill.stages.divide import split_by
 from tokenmill.stages.hashing import hash_files
 from tokenmill.stages.load import load
 from tokenmill.stages.process import process
+from tokenmill.stages.reserving import reserve
 from tokenmill.stages.trial import Trials, sized_specs, try_tokenizers
 
 
 def compare_sizes(run: Runner, build: Build, vocab_sizes: list[int]) -> Trials:
     sized = sized_specs(build, vocab_sizes)
     build = hash_files(run, build)
-    parts = process(run, load(run, build, cut(run, build)), build.schema.processing)
+    loaded = split_by(run, build.schema, load(run, build, cut(run, build)))
+    divided, _ = reserve(run, build, loaded, build.history.split_pins(build.store))
+    parts = process(run, divided, build.schema.processing)
     return try_tokenizers(run, build, sized, parts)
 
 

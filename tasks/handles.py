@@ -19,6 +19,7 @@ from tokenmill.engine.journal import Outcome
 from tokenmill.engine.masks import KEPT, Mask, first_reasons
 from tokenmill.fields.composing import detail_of
 from tokenmill.stages import cut, vocabulary
+from tokenmill.stages.build import Division
 from tokenmill.stages.parts import EncodedPart, LoadedPart, WindowedPart
 
 P = TypeVar("P", bound=LoadedPart)
@@ -67,6 +68,8 @@ class Part(Handle):
 
     vocabulary: "vocabulary.Vocabulary | None" = None
     """The one that it was encoded with."""
+    division = Division()
+    """What `process` has settled about the sized splits."""
 
     def __init__(self, data: LoadedPart, store: Store, position: Position) -> None:
         self.data, self.store, self.position = data, store, position

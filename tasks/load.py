@@ -6,6 +6,7 @@ from tokenmill.engine.runner import Runner
 from tokenmill.stages.build import Build
 from tokenmill.stages.cells import clashes
 from tokenmill.stages.cut import find_inputs
+from tokenmill.stages.divide import split_part_by
 from tokenmill.stages.load import load_input
 from tokenmill.tasks.handles import Input, Part, Position
 from tokenmill.tasks.stage_task import stage_task
@@ -25,7 +26,8 @@ def load(run: Runner, build: Build, inputs: Sequence[Input]) -> list[Part]:
     """Read the records of some inputs into the store. Each gives one part, or several if it could not be cut."""
     parts = []
     for input in inputs:
-        loaded = list(load_input(run, input.data, build.schema, clashes(build)))
+        read = load_input(run, input.data, build.schema, clashes(build))
+        loaded = [split_part_by(run, part, build.schema) for part in read]
         for number, part in enumerate(loaded):
             parts.append(Part(part, build.store, Position(input.number, number, len(loaded), input.count)))
     return parts

@@ -7,6 +7,7 @@ from tokenmill.engine.group import Collection
 from tokenmill.engine.runner import Runner
 from tokenmill.stages import process as stage
 from tokenmill.stages.build import Build
+from tokenmill.stages.divide import hold_out
 from tokenmill.tasks.handles import Part, whole_corpus
 from tokenmill.tasks.stage_task import stage_task
 
@@ -17,17 +18,19 @@ __all__ = ["process"]
 def process(run: Runner, build: Build, parts: Sequence[Part]) -> list[Part]:
     """Apply the recipe's operators, which add columns and masks to parts, and rewrite their text.
 
-    A recipe that removes duplicates, or ranks, needs all the parts in one call. Models run on the CPU of whoever runs
-    the task.
+    A recipe that removes duplicates, ranks, or has a sized split needs all the parts in one call. Models run on the CPU
+    of whoever runs the task.
     """
     operations = build.schema.operations
     for part in parts:
         if part.vocabulary or part.data.visits:
             raise InputError(f"{part.label} has been processed or encoded already. Call process once, before encode.")
-    spanning = [operation for operation in operations if operation.spans_parts]
-    if parts and spanning:
+    if not parts:
+        return []
+    if spanning := [operation for operation in operations if operation.spans_parts]:  # as with any sized split
         parts = whole_corpus(parts, spanning[0].recipe_key)
-    processed = (
-        stage.process(run, Collection.of([part.data for part in parts], build.store), operations) if parts else ()
-    )
-    return [part.holding(data) for part, data in zip(parts, processed, strict=True)]
+    build, divided = hold_out(run, build, Collection.of([part.data for part in parts], build.store))
+    processed = [part.holding(data) for part, data in zip(parts, stage.process(run, divided, operations), strict=True)]
+    for part in processed:
+        part.division = build.division
+    return processed

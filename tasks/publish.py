@@ -1,6 +1,7 @@
 """The task `publish`: make what was built the current release, and tell whoever listens."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tokenmill.core.errors import InputError
 from tokenmill.engine.group import Collection
@@ -25,6 +26,7 @@ def publish(run: Runner, build: Build, parts: Sequence[Part]) -> Release:
     """
     ordered = whole_corpus(parts, "Publishing")
     written = [_written(build, part) for part in ordered]
+    build = replace(build, division=ordered[0].division)
     return finishing.publish(run, build, Collection.of(written, build.store), _vocabulary_of(ordered))
 
 

@@ -1,6 +1,7 @@
 """The task `tokenizer`: all that turns cells into ids."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tokenmill.engine.group import Collection
 from tokenmill.engine.runner import Runner
@@ -23,4 +24,5 @@ def tokenizer(run: Runner, build: Build, parts: Sequence[Part]) -> Vocabulary:
     def when_needed() -> Iterator[LoadedPart]:
         yield from (part.data for part in whole_corpus(parts, "Training a tokenizer or numbering labels"))
 
+    build = replace(build, division=parts[0].division) if parts else build
     return Vocabulary(fit_vocabulary(run, build, Collection.of(when_needed(), build.store)))

@@ -3,9 +3,20 @@
 import re
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Discriminator, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Discriminator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+
+from tokenmill.core.frozen import Frozen
 
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
 _COUNT = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?(?:e\+?[0-9]{1,2})?) ?([kmbt]?)")
@@ -96,6 +107,29 @@ def as_list(value: object) -> Sequence[Any]:
 
 
 SourceColumns = Annotated[tuple[SourceColumn, ...], BeforeValidator(as_list)]
+
+
+class Amount(Frozen):
+    """So many tokens, or so many records."""
+
+    tokens: Count | None = None
+    records: Count | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _has_one_unit(cls, keys: object, validate: Callable[[object], Self]) -> Self:
+        amount = validate(keys if isinstance(keys, dict | Amount) else {})
+        if (amount.tokens is None) == (amount.records is None):
+            raise ValueError("a size is either tokens or records. Give one, such as {tokens: 200k}")
+        return amount
+
+    @property
+    def count(self) -> int:
+        return self.tokens or self.records or 0
+
+    @property
+    def unit(self) -> str:
+        return "token" if self.tokens else "record"
 
 
 def check_bounds(low: float | None, high: float | None) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+from pydantic import Field
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array
@@ -24,6 +25,8 @@ class Mask(Frozen):
     max: float | None = None
     among: ArrayColumn | None = None
     """If it has this, it drops only records that have 1 there."""
+    spares: ArrayColumn | None = Field(None, exclude_if=lambda spares: spares is None)
+    """If it has this, it drops only records that have 0 there."""
     shows_value: bool = False
     """Whether the list of dropped records gives each one's value."""
     shown: ArrayColumn | None = None
@@ -49,6 +52,8 @@ def first_reasons(masks: Sequence[Mask], records: int, store: Store) -> Array:
         dropped = mask.drops(read(mask.column.file)[mask.column.name])
         if mask.among:
             dropped &= read(mask.among.file)[mask.among.name] == 1
+        if mask.spares:
+            dropped &= read(mask.spares.file)[mask.spares.name] == 0
         reasons[dropped & (reasons == KEPT)] = number
     return reasons
 

@@ -1,7 +1,7 @@
 """Which split each record goes to, and what its split and its part's masks together make of it.
 
 Each record draws a number in [0, 1) from its hash, and each held-out split owns some ranges of those numbers. A source
-that names its split draws nothing.
+that names its split draws nothing. The records that a sized split has pinned are *reserved* for it, whatever they draw.
 """
 
 from collections import Counter
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+from pydantic import Field
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.hashing import draw
@@ -37,22 +38,34 @@ class SplitRange(Frozen):
     stop: float
 
 
+class Reserved(Frozen):
+    """The `column` has n for each record that is reserved for `splits[n - 1]`, and 0 for the others."""
+
+    splits: tuple[str, ...]
+    column: ArrayColumn
+
+
 class Splitting(Frozen):
     """How a source's records are divided among splits. `rest` gets those that are in none of the `ranges`."""
 
     rest: str
     ranges: tuple[SplitRange, ...] = ()
     seed: int = 0
+    reserved: Reserved | None = Field(None, exclude_if=lambda reserved: reserved is None)
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*(one.split for one in self.ranges), self.rest]))
+        return list(dict.fromkeys([*self._sized, *(one.split for one in self.ranges), self.rest]))
+
+    @property
+    def _sized(self) -> tuple[str, ...]:
+        return self.reserved.splits if self.reserved else ()
 
     @property
     def rest_share(self) -> float:
         return 1 - sum(one.stop - one.start for one in self.ranges)
 
-    def assign(self, hashes: Array) -> Array:
+    def assign(self, hashes: Array, store: Store) -> Array:
         """Each record's split, as its position in `names`."""
         names = self.names
         split = np.full(len(hashes), names.index(self.rest), np.int8)
@@ -60,12 +73,15 @@ class Splitting(Frozen):
             draws = draw(hashes, self.seed, purpose=0)
             for one in self.ranges:
                 split[(draws >= one.start) & (draws < one.stop)] = names.index(one.split)
+        if self.reserved:
+            numbers = self.reserved.column.read(store)
+            split[numbers > 0] = numbers[numbers > 0] - 1
         return split
 
     def precedences(self) -> list[Precedence]:
         """That of the records in each split of `names`."""
-        held_out = Precedence.DRAWN if self.ranges else Precedence.RESERVED
-        return [Precedence.TRAIN if name == TRAIN else held_out for name in self.names]
+        known = {**dict.fromkeys((one.split for one in self.ranges), Precedence.DRAWN), TRAIN: Precedence.TRAIN}
+        return [known.get(name, Precedence.RESERVED) for name in self.names]
 
 
 class TrainColumn(Frozen):
@@ -76,7 +92,7 @@ class TrainColumn(Frozen):
 
     def read(self, store: Store) -> Array:
         is_train = np.array([name == TRAIN for name in self.splitting.names])
-        flags: Array = is_train[self.splitting.assign(self.hashes.read(store))]
+        flags: Array = is_train[self.splitting.assign(self.hashes.read(store), store)]
         return flags
 
 
@@ -124,7 +140,7 @@ class Selection(Frozen):
         return Verdicts(
             hashes=hashes,
             splits=self.splitting.names,
-            split=self.splitting.assign(hashes),
+            split=self.splitting.assign(hashes, store),
             reasons=[mask.reason for mask in self.masks],
             reason=first_reasons(self.masks, len(hashes), store),
         )

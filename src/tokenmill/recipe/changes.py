@@ -26,10 +26,12 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "seed": _SELECTION,
     "part_size": _EVERYTHING,
     "splits": _SELECTION,
+    "split_by": ("cut", "load", *_SELECTION),
     "carry": ("cut", "load", "select", "dedup", "labels", "window", "write"),
     **{f"sources.*.{key}": _EVERYTHING for key in ("path", "files", "format", "rename", "encoding", "header")},
     **{f"sources.*.{key}": _EVERYTHING for key in ("delimiter", "records", "extractor", "set", "fields")},
     "sources.*.split": _SELECTION,
+    "sources.*.take": _ROWS,
     "sources.*.name": (),
     "sources.*.weight": (),
     **{f"clean.{key}": _SELECTION for key in ("min_chars", "max_chars", "dedup")},
@@ -71,6 +73,6 @@ def stages_of(key: str, *, processed: bool = False) -> set[str]:
     """
     steps = key.replace(".contents.model", ".model").split(".")  # an edited model is another model
     rows = [stages for pattern, stages in INVALIDATES.items() if all(map(fnmatchcase, steps, pattern.split(".")))]
-    if processed and _SELECTION in rows:
+    if processed and any(set(_SELECTION) <= set(row) for row in rows):
         rows.append(_PROCESSING)
     return {stage for stages in rows for stage in stages}

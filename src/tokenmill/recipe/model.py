@@ -34,6 +34,7 @@ from tokenmill.operators.rewrites.rewrite import Rewrite
 from tokenmill.recipe.checks import Checks
 from tokenmill.recipe.operators import OWN_REASONS, list_operations
 from tokenmill.recipe.own_fields import fields_of_source
+from tokenmill.recipe.sizes import NOT_TAKEN, ShareOrSize, SplitSize
 from tokenmill.shards.formats import FormatName
 from tokenmill.shards.formats.documents import DOCUMENTS, DocumentFormat
 from tokenmill.shards.layouts import AnyLayout
@@ -75,7 +76,8 @@ class Recipe(Frozen):
     ]
     carry: Annotated[SourceColumns, Field(max_length=100)] = ()
     part_size: Size = 32_000_000
-    splits: dict[Name, Annotated[float, Field(gt=0, le=1)]] = Field({}, max_length=100)
+    splits: dict[Name, ShareOrSize] = Field({}, max_length=100)
+    split_by: SourceColumn | None = None
     clean: Clean = Clean()
     process: Annotated[
         tuple[Annotated[AnyOperator, BeforeValidator(_kind_alone)], ...],
@@ -124,9 +126,13 @@ class Recipe(Frozen):
     def operations(self) -> list[Operation]:
         """All that `clean`, `process` and `annotate` ask for, in the order that they apply."""
         splits = [frozenset([source.split] if source.split else [TRAIN, *self.splits]) for source in self.sources]
-        if self.splits and any(source.fields for source in self.sources):
-            splits.append(frozenset([TRAIN]))  # equal texts may be drawn apart, as if one came from a source of train
+        if self.splits and (self.sized_splits or self.split_by is not None or any(one.fields for one in self.sources)):
+            splits.append(frozenset([TRAIN]))  # equal texts may be parted, as if one came from a source of train
         return list_operations(self.clean, self.process, self.annotate, self.source_numbers, splits, self.carry)
+
+    @property
+    def sized_splits(self) -> dict[str, SplitSize]:
+        return {name: size for name, size in sorted(self.splits.items()) if isinstance(size, SplitSize)}
 
     @property
     def masking(self) -> list[Pii]:
@@ -136,7 +142,7 @@ class Recipe(Frozen):
     def source_columns(self) -> list[SourceColumn]:
         """The columns of the sources that are read beside those of the fields. An operator's name must not be one."""
         read = [cell.column for operation in self.operations for cell in operation.cells]
-        return list(dict.fromkeys([*self.carry, *read]))
+        return list(dict.fromkeys([*self.carry, *read, *([] if self.split_by is None else [self.split_by])]))
 
     @property
     def field_tokenizers(self) -> dict[str, str]:
@@ -192,7 +198,8 @@ class Recipe(Frozen):
         return self
 
     def _check_splits(self) -> None:
-        total = sum(self.splits.values())
+        total = sum(share for share in self.splits.values() if not isinstance(share, SplitSize))
+        self._check_sizes()
         if TRAIN in self.splits and abs(total - 1) > 1e-9:
             raise Conflict("splits", f"the shares add up to {total:g}, not 1. Leave train out: it gets the rest")
         if total > 1 + 1e-9:
@@ -208,6 +215,18 @@ class Recipe(Frozen):
         for index, given in enumerate(names):
             if given is not None and given in names[:index]:
                 raise Conflict(f"sources.{index}.name", f"two sources are named {given!r}")
+
+    def _check_sizes(self) -> None:
+        for name in self.sized_splits:
+            if name == TRAIN:
+                raise Conflict(f"splits.{name}", "train gets the rest. To limit it, give the sources a `take`")
+            if all(source.split for source in self.sources):
+                raise Conflict(f"splits.{name}", "every source names its split, so none can fill this one")
+            if any(source.split == name for source in self.sources):
+                raise Conflict(f"splits.{name}", f"a source is all {name}, so it cannot have a size. Rename one")
+        if self.split_by is not None and (writers := writers_among(self.operations, self.split_by)):
+            problem = f"splits are drawn before {writers[-1].recipe_key} writes {self.split_by!r}"
+            raise Conflict("split_by", f"{problem}. Name a column of the sources")
 
     def _check_set(self) -> None:
         for index, source in enumerate(self.sources):
@@ -279,7 +298,7 @@ class Recipe(Frozen):
     def _check_operators(self) -> None:
         for operation in self.operations:
             operator, key = operation.operator, operation.recipe_key
-            if operation.deferred and operation.name in OWN_REASONS:
+            if operation.deferred and operation.name in (*OWN_REASONS, NOT_TAKEN):
                 raise Conflict(key, f"the ledger already has a reason named {operation.name!r}. Choose another name")
             if operation.deferred and operator.name:
                 raise Conflict(f"{key}.name", "under annotate, a step is named by its key. Remove this")

@@ -149,7 +149,7 @@ def _members(annotation: Any) -> list[Any]:
 
 def _tagged(annotation: Any) -> dict[str, Any]:
     tagged = [get_args(member) for member in _members(annotation) if get_origin(member) is Annotated]
-    return {tag.tag: model for model, tag in tagged}
+    return {tag.tag: model for model, *_, tag in tagged}
 
 
 def _follow(location: tuple[str | int, ...]) -> tuple[Key, list[str], Any]:

@@ -188,6 +188,11 @@ class Schema:
         texts = {name: position[name] for name in fields if name in position}
         return PreferencePair.among(texts, {name: position[detail_of(name)] for name in self.chats}, known_as)
 
+    @property
+    def splits_by_value(self) -> bool:
+        """Whether records with different texts can have to stay in one split."""
+        return self.recipe.split_by is not None or self.pair is not None
+
     def row_columns(self, tokenizers: Mapping[str, SavedTokenizer] | None = None) -> tuple[Column, ...]:
         """The columns that rows will have. Without the tokenizers, only their names and shapes are final."""
         recipe, columns, token_fields = self.recipe, [], self.recipe.token_fields

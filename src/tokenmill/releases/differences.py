@@ -9,7 +9,7 @@ from tokenmill.releases.history import History
 from tokenmill.releases.splits import count_newly_held_out
 from tokenmill.shards.manifest import Manifest
 
-CAN_MOVE_RECORDS = ("seed", "splits", "sources", "fields", "clean.normalize")
+CAN_MOVE_RECORDS = ("seed", "splits", "split_by", "sources", "fields", "clean.normalize")
 
 
 def newly_held_out(history: History, manifest: Manifest) -> int:

@@ -26,9 +26,14 @@ _LINE_BITS = 40
 Ranges = tuple[SplitRange, ...]
 
 
-def first_ranges(shares: Mapping[str, float]) -> Ranges:
-    """One range for each held-out split, from 0 up, in the order of their names."""
-    held_out = dict(sorted(item for item in shares.items() if item[0] != TRAIN))
+def _shares_among(splits: Mapping[str, Any]) -> dict[str, float]:
+    """The held-out splits of a stored recipe, but for those that have a size, in the order of their names."""
+    return {name: share for name, share in sorted(splits.items()) if name != TRAIN and not isinstance(share, dict)}
+
+
+def first_ranges(splits: Mapping[str, Any]) -> Ranges:
+    """One range for each split that has a share, from 0 up."""
+    held_out = _shares_among(splits)
     bounds = pairwise([0, *accumulate(held_out.values())])
     return tuple(SplitRange(split=name, start=at[0], stop=at[1]) for name, at in zip(held_out, bounds, strict=True))
 
@@ -39,13 +44,13 @@ def ranges_in(stored_recipe: Mapping[str, Any]) -> Ranges:
     return first_ranges(stored_recipe["splits"])
 
 
-def changed_ranges(pinned: Ranges, shares: Mapping[str, float]) -> Ranges:
+def changed_ranges(pinned: Ranges, splits: Mapping[str, Any]) -> Ranges:
     """The pinned ranges, fitted to new shares. A split that shrinks gives train what it took last.
 
     One that grows takes from train, and only when train has run out from what the others have just given up. With
     dev at 0-0.05 and test at 0.05-0.1, a dev of 0.1 adds 0.1-0.15.
     """
-    first = first_ranges(shares)
+    first, shares = first_ranges(splits), _shares_among(splits)
     owned: dict[str, list[tuple[float, float]]] = {}
     given_up = [(one.start, one.stop) for one in pinned if one.split not in shares]
     for name in (one.split for one in first):

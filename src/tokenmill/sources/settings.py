@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from tokenmill.core.frozen import Frozen
-from tokenmill.core.settings import Name, Size
+from tokenmill.core.settings import TRAIN, Amount, Name, Size
 
 SourceFormat = Literal[
     "jsonl",
@@ -33,6 +33,7 @@ class Source(Frozen):
     split: Name | None = None
     name: str | None = None
     weight: float | None = Field(None, gt=0, allow_inf_nan=False)
+    take: Amount | None = None
     rename: dict[str | int, str] = {}
     set: dict[Name, JsonValue] = Field({}, max_length=100)
     fields: dict[Name, dict[str, Any]] = {}
@@ -83,6 +84,12 @@ class Source(Frozen):
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
             raise ValueError('a delimiter is one character, and no quote or line break. Give one such as ";" or "\\t"')
         return delimiter
+
+    @model_validator(mode="after")
+    def _takes_of_train(self) -> Self:
+        if self.take and self.split not in (None, TRAIN):
+            raise ValueError(f"take applies to train, and this source is all {self.split}. Use `sample` in process")
+        return self
 
     @model_validator(mode="after")
     def _path_or_files(self) -> Self:

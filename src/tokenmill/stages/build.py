@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from tokenmill.core.frozen import Frozen
 from tokenmill.core.runtime import Runtime
-from tokenmill.core.storage.folder import Folder
+from tokenmill.core.storage.folder import File, Folder
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.journal import Journal, StepCounts
 from tokenmill.recipe.changes import STAGES
@@ -18,10 +19,18 @@ from tokenmill.releases.listing import previous_release
 from tokenmill.releases.output import claim, read_marks
 from tokenmill.shards import formats
 from tokenmill.shards.formats import documents
+from tokenmill.shards.manifest import SavedTokenizer
 from tokenmill.stages.corpus import Corpus
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import Files
 from tokenmill.tokenizers.settings import FileSpec
+
+
+class Division(Frozen):
+    """The `pins` of the sized splits, and the `tokenizers` if they had to be fitted in order to choose one."""
+
+    pins: dict[str, File] = {}
+    tokenizers: dict[str, SavedTokenizer] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +49,15 @@ class Build:
     given: dict[str, Files]
     force: bool = False
     started: float = field(default_factory=time.time)
+    division: Division = field(default_factory=Division)
 
     @property
     def recipe(self) -> Recipe:
         return self.schema.recipe
+
+    @property
+    def split_pins(self) -> dict[str, File]:
+        return self.division.pins
 
     @classmethod
     def of(

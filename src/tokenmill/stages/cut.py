@@ -22,6 +22,7 @@ from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
 from tokenmill.operators.comparison import Comparison
 from tokenmill.operators.operation import Operation
+from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.schema import Schema
 from tokenmill.sources import Cut, InputFile, Piece, Reading
 from tokenmill.stages.build import Build
@@ -143,7 +144,7 @@ class Inputs:
 
 def cut(run: Runner, build: Build) -> Collection[Input]:
     """The inputs of a build."""
-    passes = _PASSES + sum(map(_passes_of, build.schema.operations))
+    passes = _PASSES + sum(map(_passes_of, build.schema.operations)) + _passes_of_sizes(build.recipe)
     max_parts = _MOST_BYTES_IN_TASK // build.recipe.part_size
     return run.distribute(find_inputs(run, build), passes=passes, max_parts=max_parts)
 
@@ -154,6 +155,12 @@ def _passes_of(operation: Operation) -> int:
     if operation.operator.ranking():
         return _PASSES_OF_A_RANKING
     return _PASSES_OF_A_MODEL if operation.operator.wants_gpu else 0
+
+
+def _passes_of_sizes(recipe: Recipe) -> int:
+    """A build that chooses a sized split has more, but the groups must be those of the builds after it."""
+    takes = any(source.take for source in recipe.sources)
+    return _PASSES_OF_A_RANKING * takes + 2 * len(recipe.sized_splits) + (recipe.split_by is not None)
 
 
 def reading_of(schema: Schema, source: int) -> Reading:

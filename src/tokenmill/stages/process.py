@@ -22,6 +22,7 @@ from tokenmill.fields.composing import detail_of
 from tokenmill.operators.base import Operator
 from tokenmill.operators.cells import Measures, cells_in, when_of
 from tokenmill.operators.columns import (
+    CUT,
     EMPTIED,
     IN_TRAIN,
     MEETS,
@@ -37,7 +38,7 @@ from tokenmill.operators.comparison import Comparison
 from tokenmill.operators.hash_text import CHARACTERS, HASHES, LOADED_CHARACTERS, LOADED_HASHES, HashText
 from tokenmill.operators.operation import Operation
 from tokenmill.stages.compute import VIEWS, Compute, Computed, FieldView
-from tokenmill.stages.rank import Search, find_cuts, rank
+from tokenmill.stages.rank import ByValue, Search, find_cuts, rank
 
 P = TypeVar("P", bound=Part)
 
@@ -60,8 +61,8 @@ def process(run: Runner, parts: Collection[P], operations: Sequence[Operation]) 
             )
             light = not operation.rewrites
             parts = run.map("process", _conclude, parts, deliveries, operation, about=operation.name, light=light)
-        elif ranking := operator.ranking():
-            cuts = find_cuts(run, parts, operation, ranking)
+        elif operator.ranking():
+            cuts = find_cuts(run, parts, ByValue(operation))
             parts = run.map("process", _add_ranks, parts, cuts, operation, about=operation.name, light=True)
         else:
             parts = add_scores(run, parts, start_scoring(run, parts, operation), operation)
@@ -121,9 +122,11 @@ def _add_score(run: StepRunner, part: P, computed: Computed, operation: Operatio
 
 
 def _add_ranks(run: StepRunner, part: P, cuts: Search, operation: Operation) -> P:
-    if not operation.covers(part):
+    if not (ranked := rank(run, part, ByValue(operation), cuts)):
         return _visited(part, part, operation)
-    return _visited(part, _with_masks(part.with_columns(rank(run, part, operation, cuts)), operation), operation)
+    files = {OUTRANKED: ranked.outranked, CUT: ranked.cut}
+    columns = {operation.name_in_part(name): ArrayColumn(file=file) for name, file in files.items()}
+    return _visited(part, _with_masks(part.with_columns(columns), operation), operation)
 
 
 def _conclude(run: StepRunner, part: P, delivery: Delivery, operation: Operation) -> P:
@@ -204,6 +207,7 @@ def _with_masks(part: P, operation: Operation) -> P:
             f"{operation.recipe_key}: {operation.name} gives strings, but min and max are for numbers. "
             f"Test it in a later `where`, with column: {operation.name}."
         )
+    reserved = part.splitting.reserved
     masks = (
         Mask(
             reason=reason,
@@ -211,6 +215,7 @@ def _with_masks(part: P, operation: Operation) -> P:
             min=rule.min,
             max=rule.max,
             among=part.column(operation.name_in_part(MEETS), ArrayColumn) if operation.meets else None,
+            spares=reserved.column if reserved and rule.is_quota else None,
             shows_value=rule.shows_value and not operation.builtin,
             shown=part.column(operation.name_in_part(VALUE), ArrayColumn) if rule.column == OUTRANKED else None,
             skips_work=operation.skips_work,

@@ -19,6 +19,7 @@ from tokenmill.shards.manifest import LabelMap, SavedTokenizer
 from tokenmill.stages.build import Build
 from tokenmill.stages.labels import fit_label_maps
 from tokenmill.stages.parts import LoadedPart
+from tokenmill.stages.pins import digest_of_text
 from tokenmill.stages.tokenizer import fit_tokenizer, open_tokenizer, read_files
 from tokenmill.tokenizers.settings import TrainedSpec
 
@@ -50,7 +51,7 @@ class Vocabulary(Frozen):
 
 def fit_vocabulary(run: Runner, build: Build, parts: Collection[LoadedPart]) -> Vocabulary:
     """Only training a tokenizer and numbering labels go through the parts. What is pinned or given does not wait."""
-    tokenizers = {name: fit_tokenizer(run, build, name, parts) for name in build.recipe.tokenizers}
+    tokenizers = {name: _tokenizer(run, build, name, parts) for name in build.recipe.tokenizers}
     return Vocabulary(
         tokenizers=tokenizers,
         labels=fit_label_maps(run, build, parts),
@@ -60,6 +61,17 @@ def fit_vocabulary(run: Runner, build: Build, parts: Collection[LoadedPart]) -> 
             for source, schema in build.schema.own.items()
         },
     )
+
+
+def _tokenizer(run: Runner, build: Build, name: str, parts: Collection[LoadedPart]) -> SavedTokenizer:
+    """One that was trained before a sized split was chosen is pinned to the text as the next build will find it."""
+    if (saved := build.division.tokenizers.get(name)) is None:
+        return fit_tokenizer(run, build, name, parts)
+    before = build.history.tokenizer(name)
+    if not (saved.pin and saved.pin.data) or (before and before.pin == saved.pin):
+        return saved
+    pin = saved.pin.model_copy(update={"data": digest_of_text(run, build.schema, name, parts)})
+    return saved.model_copy(update={"pin": pin})
 
 
 def _frame_fields(

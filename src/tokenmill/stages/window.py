@@ -4,7 +4,7 @@ This is the one place where records are dropped: the operators before it have on
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from tokenmill.engine.masks import KEPT
 from tokenmill.engine.part import Origins
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.splits import Selection, Verdicts
-from tokenmill.engine.step import Step
+from tokenmill.engine.step import R, Step
 from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.base import MaskedField
 from tokenmill.fields.content import Content
@@ -38,8 +38,56 @@ class Windowed(Frozen):
     accounts: Accounts = Accounts()
 
 
-class Window(Step[Windowed]):
-    """`faults` list the records that could not be encoded. Those in `skipped` are dropped instead of failing the run.
+class Fitted(NamedTuple):
+    """Each record's length in each text field; that of those that are too long, else 0; and the bad ones' causes."""
+
+    lengths: dict[str, Array]
+    misfits: Array
+    causes: File | None
+
+
+class FitStep(Step[R]):
+    """A step that needs to know which records become rows. `skipped` lists those that encoding found to be bad."""
+
+    cheap = True
+
+    content: Content
+    selection: Selection
+    skipped: tuple[File, ...] = ()
+    layout: AnyLayout
+
+    def fit(self, verdicts: Verdicts, store: Store) -> Fitted:
+        """Add to the verdicts what only the ids can tell."""
+        causes = self._skip_faults(verdicts, store)
+        lengths = {name: text.lengths(store) for name, text in self.content.texts.items()}
+        return Fitted(lengths, self._drop_misfits(verdicts, lengths, store), causes)
+
+    def _skip_faults(self, verdicts: Verdicts, store: Store) -> File | None:
+        """Drop the `skipped` records as bad, and list the row and the cause of each."""
+        lists: Any = map(store.read_json, self.skipped)
+        causes = {row: cause for listed in lists for row, cause in listed if verdicts.reason[row] == KEPT}
+        if not causes:
+            return None
+        verdicts.drop(BAD_RECORD, np.isin(np.arange(len(verdicts.reason)), list(causes)))
+        return store.put_json(sorted(causes.items()))
+
+    def _drop_misfits(self, verdicts: Verdicts, lengths: Mapping[str, Array], store: Store) -> Array:
+        """Drop the records that fit no row, or teach nothing. Gives the length of those that are too long, else 0."""
+        was_kept, total = verdicts.reason == KEPT, np.sum(list(lengths.values()), axis=0)
+        misfits = np.zeros_like(total)
+        if (longest := self.layout.longest_record(whole=self.content.is_whole)) is not None:
+            verdicts.drop(LONGER_THAN_ROW, total > longest)
+            misfits = np.where(total > longest, total, 0)
+        if (untaught := self.content.teaches_nothing(store, joined=bool(self.layout.row_length))) is not None:
+            for text in (text for text in self.content.texts.values() if text.mask):
+                verdicts.drop(TOO_LONG, too_long := untaught & text.lost_to_cut(store))
+                misfits = np.maximum(misfits, np.where(too_long, text.encoded(store), 0))
+            verdicts.drop(NO_LOSS, untaught)
+        return np.where(was_kept, misfits, 0)
+
+
+class Window(FitStep[Windowed]):
+    """`faults` list the records that could not be encoded, and fail the run if they are kept.
 
     `labels` are the fields whose values are counted.
     """
@@ -47,14 +95,9 @@ class Window(Step[Windowed]):
     stage = "window"
     version = 4
     result = Windowed
-    cheap = True
 
-    content: Content
-    selection: Selection
     faults: tuple[File, ...]
-    skipped: tuple[File, ...] = ()
     origins: Origins
-    layout: AnyLayout
     labels: tuple[str, ...]
     carried: Carried | None = None
     sizes: dict[str, tuple[ArrayColumn, RaggedColumn]] = {}
@@ -64,12 +107,10 @@ class Window(Step[Windowed]):
         return super().keyed() | {"origins": self.origins.file.digest}
 
     def run(self, store: Store) -> Windowed:
-        verdicts, texts = self.selection.verdicts(store), self.content.texts
+        verdicts = self.selection.verdicts(store)
         self._refuse_faults(verdicts, store)
         origins = store.read_arrays(self.origins.file)
-        causes = self._skip_faults(verdicts, store)
-        lengths = {name: text.lengths(store) for name, text in texts.items()}
-        misfits = self._drop_misfits(verdicts, lengths, store)
+        lengths, misfits, causes = self.fit(verdicts, store)
         is_kept = verdicts.reason == KEPT
         kept = {split: records for split in verdicts.splits if len(records := verdicts.kept_in(split))}
         counts = RecordCounts(read=len(verdicts.reason), kept=sum(map(len, kept.values())), dropped=verdicts.dropped())
@@ -88,35 +129,12 @@ class Window(Step[Windowed]):
             ),
         )
 
-    def _drop_misfits(self, verdicts: Verdicts, lengths: Mapping[str, Array], store: Store) -> Array:
-        """Drop the records that fit no row, or teach nothing. Gives the length of those that are too long, else 0."""
-        was_kept, total = verdicts.reason == KEPT, np.sum(list(lengths.values()), axis=0)
-        misfits = np.zeros_like(total)
-        if (longest := self.layout.longest_record(whole=self.content.is_whole)) is not None:
-            verdicts.drop(LONGER_THAN_ROW, total > longest)
-            misfits = np.where(total > longest, total, 0)
-        if (untaught := self.content.teaches_nothing(store, joined=bool(self.layout.row_length))) is not None:
-            for text in (text for text in self.content.texts.values() if text.mask):
-                verdicts.drop(TOO_LONG, too_long := untaught & text.lost_to_cut(store))
-                misfits = np.maximum(misfits, np.where(too_long, text.encoded(store), 0))
-            verdicts.drop(NO_LOSS, untaught)
-        return np.where(was_kept, misfits, 0)
-
     def _refuse_faults(self, verdicts: Verdicts, store: Store) -> None:
         for file in self.faults:
             listed: Any = store.read_json(file)
             for record, cause in listed:
                 if verdicts.reason[record] == KEPT:
                     raise InputError(f"{self.origins.of(record, store)}: {cause}")
-
-    def _skip_faults(self, verdicts: Verdicts, store: Store) -> File | None:
-        """Drop the `skipped` records as bad, and list the row and the cause of each."""
-        lists: Any = map(store.read_json, self.skipped)
-        causes = {row: cause for listed in lists for row, cause in listed if verdicts.reason[row] == KEPT}
-        if not causes:
-            return None
-        verdicts.drop(BAD_RECORD, np.isin(np.arange(len(verdicts.reason)), list(causes)))
-        return store.put_json(sorted(causes.items()))
 
     def _plan(
         self, records: Array, lengths: Mapping[str, Array], origins: Mapping[str, Array], store: Store
@@ -149,14 +167,17 @@ class Window(Step[Windowed]):
         )
 
     def estimate(self, store: Store) -> Windowed:
-        """It tells which splits get a shard, going by the masks whose columns exist."""
+        """It tells which splits get a shard, going by the columns that exist."""
+        splitting, unsure = self.selection.splitting, tuple[str, ...]()
+        if splitting.reserved and not store.has(splitting.reserved.column.file):
+            splitting, unsure = splitting.model_copy(update={"reserved": None}), splitting.reserved.splits
         known = tuple(mask for mask in self.selection.masks if all(map(store.has, files_in(mask))))
-        verdicts = self.selection.model_copy(update={"masks": known}).verdicts(store)
+        verdicts = self.selection.model_copy(update={"masks": known, "splitting": splitting}).verdicts(store)
         return Windowed(
             shards={
                 split: DraftShard(rows=1, groups=0, plan=file, origins=file, kept=file, lengths=file)
-                for split in verdicts.splits
-                if len(verdicts.kept_in(split)) and (file := self.unknown_file(split))
+                for split in (*unsure, *verdicts.splits)
+                if (split in unsure or len(verdicts.kept_in(split))) and (file := self.unknown_file(split))
             }
         )
 
@@ -192,22 +213,29 @@ def window(run: Runner, schema: Schema, parts: Collection[EncodedPart]) -> Colle
     return run.map("window", window_part, parts, schema)
 
 
+def _faults(schema: Schema, part: EncodedPart, *, are_skipped: bool) -> tuple[File, ...]:
+    """A conversation or some ids that encoding refuses are a bad record. A text that the tokenizer refuses is not."""
+    skips = schema.recipe.clean.bad_records == "skip"
+    return tuple(one.faults for one in part.encoded.values() if one.faults and bool(skips and one.mask) == are_skipped)
+
+
+def fit_fields(schema: Schema, part: EncodedPart) -> dict[str, Any]:
+    """The fields of a `FitStep` for this part."""
+    return {
+        "content": content_of(schema, part),
+        "selection": part.selection,
+        "skipped": _faults(schema, part, are_skipped=True),
+        "layout": schema.recipe.layout.for_planning(),
+    }
+
+
 def window_part(run: StepRunner, part: EncodedPart, schema: Schema) -> WindowedPart:
     """The part, with a planned shard for each split that it has records of."""
-    recipe, faults, skipped = schema.recipe, list[File](), list[File]()
-    for encoded in part.encoded.values():
-        # A conversation or some ids that encoding refuses are a bad record. A text that the tokenizer refuses is not.
-        may_be_skipped = encoded.mask and recipe.clean.bad_records == "skip"
-        if encoded.faults:
-            (skipped if may_be_skipped else faults).append(encoded.faults)
     step = Window(
         **part.about(),
-        content=content_of(schema, part),
-        selection=part.selection,
-        faults=tuple(faults),
-        skipped=tuple(skipped),
+        **fit_fields(schema, part),
+        faults=_faults(schema, part, are_skipped=False),
         origins=part.origins,
-        layout=recipe.layout.for_planning(),
         labels=part.label_fields,
         carried=Carried.of(part, schema),
         sizes={name: (one.sizes, one.numbers) for name, one in part.encoded.items() if one.sizes},

@@ -23,4 +23,17 @@ def pin_notes(build: Build, release: Release) -> Iterator[str]:
             f"{some(keys) + ' changed' if keys else 'of --refit'}. A model trained on an earlier release has seen "
             "them, so measure only a new model on them."
         )
+    yield from _shrunk_splits(build, release)
     yield from release.stale_pins
+
+
+def _shrunk_splits(build: Build, release: Release) -> Iterator[str]:
+    for name, pin in release.manifest.split_pins.items():
+        lines = build.store.read_arrays(pin)["line"]
+        found, kept = int((lines > 0).sum()), release.figures.records.get(name, 0)
+        causes = {"no longer in the files": len(lines) - found, "dropped by this recipe": found - kept}
+        if told := [f"{count:,} {'is' if count == 1 else 'are'} {cause}" for cause, count in causes.items() if count]:
+            yield (
+                f"The split {name} has {kept:,} of its {plural(len(lines), 'pinned record')}: {', and '.join(told)}. "
+                "So its loss cannot be compared with that of the whole split. A new size, or --refit, chooses it anew."
+            )

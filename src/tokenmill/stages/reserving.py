@@ -1,0 +1,312 @@
+"""Finding the records of a sized split again, in a corpus that may have changed since they were chosen.
+
+The split's *pin* is a table with an *entry* for each record. It holds no text, only these numbers:
+
+    text      the hash of the record's text as it was loaded
+    value     the hash that decides its split: of its `split_by`, or of its prompt, or else of its text
+    file      the hash of its file's name
+    line      its line, with its position among the records of that line; 0 once the record is lost
+    source    its source's number
+
+A record is *claimed* by an entry with its text. Where there are more copies than entries, those that are nearest to
+where the entries were win, so a new copy never takes a record's place. If the recipe now makes another text of it, a
+record is claimed by its line, provided that its file has not changed. Each release pins the entries as it found them.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self, TypeAlias
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from tokenmill.core.frozen import Frozen
+from tokenmill.core.ragged import Array, positions_in
+from tokenmill.core.settings import TRAIN
+from tokenmill.core.storage import arrays
+from tokenmill.core.storage.columns import ArrayColumn
+from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.store import Store
+from tokenmill.engine.group import Collection
+from tokenmill.engine.masks import Mask
+from tokenmill.engine.part import Origins, Part
+from tokenmill.engine.runner import Runner
+from tokenmill.engine.splits import Reserved
+from tokenmill.engine.stats import Stats
+from tokenmill.engine.step_runner import StepRunner
+from tokenmill.operators.hash_text import LOADED_HASHES
+from tokenmill.recipe.schema import Schema
+from tokenmill.shards.ledger import HELD_OUT
+from tokenmill.stages.build import Build
+from tokenmill.stages.parts import LoadedPart
+from tokenmill.stages.rank import RankStep, place_of
+
+_ENTRY = ("text", "value", "file", "line", "source")
+_CLAIM = (*_ENTRY, "place", "pinned_text", "distance")
+"""A record, with the text of the entries that could claim it, and how far it is from those."""
+_NEARNESS = (("file", "line", "source"), ("line",), ("file",), ("file", "line"))
+"""What a record may have in common with an entry of its text. Each counts for more than all those before it."""
+_POSITION_BITS = 24
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+Table: TypeAlias = dict[str, Array]
+
+
+def _only(table: Table, rows: Array) -> Table:
+    return {name: column[rows] for name, column in table.items()}
+
+
+def _joined(tables: Sequence[Table], names: Sequence[str]) -> Table:
+    return {name: np.concatenate([np.empty(0, np.uint64), *(table[name] for table in tables)]) for name in names}
+
+
+def _hashed(table: Table, names: Iterable[str]) -> Array:
+    """One number for each row, which is equal where these columns are."""
+    mixed = np.zeros_like(table["text"])
+    for name in names:
+        mixed = (mixed ^ (mixed >> np.uint64(32)) ^ table[name]) * _ODD
+    return mixed
+
+
+def _count_in(rising: Array, values: Array) -> Array:
+    counts: Array = np.searchsorted(rising, values, "right") - np.searchsorted(rising, values)
+    return counts
+
+
+def _turns(rising: Array) -> Array:
+    """For each value, how many equal ones come before it."""
+    return positions_in(np.unique(rising, return_counts=True)[1])
+
+
+class Identities(Frozen):
+    """What makes an entry of each record of a part."""
+
+    texts: ArrayColumn
+    values: ArrayColumn
+    origins: Origins
+    source: int
+    place: int
+
+    @classmethod
+    def of(cls, part: Part) -> Self:
+        texts = part.column(LOADED_HASHES, ArrayColumn)
+        return cls(texts=texts, values=part.hashes, origins=part.origins, source=part.source, place=place_of(part))
+
+    def read(self, store: Store) -> Table:
+        """It also has each record's `place` in the corpus, and its `piece`."""
+        rows = np.arange(len(texts := self.texts.read(store)))
+        pieces, lines = self.origins.places(rows, store)
+        names = [xxh3_64_intdigest(name.encode(errors="replace")) for name, _ in self.origins.pieces]
+        starts_line = (np.diff(lines, prepend=-1) != 0) | (np.diff(pieces.astype(np.int64), prepend=-1) != 0)
+        positions = rows - np.maximum.accumulate(rows * starts_line)
+        return {
+            "text": texts[:, 0],
+            "value": self.values.read(store)[:, 0],
+            "file": np.array(names, np.uint64)[pieces],
+            "line": (((lines + 1) << _POSITION_BITS) + positions).astype(np.uint64),
+            "source": np.full(len(rows), self.source, np.uint64),
+            "place": rows.astype(np.uint64) + np.uint64(self.place),
+            "piece": pieces,
+        }
+
+
+def _as_pin(tables: Sequence[Table]) -> Table:
+    entries = _joined(tables, _ENTRY)
+    return _only(entries, np.lexsort([entries[name] for name in reversed(_ENTRY)]))
+
+
+class ListEntries(RankStep[File]):
+    """The entries of the records of a part that are not `outranked`."""
+
+    version = 1
+    result = File
+
+    identities: Identities
+    outranked: ArrayColumn
+
+    def run(self, store: Store) -> File:
+        return store.put_arrays(**_as_pin([_only(self.identities.read(store), self.outranked.read(store) == 0)]))
+
+
+class JoinEntries(RankStep[File]):
+    version = 1
+    result = File
+
+    lists: tuple[File, ...]
+
+    def run(self, store: Store) -> File:
+        return store.put_arrays(**_as_pin([arrays.unpack(bytes(store.read(file))) for file in self.lists]))
+
+
+class Entries(Stats):
+    lists: tuple[File, ...] = ()
+
+    def compact(self, run: StepRunner) -> Self:
+        if len(self.lists) < 2:
+            return self
+        return type(self)(lists=(run.cached(JoinEntries(label="entries", lists=self.lists)),))
+
+
+def _nearest(claims: Table, pin: Table) -> Table:
+    """For each pinned text, as many records as it has entries. Of equally near ones, the first win."""
+    claims = _only(claims, np.lexsort((claims["distance"], claims["pinned_text"])))
+    return _only(claims, _turns(claims["pinned_text"]) < _count_in(pin["text"], claims["pinned_text"]))
+
+
+class FindClaims(RankStep[File]):
+    """The records of a part that a pin could claim. `is_as_pinned` says if each piece's file is unchanged."""
+
+    version = 1
+    result = File
+
+    identities: Identities
+    pin: File
+    is_as_pinned: tuple[bool, ...]
+
+    def run(self, store: Store) -> File:
+        records, pin = self.identities.read(store), store.read_arrays(self.pin)
+        has_text = _count_in(pin["text"], records["text"]) > 0
+        nearby = _only(pin, np.isin(pin["file"], np.unique(records["file"])))
+        texts_by_line = dict(zip(_hashed(nearby, ("file", "line")).tolist(), nearby["text"].tolist(), strict=True))
+        lines = _hashed(records, ("file", "line"))
+        has_line = np.array(self.is_as_pinned, bool)[records["piece"]] & ~has_text
+        has_line &= np.isin(lines, np.fromiter(texts_by_line, np.uint64))
+        records["pinned_text"] = records["text"].copy()
+        records["pinned_text"][has_line] = [texts_by_line[line] for line in lines[has_line].tolist()]
+
+        claims = _only(records, has_text | has_line)
+        entries = _only(pin, np.isin(pin["text"], claims["pinned_text"]))
+        claims["distance"] = np.zeros_like(claims["text"])
+        for power, names in enumerate(_NEARNESS):
+            own = _hashed(claims, ("pinned_text", *names))
+            claims["distance"][~np.isin(own, _hashed(entries, ("text", *names)))] += np.uint64(1 << power)
+        claims["distance"][claims["text"] != claims["pinned_text"]] += np.uint64(1 << len(_NEARNESS))
+        return store.put_arrays(**_nearest(_joined([claims], _CLAIM), pin))
+
+
+class JoinClaims(RankStep[File]):
+    version = 1
+    result = File
+
+    pin: File
+    lists: tuple[File, ...]
+
+    def run(self, store: Store) -> File:
+        """A text may have copies in every part, so the far ones are let go as they come."""
+        pin, held, rows = store.read_arrays(self.pin), list[Table](), 0
+        for file in self.lists:
+            held.append(arrays.unpack(bytes(store.read(file))))
+            if (rows := rows + len(held[-1]["text"])) > len(pin["text"]):
+                held, rows = [_nearest(_joined(held, _CLAIM), pin)], 0
+        return store.put_arrays(**_nearest(_joined(held, _CLAIM), pin))
+
+
+class Claims(Stats):
+    pin: str | None = None
+    """Its reference as JSON, which adds up to itself."""
+    lists: tuple[File, ...] = ()
+
+    def compact(self, run: StepRunner) -> Self:
+        if self.pin is None or len(self.lists) < 2:
+            return self
+        step = JoinClaims(label="claims", pin=File.model_validate_json(self.pin), lists=self.lists)
+        return type(self)(pin=self.pin, lists=(run.cached(step),))
+
+
+class Repinned(Frozen):
+    """The `pin` in the output, the store's `spare` copy, from which a run can mend that, and the claimed `places`."""
+
+    pin: File
+    spare: File
+    places: File
+
+
+class Repin(RankStep[Repinned]):
+    """The pin as this release has it. An entry that claims nothing stays, since its file may come back."""
+
+    version = 1
+    result = Repinned
+
+    pin: File
+    claims: File
+
+    def run(self, store: Store) -> Repinned:
+        pin, claims = store.read_arrays(self.pin), store.read_arrays(self.claims)
+        lost = _only(pin, _turns(pin["text"]) >= _count_in(claims["pinned_text"], pin["text"]))
+        content = arrays.pack(_as_pin([claims, lost | {"line": np.zeros_like(lost["line"])}]))
+        places = store.put_arrays(values=np.sort(claims["place"]))
+        return Repinned(pin=store.publish_one("pin", content), spare=store.put(content), places=places)
+
+
+class Marked(Frozen):
+    """Each column is absent if it would have only zeros."""
+
+    reserved: File | None
+    shut_out: File | None
+
+
+class MarkReserved(RankStep[Marked]):
+    """The column of `Reserved`, and 1 for each other record that shares one of the pins' `values`."""
+
+    version = 1
+    result = Marked
+
+    place: int
+    records: int
+    pins: tuple[Repinned, ...]
+    values: ArrayColumn | None
+
+    def run(self, store: Store) -> Marked:
+        numbers, shut_out = np.zeros((2, self.records), np.uint8)
+        for number, one in enumerate(self.pins, 1):
+            places = store.read_arrays(one.places)["values"]
+            start, stop = np.searchsorted(places, np.array([self.place, self.place + self.records], np.uint64))
+            numbers[places[start:stop] - np.uint64(self.place)] = number
+            if self.values:
+                shut_out |= np.isin(self.values.read(store)[:, 0], store.read_arrays(one.spare)["value"])
+        shut_out[numbers > 0] = 0
+        reserved, others = (store.put_arrays(values=one) if one.any() else None for one in (numbers, shut_out))
+        return Marked(reserved=reserved, shut_out=others)
+
+
+def reserve(
+    run: Runner, build: Build, parts: Collection[LoadedPart], pins: Mapping[str, File]
+) -> tuple[Collection[LoadedPart], dict[str, File]]:
+    """The parts with the records of these sized splits reserved, and the pins that the release is to have."""
+    if not pins:
+        return parts, {}
+    found, edited = {}, build.history.edited_since_pinned
+    for name, pin in sorted(pins.items()):
+        about = f"splits.{name}"
+        lists = run.reduce("process", _claims_of, parts, build.schema, pin, edited, about=about, light=True).lists
+        claims = run.cached(JoinClaims(label=about, pin=pin, lists=lists))
+        found[name] = run.cached(Repin(label=about, pin=pin, claims=claims))
+    reserved = run.map("process", _reserve_in, parts, build.schema, found, about="sized splits", light=True)
+    return reserved, {name: one.pin for name, one in found.items()}
+
+
+def _claims_of(run: StepRunner, part: Part, schema: Schema, pin: File, edited: tuple[str, ...]) -> Claims:
+    if schema.recipe.sources[part.source].split:
+        return Claims()
+    is_as_pinned = tuple(not name.startswith(edited) for name, _ in part.origins.pieces)  # members start alike
+    step = FindClaims(**part.about("pin"), identities=Identities.of(part), pin=pin, is_as_pinned=is_as_pinned)
+    return Claims(pin=pin.model_dump_json(), lists=(run.cached(step),))
+
+
+def _reserve_in(run: StepRunner, part: LoadedPart, schema: Schema, pins: dict[str, Repinned]) -> LoadedPart:
+    """A record that shares a held-out value can go neither to that split, which is fixed, nor to any other."""
+    if part.splitting.rest != TRAIN:
+        return part
+    step = MarkReserved(
+        **part.about("pin"),
+        place=place_of(part),
+        records=part.records,
+        pins=tuple(pins.values()),
+        values=part.hashes if schema.splits_by_value else None,
+    )
+    marked = run.cached(step)
+    if marked.reserved:
+        reserved = Reserved(splits=tuple(pins), column=ArrayColumn(file=marked.reserved))
+        part = part.model_copy(update={"splitting": part.splitting.model_copy(update={"reserved": reserved})})
+    if marked.shut_out:
+        part = part.with_masks(Mask(reason=HELD_OUT, column=ArrayColumn(file=marked.shut_out), max=0))
+    return part
