@@ -42,6 +42,10 @@ class Composer(Frozen, ABC):
     def start(self, normalize: Edit) -> Compose:
         """The function for each record, with any templates compiled."""
 
+    def prepared(self, inputs: Sequence[Texts]) -> Sequence[Texts]:
+        """The columns as `start`'s function takes them. A template's limits do not hold here."""
+        return inputs
+
 
 class Composed(NamedTuple):
     """A field's two columns. Their cells are empty in the rows that have `problems`."""
@@ -54,7 +58,7 @@ class Composed(NamedTuple):
 def compose(composer: Composer, inputs: Sequence[Texts], reading: Reading) -> Composed:
     """To be called through `in_process`."""
     normalize: Edit = partial(unicodedata.normalize, reading.normalize) if reading.normalize else str
-    records = len(inputs[0])
+    inputs, records = composer.prepared(inputs), len(inputs[0])
     texts, details, problems = [b""] * records, [b""] * records, {}
     with limited():
         one = composer.start(normalize)

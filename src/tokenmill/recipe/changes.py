@@ -47,7 +47,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "tokenizer": _TOKENS,
     "fields.*.tokenizer": _TOKENS,
     **{f"fields.*.{key}": _EVERYTHING for key in ("kind", "column", "columns", "of")},
-    **{f"fields.*.{key}": _EVERYTHING for key in ("template", "turns", "loss_mask")},
+    **{f"fields.*.{key}": _EVERYTHING for key in ("template", "turns", "function", "history", "loss_mask")},
     **{f"fields.*.{key}": _EVERYTHING for key in ("tools", "functions", "system", "documents")},
     **{f"fields.*.{key}": _TOKENS for key in ("prefix", "suffix", "parse_special")},
     **{f"fields.*.{key}": _TOKENS for key in ("chat_template", "variables", "stop")},
@@ -62,6 +62,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "formats": _ROWS,
     "documents": ("write",),
     "checks": (),
+    "card": (),
 }
 """With the tokenizers pinned. A pattern also stands for the keys below it. No other stage runs; these may."""
 
@@ -71,7 +72,7 @@ def stages_of(key: str, *, processed: bool = False) -> set[str]:
 
     In a recipe that is `processed`, whatever chooses records also chooses what its operators are given.
     """
-    steps = key.replace(".contents.model", ".model").split(".")  # an edited model is another model
+    steps = key.replace(".contents.", ".").split(".")  # an edited model or function is another one
     rows = [stages for pattern, stages in INVALIDATES.items() if all(map(fnmatchcase, steps, pattern.split(".")))]
     if processed and any(set(_SELECTION) <= set(row) for row in rows):
         rows.append(_PROCESSING)

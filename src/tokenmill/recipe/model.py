@@ -31,6 +31,7 @@ from tokenmill.operators.models.operators import Embedding, ModelOperator
 from tokenmill.operators.operation import Operation, writers_among
 from tokenmill.operators.rewrites.pii import Pii
 from tokenmill.operators.rewrites.rewrite import Rewrite
+from tokenmill.recipe.card import Card
 from tokenmill.recipe.checks import Checks
 from tokenmill.recipe.operators import OWN_REASONS, list_operations
 from tokenmill.recipe.own_fields import fields_of_source
@@ -45,7 +46,7 @@ from tokenmill.tokenizers.settings import BpeSpec, TokenizerSpec, TrainedSpec
 SHARED_TOKENIZER = "tokenizer"
 _RELEASE_FOLDERS = ("index", SHARED_TOKENIZER)
 _BATCH_SUFFIXES = ("_length", "_mask", "_segment_ids")
-_TEXT_KEYS = ("prefix", "suffix", "template", "turns", "pattern", "with", "matches", "in", "not_in")
+_TEXT_KEYS = ("prefix", "suffix", "template", "turns", "pattern", "with", "matches", "in", "not_in", "description")
 _PLACE_KEYS = ("file", "line")
 
 
@@ -91,6 +92,7 @@ class Recipe(Frozen):
     formats: Annotated[tuple[FormatName, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ("npy",)
     documents: DocumentFormat | None = None
     checks: Checks = Checks()
+    card: Card | None = Field(None, exclude_if=lambda card: card is None)
 
     @field_validator("layout", mode="before")
     @classmethod

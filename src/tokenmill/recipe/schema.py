@@ -20,6 +20,7 @@ from tokenmill.operators.cells import Writer
 from tokenmill.operators.columns import cells_of
 from tokenmill.operators.models.operators import ModelOperator
 from tokenmill.operators.operation import Operation, writers_among
+from tokenmill.recipe.chat_functions import FunctionComposer, function_composers
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.shards.columns import Column
@@ -62,6 +63,7 @@ class Schema:
     chats: Mapping[str, ChatSettings]
     own: Mapping[int, "Schema"]
     """For each source with `fields` of its own, the schema of those fields alone."""
+    functions: Mapping[str, FunctionComposer]
     operations: tuple[Operation, ...] = ()
     split_ranges: tuple[SplitRange, ...] = ()
 
@@ -83,7 +85,7 @@ class Schema:
                 raise origin.error(key, str(error)) from None
         sources = enumerate(origin.recipe.sources if origin.source is None else ())
         own = {number: cls.of(origin.of_source(number)) for number, source in sources if source.fields}
-        return cls(origin.recipe, converters, chats, own)
+        return cls(origin.recipe, converters, chats, own, dict(function_composers(origin)))
 
     def of_source(self, number: int) -> "Schema":
         """The schema for one source's parts. Whatever looks at how a field is read or encoded must use this."""
@@ -91,7 +93,10 @@ class Schema:
 
     @cached_property
     def _of_sources(self) -> dict[int, "Schema"]:
-        return {number: replace(self, recipe=own.recipe, chats=own.chats, own={}) for number, own in self.own.items()}
+        return {
+            number: replace(self, recipe=own.recipe, chats=own.chats, functions=own.functions, own={})
+            for number, own in self.own.items()
+        }
 
     def with_operations(self, origin: RecipeFile) -> "Schema":
         resolved, kinds = [], {name: field.kind for name, field in self.recipe.fields.items()}
@@ -111,6 +116,9 @@ class Schema:
             if contents := operation.operator.contents():
                 section, _, name = operation.recipe_key.partition(".")
                 stored[section][name if operation.deferred else int(name)]["contents"] = contents
+        for keys, schema in [(stored, self), *((stored["sources"][number], own) for number, own in self.own.items())]:
+            for name in (name for name in schema.functions if keys["fields"].get(name, {}).get("function")):
+                keys["fields"][name]["contents"] = {"function": schema.functions[name].code}
         return stored
 
     def key(self) -> str:
@@ -118,7 +126,9 @@ class Schema:
 
     @cached_property
     def _key(self) -> str:
-        return key_of(self.recipe, self.converters, self.chats, self.own, self.operations, self.split_ranges)
+        return key_of(
+            self.recipe, self.converters, self.chats, self.functions, self.own, self.operations, self.split_ranges
+        )
 
     @property
     def processing(self) -> list[Operation]:
@@ -141,7 +151,8 @@ class Schema:
 
     @cached_property
     def composers(self) -> dict[str, Composer]:
-        return {name: composer for name, field in self.recipe.fields.items() if (composer := field.composer(name))}
+        usual = {name: composer for name, field in self.recipe.fields.items() if (composer := field.composer(name))}
+        return usual | dict(self.functions)
 
     @cached_property
     def cells(self) -> dict[str, bool]:
