@@ -1,7 +1,7 @@
 """A recipe, resolved: its fields as the columns that parts and rows have, and its operators ready to run."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from tokenmill.fields.values import Names, Numbers
 from tokenmill.operators.base import Context
 from tokenmill.operators.cells import Writer
 from tokenmill.operators.columns import cells_of
+from tokenmill.operators.forgotten import Forgotten
 from tokenmill.operators.models.operators import ModelOperator
 from tokenmill.operators.operation import Operation, writers_among
 from tokenmill.recipe.chat_functions import FunctionComposer, function_composers
@@ -66,6 +67,7 @@ class Schema:
     functions: Mapping[str, FunctionComposer]
     operations: tuple[Operation, ...] = ()
     split_ranges: tuple[SplitRange, ...] = ()
+    forgotten: Forgotten = Forgotten()  # noqa: RUF009 - it is frozen
 
     @classmethod
     def of(cls, origin: RecipeFile) -> "Schema":
@@ -126,9 +128,7 @@ class Schema:
 
     @cached_property
     def _key(self) -> str:
-        return key_of(
-            self.recipe, self.converters, self.chats, self.functions, self.own, self.operations, self.split_ranges
-        )
+        return key_of(*(getattr(self, field.name) for field in fields(self)))
 
     @property
     def processing(self) -> list[Operation]:
@@ -169,7 +169,8 @@ class Schema:
             joiner = "\n" if text and name not in self.recipe.tagged_fields else " "
             for column, at in () if name in self.composers else field.source_columns(name).items():
                 wanted[column] = Wanted(column=at, joiner=joiner, text=text, many=text or self.converters[name].many)
-        wanted |= {cells_of(column): Wanted.any_value(column) for column in self.recipe.source_columns}
+        others = (*self.recipe.source_columns, *self.forgotten.columns)
+        wanted |= {cells_of(column): Wanted.any_value(column) for column in others}
         inputs = (want for composer in self.composers.values() for want in composer.inputs())
         return wanted | {f"{_INPUT}{number}": want for number, want in enumerate(inputs)}
 

@@ -9,6 +9,7 @@ from tokenmill.core.runtime import Runtime
 from tokenmill.core.storage.folder import File, Folder
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.journal import Journal, StepCounts
+from tokenmill.operators.forgotten import Forgotten
 from tokenmill.recipe.changes import STAGES
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import RecipeFile
@@ -73,7 +74,7 @@ class Build:
         claim(output)
         store = Store(_store_folder(recipe, output, runtime, only_planned), output, read_marks(output))
         previous, was_recovered = previous_release(output, refit=refit)
-        schema = Schema.of(origin)
+        schema = replace(Schema.of(origin), forgotten=forgotten_for(origin))
         for format in recipe.formats:
             if refusal := formats.refusal(format, recipe.layout, schema.row_columns()):
                 raise origin.error("formats", refusal)
@@ -85,6 +86,11 @@ class Build:
         history = History(output, previous, was_recovered, corpus.listing, schema.stored_recipe(), refit)
         schema = replace(schema, split_ranges=history.split_ranges)
         return cls(schema, store, origin, runtime, corpus, history, given, force)
+
+
+def forgotten_for(origin: RecipeFile) -> Forgotten:
+    """The lists of forgotten records that a recipe's builds obey."""
+    return Forgotten.of(map(Folder.at, [origin.output]))
 
 
 def _store_folder(recipe: Recipe, output: Folder, runtime: Runtime, only_planned: bool) -> Folder:
