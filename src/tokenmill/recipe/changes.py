@@ -61,6 +61,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "layout.bounds": (),
     "formats": _ROWS,
     "documents": ("write",),
+    "mix": (),
     "checks": (),
     "card": (),
 }

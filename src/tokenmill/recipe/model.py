@@ -33,6 +33,7 @@ from tokenmill.operators.rewrites.pii import Pii
 from tokenmill.operators.rewrites.rewrite import Rewrite
 from tokenmill.recipe.card import Card
 from tokenmill.recipe.checks import Checks
+from tokenmill.recipe.mix import MixSpec, check_mix
 from tokenmill.recipe.operators import OWN_REASONS, list_operations
 from tokenmill.recipe.own_fields import fields_of_source
 from tokenmill.recipe.sizes import NOT_TAKEN, ShareOrSize, SplitSize
@@ -91,6 +92,7 @@ class Recipe(Frozen):
     layout: AnyLayout = Field(default=cast(Any, {}), validate_default=True)
     formats: Annotated[tuple[FormatName, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ("npy",)
     documents: DocumentFormat | None = None
+    mix: MixSpec = Field((), exclude_if=lambda mix: not mix)
     checks: Checks = Checks()
     card: Card | None = Field(None, exclude_if=lambda card: card is None)
 
@@ -188,6 +190,7 @@ class Recipe(Frozen):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        check_mix(self.mix, self.sources, self.layout)
         self._check_splits()
         self._check_set()
         self._check_fields()

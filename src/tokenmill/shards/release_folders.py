@@ -77,6 +77,7 @@ def _own_names(manifest: Manifest) -> Iterator[tuple[str, File]]:
     for name, tokenizer in manifest.tokenizers.items():
         for suffix, file in tokenizer.files.items():
             yield f"{name}/{suffix}", file
+    yield from ((f"{name}.pin", file) for name, file in manifest.split_pins.items())
     if manifest.dropped:
         yield DROPPED, manifest.dropped
     for number, file in enumerate(manifest.dropped_pieces):

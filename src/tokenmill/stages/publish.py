@@ -4,18 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tokenmill.core.errors import InputError, TokenmillError
-from tokenmill.core.storage.store import release_id
+from tokenmill.core.settings import TRAIN
 from tokenmill.engine.group import Collection
 from tokenmill.engine.journal import StepCounts
 from tokenmill.engine.runner import Runner
 from tokenmill.fields.chat.field import ChatField
+from tokenmill.recipe.mix import dealt_phases, weight_key
 from tokenmill.releases.announcement import Announcement
 from tokenmill.releases.differences import differences, newly_held_out
 from tokenmill.releases.inputs import Inputs
 from tokenmill.releases.publish import publish
 from tokenmill.releases.soundness import sound_files
 from tokenmill.shards.ledger import LONGER_THAN_ROW, Ledger
-from tokenmill.shards.manifest import MOST_LISTED, Bucket, Manifest, Split
+from tokenmill.shards.manifest import MOST_LISTED, Bucket, Manifest, Phase, Split
 from tokenmill.stages.bucket import Histogram, choose_buckets, split_histograms
 from tokenmill.stages.build import Build, count_steps
 from tokenmill.stages.dropped import list_dropped
@@ -129,11 +130,23 @@ def _assemble(
         labels=vocabulary.labels,
         ledger=ledger,
         loss=figures.loss or None,
+        mix=_mix_of(build, splits.get(TRAIN)),
         inputs=store.publish_one("inputs.json", [Inputs.of(build.corpus.listing, inventory.pieces()).dump()]),
         dropped=dropped[0] if len(dropped) == 1 else None,
         dropped_pieces=dropped if len(dropped) > 1 else (),
     )
-    return manifest.model_copy(update={"release": release_id(manifest.model_dump_json())}).in_folder(store.output)
+    return manifest.named().in_folder(store.output)
+
+
+def _mix_of(build: Build, train: Split | None) -> tuple[Phase, ...]:
+    recipe, rows = build.recipe, train.sums_by_source("rows") if train else {}
+    present = {source.name for number, source in enumerate(build.corpus.sources) if rows.get(number)}
+    phases = tuple(dealt_phases(recipe.mix, recipe.sources, recipe.layout))
+    for index, phase in enumerate(phases):
+        for name in (name for name in phase.weights if name not in present):
+            problem = f"{name} has no rows in train, so it cannot give its share. Leave it out, or give it records"
+            raise build.origin.error(weight_key(index, name), problem)
+    return phases
 
 
 def _refuse_default_length(build: Build, figures: Figures) -> None:
