@@ -130,6 +130,7 @@ def _assemble(
         labels=vocabulary.labels,
         ledger=ledger,
         loss=figures.loss or None,
+        split_pins=build.split_pins,
         mix=_mix_of(build, splits.get(TRAIN)),
         inputs=store.publish_one("inputs.json", [Inputs.of(build.corpus.listing, inventory.pieces()).dump()]),
         dropped=dropped[0] if len(dropped) == 1 else None,

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tokenmill.core.display import plural, share, some
+from tokenmill.recipe.sizes import NOT_TAKEN
 from tokenmill.shards.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, Ledger
 from tokenmill.sources import Unusable
 from tokenmill.stages.build import Build
@@ -54,6 +55,7 @@ def _dropped(build: Build, release: Release) -> Iterator[str]:
 def _most_dropped(build: Build, ledger: Ledger, subject: str) -> str | None:
     kept, dropped = ledger.records.kept, Counter(ledger.records.dropped)
     read, keys = kept + dropped.total(), {}
+    del dropped[NOT_TAKEN]
     for operation in build.schema.operations:
         for reason, rule in operation.rules.items():
             keys[reason] = operation.recipe_key
