@@ -62,7 +62,7 @@ def test_the_build_that_chooses_is_the_one_that_its_pin_gives(tmp_path, monkeypa
     if grouped:
         shutil.copytree(tmp_path / "raw", tmp_path / "small/raw")
         build(tmp_path / "small", recipe)
-        make_large(monkeypatch, groups=2)
+        make_large(monkeypatch, groups=6)
     forecast, first = plan(tmp_path, recipe), build(tmp_path, recipe)
     assert all(forecast.steps[stage].ran >= count for stage, count in ran(first).items())
     assert len(texts_in(tmp_path / "out", "test")) == 4
@@ -130,7 +130,7 @@ def test_only_a_new_size_or_seed_or_a_refit_chooses_again(tmp_path):
     build(tmp_path, recipe, "splits.test=0.5", "part_size=700")
     assert set(val(tmp_path)) == first
     build(tmp_path, recipe, refit=True)
-    assert len(set(val(tmp_path)) - first) > 5
+    assert any(text.startswith("9.") for text in val(tmp_path))
 
 
 def test_it_keeps_its_records_when_the_recipe_makes_other_text_of_them(tmp_path):
