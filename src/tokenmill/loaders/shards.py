@@ -183,15 +183,19 @@ class Shards:
         with self.noticing_removal():
             return retry_transient(partial(self.folder.read_checked, file))
 
+    def row_files(self, shard: Shard) -> dict[str, File]:
+        """Those of the format that is read, by suffix."""
+        return shard.files[self._format]
+
     def whole(self, shard: Shard) -> Rows:
         """All the rows of one shard, with their digests checked."""
-        files = {suffix: self.checked(file) for suffix, file in shard.files[self._format].items()}
+        files = {suffix: self.checked(file) for suffix, file in self.row_files(shard).items()}
         return FORMATS[self._format].read_all(self.manifest.columns, files, shard.rows)
 
     def download(self, number: int, with_plan: bool) -> None:
         """Put in the cache what reading a remote shard's rows needs."""
         shard = self.split.shards[number]
-        for file in [*shard.files[self._format].values(), *[shard.plan] * with_plan]:
+        for file in [*self.row_files(shard).values(), *[shard.plan] * with_plan]:
             if not self._cache.has(file):
                 self._cache.map(self.folder, file)
 
@@ -210,7 +214,7 @@ class Shards:
 
     def _open(self, number: int) -> Reader:
         with self.noticing_removal():  # a page of the index may have to be read
-            files = self.split.shards[number].files[self._format]
+            files = self.row_files(self.split.shards[number])
         content = dict(zip(files, self._map(number, list(files.values())), strict=True))
         reader = self.mapped[number] = FORMATS[self._format].open(self.manifest.columns, content)
         return reader

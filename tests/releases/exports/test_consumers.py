@@ -9,6 +9,7 @@ import yaml
 from datasets import load_dataset
 
 import tokenmill
+from tests.loaders.mixing import LENGTH, MIX, build_mixed, rows_of
 from tests.loaders.samples import PROMPTED, SOURCES, build_sample, chat_sample, plain, sample
 from tests.loaders.trainers import model_for
 from tests.support.building import build, write_jsonl
@@ -60,6 +61,27 @@ def test_megatron_validates_on_our_split_and_without_weights_reads_sources_by_si
         assert paths[split][::2] == pytest.approx([count / sum(tokens) for count in tokens])
 
 
+def test_megatron_gets_a_blend_and_a_number_of_samples_for_each_phase(tmp_path):
+    ds = build_mixed(tmp_path, mix=MIX)
+    made = export(ds, "megatron", tmp_path / "to")
+    assert f"--seq-length {LENGTH} --train-samples 150" in made["usage"][1]
+    expected = {"main": {0: 105, 1: 45}, "anneal": {0: 20, 1: 10, 2: 31}}
+    for phase, (name, counts) in zip(made["phases"], expected.items(), strict=True):
+        train, _, _ = blended(ds, [phase["samples"], 0, 0], blend=blend_of(phase["data_path"]), split="100,0,0")
+        drawn = Counter(int(train[at]["dataset_id"]) for at in range(phase["samples"]))
+        assert (phase["name"], phase["samples"]) == (name, sum(counts.values()))
+        assert drawn == pytest.approx(counts, abs=1)
+
+
+def test_hf_has_a_split_for_each_phase(tmp_path):
+    ds = build_mixed(tmp_path, mix=MIX, splits={"val": 0.2})
+    splits = loaded(ds, tmp_path)
+    assert list(splits) == ["train.main", "train.anneal", "val"]
+    for phase in ("main", "anneal"):
+        rows = [row["input_ids"][: row["length"]].tolist() for row in tokenmill.open(tmp_path / "out", phase=phase)]
+        assert list(splits[f"train.{phase}"]["input_ids"]) == rows
+
+
 def loaded(ds, folder):
     export(ds, "hf", folder / "to")
     return load_dataset(str(folder / "to"), cache_dir=folder / "cache")
@@ -81,17 +103,19 @@ def test_hf_keeps_every_field_where_the_labels_are_not_plain(tmp_path):
 
 def test_hf_has_every_split_in_several_files_and_a_card(tmp_path, monkeypatch):
     monkeypatch.setattr(hf, "_BYTES_IN_FILE", 1)
+    monkeypatch.setattr(hf, "_TOKENS_IN_GROUP", 200)
     ds = build_sample(tmp_path, "pack", weights=(1, 2), splits={"held-out": 0.2, "all": 0.2})
     splits = loaded(ds, tmp_path)
     for theirs, ours in {"train": "train", "held_out": "held-out", "all_": "all"}.items():
         rows = tokenmill.open(tmp_path / "out", ours)
-        assert list(splits[theirs]["seq_lengths"]) == [row["document_lengths"].tolist() for row in rows]
+        order = rows_of(rows.batches(shuffle=ours == "train"))
+        assert list(splits[theirs]["seq_lengths"]) == [rows[row]["document_lengths"].tolist() for row in order]
     assert len(list(tmp_path.glob("to/data/train-*"))) > 1
     card = (tmp_path / "to/README.md").read_text()
     ledger, recipe = (yaml.safe_load(block.partition("```")[0]) for block in card.split("```yaml")[1:])
     assert (ledger, recipe) == (ds.manifest.ledger.model_dump(), ds.manifest.recipe)
     assert ds.release in card
-    assert "cannot carry the sources' weights" in (tmp_path / "to/export.json").read_text()
+    assert "one epoch under the sources' weights" in (tmp_path / "to/export.json").read_text()
 
 
 @pytest.mark.parametrize("kind", ["chat", "packed chat", "prompts", "packed prompts"])

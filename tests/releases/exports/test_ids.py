@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import tokenmill
+from tests.loaders.mixing import MIX, build_mixed
 from tests.loaders.samples import SOURCES, build_sample, sample
 from tests.support.building import build, write_jsonl
 from tests.support.exporting import documents_of, export, refused_export
@@ -68,6 +69,28 @@ def test_llmc_cuts_a_split_into_files_of_equal_length(tmp_path, monkeypatch):
     assert list(chain(*files)) == ids_of(ds)
     assert len(files) == -(-len(ids_of(ds)) // 300) > 3
     assert max(map(len, files)) <= min(300, min(map(len, files)) + 1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "names"),
+    [
+        ({"mix": MIX}, ["train.main", "train.anneal"]),
+        ({"mix": MIX[0], "layout": LAYOUTS["pack"]}, ["train"]),
+        ({"weights": {"web": 1, "code": 1, "books": 2}}, ["train"]),
+    ],
+)
+def test_a_mix_is_written_in_the_loaders_order_and_each_phase_apart(tmp_path, monkeypatch, keys, names):
+    monkeypatch.setattr("tokenmill.releases.exports.portions._TOKENS_AT_ONCE", 200)
+    ds = build_mixed(tmp_path, **keys)
+    files = export(ds, "bin", tmp_path / "bin")["files"]["train"]
+    assert files == [str(tmp_path / f"bin/{name}.bin") for name in names]
+    written = [np.fromfile(file, np.uint16).tolist() for file in files]
+    assert list(chain(*written)) == [id for one in ds.batches(1) for id in one["input_ids"][0, : one["length"][0]]]
+    assert list(map(read_llmc, export(ds, "llmc", tmp_path / "llmc")["files"]["train"])) == written
+    if len(names) > 1:
+        assert len(written[1]) == sum(row["length"] for row in tokenmill.open(tmp_path / "out", phase="anneal"))
+    flip(ds.files("npy")[0])
+    assert "damaged" in in_process("export", ds.folder.url, "--format=bin", "--to", tmp_path / "to", status=1).stderr
 
 
 def test_megatrons_index_is_the_same_when_it_is_made_in_pieces(tmp_path, monkeypatch):
@@ -151,7 +174,7 @@ def test_a_forced_export_has_the_first_text_and_every_record_ends(tmp_path):
 def test_carried_columns_and_weights_need_no_force(tmp_path, format):
     ds = build_sample(tmp_path, "megatron", weights=(1, 3), carry="intent")
     (note,) = (note for note in export(ds, format, tmp_path / "to")["notes"] if "weights" in note)
-    assert ("shares of records" if format == "megatron" else "cannot carry the sources' weights") in note
+    assert ("shares of records" if format == "megatron" else "leaves out 47 rows of web") in note
 
 
 def test_what_bin_prints_lets_nanogpt_size_its_model_and_decode(tmp_path):

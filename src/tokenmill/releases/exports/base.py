@@ -37,10 +37,6 @@ class Export:
         (path := self.partial / name).parent.mkdir(exist_ok=True)
         return path
 
-    def note_lost_weights(self, format: str, remedy: str) -> None:
-        if len({source.name for source in self.manifest.sources if source.weight}) > 1:
-            self.notes.append(f"{format} cannot carry the sources' weights, so every row is in it once. {remedy}")
-
 
 def read_ahead(read: Callable[[Shard], T], shards: Iterable[Shard]) -> Iterator[T]:
     """Each shard's content in turn. A thread reads and checks the next while the caller writes this one."""

@@ -1,11 +1,12 @@
-"""`bin`: nanoGPT's one file for each split, of uint16 ids and nothing else."""
+"""`bin`: nanoGPT's one file for each split or phase, of uint16 ids and nothing else."""
 
 import numpy as np
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.storage.arrays import buffer_of
 from tokenmill.releases.exports.base import Export
-from tokenmill.releases.exports.documents import check_ids_alone, documents, first_text, vocab_size
+from tokenmill.releases.exports.documents import check_ids_alone, first_text, portion_ids, vocab_size
+from tokenmill.releases.exports.portions import portions
 
 _MOST_IDS = 1 << 16
 _GPT2_IDS = 50_257
@@ -18,7 +19,6 @@ def write(export: Export) -> None:
             "Export it as megatron, llmc or hf, or build it with a smaller vocabulary."
         )
     check_ids_alone(export, "bin")
-    export.note_lost_weights("bin", "The format megatron keeps them.")
     field = first_text(export.manifest)
     tokenizer = export.manifest.tokenizers[export.manifest.field_tokenizers[field]]
     if tokenizer.pin or (size, tokenizer.eos_id) != (_GPT2_IDS, _GPT2_IDS - 1):
@@ -30,7 +30,7 @@ def write(export: Export) -> None:
             f"  import tokenmill; tokenizer = {opened}.tokenizers[{field!r}]",
             "  encode, decode = tokenizer.encode, tokenizer.decode",
         ]
-    for split, shards in export.splits.items():
-        with export.new_file(split, f"{split}.bin").open("wb") as file:
-            for some in documents(export, split, shards.split.shards, np.dtype(np.uint16)):
-                file.write(buffer_of(some.values))
+    for portion in portions(export):
+        with export.new_file(portion.split, f"{portion.name}.bin").open("wb") as file:
+            for ids in portion_ids(export, portion, np.dtype(np.uint16)):
+                file.write(buffer_of(ids))

@@ -1,6 +1,7 @@
 """A release's documents, whole and in their order, whatever rows the layout has made of them.
 
-So padding and repeated tokens are gone, and every layout of one text gives the same ids.
+So padding and repeated tokens are gone, and every layout of one text gives the same ids. A mix is of rows, so there
+the rows stay, and lose only their padding.
 """
 
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,8 @@ from tokenmill.core.ragged import Array, Ragged, offsets_of
 from tokenmill.core.storage.arrays import unpack
 from tokenmill.loaders.shards import Shards
 from tokenmill.releases.exports.base import Export, read_ahead
+from tokenmill.releases.exports.portions import Portion
+from tokenmill.shards.columns import Rows
 from tokenmill.shards.formats.base import as_ragged, values_of
 from tokenmill.shards.layouts.plan import Plan
 from tokenmill.shards.manifest import Manifest, SavedTokenizer, Shard
@@ -66,8 +69,24 @@ def documents(export: Export, split: str, shards: Iterable[Shard], dtype: np.dty
     return read_ahead(partial(_documents_of, export.splits[split], dtype), shards)
 
 
-def token_count(shards: Shards) -> int:
-    """Of all the documents of a split."""
+def portion_ids(export: Export, portion: Portion, dtype: np.dtype[Any]) -> Iterator[Array]:
+    """All its ids, a piece at a time."""
+    shards = export.splits[portion.split]
+    if portion.order is None:
+        yield from (some.values for some in documents(export, portion.split, shards.split.shards, dtype))
+        return
+    for rows in portion.mixed_rows(shards):
+        if length := shards.manifest.layout.row_length:
+            ids = values_of(rows["input_ids"])[np.arange(length) < values_of(rows["length"])[:, None]]
+        else:
+            ids = _records_of(shards.manifest, rows).values
+        yield ids.astype(dtype, copy=False)
+
+
+def token_count(export: Export, portion: Portion) -> int:
+    if portion.order is not None:
+        return sum(map(len, portion_ids(export, portion, np.dtype(np.uint32))))
+    shards = export.splits[portion.split]
     if not shards.manifest.layout.row_length:
         return sum(len(_documents_of(shards, np.dtype(np.uint32), shard).values) for shard in shards.split.shards)
     if not shards.manifest.layout.repeats_tokens:
@@ -84,10 +103,14 @@ def _documents_of(shards: Shards, dtype: np.dtype[Any], shard: Shard) -> Ragged:
     if manifest.layout.row_length:
         found = _rejoined(values_of(rows["input_ids"]), plan_of(shards, shard))
     else:
-        found = as_ragged(rows[first_text(manifest)])
-        if manifest.recipe["fields"][first_text(manifest)].get("end_token") is None:
-            found = _ended(found, _tokenizer(manifest)[1].eos_id)
+        found = _records_of(manifest, rows)
     return Ragged(found.values.astype(dtype, copy=False), found.offsets)
+
+
+def _records_of(manifest: Manifest, rows: Rows) -> Ragged:
+    records = as_ragged(rows[first_text(manifest)])
+    is_ended = manifest.recipe["fields"][first_text(manifest)].get("end_token") is not None
+    return records if is_ended else _ended(records, _tokenizer(manifest)[1].eos_id)
 
 
 def _ended(records: Ragged, end_id: int) -> Ragged:

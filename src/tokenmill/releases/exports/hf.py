@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tokenmill.loaders.model_inputs import Roles, labels_of
 from tokenmill.loaders.shards import Shards
 from tokenmill.releases.exports.base import Export, read_ahead
 from tokenmill.releases.exports.documents import plan_of
+from tokenmill.releases.exports.portions import Portion, portions
 from tokenmill.shards.columns import IGNORED, Rows
 from tokenmill.shards.formats.base import as_ragged
 from tokenmill.shards.manifest import Manifest, Shard
@@ -31,18 +33,19 @@ def write(export: Export) -> None:
     require("parquet", "pyarrow", purpose="The format hf")
     import pyarrow.parquet as pq
 
-    export.note_lost_weights("hf", "Give each source an output of its own, and use interleave_datasets.")
-    names, columns, longest = _split_names(export), [], 0
-    for split, shards in export.splits.items():
+    every, columns, longest = portions(export), [], 0
+    names = _split_names(export, [portion.name for portion in every])
+    for portion in every:
+        numbers, name = count(), names[portion.name]
         with ExitStack() as open_file:
             writer, path = None, export.partial
-            for rows in _groups(shards):
+            for rows in _groups(export.splits[portion.split], portion):
                 table = _arrow_table(named := _named(export.manifest, rows))
                 if "input_ids" in named:
                     longest = max(longest, int(as_ragged(named["input_ids"]).lengths.max(initial=0)))
                 if writer is None or path.stat().st_size > _BYTES_IN_FILE:
                     open_file.close()
-                    path = export.new_file(split, f"data/{names[split]}-{len(export.files.get(split, ())):05}.parquet")
+                    path = export.new_file(portion.split, f"data/{name}-{next(numbers):05}.parquet")
                     writer = open_file.enter_context(pq.ParquetWriter(path, table.schema, compression="zstd"))
                 writer.write_table(table)
                 columns = table.column_names
@@ -59,11 +62,11 @@ def write(export: Export) -> None:
         )
 
 
-def _split_names(export: Export) -> dict[str, str]:
+def _split_names(export: Export, splits: Sequence[str]) -> dict[str, str]:
     names: dict[str, str] = {}
-    for split in export.splits:
-        name = re.sub(r"\W", "_", split)
-        while (name != split and name in (*export.splits, *names.values())) or name.lower() == "all":
+    for split in splits:
+        name = re.sub(r"[^\w.]", "_", split)
+        while (name != split and name in (*splits, *names.values())) or name.lower() == "all":
             name += "_"
         if name != split:
             export.notes.append(f"HF datasets allows no split named {split}, so it is called {name}.")
@@ -71,11 +74,17 @@ def _split_names(export: Export) -> dict[str, str]:
     return names
 
 
-def _groups(shards: Shards) -> Iterator[Rows]:
-    """A split's rows, a few at a time."""
-    for shard, rows in read_ahead(partial(_with_repeats, shards), shards.split.shards):
-        step = max(_TOKENS_IN_GROUP // (shards.manifest.layout.row_length or shard.tokens // shard.rows + 1), 1)
-        for start in range(0, shard.rows, step):
+def _groups(shards: Shards, portion: Portion) -> Iterator[Rows]:
+    """A portion's rows, a few at a time."""
+    width = shards.manifest.layout.row_length
+    if portion.order is None:
+        pieces = read_ahead(partial(_with_repeats, shards), shards.split.shards)
+        sized = ((rows, width or shard.tokens // shard.rows + 1) for shard, rows in pieces)
+    else:
+        sized = ((rows, width or shards.split.tokens // shards.split.rows + 1) for rows in portion.mixed_rows(shards))
+    for rows, tokens_in_row in sized:
+        step = max(_TOKENS_IN_GROUP // tokens_in_row, 1)
+        for start in range(0, len(next(iter(rows.values()))), step):
             yield {name: _slice(data, start, start + step) for name, data in rows.items()}
 
 

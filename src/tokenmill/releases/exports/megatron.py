@@ -5,7 +5,7 @@ Megatron takes its validation share from every pair by itself, which fails on a 
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +41,34 @@ def write(export: Export) -> None:
                     f"The source {name} has only {plural(count, 'document')} in train. Megatron fails if its --split "
                     "leaves a source none to validate on; use the recipe's `splits` and --valid-data-path instead."
                 )
-        weights = _weights(export, split, tokens)
-        data_paths[split] = [item for source, prefix in prefixes.items() for item in (weights[source], prefix)]
-        export.usage.append(f"{split}: --data-path {shlex.join(map(str, data_paths[split]))}")
+        data_paths[split] = _blend(_weights(export, split, tokens), prefixes)
+        if split == TRAIN and manifest.mix:
+            _describe_phases(export, prefixes)
+        else:
+            export.usage.append(f"{split}: --data-path {shlex.join(map(str, data_paths[split]))}")
     export.extra["data_path"] = data_paths
+
+
+def _blend(weights: Mapping[int, float], prefixes: Mapping[int, str]) -> list[float | str]:
+    return [item for source, prefix in prefixes.items() if weights.get(source) for item in (weights[source], prefix)]
+
+
+def _describe_phases(export: Export, prefixes: Mapping[int, str]) -> None:
+    """A sample of Megatron's is a row of ours, given the same length."""
+    manifest, phases = export.manifest, []
+    for phase in manifest.mix:
+        blend = _blend({at: phase.weights.get(manifest.sources[at].name, 0) for at in prefixes}, prefixes)
+        phases.append({"name": phase.name, "data_path": blend, "samples": (samples := sum(phase.rows.values()))})
+        export.usage.append(
+            f"{TRAIN}, phase {phase.name}: --data-path {shlex.join(map(str, blend))} "
+            f"--seq-length {manifest.layout.row_length} --train-samples {samples}"
+        )
+    export.extra["phases"] = phases
+    if len(phases) > 1:
+        export.notes.append(
+            "Megatron shuffles each blend for itself, so in a later phase a source does not go on where it stopped, "
+            "and may repeat text early. The formats bin, llmc and hf keep tokenmill's order."
+        )
 
 
 def _plain(name: str) -> str:
@@ -53,7 +77,13 @@ def _plain(name: str) -> str:
 
 
 def _weights(export: Export, split: str, tokens: dict[int, int]) -> dict[int, float]:
-    """The recipe's, or else each source's share of the tokens, so that all are read equally often."""
+    """The recipe's, or else each source's share of the tokens, so that all are read equally often.
+
+    Under a mix, they are the shares of all its phases together.
+    """
+    if split == TRAIN and (mix := export.manifest.mix):
+        rows = {at: sum(phase.rows.get(export.manifest.sources[at].name, 0) for phase in mix) for at in tokens}
+        return {source: count / sum(rows.values()) for source, count in rows.items()}
     given = {source: export.manifest.sources[source].weight for source in tokens}
     if split != TRAIN or not all(given.values()):
         return {source: count / sum(tokens.values()) for source, count in tokens.items()}
