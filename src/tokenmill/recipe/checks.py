@@ -7,7 +7,7 @@ from pydantic import Field
 
 from tokenmill.core.display import plural
 from tokenmill.core.frozen import Frozen
-from tokenmill.shards.ledger import Ledger
+from tokenmill.recipe.repeats import excess_repeats
 from tokenmill.shards.manifest import Manifest
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -16,20 +16,21 @@ _USUAL_MAX_SHRINK = 0.5
 
 
 class Checks(Frozen):
-    """Limits on a build's ledger. They choose no record, so they are no part of a release."""
+    """Limits on a build's ledger and its mix. They choose no record, so they are no part of a release."""
 
     min_records: int | None = Field(None, ge=0)
     max_shrink: Share | None = None
     max_dropped: Share | None = None
+    max_repeats: float | None = Field(None, gt=0, allow_inf_nan=False)
 
-    def failures(self, ledger: Ledger, current: Manifest | None, *, is_as_before: bool) -> Iterator[str]:
+    def failures(self, manifest: Manifest, current: Manifest | None, *, is_as_before: bool) -> Iterator[str]:
         """Each figure that is past its limit, beside that limit.
 
         If the recipe `is_as_before`, a large loss is taken for an accident, unless the recipe sets `max_shrink`.
         """
         is_usual = is_as_before and "max_shrink" not in self.model_fields_set
         max_shrink = _USUAL_MAX_SHRINK if is_usual else self.max_shrink
-        records = ledger.records
+        ledger, records = manifest.ledger, manifest.ledger.records
         if self.min_records is not None and records.kept < self.min_records:
             yield f"it kept {plural(records.kept, 'record')}, and checks.min_records is {self.min_records:,}"
         before, now = current.ledger.tokens.written if current else 0, ledger.tokens.written
@@ -45,6 +46,8 @@ class Checks(Frozen):
                 f"{max(records.dropped, key=records.dropped.__getitem__)}, and checks.max_dropped is "
                 f"{_limit(self.max_dropped)}"
             )
+        if self.max_repeats is not None:
+            yield from excess_repeats(manifest, self.max_repeats)
 
 
 def _share_above(part: int, whole: int, limit: float | None) -> str | None:

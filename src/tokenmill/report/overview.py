@@ -7,6 +7,7 @@ from tokenmill.core.display import aligned, literal, size, some
 from tokenmill.core.storage.folder import Folder
 from tokenmill.loaders.dataset import Dataset
 from tokenmill.report.loss import loss_lines
+from tokenmill.report.mixing import mix_figures, mix_lines
 from tokenmill.report.rows import LEGEND, decoded, has_masks, origins
 from tokenmill.shards.manifest import Manifest
 from tokenmill.shards.release_folders import Located
@@ -38,6 +39,7 @@ def facts(manifest: Manifest) -> dict[str, Any]:
         "labels": {field: labels.names for field, labels in manifest.labels.items()},
         **manifest.ledger.model_dump(),
         **({"loss": manifest.loss} if manifest.loss else {}),
+        **({"mix": mix} if (mix := [phase.model_dump() for phase in mix_figures(manifest)]) else {}),
     }
 
 
@@ -58,6 +60,7 @@ def overview(folder: Folder, manifest: Manifest, split: str | None, rows: int) -
             ("records", f"{records.read:,} read, {records.kept:,} kept{dropped}"),
             ("tokens", ", ".join(f"{count:,} {name}" for name, count in tokens)),
             *loss_lines(manifest),
+            *mix_lines(list(mix_figures(manifest))),
         ]
     )
     yield ""

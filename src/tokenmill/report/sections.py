@@ -11,6 +11,7 @@ from tokenmill.core.display import plural, share, size
 from tokenmill.core.settings import TRAIN
 from tokenmill.report.curation import curation_sections, hidden
 from tokenmill.report.loss import loss_tables
+from tokenmill.report.mixing import mix_table
 from tokenmill.report.padding import BATCH, padding_needed
 from tokenmill.report.quality import TokenizerQuality, tokenizer_quality
 from tokenmill.report.rows import sample_rows
@@ -33,6 +34,7 @@ def sections(build: Build, release: Release, summary: Summary) -> list[Section]:
         *curation_sections(build, release.sample, release.figures.tallies),
         Section("lengths", "Document lengths", [_lengths(build, release)]),
         Section("sources", "Sources and splits", [_sources(build, release), _splits(manifest)]),
+        Section("mix", "Mix", list(map(mix_table, summary.mix if manifest.mix else ()))),
         Section("tokenizer", "Tokenizer", [_tokenizer(tokenizer) for tokenizer in tokenizer_quality(build, release)]),
         Section("buckets", "Buckets", list(_buckets(release))),
         Section("labels", "Labels", [_labels(release, field) for field in manifest.labels]),

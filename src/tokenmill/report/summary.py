@@ -7,6 +7,7 @@ from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import Folder
 from tokenmill.engine.journal import StepCounts
 from tokenmill.releases.output import REFUSED_REPORT, REPORT
+from tokenmill.report.mixing import PhaseFigures, mix_figures, mix_lines
 from tokenmill.report.notes import notes
 from tokenmill.shards.ledger import RecordCounts, TokenCounts
 from tokenmill.shards.release_folders import dropped_path
@@ -22,6 +23,7 @@ class Summary(Frozen):
     records: RecordCounts
     tokens: TokenCounts
     rows: dict[str, int]
+    mix: tuple[PhaseFigures, ...] = ()
     changes: tuple[str, ...]
     notes: tuple[str, ...]
     dropped_file: str | None
@@ -49,6 +51,7 @@ class Summary(Frozen):
             ("rows", ", ".join(f"{count:,} {split}" for split, count in self.rows.items())),
             ("records", f"{records.kept:,} kept of {records.read:,}" + (f"; dropped {dropped}" if dropped else "")),
             ("tokens", f"{tokens.written:,} written, {tokens.padding:,} of padding{cut}"),
+            *mix_lines(self.mix),
             ("steps run", ", ".join(steps)),
             *(("changed", change) for change in self.changes),
             *([("dropped", self.dropped_file)] if self.dropped_file else []),
@@ -68,6 +71,7 @@ def summarize(build: Build, release: Release) -> Summary:
         records=manifest.ledger.records,
         tokens=manifest.ledger.tokens,
         rows={name: split.rows for name, split in manifest.splits.items()},
+        mix=tuple(mix_figures(manifest)),
         changes=release.changes,
         notes=(*release.run_notes, *notes(build, release)),
         dropped_file=_dropped_file(output, release),

@@ -70,7 +70,7 @@ def publish_parts(run: Runner, build: Build, parts: Collection[WindowedPart], vo
         replaces=history.previous.release if history.previous else None,
         changes=tuple(differences(history, manifest, held_out)),
     )
-    failed = tuple(build.recipe.checks.failures(manifest.ledger, history.previous, is_as_before=history.is_as_before))
+    failed = tuple(build.recipe.checks.failures(manifest, history.previous, is_as_before=history.is_as_before))
     is_current = announcement.replaces == manifest.release and not history.was_recovered
     is_refused = bool(failed) and not build.force and not is_current
     stale = tuple(stale_pins(run, build.schema, parts, manifest))
