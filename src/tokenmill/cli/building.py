@@ -32,7 +32,7 @@ def _is_recipe(path: str) -> bool:
     return path.lower().endswith((".yaml", ".yml"))
 
 
-def _recipe(arguments: Namespace) -> tuple[str | dict[str, Any], list[str]]:
+def recipe_and_overrides(arguments: Namespace) -> tuple[str | dict[str, Any], list[str]]:
     """A flow's first two parameters: the recipe, and its overrides."""
     inputs = arguments.inputs
     output = None if arguments.output is None else resolve(arguments.output, os.getcwd())
@@ -46,18 +46,18 @@ def _recipe(arguments: Namespace) -> tuple[str | dict[str, Any], list[str]]:
     return inputs[0], [f"output={quoted}"] * (output is not None) + arguments.set
 
 
-def _runtime(arguments: Namespace) -> dict[str, Any]:
+def runtime_options(arguments: Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name, None) for name in ("workers", "cluster", "store", "rehash")}
 
 
-def _build(arguments: Namespace, *, foreseen: bool = False) -> "Build":
+def planned_build(arguments: Namespace, *, foreseen: bool = False) -> "Build":
     """One that is only `foreseen` hashes no file that its flow would hash again, or on other machines."""
     from tokenmill.recipe.reading import read_recipe
     from tokenmill.stages.build import Build
 
-    runtime = Runtime.of(**_runtime(arguments))
+    runtime = Runtime.of(**runtime_options(arguments))
     runtime = replace(runtime, hash_later=foreseen and bool(runtime.cluster or runtime.rehash))
-    return Build.of(read_recipe(*_recipe(arguments)), runtime, arguments.refit, only_planned=True)
+    return Build.of(read_recipe(*recipe_and_overrides(arguments)), runtime, arguments.refit, only_planned=True)
 
 
 @contextmanager
@@ -82,13 +82,13 @@ def connected(foresee: Callable[[], "Build"], verbose: bool) -> Iterator[None]:
 
 
 def run(arguments: Namespace) -> None:
-    recipe, overrides = _recipe(arguments)
-    with connected(partial(_build, arguments, foreseen=True), arguments.verbose):
+    recipe, overrides = recipe_and_overrides(arguments)
+    with connected(partial(planned_build, arguments, foreseen=True), arguments.verbose):
         from tokenmill.flows import prepare
         from tokenmill.report.summary import Summary
 
         summary = prepare(
-            recipe, overrides, arguments.refit, arguments.device, force=arguments.force, **_runtime(arguments)
+            recipe, overrides, arguments.refit, arguments.device, force=arguments.force, **runtime_options(arguments)
         )
     print(json.dumps(summary) if arguments.json else "\n".join(Summary.model_validate(summary).lines()))
 
@@ -97,7 +97,7 @@ def plan(arguments: Namespace) -> None:
     from tokenmill.flows.prepare import pipeline
     from tokenmill.stages.forecast import forecast
 
-    found = forecast(_build(arguments), pipeline)
+    found = forecast(planned_build(arguments), pipeline)
     print(json.dumps(found.model_dump(mode="json")) if arguments.json else "\n".join(found.lines()))
 
 
@@ -112,10 +112,10 @@ def preview(arguments: Namespace) -> None:
 
 
 def tokenizer(arguments: Namespace) -> None:
-    recipe, overrides = _recipe(arguments)
-    with connected(partial(_build, arguments, foreseen=True), arguments.verbose):
+    recipe, overrides = recipe_and_overrides(arguments)
+    with connected(partial(planned_build, arguments, foreseen=True), arguments.verbose):
         from tokenmill.flows.tokenizer import train_tokenizer
         from tokenmill.stages.trial import Trials
 
-        trials = train_tokenizer(recipe, overrides, arguments.vocab_size, arguments.refit, **_runtime(arguments))
+        trials = train_tokenizer(recipe, overrides, arguments.vocab_size, arguments.refit, **runtime_options(arguments))
     print(json.dumps(trials) if arguments.json else "\n".join(Trials.model_validate(trials).lines()))

@@ -15,6 +15,7 @@ EXAMPLES = {
     "trace": "dataset --row 0",
     "why": "dataset raw/a.jsonl:3",
     "find": 'dataset "to be, or not to be"',
+    "forget": "recipe.yaml --domain example.org",
     "export": "dataset --format bin --to nanogpt",
     "releases": "dataset",
     "diff": "dataset",

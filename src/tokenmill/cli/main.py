@@ -77,6 +77,16 @@ def parser() -> argparse.ArgumentParser:
             added.add_argument("--release", help="one that `releases` lists (default: the current one)")
         return added
 
+    def loading(added: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        option = added.add_argument_group("the loader whose steps are meant").add_argument
+        option("--batch-size", type=int, metavar="N", help="the rows of each rank")
+        option("--world-size", type=int, metavar="N", help="default: 1")
+        option("--rank", type=int, metavar="N", help="only this rank's rows (default: all)")
+        option("--seed", type=int, metavar="N", help="default: 0")
+        option("--shuffle", choices=("rows", "blocks", "none"), help="default: rows")
+        option("--state", metavar="FILE", help="the JSON of its state_dict(), in place of the size, seed and shuffle")
+        return added
+
     init = command("init", "starting.init", "look at your files, and write a first recipe.yaml", json=False)
     init.add_argument("files", nargs="+", metavar="FILE", help="files, folders and globs")
     init.add_argument("--output", default="dataset", metavar="DIR", help="the recipe's output (default: dataset)")
@@ -96,14 +106,17 @@ def parser() -> argparse.ArgumentParser:
     inspect.add_argument("--split", help="the split whose rows to show (default: the first)")
     inspect.add_argument("--rows", type=int, default=3, metavar="N", help="how many rows to show (default: 3)")
     reading(command("verify", "reading.verify", "check every digest and count, and mark what must be made again"))
-    trace = reading(command("trace", "reading.trace", "name the files and lines behind a row"))
-    trace.add_argument("--row", type=int, required=True, metavar="N", help="counted from 0")
-    trace.add_argument("--split", default="train", help="default: train")
+    trace = reading(command("trace", "reading.trace", "name the files and lines behind a row, or a step of training"))
+    traced = trace.add_mutually_exclusive_group(required=True)
+    traced.add_argument("--row", type=int, metavar="N", help="counted from 0")
+    traced.add_argument("--step", type=int, metavar="N", help="counted from 0, through all epochs")
+    loading(trace).add_argument("--split", help="default: train")
     why = reading(command("why", "reading.why", "say what became of a record"))
     why.add_argument("record", metavar="FILE:LINE", help="as trace names it; the end of the file's path is enough")
     find = reading(command("find", "reading.find", "list the records that hold a text, or have a carried value"))
     find.add_argument("text", nargs="?", metavar="TEXT", help="it must match exactly")
     find.add_argument("--where", action="append", default=[], metavar="COLUMN=VALUE", help="may be repeated")
+    loading(find).add_argument("--epochs", type=int, metavar="N", help="those whose steps to give (default: 1)")
     export = reading(command("export", "reading.export", "merge the shards into the files of another program"))
     export.add_argument("--format", required=True, choices=("megatron", "bin", "llmc", "hf"), help="bin is nanoGPT's")
     export.add_argument("--to", required=True, metavar="FOLDER", help="a new folder, which appears whole")
@@ -120,6 +133,16 @@ def parser() -> argparse.ArgumentParser:
     gc = reading(command("gc", "reading.gc", "drop old releases, and whatever only they need"), one_release=False)
     gc.add_argument("--keep", type=int, default=1, metavar="N", help="how many releases to keep (default: 1)")
     gc.add_argument("--dry-run", action="store_true", help="only say what would go")
+    forget = command("forget", "forgetting.forget", "remove records from every release, for good")
+    option = forget.add_argument
+    option("recipe", metavar="RECIPE", help="the .yaml recipe of the current release")
+    option("places", nargs="*", metavar="FILE:LINE", help="records, as trace and find name them")
+    option("--text-file", metavar="FILE", help="the records that hold the text in this file")
+    option("--domain", action="append", default=[], help="the records whose carried url is in it; may be repeated")
+    option("--yes", action="store_true", help="do it; without this, only list what would go")
+    option("--output", metavar="DIR", help="the dataset's folder or URL, if it is not the recipe's")
+    option("--verbose", action="store_true", help="show Prefect's log lines")
+    settings(forget)
 
     serve = deploying(command("serve", "service.serve", "run a Prefect server, its UI and workers", json=False))
     serve.add_argument("recipes", nargs="*", metavar="RECIPE", help="each gets a deployment named after its file")

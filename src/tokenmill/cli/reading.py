@@ -26,23 +26,33 @@ def inspect(arguments: Namespace) -> None:
 
 
 def trace(arguments: Namespace) -> None:
+    from tokenmill.cli.steps import Steps, names_a_loader
     from tokenmill.loaders.dataset import Dataset
 
-    dataset = Dataset(arguments.folder, arguments.split, release=arguments.release)
-    try:
-        spans = dataset.trace(arguments.row)
-    except IndexError as error:
-        raise InputError(str(error)) from None
-    keys = ["start", "length", *map(str, dataset.manifest.recipe.get("carry", ()))]
+    if arguments.step is not None:
+        steps = Steps(arguments, endless=True)
+        dataset, spans, keys = steps.dataset, steps.trace(arguments.step), ["rank", "row"]
+    elif names_a_loader(arguments):
+        raise InputError("A row is the same for every loader. Leave out the loader's options, or give --step.")
+    else:
+        dataset, keys = Dataset(arguments.folder, arguments.split or "train", release=arguments.release), []
+        try:
+            spans = dataset.trace(arguments.row)
+        except IndexError as error:
+            raise InputError(str(error)) from None
+    keys += ["start", "length"]
+    carried = list(map(str, dataset.manifest.recipe.get("carry", ())))
     rows = [
-        (f"{span['file']}:{span['line']}", span["start"], span["length"], *(str(span[key]) for key in keys[2:]))
+        (f"{span['file']}:{span['line']}", *(span[key] for key in keys), *(str(span[key]) for key in carried))
         for span in spans
     ]
-    table = aligned([("record", *keys), *rows])
-    show(arguments, spans, table if rows else ["This row has no tokens: it only keeps a lane in place."])
+    table = aligned([("record", *keys, *carried), *rows])
+    nothing = "This row has no tokens: it only keeps a lane in place."
+    show(arguments, spans, table if rows else [nothing if arguments.step is None else "No record is read then."])
 
 
 def find(arguments: Namespace) -> None:
+    from tokenmill.cli.steps import Steps, names_a_loader
     from tokenmill.core.storage.faults import retry_transient
     from tokenmill.loaders.search import Search
     from tokenmill.shards.release_folders import locate
@@ -52,8 +62,10 @@ def find(arguments: Namespace) -> None:
     where = dict(one.split("=", 1) for one in arguments.where)
     if len(where) < len(arguments.where):
         raise InputError("--where names a column twice, but a record has one value there. Give each column once.")
-    search = Search(retry_transient(lambda: locate(arguments.folder, arguments.release)))
-    found = search.find(arguments.text, where)
+    steps = Steps(arguments, endless=False) if names_a_loader(arguments) else None
+    search = Search(steps.release if steps else retry_transient(lambda: locate(arguments.folder, arguments.release)))
+    found: Iterable[dict[str, Any]] = search.find(arguments.text, where)
+    found = steps.added_to(list(found)) if steps else found
     for note in search.notes(arguments.text) if arguments.text else ():
         print(literal(f"note: {note}"), file=sys.stderr)
     if arguments.json:
@@ -62,7 +74,9 @@ def find(arguments: Namespace) -> None:
     count = 0
     for record in found:
         count += 1
-        print(literal(f"{record['file']}:{record['line']}  {_numbered('row', record['rows'])} of {record['split']}"))
+        place, rows = f"{record['file']}:{record['line']}", _numbered("row", record["rows"])
+        read = f", read at {_numbered('step', record['steps'])}" if steps else ""
+        print(literal(f"{place}  {rows} of {record['split']}{read}"))
         print(literal(f"  | {record['context']}"))
     print(f"Found {plural(count, 'record')} in release {search.manifest.release}.")
 

@@ -63,23 +63,17 @@ def is_among(keys: Array, ordered: Array) -> Array:
 class Records:
     """Some records, as the list compares them. `urls` are JSON cells.
 
-    `texts` are not always the records' own words: a bad record has only its message. Then they have no near copies.
+    A bad record has no text but its message, and those have no near copies.
     """
 
     texts: Texts
     places: Array
     urls: Texts | None = None
     has_near_copies: bool = True
+    are_messages: bool = False
 
     def __len__(self) -> int:
         return len(self.texts)
-
-    @cached_property
-    def is_alone(self) -> Array:
-        """False where a line has several records, so that a place does not tell which one is meant."""
-        _, numbers, counts = np.unique(as_keys(self.places), return_inverse=True, return_counts=True)
-        alone: Array = counts[numbers] == 1
-        return alone
 
     def in_domains(self, domains: Array) -> Array:
         """True for each record with a URL in one of these hashed domains, or in a subdomain."""
@@ -121,7 +115,7 @@ class Traces:
     def of(cls, records: Records, rows: Array, *, with_near_copies: bool = True) -> Self:
         """Those of some records. An empty text is like no other."""
         texts = records.texts.take(rows[records.texts.lengths[rows] > 0])
-        traces = replace(cls.empty(), places=records.places[rows[records.is_alone[rows]]], hashes=hash_texts(texts))
+        traces = replace(cls.empty(), places=records.places[rows], hashes=hash_texts(texts))
         if not (len(texts) and with_near_copies and records.has_near_copies):
             return traces
         signatures, sketches = minhash.sign(texts, _NGRAM)

@@ -61,7 +61,7 @@ def make_current(output: Folder, manifest: Manifest, content: Sequence[Buffer], 
         _link_files(manifest, Path(output.url), Path(output.locate(folder)))
     output.write(f"{folder}/{NAME}", content)
     if isinstance(output, LocalFolder):
-        _flush(map(output.locate, chain(durable, (path for path, _ in manifest.every_path()))))
+        flush(map(output.locate, chain(durable, (path for path, _ in manifest.every_path()))))
         _swap(Path(output.url), folder)
     else:
         output.write(NAME, content)
@@ -103,7 +103,7 @@ def _link_with_care(source: str, link: str, root: Path) -> None:
     partial.replace(link)
 
 
-def _flush(files: Iterable[str]) -> None:
+def flush(files: Iterable[str]) -> None:
     """A release must survive a power cut once it is current. The store need not: its files are checked when read."""
     if len(paths := list(islice(files, _MOST_FLUSHED_APART))) == _MOST_FLUSHED_APART:
         os.sync()

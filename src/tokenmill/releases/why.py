@@ -21,15 +21,10 @@ _NAMES_SHOWN = 3
 
 def why(path: str, place: str, release: str | None = None) -> dict[str, Any]:
     """`place` is FILE:LINE. If several sources read that file, what the others did with it is under `also`."""
-    given, _, number = place.rpartition(":")
-    given = redact(given)
-    if not given or not number.isascii() or not number.isdigit() or (line := int(number)) < 1:
-        raise InputError(
-            f"{redact(place)!r} is not a record. Give FILE:LINE, with the line counted from 1, such as a.jsonl:3."
-        )
+    given, line = split_place(place)
     folder, manifest, _ = locate(path, release)
     inputs = json.loads(bytes(folder.read_checked(manifest.inputs)))
-    name = _full_name(given, [file["name"] for file in inputs["files"]], manifest)
+    name = full_name(given, [file["name"] for file in inputs["files"]], manifest)
     fates = [
         {"kept": True, "split": split_name, **found}
         for part, piece, first_line in _pieces_with(inputs, name, line)
@@ -45,7 +40,16 @@ def why(path: str, place: str, release: str | None = None) -> dict[str, Any]:
     return fates[0] | ({"also": fates[1:]} if fates[1:] else {})
 
 
-def _full_name(given: str, names: list[str], manifest: Manifest) -> str:
+def split_place(place: str) -> tuple[str, int]:
+    given, _, number = place.rpartition(":")
+    if not given or not number.isascii() or not number.isdigit() or not 1 <= int(number) < 2**63:
+        raise InputError(
+            f"{redact(place)!r} is not a record. Give FILE:LINE, with the line counted from 1, such as a.jsonl:3."
+        )
+    return redact(given), int(number)
+
+
+def full_name(given: str, names: list[str], manifest: Manifest) -> str:
     """A file may be named by the end of its path, if that fits no other."""
     given = given.removeprefix("./")
     found = [given] if given in names else sorted({name for name in names if name.endswith(f"/{given}")})

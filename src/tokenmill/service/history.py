@@ -1,6 +1,7 @@
 """The SQLite database in which our own servers keep their history: checking it, migrating it, and bounding it."""
 
 import fcntl
+import json
 import shutil
 import sqlite3
 import time
@@ -68,6 +69,16 @@ class History:
             for statement in prefect_private.TRIMMING:
                 while database.execute(statement, {"flow_runs": flow_runs, "task_runs": task_runs}).rowcount:
                     time.sleep(0.05)
+
+    def erase_artifacts(self, start: str, kept: list[str]) -> bool:
+        """Leave no byte of the artifacts whose keys start so, but for some. It says whether any of those is here."""
+        with self._opened() as database:
+            for statement in prefect_private.ERASING:
+                database.execute(statement, {"start": start, "kept": json.dumps(kept)})
+            database.execute("VACUUM")
+            if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise UnusableHistory("is locked by another program")
+            return bool(database.execute(prefect_private.COUNTING_ARTIFACTS, {"start": start}).fetchone()[0])
 
     def keep_trimmed(self) -> None:
         while True:

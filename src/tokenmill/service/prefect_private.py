@@ -26,6 +26,15 @@ TRIMMING = (
 )
 """SQL for a server's own tables, each to be repeated until it deletes nothing. Prefect trims by age alone."""
 
+_NOT_KEPT = "NOT IN (SELECT value FROM json_each(:kept))"
+ERASING = (
+    f"DELETE FROM artifact WHERE key LIKE :start || '%' AND id {_NOT_KEPT}",
+    f"DELETE FROM artifact_collection WHERE key LIKE :start || '%' AND latest_id {_NOT_KEPT}",
+    "DELETE FROM events WHERE event LIKE 'prefect.artifact%' AND json_extract(payload, '$.key') LIKE :start || '%'",
+)
+"""SQL that removes the artifacts whose keys have a `start`, but for those `kept`, and the events that quote them."""
+COUNTING_ARTIFACTS = "SELECT count(*) FROM artifact WHERE key LIKE :start || '%'"
+
 
 def create_server_app(*, embedded: bool) -> Any:
     from prefect.server.api.server import create_app

@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 from typing import Any
 
 import numpy as np
 from pydantic import SerializeAsAny
 
 from tokenmill import sources
-from tokenmill.core.errors import InputError, RecordError
+from tokenmill.core.errors import InputError, RecordError, TokenmillError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.hashing import count_characters, hash_records
 from tokenmill.core.processes import in_process
-from tokenmill.core.ragged import Texts
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
@@ -23,14 +23,19 @@ from tokenmill.engine.part import BAD_RECORDS, RECORDS, Origins, Rejects, record
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
 from tokenmill.engine.step_runner import StepRunner
-from tokenmill.fields.composing import Composed, Composer, compose
+from tokenmill.fields.chat.comparing import dialogues
+from tokenmill.fields.composing import Composed, Composer, compose, detail_of
 from tokenmill.fields.preference import PreferencePair
 from tokenmill.fields.values import Names
+from tokenmill.operators.columns import cells_of, joined
+from tokenmill.operators.forgotten import URL, Forgotten, Records, places_of
 from tokenmill.operators.hash_text import LOADED_CHARACTERS, LOADED_HASHES
 from tokenmill.recipe.schema import Check, Schema
+from tokenmill.shards.ledger import FORGOTTEN
 from tokenmill.sources import FileNote, Note, Piece, RawPart, Reading
+from tokenmill.sources.parts import Reject
 from tokenmill.sources.readers.class_labels import class_names_in
-from tokenmill.stages.build import Build
+from tokenmill.stages.build import Build, forgotten_for
 from tokenmill.stages.cells import Clash, clashes, refuse_absent_columns, refuse_clashes
 from tokenmill.stages.constants import set_columns, uses_names
 from tokenmill.stages.corpus import summarize_files
@@ -63,19 +68,47 @@ class Loaded(Frozen):
     class_names: dict[str, tuple[tuple[str, ...], ...]] = {}
 
 
+class View(Frozen):
+    """Which of a part's columns the list of forgotten records looks at, by their positions."""
+
+    texts: tuple[int, ...] = (0,)
+    messages: dict[int, int] = {}
+    """The details of each of the `texts` that is a conversation. Many share a system message, which is left out."""
+    url: int | None = None
+
+    @classmethod
+    def of(cls, schema: Schema) -> "View":
+        position = {name: at for at, name in enumerate(schema.cells)}
+        return cls(
+            texts=tuple(position[name] for name, is_text in schema.cells.items() if is_text),
+            messages={position[name]: position[detail_of(name)] for name in schema.chats},
+            url=position.get(cells_of(URL)),
+        )
+
+    def records(self, columns: Sequence[Texts], places: Array) -> Records:
+        texts = [dialogues(columns[self.messages[at]]) if at in self.messages else columns[at] for at in self.texts]
+        return Records(joined(texts), places, None if self.url is None else columns[self.url])
+
+
 class Load(Step[Loaded]):
-    """The step that reads one input into parts, and checks the cells that are not text."""
+    """The step that reads one input into parts, and checks the cells that are not text.
+
+    Forgotten records are left out here, so that their text never reaches the store.
+    """
 
     stage = "load"
     version = 4
     result = Loaded
     cheap = True
+    unkeyed = frozenset({"forgotten", "view"})
 
     pieces: tuple[Piece, ...]
     reading: Reading
     checks: tuple[Check, ...] = ()
     composers: dict[str, SerializeAsAny[Composer]] = {}
     pair: PreferencePair | None = None
+    forgotten: Forgotten = Forgotten()
+    view: View = View()
 
     @classmethod
     def of(cls, input: Input, checks: tuple[Check, ...] = (), composers: Mapping[str, Composer] = {}) -> "Load":
@@ -86,7 +119,12 @@ class Load(Step[Loaded]):
     def keyed(self) -> dict[str, Any]:
         pieces = [piece.identity for piece in self.pieces]
         pieces += [piece.file.name for piece in self.pieces] if uses_names(self.reading) else []
-        return super().keyed() | {"pieces": pieces} | sources.library_versions(self.pieces)
+        keyed = super().keyed() | {"pieces": pieces} | sources.library_versions(self.pieces)
+        if not self.forgotten:
+            return keyed
+        places = [(piece.file.fingerprint, piece.first_line) for piece in self.pieces]
+        listed = [place if self.forgotten.has_places_in(place[0]) else None for place in places]
+        return keyed | {"forgotten": [self.forgotten.key(), self.view.model_dump(mode="json"), listed]}
 
     def run(self, store: Store) -> Loaded:
         parts = tuple(self.put(part, store) for part in sources.read_parts(self.pieces, self.reading))
@@ -97,18 +135,48 @@ class Load(Step[Loaded]):
         found = (class_names_in(piece, self.reading.columns[check.column]) for piece in self.pieces)
         return tuple(dict.fromkeys(filter(None, found)))
 
-    def put(self, raw: RawPart, store: Store) -> StoredPart:
-        piece, line = raw.piece, raw.line
+    def checked(self, raw: RawPart) -> tuple[RawPart, list[bool]]:
+        """The part with its fields composed and its bad rows among the rejects; and whether each column is text."""
         columns, are_text, problems = self._compose(self._with_set(raw))
-        rejects = [(reject.piece, reject.line, reject.message) for reject in raw.rejects]
         problems |= chain.from_iterable(check.problems(columns) for check in reversed(self.checks))
-        if problems:
-            if self.reading.bad_records == "fail":
-                row = min(problems)
-                raise InputError(f"{self._origin(raw, row)}: {problems[row]}. {SKIP_HINT}")
-            rejects += [(int(piece[row]), int(line[row]), problem) for row, problem in problems.items()]
-            good = np.delete(np.arange(len(line)), list(problems))
-            columns, piece, line = tuple(column.take(good) for column in columns), piece[good], line[good]
+        rejects = [Reject(int(raw.piece[row]), int(raw.line[row]), problems[row]) for row in sorted(problems)]
+        return _without(replace(raw, columns=columns, rejects=[*raw.rejects, *rejects]), list(problems)), are_text
+
+    def as_records(self, part: RawPart) -> tuple[Records, Records]:
+        """The records and the rejects of a part that has been `checked`, as the list of forgotten ones sees them."""
+        origins = sources.origins_of(self.pieces, part.members)
+        owners = [self.pieces[at].file for at in sorted([*range(len(self.pieces)), *(at for at, _ in part.members)])]
+        files = [(one.fingerprint, name.removeprefix(one.name)) for one, (name, _) in zip(owners, origins, strict=True)]
+        first_lines = np.array([line for _, line in origins], np.int64)
+        pieces, lines = np.array([reject[:2] for reject in part.rejects], np.int64).reshape(-1, 2).T
+        messages = Texts.from_bytes([reject.message.encode(errors="replace") for reject in part.rejects])
+        return (
+            self.view.records(part.columns, places_of(files, part.piece, first_lines[part.piece] + part.line)),
+            Records(
+                messages,
+                places_of(files, pieces, first_lines[pieces] + lines),
+                has_near_copies=False,
+                are_messages=True,
+            ),
+        )
+
+    def _forget(self, part: RawPart) -> tuple[RawPart, list[tuple[int, int, str, str]]]:
+        """The part without its forgotten records, and those as discards."""
+        if not self.forgotten:
+            return part, []
+        is_listed, is_listed_reject = map(self.forgotten.traces.matches, self.as_records(part))
+        places = [*zip(part.piece[is_listed].tolist(), part.line[is_listed].tolist(), strict=True)]
+        places += [reject[:2] for reject in compress(part.rejects, is_listed_reject)]
+        part = replace(part, rejects=list(compress(part.rejects, ~is_listed_reject)))
+        return _without(part, np.flatnonzero(is_listed).tolist()), [(*place, FORGOTTEN, "") for place in places]
+
+    def put(self, raw: RawPart, store: Store) -> StoredPart:
+        part, are_text = self.checked(raw)
+        part, forgotten = self._forget(part)
+        if part.rejects and self.reading.bad_records == "fail":
+            first = part.rejects[0]
+            raise InputError(f"{self._origin(part, first.piece, first.line)}: {first.message}. {SKIP_HINT}")
+        columns, rejects, discards = part.columns, part.rejects, [*part.discards, *forgotten]
         is_text, composed = list(zip(columns, are_text, strict=True)), len(columns) - 2 * len(self.composers)
         content = [column for column, text in is_text if text]
         facts = {"hashes": hash_records(content), "characters": count_characters(*content)}
@@ -116,17 +184,17 @@ class Load(Step[Loaded]):
             prompts = self.pair.prompts(columns)
             facts["prompts"] = np.where(prompts.lengths[:, None] > 0, hash_records([prompts]), facts["hashes"])
         return StoredPart(
-            records=len(line),
+            records=len(part),
             columns=tuple(
                 TextColumn.put(one, store, bulk=text or at >= composed) for at, (one, text) in enumerate(is_text)
             ),
             facts=store.put_arrays(**facts),
-            origins=store.put_arrays(piece=piece, line=line),
+            origins=store.put_arrays(piece=part.piece, line=part.line),
             rejects=Rejects(
                 count=len(rejects),
                 file=store.put_json(sorted(rejects)) if rejects else None,
-                discarded=Counter(str(discard.reason) for discard in raw.discards),
-                discards=store.put_json(raw.discards) if raw.discards else None,
+                discarded=Counter(str(reason) for _, _, reason, _ in discards),
+                discards=store.put_json(discards) if discards else None,
             ),
             members=raw.members,
             notes=tuple((kind, at, count) for (kind, at), count in raw.notes.items()),
@@ -148,16 +216,26 @@ class Load(Step[Loaded]):
             try:
                 made = compose_part(composer, raw.columns[at : at + counts[name]], self.reading)
             except RecordError as error:
-                raise InputError(f"{self._origin(raw, error.row)}: field {name}: {error.cause}") from None
+                origin = self._origin(raw, raw.piece[error.row], raw.line[error.row])
+                raise InputError(f"{origin}: field {name}: {error.cause}") from None
             except InputError as error:
                 raise InputError(f"fields.{name}: {error}") from None
             columns, are_text, at = [*columns, made.texts, made.details], [*are_text, True, False], at + counts[name]
             problems = {row: f"field {name}: {problem}" for row, problem in made.problems.items()} | problems
         return tuple(columns), are_text, problems
 
-    def _origin(self, raw: RawPart, row: int) -> str:
-        name, first_line = sources.origins_of(self.pieces, raw.members)[raw.piece[row]]
-        return f"{name}:{first_line + raw.line[row]}"
+    def _origin(self, raw: RawPart, piece: int, line: int) -> str:
+        name, first_line = sources.origins_of(self.pieces, raw.members)[piece]
+        return f"{name}:{first_line + line}"
+
+
+def _without(part: RawPart, rows: list[int]) -> RawPart:
+    if not rows:
+        return part
+    left = np.delete(np.arange(len(part)), rows)
+    return replace(
+        part, columns=tuple(one.take(left) for one in part.columns), piece=part.piece[left], line=part.line[left]
+    )
 
 
 def load(run: Runner, build: Build, inputs: Collection[Input]) -> Collection[LoadedPart]:
@@ -165,15 +243,26 @@ def load(run: Runner, build: Build, inputs: Collection[Input]) -> Collection[Loa
 
     None is handed on before each column that the recipe needs has been seen, so a wrong name costs no other work.
     """
+    _refuse_outdated(build)
     parts = run.flat_map("load", load_input, inputs, build.schema, clashes(build))
     parts = parts.validated(lambda loaded: refuse_useless(build, loaded))
-    refuse_absent_columns(build, parts)
+    try:
+        refuse_absent_columns(build, parts)
+    except InputError:
+        # The column was there for the last release, and perhaps only in records that have been forgotten since.
+        if not (build.history.previous and not build.history.changed_keys and _count_forgotten(parts)):
+            raise
     return parts
+
+
+def _count_forgotten(parts: Collection[Any]) -> int:
+    return sum(part.rejects.discarded.get(FORGOTTEN, 0) for part in parts)
 
 
 def load_step(schema: Schema, input: Input) -> Load:
     schema = schema.of_source(input.source)
-    return Load.of(input, schema.checks, schema.composers).model_copy(update={"pair": schema.pair})
+    step = Load.of(input, schema.checks, schema.composers)
+    return step.model_copy(update={"pair": schema.pair, "forgotten": schema.forgotten, "view": View.of(schema)})
 
 
 def load_input(run: StepRunner, input: Input, schema: Schema, possible: Sequence[Clash] = ()) -> Iterator[LoadedPart]:
@@ -206,11 +295,20 @@ def parts_of(schema: Schema, input: Input, loaded: Loaded) -> Iterator[LoadedPar
         )
 
 
+def _refuse_outdated(build: Build) -> None:
+    """`forget` waits for the builds that hold a lease. This stops one that had read the list, but held none yet."""
+    if forgotten_for(build.origin).key() != build.schema.forgotten.key():
+        raise TokenmillError(f"{build.store.output}: records were forgotten after this build began. Run it again.")
+
+
 def refuse_useless(build: Build, parts: Collection[Any]) -> None:
-    """Fails if a source has no good record, or if too many are bad."""
+    """Fails if a source has no good record, or if too many are bad. A forgotten record counts as a good one."""
+    _refuse_outdated(build)
     totals = parts.totals
     good, bad = totals[RECORDS], totals[BAD_RECORDS]
     limit = build.recipe.clean.max_bad_share
+    if bad > limit * (good + bad):
+        good += _count_forgotten(parts)
     if bad > limit * (good + bad):
         worst: LoadedPart = max(parts, key=lambda part: part.totals[BAD_RECORDS])
         rejects = worst.bad_records(build.store)
@@ -223,6 +321,8 @@ def refuse_useless(build: Build, parts: Collection[Any]) -> None:
     for source, files in enumerate(build.corpus.files):
         if not totals[records_of(source)]:
             discarded = sum((Counter(part.rejects.discarded) for part in parts if part.source == source), Counter())
+            if discarded[FORGOTTEN] and totals[RECORDS]:
+                continue
             why = "".join(f"; {count:,} dropped as {reason}" for reason, count in sorted(discarded.items()))
             raise InputError(
                 f"{summarize_files(files)}: no usable record{why}. "

@@ -1,0 +1,309 @@
+"""Finding what `forget` would remove. It changes nothing.
+
+The current release's records, dropped ones too, are read from the sources, which must not have changed. An earlier
+release may have read other files, or read them in another way. Then its rows, its list of dropped records and its parts
+in the store are looked through as well. There are two rounds: the first finds the records that were asked for, and the
+second all that the list would then keep out. So what is listed is just what the next build leaves out.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from tempfile import TemporaryDirectory
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from pydantic import ValidationError
+
+from tokenmill import sources
+from tokenmill.core.display import some
+from tokenmill.core.errors import DamagedError, InputError
+from tokenmill.core.hashing import hash_records, hash_texts
+from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.settings import TRAIN
+from tokenmill.core.storage.arrays import unpack
+from tokenmill.core.storage.folder import Folder, digest_of
+from tokenmill.core.storage.store import Store, digest_of_json
+from tokenmill.engine.dry_run import ScratchStore
+from tokenmill.engine.runner import Runner
+from tokenmill.loaders.search import in_threads
+from tokenmill.operators.filters.blocklists import SPELLINGS
+from tokenmill.operators.forgotten import URL, Traces, as_keys, hash_of, is_among
+from tokenmill.releases.gc import needed_by_steps
+from tokenmill.releases.holdings import Batch, Holdings, Place
+from tokenmill.releases.listing import read_published
+from tokenmill.releases.why import full_name, split_place
+from tokenmill.shards.manifest import read_manifest, stored_releases
+from tokenmill.stages.build import Build
+from tokenmill.stages.cut import Input, find_inputs
+from tokenmill.stages.load import Loaded, StoredPart, View, load_step
+from tokenmill.tokenizers.base import utf8
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to forget: the records at some places, those that hold a text, and those with a URL in some domains."""
+
+    places: tuple[str, ...] = ()
+    text: str | None = None
+    domains: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (self.places or self.domains) and self.text is None:
+            raise InputError("There is nothing to forget. Give FILE:LINE, --text-file or --domain.")
+        if self.text is not None and not utf8(self.text).strip():
+            raise InputError("The text is empty. Give a file with the text that the records hold.")
+        for domain in self.domains:
+            if not SPELLINGS["domain"].of_entry(domain):
+                raise InputError(f"--domain {domain}: this is not a domain. Give one such as example.org.")
+
+    @cached_property
+    def traces(self) -> Traces:
+        """What the list keeps of the request itself."""
+        domains = sorted(map(SPELLINGS["domain"].of_entry, self.domains))
+        digest = bytes.fromhex(digest_of_json([sorted(self.places), self.text, domains]))
+        hashes = np.array(list(map(hash_of, domains)), np.uint64)[:, None]
+        return replace(Traces.empty(), requests=np.frombuffer(digest, np.uint64)[None], domains=hashes)
+
+
+class Found(NamedTuple):
+    """A record that the list matches. `release` is the earlier one that it was found in, or None for the sources."""
+
+    name: str | None
+    place: Place
+    hash: bytes
+    release: str | None
+
+
+@dataclass(frozen=True)
+class Doomed:
+    """The `records` that some release holds, by name, and the `releases` that do. `traces` are new to the list.
+
+    The next build leaves out so many `records_read`, with those that have been forgotten before.
+    """
+
+    records: list[str]
+    releases: list[str]
+    traces: Traces | None
+    listed: Traces
+    records_read: int
+
+
+class Survey:
+    """All the releases of a build's output, and the `stores` that may have their parts."""
+
+    def __init__(self, build: Build, stores: Sequence[Folder]) -> None:
+        self.build, self.stores, self.output = build, stores, build.store.output
+        self.current = Holdings(self.output, read_manifest(self.output))
+        others = sorted(set(stored_releases(self.output)) - {self.current.release})
+        self.earlier = [Holdings(self.output, read_manifest(self.output, release)) for release in others]
+
+    def doomed(self, request: Request) -> Doomed:
+        self._refuse_changes(request)
+        before, text = self.build.schema.forgotten.traces, request.text and self.current.search.as_loaded(request.text)
+        named = {place for given in request.places for place in self._place(given, request, before)}
+        holding = (one.place_keys(one.holding(text)) for one in (self.current, *self.earlier) if text)
+        seek = partial(_seek, text, request.traces, _ordered(named.union(*holding)))
+        seeds = Traces.join(traces for _, traces in self._scan(seek))
+        new = Traces.join([request.traces, seeds])
+        found = self._matched(Traces.join([before, new]))
+        if not len(seeds.places) + len(seeds.hashes) and not _is_known(request, before):
+            raise InputError(f"{self.output}: no record of any release matches, so there is nothing to forget.")
+        self._refuse_empty_places(request, named, found, before)
+        places = {one.place for one in found}
+        if copies := self.current.copies_of(places) - places:
+            new = Traces.join([new, *(traces for _, traces in self._scan(partial(_take, _ordered(copies))))])
+            found = self._matched(Traces.join([before, new]))
+        in_sources = Counter(one.place for one in found if one.release is None)
+        self._refuse_emptying(in_sources)
+        records, releases = self._holders(found, in_sources)
+        releases = sorted({*releases, *(one.release for one in self.earlier if text and one.quotes(text))})
+        listed = Traces.join([before, new])
+        return Doomed(records, releases, None if before.includes(new) else new, listed, in_sources.total())
+
+    def _refuse_changes(self, request: Request) -> None:
+        history = self.build.history
+        changes = [*history.changed_keys, *(f"{name} ({how})" for name, how in history.changed_files.items())]
+        for name, files in self.build.given.items():
+            saved = self.current.manifest.tokenizers.get(name)
+            if saved and {file.digest for file in saved.files.values()} != set(map(digest_of, files.values())):
+                changes.append(f"the files of {name}")
+        if changes:
+            raise InputError(
+                f"{self.output}: the recipe or a source has changed since release {self.current.release}: "
+                f"{some(changes)}. The next release must differ only by what is forgotten, so run the build first, "
+                "or give the --set that it was built with."
+            )
+        if request.domains and self.build.schema.carried.get(URL) != ():
+            raise self.build.origin.error(
+                "carry", f"--domain goes by the sources' column {URL}, which is not carried. Add it here, and run first"
+            )
+
+    def _place(self, given: str, request: Request, before: Traces) -> list[Place]:
+        """A line of the current release's file of that name, or else of each earlier release's."""
+        name, line = split_place(given)
+        for releases in ([self.current], self.earlier):
+            names = [known for one in releases for known in one.names]
+            if any(f"/{known}".endswith(f"/{name.removeprefix('./')}") for known in names):
+                entry = {"file": full_name(name, names, self.current.manifest), "line": line}
+                return [place for one in releases if entry["file"] in one.names for place in one.place_keys([entry])]
+        if _is_known(request, before):
+            return []
+        raise InputError(f"{name}: no release read such a file. Name it as `trace` or `find` does.")
+
+    def _refuse_empty_places(self, request: Request, named: set[Place], found: list[Found], before: Traces) -> None:
+        """One mistyped place among several must not pass for forgotten."""
+        places = {one.place for one in found}
+        for given in () if named <= places or _is_known(request, before) else request.places:
+            if places.isdisjoint(self._place(given, request, before)):
+                raise InputError(f"{given}: no record with any text starts there. `why` says what is at a place.")
+
+    def _matched(self, listed: Traces) -> list[Found]:
+        matches = self._scan(partial(_matches, listed))
+        return [one._replace(release=release) for release, found in matches for one in found]
+
+    def _holders(self, found: Sequence[Found], in_sources: Counter[Place]) -> tuple[list[str], list[str]]:
+        """A release holds each record of a file that it read, unless that was forgotten already."""
+        names: dict[Place, list[Found]] = defaultdict(list)
+        for one in found:
+            names[one.place] += [one] * (one.release is None)
+        held, releases = dict[Place, None](), {one.release for one in found if one.release}
+        for holdings in (self.current, *self.earlier):
+            files = {place[:16] for place in holdings.place_keys([{"file": n, "line": 1} for n in holdings.names])}
+            if places := [place for place in in_sources - holdings.forgotten if place[:16] in files]:
+                held |= dict.fromkeys(places)
+                releases.add(holdings.release)
+        records = [one for place in in_sources if place in held for one in names[place]]
+        listed, seen = [str(one.name) for one in records], {key for one in records for key in one[:3]}
+        with_names = {one.release for one in found if one.name}
+        for one in found:  # the same record of a file that has since been edited is listed once
+            keys = {one.name, one.place} if one.name else {one.hash}
+            if one.release and seen.isdisjoint({*keys, one.hash}) and (one.name or one.release not in with_names):
+                listed.append(one.name or f"a dropped record of release {one.release}")
+                seen |= keys
+        return listed, sorted(releases)
+
+    def _refuse_emptying(self, going: Counter[Place]) -> None:
+        """Something must be left to train on, also of each source that the loader draws from by weight."""
+        manifest, left = self.current.manifest, set[tuple[str, int]]()
+        for shard in self.current.search.shards():
+            if (key := (shard.shards.name, shard.shard.source)) not in left:
+                if any(place not in going for place in as_keys(self.current.places(*shard.places)).tolist()):
+                    left.add(key)
+        had = {page.source for page in manifest.splits[TRAIN].pages} if TRAIN in manifest.splits else set()
+        if not left or (had and TRAIN not in dict(left)):
+            raise InputError(f"{self.output}: that would leave no record to train on. Delete the dataset instead.")
+        mixed = {
+            name for phase in manifest.recipe.get("mix") or () for name, share in phase["weights"].items() if share
+        }
+        for number, source in enumerate(manifest.sources):
+            if number in had and (source.weight or source.name in mixed) and (TRAIN, number) not in left:
+                raise InputError(
+                    f"{self.output}: that would leave no record of {source.name}, which has a weight. "
+                    "Take that source out of the recipe and run it, and then forget them in the earlier releases."
+                )
+
+    def _scan(self, look: Callable[[Batch], T]) -> Iterator[tuple[str | None, T]]:
+        """The result for each batch, with the earlier release that it is from."""
+        for results in in_threads(lambda input: list(map(look, self._read(input))), self._inputs):
+            yield from ((None, result) for result in results)
+        loaded = {part.facts for _, part in self._parts(self.output, self.current.release)}
+        for holdings in self.earlier:
+            yield from ((holdings.release, result) for result in holdings.scan(look, beside=self.current))
+        for holdings in self.earlier:
+            parts = (one for one in self._parts(self.output, holdings.release) if one[1].facts not in loaded)
+            yield from ((holdings.release, result) for result in self._scan_parts(look, parts))
+
+    @cached_property
+    def _inputs(self) -> Iterable[Input]:
+        with TemporaryDirectory(prefix="tokenmill-forget-") as folder:
+            scratch = ScratchStore.over(self.build.store, folder)
+            return find_inputs(Runner(scratch), replace(self.build, store=scratch))
+
+    def _read(self, input: Input) -> Iterator[Batch]:
+        step = load_step(self.build.schema, input)
+        for raw in sources.read_parts(input.pieces, input.reading):
+            part, _ = step.checked(raw)
+            records, rejects = step.as_records(part)
+            names = [name for name, _ in sources.origins_of(input.pieces, part.members)]
+            yield Batch(records, part.columns, partial(_name, names, part.piece, records.places))
+            pieces = np.array([reject.piece for reject in part.rejects], np.int64)
+            yield Batch(rejects, [rejects.texts], partial(_name, names, pieces, rejects.places))
+
+    def _parts(self, output: Folder, release: str) -> Iterator[tuple[Folder, StoredPart]]:
+        """A release's parts as they were loaded, as far as the stores still have them."""
+        for folder in self.stores:
+            for path in needed_by_steps(store := Store(folder, output), read_published(output, release).steps):
+                receipt = store.receipt(path.rpartition("/")[2]) if path.startswith("receipts/") else None
+                if receipt and isinstance(receipt.result, dict) and "parts" in receipt.result:
+                    with suppress(ValidationError):
+                        yield from ((folder, part) for part in Loaded.model_validate(receipt.result).parts)
+
+    def _scan_parts(self, look: Callable[[Batch], T], parts: Iterable[tuple[Folder, StoredPart]]) -> Iterator[T]:
+        def of_part(stored: tuple[Folder, StoredPart]) -> list[T]:
+            try:
+                return [look(self._stored(*stored))]
+            except DamagedError:  # some of its files are gone
+                return []
+
+        return (result for results in in_threads(of_part, parts) for result in results)
+
+    def _stored(self, folder: Folder, part: StoredPart) -> Batch:
+        """The recipe that loaded it is not known. Its hashes tell whether it has the columns of one of ours."""
+        columns = [Texts(**unpack(folder.read_checked(column.file))) for column in part.columns]
+        hashes, schema, view = unpack(folder.read_checked(part.facts))["hashes"], self.build.schema, View()
+        for own in map(schema.of_source, range(len(schema.recipe.sources))):
+            if len(own.cells) == len(columns) and part.records:
+                firsts = [columns[at].slice(0, 1) for at in View.of(own).texts]
+                view = View.of(own) if np.array_equal(hash_records(firsts), hashes[:1]) else view
+        return Batch(view.records(columns, np.zeros((part.records, 3), np.uint64)), columns, None)
+
+    def is_held_in_store(self, output: Folder, release: str, listed: Traces, text: str | None) -> bool:
+        """Whether the loaded parts of a release, of this output or another, have a listed record or the text."""
+
+        def look(batch: Batch) -> bool:
+            return bool(listed.matches(batch.records).any() or (text and batch.holds(text).any()))
+
+        return any(self._scan_parts(look, self._parts(output, release)))
+
+
+def _is_known(request: Request, listed: Traces) -> bool:
+    return bool(is_among(as_keys(request.traces.requests), as_keys(listed.requests))[0])
+
+
+def _ordered(places: set[Place]) -> Array:
+    return np.array(sorted(places), "S24")
+
+
+def _name(names: Sequence[str], pieces: Array, places: Array, row: int) -> str:
+    return f"{names[pieces[row]]}:{places[row, 2]}"
+
+
+def _seek(text: str | None, asked: Traces, places: Array, batch: Batch) -> Traces:
+    """The traces of the records that were asked for. Among the `places` are those at which `find` sees the text."""
+    records = batch.records
+    has_text = batch.holds(text) if text else np.zeros(len(records), bool)
+    is_there = is_among(as_keys(records.places), places)
+    traces = Traces.of(records, np.flatnonzero(has_text | is_there | records.in_domains(asked.domains[:, 0])))
+    if records.are_messages:  # many bad records have the same one, unless it quotes them
+        quoting = Batch(records, [records.texts], None).holds(text) if text else has_text
+        traces = replace(traces, hashes=hash_texts(records.texts.take(np.flatnonzero(quoting))))
+    return traces if batch.name else replace(traces, places=traces.places[:0])
+
+
+def _take(places: Array, batch: Batch) -> Traces:
+    """Copies are taken without their own near copies, or a chain of them could reach any text."""
+    records = batch.records
+    rows = np.flatnonzero(is_among(as_keys(records.places), places) & (not records.are_messages))
+    return Traces.of(records, rows, with_near_copies=False)
+
+
+def _matches(listed: Traces, batch: Batch) -> list[Found]:
+    rows = np.flatnonzero(listed.matches(batch.records))
+    places, hashes = as_keys(batch.records.places[rows]), as_keys(hash_texts(batch.records.texts.take(rows)))
+    names = [batch.name and batch.name(row) for row in rows.tolist()]
+    return [Found(*one, None) for one in zip(names, places.tolist(), hashes.tolist(), strict=True)]
