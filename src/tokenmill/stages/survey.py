@@ -191,9 +191,9 @@ class Survey:
         """Something must be left to train on, also of each source that the loader draws from by weight."""
         manifest, left = self.current.manifest, set[tuple[str, int]]()
         for shard in self.current.search.shards():
-            if (key := (shard.shards.name, shard.shard.source)) not in left:
-                if any(place not in going for place in as_keys(self.current.places(*shard.places)).tolist()):
-                    left.add(key)
+            key = shard.shards.name, shard.shard.source
+            if key not in left and set(as_keys(self.current.places(*shard.places)).tolist()) - going.keys():
+                left.add(key)
         had = {page.source for page in manifest.splits[TRAIN].pages} if TRAIN in manifest.splits else set()
         if not left or (had and TRAIN not in dict(left)):
             raise InputError(f"{self.output}: that would leave no record to train on. Delete the dataset instead.")
