@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.storage.urls import is_url, redact, without_file_scheme
@@ -20,13 +21,19 @@ VERSION = 1
 NAME = "export.json"
 
 
-def export_release(release: Located, format: str, to: str, *, force: bool = False) -> Export:
-    """`format` names a module of this package. The folder also gets the tokenizers, and a file that says what it is."""
+def export_release(
+    release: Located, format: str, to: str, *, force: bool = False, recipe: dict[str, Any] | None = None
+) -> Export:
+    """`format` names a module of this package. The folder also gets the tokenizers, and a file that says what it is.
+
+    A dataset card shows the `recipe`, or else the manifest's, which has every default too.
+    """
     folder, manifest, _ = release
     target = _usable_target(release, to)
     splits = {name: Shards(folder, manifest, name) for name, split in manifest.splits.items() if split.tokens}
     with _appearing(target) as partial:
         export = Export(manifest, splits, partial, target, force)
+        export.recipe = recipe or manifest.recipe
         export.notes += [
             f"The split {name} is empty, so it has no file." for name in manifest.splits if name not in splits
         ]

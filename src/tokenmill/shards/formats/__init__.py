@@ -14,11 +14,26 @@ from tokenmill.shards.formats.parquet import Parquet
 from tokenmill.shards.formats.tfrecord import TFRecord
 from tokenmill.shards.layouts.base import Layout
 
-__all__ = ["FORMATS", "FormatName", "StoredAs", "is_main", "libraries", "refusal", "warm", "write_shard"]
+__all__ = [
+    "FORMATS",
+    "MESSAGES",
+    "MESSAGES_FILE",
+    "FormatName",
+    "StoredAs",
+    "is_main",
+    "libraries",
+    "refusal",
+    "warm",
+    "write_shard",
+]
 
 FormatName = Literal["npy", "tfrecord", "megatron", "parquet"]
-StoredAs = FormatName | Literal["documents"]
+StoredAs = FormatName | Literal["documents", "messages"]
 """What a shard has files for."""
+
+MESSAGES: Literal["messages"] = "messages"
+MESSAGES_FILE = "messages.jsonl"
+"""The suffix of the one file in which a shard keeps its conversations."""
 
 FORMATS: dict[FormatName, Format] = {"npy": Npy(), "megatron": Megatron(), "tfrecord": TFRecord(), "parquet": Parquet()}
 """From the quickest to read at random to the slowest. A dataset reads the first that it has."""
@@ -38,7 +53,7 @@ def write_shard(format: FormatName, columns: Sequence[Column], rows: Rows) -> Sh
 
 def is_main(format: FormatName, suffix: str) -> bool:
     """Whether other programs read this file as a shard. The rest are indexes, kept out of the shards' glob."""
-    return FORMATS[format].is_main(suffix)
+    return format in FORMATS and FORMATS[format].is_main(suffix)
 
 
 def refusal(format: FormatName, layout: Layout, columns: Sequence[Column]) -> str | None:

@@ -1,0 +1,49 @@
+"""What the exports for HF datasets share: Parquet files for each split, and a card, which `load_dataset` opens."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from tokenmill.loaders.shards import Shards
+from tokenmill.releases.exports.base import Export
+from tokenmill.releases.exports.card import write_card
+
+_BYTES_IN_FILE = 500_000_000
+
+
+def write_dataset(
+    export: Export, tables: Callable[[Shards], Iterable[Any]], meanings: Mapping[str, str], advice: Sequence[str]
+) -> None:
+    """`tables` gives a split's rows as Arrow tables. The card has the `meanings` of their columns, and the `advice`."""
+    import pyarrow.parquet as pq
+
+    names, columns = _split_names(export), []
+    for split, shards in export.splits.items():
+        with ExitStack() as open_file:
+            writer, path = None, export.partial
+            for table in tables(shards):
+                if writer is None or path.stat().st_size > _BYTES_IN_FILE:
+                    open_file.close()
+                    path = export.new_file(split, f"data/{names[split]}-{len(export.files.get(split, ())):05}.parquet")
+                    writer = open_file.enter_context(pq.ParquetWriter(path, table.schema, compression="zstd"))
+                writer.write_table(table)
+                columns = table.column_names
+    write_card(export, names, {column: meanings.get(column, "as in the recipe") for column in columns}, advice)
+    tokenizer = export.target / next(iter(export.manifest.tokenizers))
+    export.usage += [
+        f"datasets.load_dataset({str(export.target)!r})",
+        f"transformers.AutoTokenizer.from_pretrained({str(tokenizer)!r})",
+    ]
+
+
+def _split_names(export: Export) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for split in export.splits:
+        name = re.sub(r"\W", "_", split)
+        while (name != split and name in (*export.splits, *names.values())) or name.lower() == "all":
+            name += "_"
+        if name != split:
+            export.notes.append(f"HF datasets allows no split named {split}, so it is called {name}.")
+        names[split] = name
+    return names
