@@ -1,5 +1,7 @@
 """The commands that concern several releases of a dataset: releases, diff and rollback."""
 
+import os
+import re
 import sys
 from argparse import Namespace
 
@@ -10,7 +12,7 @@ from tokenmill.core.storage.faults import as_user_error, retry_transient
 from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.timeline import Timeline, entry_lines
 from tokenmill.shards.manifest import read_manifest
-from tokenmill.shards.release_folders import locate
+from tokenmill.shards.release_folders import Located, locate
 
 
 def releases(arguments: Namespace) -> None:
@@ -22,13 +24,24 @@ def diff(arguments: Namespace) -> None:
     from tokenmill.releases.comparison import Comparison
 
     def compare() -> Comparison:
+        if _is_dataset(arguments.old):
+            if arguments.new or arguments.release:
+                raise InputError("Give two datasets, or one with its releases. Another release is DIR/releases/NAME.")
+            return Comparison.of(locate(arguments.folder), locate(arguments.old))
         timeline = Timeline.at(arguments.folder)
-        new = locate(arguments.folder, _one_of(arguments.new, arguments.release)).manifest
-        old = read_manifest(timeline.output, arguments.old or timeline.before(new.release))
-        return Comparison.of(timeline.output, old, new)
+        new = locate(arguments.folder, _one_of(arguments.new, arguments.release))
+        old = read_manifest(timeline.output, arguments.old or timeline.before(new.manifest.release))
+        return Comparison.of(Located(timeline.output, old), new)
 
     found = retry_transient(compare)
     show(arguments, found.model_dump(mode="json"), found.lines())
+
+
+def _is_dataset(word: str | None) -> bool:
+    """Whether it is a folder or a URL, and not a release's name."""
+    if word is None or re.fullmatch("[0-9a-f]{16}", word):
+        return False
+    return not word.isalnum() or os.path.isdir(word)
 
 
 def rollback(arguments: Namespace) -> None:

@@ -22,6 +22,7 @@ def _keys_of(operator: type[Operator]) -> list[str]:
 
 
 INVALIDATES: dict[str, tuple[str, ...]] = {
+    "extends": _EVERYTHING,
     "output": _EVERYTHING,
     "seed": _SELECTION,
     "part_size": _EVERYTHING,

@@ -58,11 +58,18 @@ for _tag, _pattern in {
 
 @dataclass
 class Document:
-    """A recipe's keys before they are checked. `origins` says where each was set, for messages."""
+    """A recipe's keys before they are checked. `origins` says where each was set, for messages.
+
+    Relative paths start at its `folder`, or under a key that is in `folders`, there. `files` has its own path, if it is
+    a file, and then those of the recipes that it extends.
+    """
 
     name: str
+    folder: str
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[Key, str] = field(default_factory=dict)
+    folders: dict[Key, str] = field(default_factory=dict)
+    files: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, path: str) -> "Document":
@@ -76,16 +83,31 @@ class Document:
         values, lines = _parse(data, path)
         if not isinstance(values, dict):
             raise InputError(f"{path}:1: a recipe is a mapping of keys. Start with `output:` and `sources:`.")
-        return cls(path, values, {key: f"{path}:{line}" for key, line in lines.items()})
+        origins, whole_path = {key: f"{path}:{line}" for key, line in lines.items()}, os.path.abspath(path)
+        return cls(path, os.path.dirname(whole_path), values, origins, files=(whole_path,))
 
     @classmethod
     def of(cls, keys: Mapping[str, Any]) -> "Document":
         """A copy of keys that a program gives. Paths become text, and tuples lists."""
-        return cls("arguments", _plain(keys))
+        return cls("arguments", os.getcwd(), _plain(keys))
 
     def origin(self, key: Key) -> str:
         """Where a key was set, or else its nearest parent."""
-        return next((self.origins[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.origins), self.name)
+        return _nearest(self.origins, key, self.name)
+
+    def folder_of(self, key: Key) -> str:
+        """Where a relative path under this key starts: at the file that holds it."""
+        return _nearest(self.folders, key, self.folder)
+
+    def error(self, key: Key, message: str) -> InputError:
+        return InputError(redact(f"{self.origin(key)}: {'.'.join(key)}: {message.rstrip('.')}.".replace("?.", "?")))
+
+    def inherit(self, key: Key, base: "Document") -> None:
+        """Note that a key, with all below it, is as another document has it."""
+        self.origins |= {key: base.origin(key)} | _below(base.origins, key)
+        if key[0] in _BARE_WORDS and len(key) > 1:  # the one item that stands for a list
+            key = (key[0], "0", *key[1:])
+        self.folders |= {key: base.folder_of(key)} | _below(base.folders, key)
 
     def override(self, assignment: str, source_keys: Container[str] = ()) -> None:
         """Apply `key.path=value`. The value is YAML; a number in the path is a position in a list.
@@ -99,11 +121,11 @@ class Document:
         if not parts or not all(key):
             raise InputError(f"{origin}: not of the form key.path=value, such as layout.length=2048.")
         text = parts["value"]
-        if key[0] in source_keys and len(_long_form(self.values.get("sources"), "path")) == 1:
+        if key[0] in source_keys and len(long_form(self.values.get("sources"), "path")) == 1:
             key = ("sources", "0", *key)
         parent: Any = self.values
         if key[0] in _BARE_WORDS and len(key) > 1:
-            self.values[key[0]] = _long_form(self.values.get(key[0]), _BARE_WORDS[key[0]])
+            self.values[key[0]] = long_form(self.values.get(key[0]), _BARE_WORDS[key[0]])
         for depth, name in enumerate(key):
             slot: Any = name
             if isinstance(parent, list):
@@ -120,9 +142,18 @@ class Document:
             # A copy, so that other aliases of the same value stay as they were.
             parent[slot] = parent = child.copy() if child is not None else {}
             self.origins.setdefault(key[: depth + 1], origin)
-        self.origins = {other: where for other, where in self.origins.items() if other[: len(key)] != key} | {
-            key: origin
-        }
+        for places, place in ((self.origins, origin), (self.folders, self.folder)):
+            for other in _below(places, key):
+                del places[other]
+            places[key] = place
+
+
+def _nearest(places: Mapping[Key, str], key: Key, default: str) -> str:
+    return next((places[key[:n]] for n in range(len(key), 0, -1) if key[:n] in places), default)
+
+
+def _below(places: Mapping[Key, str], key: Key) -> dict[Key, str]:
+    return {other: place for other, place in places.items() if other[: len(key)] == key}
 
 
 def _plain(value: Any) -> Any:
@@ -133,7 +164,7 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _long_form(items: object, word_key: str) -> list[Any]:
+def long_form(items: object, word_key: str) -> list[Any]:
     """One item may stand for a list, and a word for its item. `--set` needs the keys spelt out."""
     listed = items if isinstance(items, list) else [] if items is None else [items]
     return [{word_key: item} if isinstance(item, str) else item for item in listed]

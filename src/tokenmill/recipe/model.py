@@ -71,6 +71,7 @@ def _redacted(value: Any) -> Any:
 class Recipe(Frozen):
     """What to build. docs/recipe.md describes every key."""
 
+    extends: Location | None = None
     output: Location
     seed: int = Field(0, ge=0, lt=2**63)
     sources: Annotated[
@@ -185,7 +186,7 @@ class Recipe(Frozen):
 
     def stored(self) -> dict[str, Any]:
         """What a manifest keeps. Where the output lies is no part of a release, nor are checks or credentials."""
-        stored: dict[str, Any] = _redacted(self.model_dump(mode="json", exclude={"output", "checks"}))
+        stored: dict[str, Any] = _redacted(self.model_dump(mode="json", exclude={"extends", "output", "checks"}))
         return stored
 
     @model_validator(mode="after")

@@ -1,6 +1,7 @@
 """From a file and overrides to a checked recipe, or to one message that names the line."""
 
 import os
+import re
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,33 +13,40 @@ from pydantic import BaseModel, Tag, ValidationError
 from tokenmill.core.display import dataset_name, shorten, some
 from tokenmill.core.errors import InputError, nearest
 from tokenmill.core.settings import Conflict
-from tokenmill.core.storage.urls import redact, resolve
+from tokenmill.core.storage.urls import is_url, redact, resolve
 from tokenmill.recipe.document import Document, Key
+from tokenmill.recipe.extending import Base, extend
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.own_fields import InvalidOwnFields
 from tokenmill.sources.settings import Source
 
+_OF_EXTENDS = re.compile(r"`?\s*extends\s*[=:]")
+
 
 @dataclass(frozen=True)
 class RecipeFile:
-    """A recipe, with the folder at which its relative paths start."""
+    """A recipe, with where its keys were written, and the `bases` that it is a variant of, the nearest first."""
 
     recipe: Recipe
-    base: str
     document: Document
+    bases: tuple[Base, ...] = ()
     source: int | None = None
     """The source whose own `fields` the recipe has in place, if any."""
 
     @property
     def output(self) -> str:
-        return resolve(self.recipe.output, self.base)
+        return resolve(self.recipe.output, self.document.folder)
+
+    @property
+    def base_outputs(self) -> tuple[str, ...]:
+        return tuple(base.output for base in self.bases)
 
     def error(self, key: str, message: str) -> InputError:
-        return _error(self.document, self._key_as_written(key), message)
+        return self.document.error(self._key_as_written(key), message)
 
     def base_of(self, key: str) -> str:
         """The folder at which a relative path under this key starts."""
-        return self.base
+        return self.document.folder_of(self._key_as_written(key))
 
     def of_source(self, number: int) -> "RecipeFile":
         return replace(self, recipe=self.recipe.of_source(number), source=number)
@@ -55,9 +63,23 @@ class RecipeFile:
 
 def read_recipe(recipe: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> RecipeFile:
     """A file's path, or the keys themselves, whose relative paths start at the working folder."""
-    if isinstance(recipe, str):
-        return check_recipe(Document.read(recipe), os.path.dirname(os.path.abspath(recipe)), overrides)
-    return check_recipe(Document.of(recipe), os.getcwd(), overrides)
+    document = Document.read(recipe) if isinstance(recipe, str) else Document.of(recipe)
+    for assignment in filter(_OF_EXTENDS.match, overrides):
+        document.override(assignment)
+    bases = extend(document)
+    bases = [*Base.of(document, is_own=True), *bases]
+    for assignment in overrides:
+        document.override(assignment, source_keys=Source.model_fields.keys() - Recipe.model_fields.keys())
+    try:
+        origin = RecipeFile(Recipe.model_validate(document.values), document)
+    except ValidationError as error:
+        raise document.error(*_explain(error)) from None
+    others = (base for base in bases if _real(base.output) != _real(origin.output))
+    return replace(origin, bases=tuple(others))
+
+
+def _real(output: str) -> str:
+    return output.rstrip("/") if is_url(output) else os.path.realpath(output)
 
 
 def dataset_name_in(recipe: str | Mapping[str, Any], overrides: Sequence[str] = (), **_: object) -> str:
@@ -66,19 +88,6 @@ def dataset_name_in(recipe: str | Mapping[str, Any], overrides: Sequence[str] = 
         return dataset_name(read_recipe(recipe, overrides).output)
     except InputError:
         return Path(recipe).stem if isinstance(recipe, str) else dataset_name(recipe.get("output", ""))
-
-
-def check_recipe(document: Document, base: str, overrides: Sequence[str] = ()) -> RecipeFile:
-    for assignment in overrides:
-        document.override(assignment, source_keys=Source.model_fields)
-    try:
-        return RecipeFile(Recipe.model_validate(document.values), base, document)
-    except ValidationError as error:
-        raise _error(document, *_explain(error)) from None
-
-
-def _error(document: Document, key: Key, message: str) -> InputError:
-    return InputError(redact(f"{document.origin(key)}: {'.'.join(key)}: {message.rstrip('.')}.".replace("?.", "?")))
 
 
 def _explain(error: ValidationError) -> tuple[Key, str]:

@@ -29,6 +29,8 @@ from tokenmill.shards.manifest import SavedTokenizer
 from tokenmill.sources import Wanted
 
 _INPUT = "input/"
+_PATH_KEYS = ("model", "function", "against", "languages", "domains", "urls", "words")
+"""Those of operators."""
 
 
 class Check(Frozen):
@@ -68,6 +70,8 @@ class Schema:
     operations: tuple[Operation, ...] = ()
     split_ranges: tuple[SplitRange, ...] = ()
     forgotten: Forgotten = Forgotten()  # noqa: RUF009 - it is frozen
+    variant: str = ""
+    """Tells apart the outputs that share a store. A job's receipt is trusted, so it must be this output's own."""
 
     @classmethod
     def of(cls, origin: RecipeFile) -> "Schema":
@@ -104,8 +108,10 @@ class Schema:
         resolved, kinds = [], {name: field.kind for name, field in self.recipe.fields.items()}
         for operation in self.recipe.operations:
             columns = self.columns_of(*(operation.operator.text_fields or self.recipe.token_fields))
+            path_key = next((key for key in _PATH_KEYS if key in operation.operator.model_fields_set), "kind")
+            base = origin.base_of(f"{operation.recipe_key}.{path_key}")
             try:
-                operator = operation.operator.resolve(Context(origin.base, self.recipe.seed, columns, kinds))
+                operator = operation.operator.resolve(Context(base, self.recipe.seed, columns, kinds))
             except InputError as error:
                 raise origin.error(operation.recipe_key, str(error)) from None
             resolved.append(replace(operation, operator=operator, columns=columns, conversations=frozenset(self.chats)))

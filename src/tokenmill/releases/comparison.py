@@ -1,4 +1,4 @@
-"""Two releases side by side, as `diff` shows them."""
+"""Two releases, of one dataset or of two, side by side, as `diff` shows them."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from tokenmill.releases.inputs import Inputs, changed_files
 from tokenmill.releases.keys import changes
 from tokenmill.releases.splits import RANGES, count_newly_held_out, ranges_in
 from tokenmill.shards.manifest import Manifest
+from tokenmill.shards.release_folders import Located
 from tokenmill.tokenizers.chat_templates import DISPLACED
 from tokenmill.tokenizers.export import CONFIG
 
@@ -39,16 +40,16 @@ class Comparison(Frozen):
     moves: tuple[str, ...]
 
     @classmethod
-    def of(cls, output: Folder, old: Manifest, new: Manifest) -> Self:
-        both = old, new
+    def of(cls, before: Located, after: Located) -> Self:
+        both = old, new = before.manifest, after.manifest
         old_keys, new_keys = ({key: value for key, value in one.recipe.items() if key != RANGES} for one in both)
-        files = (Inputs.parse(output.read_checked(one.inputs)).files for one in both)
-        (old_sources, old_splits), (new_sources, new_splits) = (_count(output, one) for one in both)
-        ids, splits = list(_moved_ids(old, new)), list(_moved_splits(output, old, new))
+        files = (Inputs.parse(one.folder.read_checked(one.manifest.inputs)).files for one in (before, after))
+        (old_sources, old_splits), (new_sources, new_splits) = (_count(*one[:2]) for one in (before, after))
+        ids, splits = list(_moved_ids(old, new)), list(_moved_splits(before, after))
         return cls(
             old=old.release,
             new=new.release,
-            keys={key: {"old": before, "new": after} for key, before, after in changes(old_keys, new_keys)},
+            keys={key: {"old": was, "new": now} for key, was, now in changes(old_keys, new_keys)},
             files=changed_files(*files),
             totals=_beside(*map(_totals, both)),
             sources=_each_beside(old_sources, new_sources),
@@ -132,18 +133,19 @@ def _vocabulary(manifest: Manifest, field: str) -> dict[str, str]:
     }
 
 
-def _moved_splits(output: Folder, old: Manifest, new: Manifest) -> Iterator[str]:
+def _moved_splits(before: Located, after: Located) -> Iterator[str]:
+    old, new = before.manifest, after.manifest
     counts = {
-        "from train to a held-out split": count_newly_held_out(output, old, new),
-        "from a held-out split to train": count_newly_held_out(output, new, old),
+        "from train to a held-out split": count_newly_held_out(before, after),
+        "from a held-out split to train": count_newly_held_out(after, before),
         **{
-            f"from {name} to another held-out split": count_newly_held_out(output, old, new, name)
+            f"from {name} to another held-out split": count_newly_held_out(before, after, name)
             for name in old.splits
             if name != TRAIN
         },
     }
     yield from (f"Splits have moved: {plural(count, 'record')} went {way}." for way, count in counts.items() if count)
     ranges = ranges_in(old.recipe), ranges_in(new.recipe)
-    reseeded = any(ranges) and old.recipe["seed"] != new.recipe["seed"]
+    reseeded = any(ranges) and any(old.recipe.get(key) != new.recipe.get(key) for key in ("seed", "split_by"))
     if not any(counts.values()) and (ranges[0] != ranges[1] or reseeded):
         yield "Splits have moved: they are drawn in another way, though no unchanged file's record has moved."

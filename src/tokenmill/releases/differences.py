@@ -8,6 +8,7 @@ from tokenmill.core.errors import DamagedError
 from tokenmill.releases.history import History
 from tokenmill.releases.splits import count_newly_held_out
 from tokenmill.shards.manifest import Manifest
+from tokenmill.shards.release_folders import Located
 
 CAN_MOVE_RECORDS = ("seed", "splits", "split_by", "sources", "fields", "clean.normalize")
 
@@ -19,7 +20,7 @@ def newly_held_out(history: History, manifest: Manifest) -> int:
     if before is None or not could_move:
         return 0
     try:
-        return count_newly_held_out(history.output, before, manifest)
+        return count_newly_held_out(Located(history.output, before), Located(history.output, manifest))
     except DamagedError:  # the previous release is no longer whole
         return 0
 

@@ -8,7 +8,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -19,8 +19,16 @@ from tokenmill.core.storage.store import DIGESTS, OBJECTS, RECEIPTS, SHARDS, Sto
 from tokenmill.releases.leases import leases
 from tokenmill.releases.listing import read_published
 from tokenmill.releases.output import TRAINED, locked, refuse_release_folder
-from tokenmill.releases.stores import masked_kinds, store_beside, store_inside
-from tokenmill.shards.manifest import NAME, RELEASES, Manifest, find_manifest, read_manifest
+from tokenmill.releases.stores import masked_kinds, real_url, shared_by, sharing_with, store_beside, store_inside
+from tokenmill.shards.manifest import (
+    NAME,
+    RELEASES,
+    DamagedManifestError,
+    Manifest,
+    find_manifest,
+    read_manifest,
+    stored_releases,
+)
 
 _DAY = 24 * 3600
 _CLOCK_TICK = 0.02
@@ -44,10 +52,10 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
         raise InputError(f"--keep {keep}: the current release always stays. Give 1 or more.")
     refuse_release_folder(output)
     read_manifest(output)  # before the lock, which would leave a file in a folder that is no dataset
-    with locked(output):
+    with _all_locked(output) as users:
         current = read_manifest(output)
         running, since = _spared_since(output, read_published(output, current.release).time, dry_run)
-        if _is_building(output):
+        if any(map(_is_building, users)):
             return Collected([current.release], [], 0, 0, postponed=True)
         entries = release_entries(output)
         published = {release: read_published(output, release) for release in entries}
@@ -65,6 +73,17 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
     return Collected(kept, removed, len(garbage), sum(entry.size for _, entry in garbage))
 
 
+@contextmanager
+def _all_locked(output: Folder) -> Iterator[list[Folder]]:
+    """Lock an output and those that share a store with it. Every `gc` takes the locks in one order."""
+    users = [output, *sharing_with(output, own_stores(output, stored_releases(output)))]
+    with ExitStack() as locks:
+        for user in sorted(users, key=real_url):
+            with suppress(*(() if user is output else (PermissionError,))):  # it may be someone else's
+                locks.enter_context(locked(user))
+        yield users
+
+
 def remove(
     output: Folder, releases: dict[str, list[Entry]], garbage: Iterable[tuple[Folder, Entry]], current: Manifest
 ) -> None:
@@ -77,12 +96,12 @@ def remove(
 
 
 def own_stores(output: Folder, releases: Iterable[str]) -> list[Folder]:
-    """The store inside the output, and the one beside it if a release was built with `pii`."""
+    """The store inside the output, the one beside it if a release was built with `pii`, and its base's."""
     manifests = filter(None, (find_manifest(output, name) for name in releases))
     with suppress(InputError):
         if any(masked_kinds(manifest.recipe) for manifest in manifests):
-            return [store_inside(output), store_beside(output)]
-    return [store_inside(output)]
+            return [store_inside(output), store_beside(output), *shared_by(output)]
+    return [store_inside(output), *shared_by(output)]
 
 
 def _is_building(output: Folder) -> bool:
@@ -139,8 +158,12 @@ def unneeded(
 ) -> Iterator[tuple[Folder, Entry]]:
     """An unfinished build needs what it has written `since` it started, and what the receipts it has touched name.
 
-    Half-written files are of use only to one that is still `running`.
+    Half-written files are of use only to one that is still `running`. Other outputs keep all that they need of a store.
     """
+    others = sharing_with(output, stores)
+    for other in others:
+        published = max((read_published(other, name).time for name in stored_releases(other)), default=0)
+        running, since = map(min, (running, since), _spared_since(other, published, dry_run=True))
 
     def recent(entry: Entry) -> bool:
         return entry.modified >= (running if PARTIAL in entry.path else since)
@@ -150,6 +173,7 @@ def unneeded(
         receipts = list(folder.walk(RECEIPTS))
         touched = {entry.path.rpartition("/")[2] for entry in receipts if recent(entry)}
         needed.update(needed_by_steps(Store(folder, output), keys | touched))
+        needed.update(path for other in others for path in _needed_in(folder, other))
         found += [(folder, entry) for entry in (*receipts, *folder.walk(OBJECTS))]
         found += [(folder, entry) for entry in folder.walk(DIGESTS) if f"/{PARTIAL}" in entry.path]
     for manifest in manifests:
@@ -158,6 +182,17 @@ def unneeded(
     for folder, entry in found:
         if entry.path not in needed and not recent(entry) and _OURS.fullmatch(entry.path.rpartition("/")[2]):
             yield folder, entry
+
+
+def _needed_in(store: Folder, output: Folder) -> Iterator[str]:
+    """The paths in a store that any of an output's releases was built from."""
+    releases = stored_releases(output)
+    keys = {key for name in releases for key in read_published(output, name).steps}
+    yield from (path for path in needed_by_steps(Store(store, output), keys) if not path.startswith(f"{SHARDS}/"))
+    for name in releases:
+        with suppress(DamagedManifestError):
+            manifest = find_manifest(output, name)
+            yield from (object_path(file.digest) for file in (manifest.own_files() if manifest else ()))
 
 
 def needed_by_steps(store: Store, keys: Iterable[str]) -> Iterator[str]:

@@ -12,10 +12,10 @@ import numpy as np
 from tokenmill.core.ragged import Array, offsets_of
 from tokenmill.core.settings import TRAIN
 from tokenmill.core.storage import arrays
-from tokenmill.core.storage.folder import Folder
 from tokenmill.engine.splits import SplitRange
 from tokenmill.releases.inputs import Inputs
-from tokenmill.shards.manifest import Manifest, Shard
+from tokenmill.shards.manifest import Shard
+from tokenmill.shards.release_folders import Located
 
 RANGES = "split_ranges"
 """The key of a stored recipe that has the ranges, if they are not those of a first build."""
@@ -91,34 +91,35 @@ def _gaps(ranges: Ranges) -> Iterator[tuple[float, float]]:
     return ((start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if not _same(start, stop))
 
 
-def count_newly_held_out(output: Folder, before: Manifest, now: Manifest, split: str = TRAIN) -> int:
+def count_newly_held_out(before: Located, now: Located, split: str = TRAIN) -> int:
     """How many records were in train, or in `split`, before, and are in another that is held out now.
 
     Files that were edited are not counted.
     """
     numbers: dict[str, int] = {}
 
-    def origins(manifest: Manifest, shards: Sequence[Shard]) -> Iterator[Array]:
+    def origins(release: Located, shards: Sequence[Shard]) -> Iterator[Array]:
         """Each record as one number, made of its file's content and its line."""
-        inputs = Inputs.parse(output.read_checked(manifest.inputs))
+        inputs = Inputs.parse(release.folder.read_checked(release.manifest.inputs))
         contents = [file.fingerprint for file in inputs.files] + [f"{m.fingerprint} {m.name}" for m in inputs.members]
         files = np.array([numbers.setdefault(content, len(numbers)) for content in contents])
         for shard in shards:
-            stored = arrays.unpack(output.read_checked(shard.origins))
+            stored = arrays.unpack(release.folder.read_checked(shard.origins))
             later = stored.get("part", np.zeros(1, np.int64)).astype(np.int64)  # only a merged shard has any
             parts = inputs.parts[shard.part : shard.part + int(later.max()) + 1]
             pieces = offsets_of(np.array([len(part) for part in parts]))[later] + stored["piece"]
             file, first_line = np.array([piece for part in parts for piece in part])[pieces].T
             yield (files[file] << _LINE_BITS) + first_line + stored["line"].astype(np.int64)
 
-    def held_out(manifest: Manifest) -> Array:
-        shards = [shard for name, one in manifest.splits.items() if name not in (TRAIN, split) for shard in one.shards]
-        return np.unique(np.concatenate([np.zeros(0, np.int64), *origins(manifest, shards)]))
+    def held_out(release: Located) -> Array:
+        splits = release.manifest.splits.items()
+        shards = [shard for name, one in splits if name not in (TRAIN, split) for shard in one.shards]
+        return np.unique(np.concatenate([np.zeros(0, np.int64), *origins(release, shards)]))
 
-    if split not in before.splits or not len(newly := np.setdiff1d(held_out(now), held_out(before))):
+    if split not in before.manifest.splits or not len(newly := np.setdiff1d(held_out(now), held_out(before))):
         return 0
     was_train = np.zeros(len(newly), bool)
-    for records in origins(before, before.splits[split].shards):
+    for records in origins(before, before.manifest.splits[split].shards):
         positions = np.minimum(np.searchsorted(newly, records), len(newly) - 1)
         was_train[positions[newly[positions] == records]] = True
     return int(was_train.sum())

@@ -21,6 +21,7 @@ from tokenmill.releases.output import claim, read_marks
 from tokenmill.shards import formats
 from tokenmill.shards.formats import documents
 from tokenmill.shards.manifest import SavedTokenizer
+from tokenmill.shards.release_folders import Located
 from tokenmill.stages.corpus import Corpus
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.base import Files
@@ -72,7 +73,8 @@ class Build:
     ) -> "Build":
         recipe, output = origin.recipe, Folder.at(origin.output)
         claim(output)
-        store = Store(_store_folder(recipe, output, runtime, only_planned), output, read_marks(output))
+        shared = None if runtime.store else _shared_store(origin)
+        store = Store(shared or _store_folder(recipe, output, runtime, only_planned), output, read_marks(output))
         previous, was_recovered = previous_release(output, refit=refit)
         schema = replace(Schema.of(origin), forgotten=forgotten_for(origin))
         for format in recipe.formats:
@@ -83,14 +85,39 @@ class Build:
         given = dict(_given_tokenizers(origin))
         schema = schema.with_operations(origin)
         corpus = Corpus.find(origin, store, runtime)
-        history = History(output, previous, was_recovered, corpus.listing, schema.stored_recipe(), refit)
-        schema = replace(schema, split_ranges=history.split_ranges)
+        base = None if previous or refit else _base_release(origin)
+        history = History(output, previous, was_recovered, corpus.listing, schema.stored_recipe(), refit, base)
+        schema = replace(
+            schema, split_ranges=history.split_ranges, variant=stores.name_in(shared, output) if shared else ""
+        )
+        if shared and not only_planned:
+            stores.share(shared, output)
         return cls(schema, store, origin, runtime, corpus, history, given, force)
 
 
 def forgotten_for(origin: RecipeFile) -> Forgotten:
     """The lists of forgotten records that a recipe's builds obey."""
-    return Forgotten.of(map(Folder.at, [origin.output]))
+    return Forgotten.of(map(Folder.at, [origin.output, *origin.base_outputs]))
+
+
+def _base_release(origin: RecipeFile) -> Located | None:
+    """The current release of the nearest base that has one."""
+    for output in map(Folder.at, origin.base_outputs):
+        if manifest := previous_release(output, refit=False)[0]:
+            return Located(output, manifest)
+    return None
+
+
+def _shared_store(origin: RecipeFile) -> Folder | None:
+    """The store of a variant's base, if it is to use that. The base may in turn use that of its own base."""
+    offered = None
+    for base in reversed(origin.bases):
+        output = Folder.at(base.output)
+        if not stores.can_share(offered, output, has_pii=base.has_pii):
+            own = stores.store_in_use(output, has_pii=base.has_pii)
+            offered = offered if base.is_own and (own is None or stores.is_empty(own)) else own
+    has_pii = bool(origin.recipe.masking)
+    return offered if stores.can_share(offered, Folder.at(origin.output), has_pii=has_pii) else None
 
 
 def _store_folder(recipe: Recipe, output: Folder, runtime: Runtime, only_planned: bool) -> Folder:
@@ -116,4 +143,6 @@ def _given_tokenizers(origin: RecipeFile) -> Iterator[tuple[str, Files]]:
     for name, spec in origin.recipe.tokenizers.items():
         kinds.libraries(spec)
         if isinstance(spec, FileSpec):
-            yield name, kinds.obtain(spec, origin.base)
+            field = name.partition(".")[2]
+            key = f"fields.{field}.tokenizer.path" if field else "tokenizer.path"
+            yield name, kinds.obtain(spec, origin.base_of(key))

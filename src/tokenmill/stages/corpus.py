@@ -1,6 +1,5 @@
 """The corpus: the files that a recipe's sources stand for, as a build finds them when it starts."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from functools import cached_property
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.folder import Folder
 from tokenmill.core.storage.store import DEFAULT_STORE, Store
 from tokenmill.core.storage.urls import is_on_web, redact, resolve
 from tokenmill.recipe.reading import RecipeFile
@@ -36,10 +36,11 @@ class Corpus:
         files, entries, notes = [], list[SourceEntry](), list[FileNote]()
         names, commits = set[str](), Commits()
         for index, source in enumerate(origin.recipe.sources):
-            exclude = _never_read(source, origin, store)
+            base = origin.base_of(f"sources.{index}.{'files' if source.files else 'path'}")
+            exclude = _never_read(source, base, origin, store)
             try:
                 found, noted = find_files(
-                    source, origin.base, exclude=exclude, workers=runtime.workers, digests=digests, commits=commits
+                    source, base, exclude=exclude, workers=runtime.workers, digests=digests, commits=commits
                 )
             except InputError as error:
                 raise origin.error(f"sources.{index}", str(error)) from None
@@ -81,12 +82,12 @@ def _told_apart(files: list[list[InputFile]]) -> list[list[InputFile]]:
     return [list(map(named, some)) for some in files]
 
 
-def _never_read(source: Source, origin: RecipeFile, store: Store) -> list[str]:
-    """The output, the store and the recipe. A source that the user keeps inside the output folder is still a source."""
-    output = store.output
+def _never_read(source: Source, base: str, origin: RecipeFile, store: Store) -> list[str]:
+    """The outputs, stores and recipes of the build and its bases. A source that is kept inside an output is read."""
     paths = [source.path] if isinstance(source.path, str) else source.path or (source.files or {}).values()
-    inside = any(f"{resolve(path, origin.base)}/".startswith(f"{output.url}/") for path in paths)
-    excluded = [output.locate(entry) for entry in OWN_ENTRIES] if inside else [output.url]
-    if os.path.isfile(origin.document.name):
-        excluded.append(os.path.abspath(origin.document.name))
-    return [*excluded, store.folder.url, output.url + DEFAULT_STORE]
+    excluded = [*origin.document.files, store.folder.url]
+    for output in (store.output, *map(Folder.at, origin.base_outputs)):
+        inside = any(f"{resolve(path, base)}/".startswith(f"{output.url}/") for path in paths)
+        excluded += [output.locate(entry) for entry in OWN_ENTRIES] if inside else [output.url]
+        excluded.append(output.url + DEFAULT_STORE)
+    return excluded
