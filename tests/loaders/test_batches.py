@@ -137,3 +137,17 @@ def test_buckets_save_nine_tenths_of_the_padding_on_banking77(tmp_path, public):
         return sum((~batch["text_mask"]).sum() for batch in tokenmill.open(tmp_path / "out").batches(32))
 
     assert padding({"kind": "buckets", "count": 8}) < padding({"kind": "records"}) / 10
+
+
+@pytest.mark.parametrize("name", ["stream", "windows", "lanes"])
+def test_position_ids_start_anew_with_each_document(name):
+    ds = sample(name)
+    for batch, joined in zip(ds.batches(6, position_ids=True), ds.batches(6), strict=True):
+        assert batch.keys() - joined.keys() == next(sample("pack").batches()).keys() - joined.keys()
+        for at, row in enumerate(batch["index"].tolist()):
+            lengths = [stretch["length"] for stretch in ds.trace(row)]
+            positions = np.array([n for length in lengths for n in range(length)], np.int64)
+            assert batch["position_ids"][at, : len(positions)].tolist() == positions.tolist()
+        assert (batch["labels"] == np.where(batch["position_ids"] == 0, -100, joined["labels"])).all()
+    with pytest.raises(InputError, match="a row of records has one"):
+        sample("records").batches(position_ids=True)

@@ -1,6 +1,7 @@
 """`continue_from`: under other weights and in later releases, each source goes on where it stopped."""
 
 import json
+import pickle
 from collections import Counter, defaultdict
 from itertools import islice
 
@@ -22,7 +23,7 @@ from tests.loaders.mixing import (
     rows_of,
     sizes_of,
 )
-from tests.loaders.samples import sample
+from tests.loaders.samples import plain, sample
 from tests.loaders.test_mix import assert_steps_both_ways
 from tests.support.building import build, write_jsonl
 from tests.support.projects import sentences
@@ -222,3 +223,21 @@ def test_what_cannot_be_continued(releases):
     ]:
         with pytest.raises(InputError, match=message):
             batches.continue_from(saved, restart)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+def test_torch_and_tensorflow_give_the_same_mix_and_continue(releases, shuffle):
+    from tokenmill.loaders.tensorflow import dataset
+    from tokenmill.loaders.torch import loader
+
+    ds, options = releases["mix"], {"batch_size": 8, "shuffle": shuffle, "position_ids": True}
+    assert plain(loader(ds, **options)) == plain(dataset(ds, **options)) == plain(ds.batches(**options))
+    state, _ = stopped(releases["no weights"], 9, shuffle=shuffle)
+    batches, in_torch = ds.batches(**options), loader(ds, num_workers=1, **options)
+    batches.continue_from(state)
+    in_torch.continue_from(state)
+    assert in_torch.state_dict() == batches.state_dict()
+    in_tensorflow = dataset(ds, state=batches.state_dict(), **options)
+    assert plain(pickle.loads(pickle.dumps(batches))) == plain(in_torch) == plain(in_tensorflow) == plain(batches)
+    assert in_torch.state_dict() == batches.state_dict()

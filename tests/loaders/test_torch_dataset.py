@@ -10,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
+import tokenmill
+from tests.loaders.mixing import MIX, build_mixed
 from tests.loaders.samples import SOURCES, build_sample, chat_sample, plain, record_at, sample, sources_of_rows
 from tests.loaders.trainers import model_for
 from tests.operators.models.tiny import DEVICES
@@ -118,10 +120,11 @@ def test_a_choice_of_fields_that_cannot_be_meant_is_refused(name, choice, messag
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
-def test_packed_documents_do_not_attend_to_each_other(family, attention):
+@pytest.mark.parametrize("layout", ["pack", "stream"])
+def test_packed_documents_do_not_attend_to_each_other(layout, family, attention):
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    ds, rows = sample("pack"), dataset(sample("pack"))
+    ds, rows = sample(layout), dataset(sample(layout), position_ids=layout == "stream")
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = AutoConfig.for_model(family, vocab_size=ds.tokenizer.vocab_size, initializer_range=0.2, **sizes)
@@ -132,6 +135,19 @@ def test_packed_documents_do_not_attend_to_each_other(family, attention):
         for stretch in ds.trace(number):
             places = slice(stretch["start"], stretch["start"] + stretch["length"])
             torch.testing.assert_close(logits[places], model(ids[None, places]).logits[0], atol=1e-4, rtol=1e-4)
+    ours = next(ds.batches(len(ds), shuffle=False, position_ids=True))
+    assert all(ours[key][numbers].tolist() == batch[key].tolist() for key in ("position_ids", "labels"))
+    assert not torch.allclose(model(**batch).logits, model(batch["input_ids"]).logits, atol=1e-2)
+
+
+def test_a_mix_is_given_one_phase_at_a_time(tmp_path):
+    ds = build_mixed(tmp_path, mix=MIX)
+    with pytest.raises(InputError, match="phases main, anneal, which a trainer's shuffle would blend"):
+        dataset(ds)
+    ids = [row.tolist() for batch in ds.batches() for row in batch["input_ids"]]
+    phases = [pickle.loads(pickle.dumps(dataset(tokenmill.open(tmp_path / "out", phase=one["name"])))) for one in MIX]
+    assert [row for rows in phases for row in whole(rows)["input_ids"].tolist()] == ids
+    assert whole(dataset(build_mixed(tmp_path, mix=MIX[0])))["input_ids"].tolist() == ids[:150]
 
 
 def test_a_model_that_cannot_keep_packed_documents_apart_is_refused(tmp_path):

@@ -60,8 +60,8 @@ class Dataset:
         self._loaded: dict[str, Tokenizer] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = {"release": self.release, "cache_size": self._cache_size, "source": self.source, "phase": self.phase}
-        return partial(Dataset, **options), (self.folder.url, self.split)
+        reopen = partial(Dataset, release=self.release, cache_size=self._cache_size)
+        return partial(reopen, source=self.source, phase=self.phase), (self.folder.url, self.split)
 
     def __repr__(self) -> str:
         rows = " in ".join(filter(None, [self.source or self.phase, self.split]))

@@ -15,7 +15,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, offsets_of
 from tokenmill.loaders.shards import Shards
-from tokenmill.loaders.shuffle import key_of, shuffled_apart, unshuffled
+from tokenmill.loaders.shuffle import key_of, shuffled, unshuffled
 from tokenmill.loaders.streams import BlockStream, alike, row_key, shard_key, starts_in_pass
 from tokenmill.loaders.tracks import in_turns, out_of_turns, slots_of, track_count
 
@@ -50,37 +50,34 @@ class Passes:
     """The passes over some consecutive pages of a split. `stream` tells their shuffle from that of other sources."""
 
     def __init__(self, shards: Shards, pages: range, stream: int, shuffle: Shuffle) -> None:
-        self._shards, self._pages, self._shuffle, self.stream = shards, pages, shuffle, stream
+        self.shards, self._pages, self.shuffle, self.stream = shards, pages, shuffle, stream
         self.first, self.size = shards.page_rows[pages.start], sum(shards.pages[page].rows for page in pages)
         self.key = row_key(shuffle.seed or 0, stream)
         self._shard_count = shards.first_shards[pages.stop] - shards.first_shards[pages.start]
         self._tracks = track_count(self._shard_count) if shuffle.turns else 1
 
     def rows(self, draws: Array) -> Array:
-        rows: Array
-        if self._shuffle.seed is None:
-            rows = self.first + draws % self.size
-        elif not self._shuffle.blocks:
-            rows = self.first + shuffled_apart(draws, np.zeros_like(draws), [self.size], [self.key])
-        else:
-            within = draws % self.size
-            numbers, items = self._blocks.draw(draws - within + in_turns(within, self.size, self._tracks))
-            rows = self._shards.first_rows(numbers) + items
-        return rows
+        return _rows([self], np.zeros_like(draws), draws)
+
+    def in_blocks(self, draws: Array) -> tuple[Array, Array, Array, Array]:
+        """What `BlockStream.locate` gives for these draws."""
+        within = draws % self.size
+        return self._blocks.locate(draws - within + in_turns(within, self.size, self._tracks))
 
     def draws(self, rows: Array, number: int) -> Array:
         """The draws that give these rows in one pass."""
-        if self._shuffle.seed is None or not self._shuffle.blocks:
+        if self.shuffle.seed is None or not self.shuffle.blocks:
             within = (
                 rows - self.first
-                if self._shuffle.seed is None
+                if self.shuffle.seed is None
                 else self._places(rows, number, self.stream, 0, self.size)
             )
         else:
             blocks, places = np.divmod(self._places(rows, number, self.stream, 0, self._shard_count), 1 << PLACE_BITS)
-            starts = starts_in_pass(self.shard_rows, number, shard_key(self._shuffle.seed, self.stream))[1]
+            starts = starts_in_pass(self.shard_rows, number, shard_key(self.shuffle.seed, self.stream))[1]
             within = out_of_turns(starts[blocks] + places, self.size, self._tracks)
-        return number * self.size + within
+        draws: Array = number * self.size + within
+        return draws
 
     def were_given(self, rows: Array, given: Given) -> Array:
         found = np.zeros(len(rows), bool)
@@ -95,17 +92,17 @@ class Passes:
 
     @cached_property
     def _blocks(self) -> BlockStream:
-        firsts = [self._shards.first_shards[page] for page in self._pages]
-        sizes = [self._shards.pages[page].rows for page in self._pages]
-        return BlockStream(firsts, sizes, self._counts, self.key, shard_key(self._shuffle.seed or 0, self.stream))
+        firsts = [self.shards.first_shards[page] for page in self._pages]
+        sizes = [self.shards.pages[page].rows for page in self._pages]
+        return BlockStream(firsts, sizes, self._counts, self.key, shard_key(self.shuffle.seed or 0, self.stream))
 
     def _counts(self, at: int) -> Array:
-        return self._shards.counts(self._pages[at], "rows")
+        return self.shards.counts(self._pages[at], "rows")
 
     def _places(self, rows: Array, number: int, stream: int, first: int, pool: int) -> Array:
         """Of these rows, in one pass of a shuffle that is described as in `Given`."""
-        seed, own = self._shuffle.seed or 0, rows - self.first
-        if not self._shuffle.blocks:
+        seed, own = self.shuffle.seed or 0, rows - self.first
+        if not self.shuffle.blocks:
             return unshuffled(first + own, number, pool, row_key(seed, stream))
         starts = offsets_of(self.shard_rows)
         shards = np.searchsorted(starts, own, "right") - 1
@@ -115,6 +112,20 @@ class Passes:
             key = key_of(row_key(seed, stream), number, int(blocks[here][0]))
             places[here] |= unshuffled(own[here] - starts[shard], 0, int(self.shard_rows[shard]), key)
         return places
+
+
+def _rows(passes: Sequence[Passes], sources: Array, draws: Array) -> Array:
+    """The rows of some draws. All the sources' are shuffled in one call, which costs a hundred of numpy's."""
+    shards, shuffle = passes[0].shards, passes[0].shuffle
+    firsts, sizes = (np.array([getattr(one, name) for one in passes])[sources] for name in ("first", "size"))
+    keys = np.array([one.key for one in passes], np.uint64)[sources]
+    if shuffle.blocks:
+        numbers, draws = np.empty_like(draws), draws.copy()
+        for source, here in alike(sources):
+            numbers[here], draws[here], sizes[here], keys[here] = passes[source].in_blocks(draws[here])
+        firsts = shards.first_rows(numbers)
+    rows: Array = firsts + (draws % sizes if shuffle.seed is None else shuffled(draws, sizes, keys))
+    return rows
 
 
 class Leftovers:
@@ -169,10 +180,8 @@ class Leftovers:
 class Draws:
     """The draws of all the sources of a mix. Those of source i are `offsets[i]` further on than the mix says."""
 
-    def __init__(
-        self, passes: Sequence[Passes], shuffle: Shuffle, offsets: Sequence[int], given: Sequence[Given | None]
-    ) -> None:
-        self._passes, self._shuffle, self._offsets = passes, shuffle, np.array(offsets, np.int64)
+    def __init__(self, passes: Sequence[Passes], offsets: Sequence[int], given: Sequence[Given | None]) -> None:
+        self._passes, self._offsets = passes, np.array(offsets, np.int64)
         self._leftovers = {source: Leftovers(passes[source], rows) for source, rows in enumerate(given) if rows}
         self._firsts, self._sizes = (np.array([getattr(one, name) for one in passes]) for name in ("first", "size"))
 
@@ -186,15 +195,7 @@ class Draws:
         return sources, draws
 
     def rows(self, sources: Array, draws: Array) -> Array:
-        rows: Array
-        if self._shuffle.seed is None or self._shuffle.blocks:
-            rows = np.empty_like(draws)
-            for source, here in alike(sources):
-                rows[here] = self._passes[source].rows(draws[here])
-        else:  # all at once, since a shuffle costs a hundred calls of numpy however few rows it has
-            keys = [one.key for one in self._passes]
-            rows = self._firsts[sources] + shuffled_apart(draws, sources, self._sizes.tolist(), keys)
-        return rows
+        return _rows(self._passes, sources, draws)
 
     def by_track(self, sources: Array, draws: Array, groups: Array) -> Array:
         """An order of some draws in which each group, such as a step, has them track by track.

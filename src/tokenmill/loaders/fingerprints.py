@@ -68,4 +68,5 @@ def _digests(table: ShardTable, format: str) -> Array:
 def _marks(table: ShardTable, format: str) -> Array:
     """48 bits for each shard, which any reader of JSON keeps."""
     sums: Array = _digests(table, format)[:, :, :6].sum(axis=1, dtype=np.uint8).astype(np.int64)
-    return sums @ (1 << 8 * np.arange(6))
+    marks: Array = sums @ (1 << 8 * np.arange(6))
+    return marks

@@ -94,7 +94,8 @@ class Stretch:
 
     def draws(self, start: int, count: int) -> Array:
         def coded(turn: int, items: Array) -> Array:
-            return (self.before[self._turns[turn]] + items) * len(self.before) + self._turns[turn]
+            draws: Array = (self.before[self._turns[turn]] + items) * len(self.before) + self._turns[turn]
+            return draws
 
         return self._interleave.merged(start, count, coded)
 
@@ -205,5 +206,5 @@ class Shares(Frozen):
         """The mix of the sources that have so many rows. Without weights, an epoch has each one's rows once."""
         if self.weights:
             return Weighted(sum(sizes.values()), [self.weights.get(name, 0) for name in sizes])
-        phases = [[phase.get(name, 0) for name in sizes] for phase in self.mix or [sizes]]
+        phases = [[phase.get(name, 0) for name in sizes] for phase in self.mix or [dict(sizes)]]
         return Phased(phases) if self.phase is None else Phased([phases[self.phase]], phases[: self.phase])

@@ -29,7 +29,7 @@ from tokenmill.loaders.tracks import along_tracks, step_along_tracks, track_coun
 # Rows are worked out for this many steps at once. Buckets take turns at random within a block, so it shapes the order.
 _BLOCK = 64
 # Without buckets it shapes nothing, and grows from the first of these many rows to the second.
-_FEWEST_AT_ONCE, _MOST_AT_ONCE = 1 << 11, 1 << 15
+_FEWEST_AT_ONCE, _MOST_AT_ONCE = 1 << 12, 1 << 15
 _GROUP_BITS = 32  # a shard's number and a group's are merged as one integer
 _NO_BATCH = "drop_last leaves no batch: too few rows. Turn it off, or make batches smaller."
 
@@ -152,7 +152,7 @@ class MixOrder(Order):
             streams, given = [source.stream for source in own], [source.given for source in own]
             offsets = [source.draws - draws for source, draws in zip(own, taken, strict=True)]
         passes = [Passes(shards, some, stream, shuffle) for some, stream in zip(pages, streams, strict=True)]
-        self._draws, self._turns = Draws(passes, shuffle, offsets, given), shuffle.turns
+        self._draws, self._turns = Draws(passes, offsets, given), shuffle.turns
         self._tracks = None
         if blocks and not shuffle.turns:
             self._tracks = {"rows": self.mix.rows, "batch": batch, "tracks": track_count(len(shards.split.shards))}

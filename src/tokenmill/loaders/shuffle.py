@@ -5,9 +5,7 @@ other. A result that falls outside the range goes through again ("cycle walking"
 Saved loader states depend on every constant here.
 """
 
-from collections.abc import Sequence
 from hashlib import blake2b
-from math import isqrt
 
 import numpy as np
 
@@ -32,17 +30,15 @@ def _hash(values: Array) -> Array:
     return hashed
 
 
-def shuffled(draws: Array, size: int, key: int) -> Array:
-    """The items at these positions of an endless stream that gives 0 to size - 1 over and over, reshuffled."""
-    return shuffled_apart(draws, np.zeros(len(draws), np.int64), [size], [key])
+def shuffled(draws: Array, size: int | Array, key: int | Array) -> Array:
+    """The items at these positions of an endless stream that gives 0 to size - 1 over and over, reshuffled.
 
-
-def shuffled_apart(draws: Array, streams: Array, sizes: Sequence[int], keys: Sequence[int]) -> Array:
-    """`shuffled` of several streams at once. Draw i is of stream `streams[i]`, which has a size and a key."""
-    size, key, side = (np.array(some, np.uint64)[streams] for some in (sizes, keys, list(map(_side, sizes))))
+    With a size and a key for each draw, it serves many streams at once. A call costs much the same for 1 draw as 500.
+    """
+    size, key, side = (np.broadcast_to(np.asarray(one, np.uint64), len(draws)) for one in (size, key, _side(size)))
     passes, items = np.divmod(draws.astype(np.uint64), size)
     pass_keys = _hash(passes * _ODD_STEP + key)
-    walking = np.arange(len(items))
+    walking = np.flatnonzero(size > 1)
     while len(walking):
         base, round_keys = side[walking], pass_keys[walking]
         high, low = np.divmod(items[walking], base)
@@ -68,5 +64,9 @@ def unshuffled(items: Array, number: int, size: int, key: int) -> Array:
     return places.astype(np.int64)
 
 
-def _side(size: int) -> int:
-    return max(isqrt(size - 1) + 1, _LEAST_SIDE)
+def _side(size: int | Array) -> Array:
+    """The least number whose square is at least the size. A float's root is close enough for any size below 2**62."""
+    sizes = np.atleast_1d(np.asarray(size, np.uint64))
+    side: Array = np.maximum(np.sqrt(sizes).astype(np.uint64), _LEAST_SIDE)
+    side += side * side < sizes
+    return side

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from tokenmill.core.ragged import Array, offsets_of
-from tokenmill.loaders.shuffle import key_of, shuffled, shuffled_apart
+from tokenmill.loaders.shuffle import key_of, shuffled
 
 _MOST_REMEMBERED = 1 << 21
 _ROWS, _TURNS, _SHARDS = range(3)
@@ -79,16 +79,20 @@ class BlockStream(Stream):
         self._passes: dict[int, tuple[Array, Array]] = {}
 
     def draw(self, positions: Array) -> tuple[Array, Array]:
+        shards, draws, sizes, keys = self.locate(positions)
+        return shards, shuffled(draws, sizes, keys)
+
+    def locate(self, positions: Array) -> tuple[Array, Array, Array, Array]:
+        """For each position, its shard, and what `shuffled` needs to give its item there: a draw, a size and a key."""
         passes, items = np.divmod(positions, self.size)
-        shards = np.empty(len(items), np.int64)
+        shards, sizes, keys = np.empty_like(items), np.empty_like(items), np.empty(len(items), np.uint64)
         for number, here in alike(passes):
             order, starts = self._passes.get(number) or self._begin_pass(number)
             at = np.searchsorted(starts, items[here], "right") - 1
-            blocks, streams = np.unique(at, return_inverse=True)
-            sizes = (starts[blocks + 1] - starts[blocks]).tolist()
-            keys = [key_of(self._item_key, number, block) for block in blocks.tolist()]
-            shards[here], items[here] = order[at], shuffled_apart(items[here] - starts[at], streams, sizes, keys)
-        return shards, items
+            of_block = {block: key_of(self._item_key, number, block) for block in set(at.tolist())}
+            keys[here] = np.array(list(map(of_block.get, at.tolist())), np.uint64)
+            shards[here], items[here], sizes[here] = order[at], items[here] - starts[at], starts[at + 1] - starts[at]
+        return shards, items, sizes, keys
 
     def _begin_pass(self, number: int) -> tuple[Array, Array]:
         """The shards in the order of a pass, and the position at which each starts."""

@@ -73,8 +73,8 @@ def check_mix(mix: Sequence[PhaseSpec], sources: Sequence[Source], layout: AnyLa
         if names[index] in names[:index]:
             raise Conflict(f"mix.{index}.name", f"two phases are named {names[index]!r}")
         for name, weight in phase.weights.items():
-            if problem := _unusable(name, weight, sources):
-                raise Conflict(weight_key(index, name), problem)
+            if cause := _unusable(name, weight, sources):
+                raise Conflict(weight_key(index, name), cause)
 
 
 def weight_key(phase: int, source: str) -> str:
