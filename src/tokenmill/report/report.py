@@ -1,22 +1,18 @@
-"""All that a run has to say about its release, and the page that shows it.
-
-The page needs no other file, and runs no script.
-"""
+"""All that a run has to say about its release, and the page that shows it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 
 import yaml
-from jinja2 import Environment, StrictUndefined
 
-from tokenmill.core.blocks import Quoted, Section
-from tokenmill.core.display import dataset_name, literal, share
+from tokenmill.core.blocks import Section
+from tokenmill.core.display import dataset_name, share
 from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.announcement import Announcement, find_announcement
 from tokenmill.releases.output import REFUSED_REPORT, REPORT, REPORT_MARK
 from tokenmill.report.markdown import render_heading
 from tokenmill.report.overview import describe_rows
+from tokenmill.report.page import page_template
 from tokenmill.report.sections import sections
 from tokenmill.report.summary import Summary, summarize
 from tokenmill.shards.manifest import RELEASES, Manifest
@@ -27,10 +23,6 @@ from tokenmill.stages.publish import Release
 def render_page(
     name: str, manifest: Manifest, summary: Summary, announcement: Announcement | None, sections: Sequence[Section]
 ) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["plain"] = lambda value: f"{value:,}" if isinstance(value, int) else literal(value, lines=True)
-    environment.filters["kind"] = lambda block: type(block).__name__
-    environment.tests["quoted"] = lambda cell: isinstance(cell, Quoted)
     tokens = summary.tokens
     figures = {
         "tokens": tokens.written,
@@ -39,7 +31,7 @@ def render_page(
         "records dropped": summary.records.read - summary.records.kept,
         "padding": share(tokens.padding, tokens.written + tokens.padding),
     }
-    return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8")).render(
+    return page_template().render(
         mark=REPORT_MARK,
         name=name,
         shape=describe_rows(manifest),
