@@ -64,7 +64,7 @@ def _sources(export: Export, splits: Mapping[str, str]) -> Iterator[tuple[object
             tokens[shard.source, split] += shard.tokens
     for (source, split), count in sorted(records.items(), key=lambda item: item[0][0]):
         name = ", ".join(map(_without_folder, export.manifest.sources[source].name.split(", ")))
-        yield _text(name), _text(splits[split]), count, tokens[source, split]
+        yield _text(name), _text(splits.get(split, split)), count, tokens[source, split]
 
 
 def _funnel(export: Export) -> Iterator[tuple[object, ...]]:

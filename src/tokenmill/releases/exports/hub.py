@@ -3,29 +3,35 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import count
 from typing import Any
 
-from tokenmill.loaders.shards import Shards
 from tokenmill.releases.exports.base import Export
 from tokenmill.releases.exports.card import write_card
+from tokenmill.releases.exports.portions import Portion
 
 _BYTES_IN_FILE = 500_000_000
 
 
 def write_dataset(
-    export: Export, tables: Callable[[Shards], Iterable[Any]], meanings: Mapping[str, str], advice: Sequence[str]
+    export: Export,
+    portions: Sequence[Portion],
+    tables: Callable[[Portion], Iterable[Any]],
+    meanings: Mapping[str, str],
+    advice: Sequence[str],
 ) -> None:
-    """`tables` gives a split's rows as Arrow tables. The card has the `meanings` of their columns, and the `advice`."""
+    """`tables` gives a portion's rows as Arrow tables. The card has the `meanings` of their columns, and the `advice`."""
     import pyarrow.parquet as pq
 
-    names, columns = _split_names(export), []
-    for split, shards in export.splits.items():
+    names, columns = _split_names(export, [portion.name for portion in portions]), []
+    for portion in portions:
+        numbers, name = count(), names[portion.name]
         with ExitStack() as open_file:
             writer, path = None, export.partial
-            for table in tables(shards):
+            for table in tables(portion):
                 if writer is None or path.stat().st_size > _BYTES_IN_FILE:
                     open_file.close()
-                    path = export.new_file(split, f"data/{names[split]}-{len(export.files.get(split, ())):05}.parquet")
+                    path = export.new_file(portion.split, f"data/{name}-{next(numbers):05}.parquet")
                     writer = open_file.enter_context(pq.ParquetWriter(path, table.schema, compression="zstd"))
                 writer.write_table(table)
                 columns = table.column_names
@@ -37,11 +43,11 @@ def write_dataset(
     ]
 
 
-def _split_names(export: Export) -> dict[str, str]:
+def _split_names(export: Export, splits: Sequence[str]) -> dict[str, str]:
     names: dict[str, str] = {}
-    for split in export.splits:
-        name = re.sub(r"\W", "_", split)
-        while (name != split and name in (*export.splits, *names.values())) or name.lower() == "all":
+    for split in splits:
+        name = re.sub(r"[^\w.]", "_", split)
+        while (name != split and name in (*splits, *names.values())) or name.lower() == "all":
             name += "_"
         if name != split:
             export.notes.append(f"HF datasets allows no split named {split}, so it is called {name}.")

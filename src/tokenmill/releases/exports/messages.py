@@ -5,7 +5,6 @@ It reads the release twice. The first pass refuses what the trainer would learn 
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from io import BytesIO
 from itertools import islice, takewhile
 from typing import Any
@@ -26,11 +25,19 @@ from tokenmill.fields.chat.messages import (
 )
 from tokenmill.fields.chat.reading import VARIABLES
 from tokenmill.fields.sandbox import to_json
+from tokenmill.loaders.epoch import phases_of
 from tokenmill.loaders.shards import Shards
 from tokenmill.releases.exports.base import Export
 from tokenmill.releases.exports.documents import plan_of
 from tokenmill.releases.exports.hub import write_dataset
-from tokenmill.releases.exports.trainers import DatasetType, dataset_type, fields_by_source, verdicts_of
+from tokenmill.releases.exports.portions import Portion
+from tokenmill.releases.exports.trainers import (
+    DatasetType,
+    dataset_type,
+    fields_by_source,
+    refuse_unless_forced,
+    verdicts_of,
+)
 from tokenmill.shards.formats import MESSAGES, MESSAGES_FILE
 from tokenmill.shards.formats.base import values_of
 from tokenmill.shards.manifest import Shard
@@ -55,7 +62,6 @@ _NO_PROMPT, _UNTRAINED, _OPENING = "no prompt", "untrained", "opening"
 def write(export: Export) -> None:
     require("parquet", "pyarrow", purpose="The format messages")
     kind = _checked_type(export)
-    export.note_lost_weights("messages", "Give each source an output of its own, and use interleave_datasets.")
     flaws, columns, is_plain = Counter[str](), dict[str, None](), True
     for shards in export.splits.values():
         for row in _rows(kind, shards, flaws):
@@ -72,7 +78,8 @@ def write(export: Export) -> None:
     advice = f"TRL's `{kind.trainer}` takes it as it is."
     if kind.whole != "prompt":
         advice += f" With `{config}` it learns whole answers, and cuts no record."
-    write_dataset(export, partial(_tables, kind, schema), _MEANINGS, [advice])
+    portions = [Portion(split, split) for split in export.splits]
+    write_dataset(export, portions, lambda one: _tables(kind, schema, export.splits[one.split]), _MEANINGS, [advice])
     export.usage.append(f"trl.{kind.trainer}" + f", with trl.{config}" * (kind.whole != "prompt"))
 
 
@@ -93,27 +100,24 @@ def _checked_type(export: Export) -> DatasetType:
         )
     if others := [name for name in manifest.recipe["fields"] if name not in (*kind.chats, kind.label)]:
         cause = f"{kind.trainer} has no use for {some(others)}, so messages leaves that out."
-        if not export.force:
-            raise InputError(f"{cause} Export it with --format hf, which keeps every field, or pass --force.")
-        export.notes.append(cause)
+        refuse_unless_forced(export, cause, "Export it with --format hf, which keeps every field")
+    if len({source for phase in phases_of(manifest) for source in phase.weights}) > 1:
+        cause = "The sources' weights are of rows, and messages has each conversation once."
+        refuse_unless_forced(export, cause, "Size the sources with `take`, export the mixed rows with --format hf")
     return kind
 
 
 def _answer_for(flaws: Counter[str], export: Export, kind: DatasetType) -> None:
     """Refuse the flaws that would change what is learnt, unless the export is forced."""
-    causes = {
-        _UNTRAINED: f"have an answer that is not to be trained, and {kind.trainer} would train it",
-        _NO_PROMPT: f"have no prompt that all their answers share, so {kind.trainer} cannot take them",
-    }
-    for flaw, cause in causes.items():
-        if flaws[flaw]:
-            counted = f"{flaws[flaw]:,} of the records {cause}."
-            if not export.force:
-                as_ids = (
-                    "Export it with --format hf, whose labels have the mask" if kind.trainer == "SFTTrainer" else ""
-                )
-                raise InputError(f"{counted} {as_ids or 'Take them out with a filter'}, or pass --force.")
-            export.notes.append(counted + " They are left out." * (flaw == _NO_PROMPT))
+    if count := flaws[_UNTRAINED]:
+        cause = f"{count:,} of the records have an answer that is not to be trained, and {kind.trainer} would train it."
+        as_ids = kind.trainer == "SFTTrainer"
+        refuse_unless_forced(
+            export, cause, "Export the masks with --format hf" if as_ids else "Drop them with a filter"
+        )
+    if count := flaws[_NO_PROMPT]:
+        cause = f"{count:,} of the records have no prompt that their answers share, so messages leaves them out."
+        refuse_unless_forced(export, cause, "Drop them with a filter")
     if count := flaws[_OPENING]:
         export.notes.append(
             f"The assistant speaks first in {plural(count, 'conversation')}. TRL trains on that turn; hf does not."

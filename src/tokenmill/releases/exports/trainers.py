@@ -79,6 +79,10 @@ def refuse_as_ids(export: Export) -> None:
         remedy = "Build them with `documents: jsonl`, or as chat fields for --format messages"
     else:
         return
+    refuse_unless_forced(export, cause, remedy)
+
+
+def refuse_unless_forced(export: Export, cause: str, remedy: str) -> None:
     if not export.force:
         raise InputError(f"{cause} {remedy}, or pass --force.")
     export.notes.append(cause)
