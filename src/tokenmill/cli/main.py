@@ -118,7 +118,12 @@ def parser() -> argparse.ArgumentParser:
     find.add_argument("--where", action="append", default=[], metavar="COLUMN=VALUE", help="may be repeated")
     loading(find).add_argument("--epochs", type=int, metavar="N", help="those whose steps to give (default: 1)")
     export = reading(command("export", "reading.export", "merge the shards into the files of another program"))
-    export.add_argument("--format", required=True, choices=("megatron", "bin", "llmc", "hf"), help="bin is nanoGPT's")
+    export.add_argument(
+        "--format",
+        required=True,
+        choices=("megatron", "bin", "llmc", "hf", "messages"),
+        help="bin is nanoGPT's; messages is for TRL",
+    )
     export.add_argument("--to", required=True, metavar="FOLDER", help="a new folder, which appears whole")
     export.add_argument("--force", action="store_true", help="go on if the format would lose a mask, label or text")
 

@@ -117,12 +117,21 @@ def verify(arguments: Namespace) -> int:
     return 1 if found.problems else 0
 
 
+def _own_keys(stored: dict[str, Any]) -> dict[str, Any]:
+    """For a dataset card. It runs in another process, since the recipe's modules import numba."""
+    from tokenmill.recipe.own_keys import own_keys
+
+    return own_keys(stored)
+
+
 def export(arguments: Namespace) -> None:
+    from tokenmill.core.processes import in_process
     from tokenmill.releases.exports.folder import export_release
     from tokenmill.shards.release_folders import locate
 
     release = locate(arguments.folder, arguments.release)
-    made = export_release(release, arguments.format, arguments.to, force=arguments.force)
+    recipe = in_process(_own_keys, release.manifest.recipe) if arguments.format in ("hf", "messages") else None
+    made = export_release(release, arguments.format, arguments.to, force=arguments.force, recipe=recipe)
     for note in made.notes:
         print(literal(f"note: {note}"), file=sys.stderr)
     count = plural(sum(map(len, made.files.values())), "file")

@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import Self
 
+from pydantic import Field
+
 from tokenmill.core.frozen import Frozen
 
 BAD_RECORD, LONGER_THAN_ROW, NO_LOSS = "bad_record", "longer_than_row", "no_loss"
@@ -54,9 +56,12 @@ class TokenCounts(Frozen):
 class Ledger(Frozen):
     records: RecordCounts = RecordCounts()
     tokens: TokenCounts = TokenCounts()
+    left_out: dict[str, int] = Field({}, exclude_if=lambda counts: not counts)
+    """The messages of kept conversations whose `reasoning`, or `text` beside a tool call, the chat template omits."""
 
     def __add__(self, other: Self) -> "Ledger":
-        return Ledger(records=self.records + other.records, tokens=self.tokens + other.tokens)
+        left_out = dict(sorted((Counter(self.left_out) + Counter(other.left_out)).items()))
+        return Ledger(records=self.records + other.records, tokens=self.tokens + other.tokens, left_out=left_out)
 
     def imbalance(self) -> str | None:
         """What does not add up, if anything."""
