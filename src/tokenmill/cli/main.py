@@ -128,8 +128,8 @@ def parser() -> argparse.ArgumentParser:
     export.add_argument("--force", action="store_true", help="go on if the format would lose a mask, label or text")
 
     reading(command("releases", "releases.releases", "list a dataset's releases, newest first"), one_release=False)
-    diff = reading(command("diff", "releases.diff", "compare two releases"), one_release=False)
-    diff.add_argument("old", nargs="?", metavar="OLD", help="default: the one before NEW")
+    diff = reading(command("diff", "releases.diff", "compare two releases, or two datasets"), one_release=False)
+    diff.add_argument("old", nargs="?", metavar="OLD", help="a release, or a dataset (default: the one before NEW)")
     diff.add_argument("new", nargs="?", metavar="NEW", help="default: the current one")
     diff.add_argument("--release", help="another way to give NEW")
     rollback = reading(command("rollback", "releases.rollback", "make an earlier release current"), one_release=False)
