@@ -151,6 +151,18 @@ def _known_languages() -> dict[str, str]:
     return {name.lower(): _ISO_CODES.get(code, code) for name, code in named if not code.startswith("xx")}
 
 
+def find_languages(text: str) -> list[tuple[str, int]]:
+    """The codes of a text's three main languages by CLD2, each with the percentage of its letters."""
+    import pycld2
+
+    try:
+        found = pycld2.detect(text, isPlainText=True, bestEffort=True)[2]
+    except pycld2.error:  # it refuses control characters and noncharacters
+        printable = "".join(character if character.isprintable() else " " for character in text)
+        found = pycld2.detect(printable, isPlainText=True, bestEffort=True)[2]
+    return [(_ISO_CODES.get(code, code), percent) for _, code, percent, _ in found]
+
+
 def _number(code: str) -> int:
     return int.from_bytes(code.encode()[:_CODE_BYTES], "little")
 
@@ -172,20 +184,12 @@ class FindLanguages(Operator):
         return [_CODES, _PERCENTS]
 
     def compute(self, batch: Batch) -> Columns:
-        import pycld2
-
         from tokenmill.operators.filters.letters import count_letters
 
         codes, percents = np.zeros((len(batch), 3), np.uint64), np.zeros((len(batch), 3), np.uint8)
         for row in range(len(batch)):
-            text = batch.text.string(row)
-            try:
-                found = pycld2.detect(text, isPlainText=True, bestEffort=True)[2]
-            except pycld2.error:  # it refuses control characters and noncharacters
-                printable = "".join(character if character.isprintable() else " " for character in text)
-                found = pycld2.detect(printable, isPlainText=True, bestEffort=True)[2]
-            codes[row] = [_number(_ISO_CODES.get(code, code)) for _, code, _, _ in found]
-            percents[row] = [percent for _, _, percent, _ in found]
+            found = find_languages(batch.text.string(row))
+            codes[row], percents[row] = [_number(code) for code, _ in found], [percent for _, percent in found]
         letters, others = count_letters(batch.text)
         in_words = np.minimum(letters / (_LETTERS_IN_PROSE * np.maximum(letters + others, 1)), 1)
         return {_CODES: codes, _PERCENTS: np.round(percents * in_words[:, None]).astype(np.uint8)}
