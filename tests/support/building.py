@@ -35,7 +35,12 @@ def write_jsonl(path, records):
 
 
 def build_of(folder, recipe, *overrides, refit=False, workers=2, rehash=False, force=False, only_planned=False):
-    """A recipe is a dict, which is saved in the folder, or a file's path."""
+    """A recipe is a dict, which is saved in the folder, or a file's path.
+
+    An override of a dict's output is saved in it too, so that the build shares no store or pin with another.
+    """
+    if isinstance(recipe, dict):
+        recipe = recipe | dict(one.split("=", 1) for one in overrides if one.startswith("output="))
     path = write_recipe(folder, recipe) if isinstance(recipe, dict) else recipe
     return Build.of(
         read_recipe(str(path), overrides),
