@@ -91,7 +91,7 @@ class Part(Handle):
         if detail_of(column) in self.data.columns:
             raise InputError(f"{self.label}: {column} is made by a template, or is no plain text. Use `process` on it.")
         self._check_change(len(texts), "texts", too_late=isinstance(self.data, EncodedPart), before="encode")
-        return self.holding(self.data.with_columns({column: TextColumn.put(Texts.of(texts), self.store)}))
+        return self._edited(self.data.with_columns({column: TextColumn.put(Texts.of(texts), self.store)}))
 
     def drop(self, reason: str, dropped: Sequence[bool]) -> Self:
         """The part without the records that are marked true. The ledger counts them under `reason`."""
@@ -99,7 +99,13 @@ class Part(Handle):
         if not (flags := np.asarray(dropped, bool)).any():
             return self
         column = ArrayColumn(file=self.store.put_arrays(values=flags.astype(np.uint8)))
-        return self.holding(self.data.with_masks(Mask(reason=reason, column=column, max=0, skips_work=True)))
+        return self._edited(self.data.with_masks(Mask(reason=reason, column=column, max=0, skips_work=True)))
+
+    def _edited(self, data: LoadedPart) -> Self:
+        """A tokenizer that `process` has fitted has seen the text as it was before."""
+        edited = self.holding(data)
+        edited.division = Division(pins=self.division.pins)
+        return edited
 
     def holding(self, data: LoadedPart) -> Self:
         changed = copy(self)

@@ -24,5 +24,6 @@ def tokenizer(run: Runner, build: Build, parts: Sequence[Part]) -> Vocabulary:
     def when_needed() -> Iterator[LoadedPart]:
         yield from (part.data for part in whole_corpus(parts, "Training a tokenizer or numbering labels"))
 
-    build = replace(build, division=parts[0].division) if parts else build
+    if parts and all(part.division.tokenizers for part in parts):
+        build = replace(build, division=parts[0].division)
     return Vocabulary(fit_vocabulary(run, build, Collection.of(when_needed(), build.store)))

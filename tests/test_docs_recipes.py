@@ -50,7 +50,10 @@ def test_every_recipe_builds(tmp_path, recipe):
         "seq.in": texts,
         "seq.out": ["B " + "O " * text.count(" ") for text in texts],
         "recipe.yaml": [recipe],
+        **{f"{Path(one.split()[1]).name}.yaml": [one] for one in blocks("recipe.md", "yaml")},
+        "repos/owls/hoot.py": ["print('hoot')"],
     }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("\n".join(lines), "utf-8")
     assert build(tmp_path, tmp_path / "recipe.yaml")["records"]["kept"] >= 40
     assert next(tokenmill.open(tmp_path / recipe.split()[1]).batches(1))["index"].shape == (1,)

@@ -52,7 +52,7 @@ def test_tasks_submitted_part_by_part_give_the_release_that_prepare_does(prefect
 
     @flow
     def by_part(path):
-        with open_build(path, ["output=mine"]) as opened:
+        with open_build(path) as opened:
             loaded = [load.submit(opened, [one]) for one in cut(opened)]
             parts = process(opened, [part for future in loaded for part in future.result()])
             vocabulary = tokenizer(opened, parts)
@@ -60,7 +60,7 @@ def test_tasks_submitted_part_by_part_give_the_release_that_prepare_does(prefect
             written = [write.submit(opened, window.submit(opened, future)) for future in encoded]
             return report(opened, publish(opened, [part for future in written for part in future.result()]))
 
-    ours, theirs = build(tmp_path, recipe), by_part(str(tmp_path / "recipe.yaml"))
+    ours, theirs = build(tmp_path, recipe), by_part(str(write_recipe(tmp_path, recipe | {"output": "mine"})))
     assert (theirs["release"], theirs["steps"]) == (ours["release"], ours["steps"])
     assert released(tmp_path / "mine") == released(tmp_path / "out")
 
@@ -97,3 +97,12 @@ def test_a_flow_that_would_lose_data_unseen_is_refused(tmp_path, mistake, messag
         with pytest.raises(tokenmill.InputError, match=message):
             mistake(opened, parts)
     assert not (tmp_path / "out/manifest.json").exists()
+
+
+def test_sizes_give_the_release_that_prepare_does(tmp_path):
+    keys = {"sources": [{"path": "raw", "take": {"tokens": 400}}], "splits": {"val": {"tokens": 100}}}
+    recipe = project(tmp_path, tokenizer={"kind": "bpe", "vocab_size": 280}, split_by="text", **keys)
+    ours = build(tmp_path, recipe)
+    with open_build(write_recipe(tmp_path, recipe | {"output": "mine"})) as opened:
+        parts = written(opened, load.fn(opened, cut.fn(opened)))
+        assert publish.fn(opened, parts).manifest.release == ours["release"]

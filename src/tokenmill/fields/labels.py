@@ -52,9 +52,9 @@ class TagsField(NamedField):
         words = fields.get(self.of)
         if not isinstance(words, TextField):
             raise Conflict(f"fields.{name}.of", f"{self.of!r} is not a field of kind text")
-        if any(words.affixes) or words.template is not None or words.parse_special:
+        if any(words.affixes) or words.template is not None or words.parse_special or words.fim:
             raise Conflict(
-                f"fields.{self.of}", "a text that has tags takes no prefix or suffix, template or parse_special"
+                f"fields.{self.of}", "a text that has tags takes no prefix or suffix, template, parse_special or fim"
             )
 
     def converter(self, base: str) -> Names:

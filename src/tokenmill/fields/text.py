@@ -6,6 +6,7 @@ from pydantic import AliasChoices, Field, model_validator
 
 from tokenmill.core.settings import SourceColumn
 from tokenmill.fields.base import Position, TokenField
+from tokenmill.fields.fim import Fim
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.template import TemplateComposer, TemplateSource, refuse_hidden_tokens
 from tokenmill.shards.columns import Column
@@ -21,6 +22,7 @@ class TextField(TokenField):
     prefix: str = ""
     suffix: str = ""
     loss: bool = True
+    fim: Fim | None = Field(None, exclude_if=lambda fim: fim is None)
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:

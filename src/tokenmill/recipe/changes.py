@@ -24,7 +24,7 @@ def _keys_of(operator: type[Operator]) -> list[str]:
 INVALIDATES: dict[str, tuple[str, ...]] = {
     "extends": _EVERYTHING,
     "output": _EVERYTHING,
-    "seed": _SELECTION,
+    "seed": ("encode", *_SELECTION),
     "part_size": _EVERYTHING,
     "splits": _SELECTION,
     "split_by": ("cut", "load", *_SELECTION),
@@ -54,6 +54,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     **{f"fields.*.{key}": _TOKENS for key in ("chat_template", "variables", "stop")},
     **{f"fields.*.{key}": _ROWS for key in ("max_length", "keep", "start_token", "end_token", "special_tokens")},
     "fields.*.loss": _ROWS,
+    "fields.*.fim": ("encode", *_ROWS),
     **{f"fields.*.{key}": ("load", "labels", "convert", *_ROWS) for key in ("names", "dtype")},
     **{f"layout.{key}": _ROWS for key in ("kind", "length", "stride", "tail", "lanes")},
     "layout.pad_id": ("write",),

@@ -80,7 +80,7 @@ class Recipe(Frozen):
     carry: Annotated[SourceColumns, Field(max_length=100)] = ()
     part_size: Size = 32_000_000
     splits: dict[Name, ShareOrSize] = Field({}, max_length=100)
-    split_by: SourceColumn | None = None
+    split_by: SourceColumn | None = Field(None, exclude_if=lambda column: column is None)
     clean: Clean = Clean()
     process: Annotated[
         tuple[Annotated[AnyOperator, BeforeValidator(_kind_alone)], ...],

@@ -32,4 +32,4 @@ def changes(before: Any, after: Any, key: str = "") -> Iterator[Change]:
 
 
 def _is_set(value: object) -> bool:
-    return value is not None and value is not False and value not in ([], {})
+    return value is not None and value is not False and value != []

@@ -1,5 +1,6 @@
 """Recipe keys that say what to read, and which records to keep."""
 
+from operator import not_
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
@@ -33,10 +34,10 @@ class Source(Frozen):
     split: Name | None = None
     name: str | None = None
     weight: float | None = Field(None, gt=0, allow_inf_nan=False)
-    take: Amount | None = None
+    take: Amount | None = Field(None, exclude_if=not_)
     rename: dict[str | int, str] = {}
     set: dict[Name, JsonValue] = Field({}, max_length=100)
-    fields: dict[Name, dict[str, Any]] = {}
+    fields: dict[Name, dict[str, Any]] = Field({}, exclude_if=not_)
     """Keys that replace those of the recipe's fields. The recipe checks them."""
     encoding: str = "utf-8"
     header: bool | None = None

@@ -1,5 +1,6 @@
 """A text field as its tokenizer gets it: each cell between what the recipe writes before and after it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -52,7 +53,7 @@ class AffixedText(Frozen):
         if self.parse_special:
             yield from ((row, 0, before + length + after) for row, length in enumerate(cells.lengths.tolist()))
         elif self.pieces or spells_special(tokenizer, self.prefix) or spells_special(tokenizer, self.suffix):
-            inner = self._written(tokenizer, cells, records, store)
+            inner = self.written(TokenFinder(tokenizer.specials).pattern, cells, records, store)
             for row, (length, spans) in enumerate(zip(cells.lengths.tolist(), inner, strict=True)):
                 yield row, 0, before
                 yield from ((row, before + start, before + stop) for start, stop in spans)
@@ -64,15 +65,15 @@ class AffixedText(Frozen):
         """The counts of the special tokens that cells spell, less those that got their ids."""
         if self.parse_special:
             return {}
-        written = enumerate(self._written(tokenizer, cells, records, store))
+        written = enumerate(self.written(TokenFinder(tokenizer.specials).pattern, cells, records, store))
         own = Counter(str(cells[row][start:stop].data, "utf-8") for row, spans in written for start, stop in spans)
         return dict(Counter(spelt) - own)
 
-    def _written(
-        self, tokenizer: Tokenizer, cells: Texts, records: Array, store: Store
+    def written(
+        self, tokens: re.Pattern[bytes], cells: Texts, records: Array, store: Store
     ) -> Iterator[list[tuple[int, int]]]:
-        """For each cell, the special tokens that a template wrote."""
-        pieces, tokens = self.pieces and self.pieces.read(store), TokenFinder(tokenizer.specials).pattern
+        """For each cell, those of these tokens that a template wrote."""
+        pieces = self.pieces and self.pieces.read(store)
         for row, record in enumerate(records.tolist()):
             try:
                 yield (

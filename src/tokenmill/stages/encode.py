@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from pydantic import Field
 
 from tokenmill.core.errors import RecordError
 from tokenmill.core.ragged import Array, Ragged, Texts
@@ -15,11 +16,13 @@ from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
 from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.base import MaskedField
+from tokenmill.fields.text import TextField
 from tokenmill.fields.values import Names, Numbers
 from tokenmill.fields.words import encode_by_word
 from tokenmill.recipe.schema import Schema
 from tokenmill.stages.affixes import AffixedText, affixed_texts, preceding
 from tokenmill.stages.conceal import conceal
+from tokenmill.stages.infilling import Infilling
 from tokenmill.stages.masked import masked_step
 from tokenmill.stages.parts import Encoded, EncodedPart, LoadedPart
 from tokenmill.stages.quality import measure_quality
@@ -43,6 +46,7 @@ class Encode(Step[Encoded]):
     tokenizer: dict[str, File]
     subset: Subset = ALL_RECORDS
     follows: tuple[AffixedText, ...] = ()
+    infilling: Infilling | None = Field(None, exclude_if=lambda infilling: infilling is None)
 
     def run(self, store: Store) -> Encoded:
         tokenizer, text, every = open_tokenizer(self.tokenizer, store), self.text, self.text.column.read(store)
@@ -50,11 +54,11 @@ class Encode(Step[Encoded]):
         def encode(cells: Texts, records: Array) -> tuple[Ragged, Array | None]:
             if text.by_word:
                 return encode_by_word(tokenizer, cells)
-            texts, before = (
-                text.around(cells),
-                preceding(self.follows, tokenizer, records, store) if self.follows else None,
-            )
-            return encode_stretches(tokenizer, texts, text.trusted(tokenizer, cells, records, store), before), None
+            before = preceding(self.follows, tokenizer, records, store) if self.follows else None
+            if self.infilling:
+                return self.infilling.encode(text, self.tokenizer, cells, records, before, store), None
+            trusted = text.trusted(tokenizer, cells, records, store)
+            return encode_stretches(tokenizer, text.around(cells), trusted, before), None
 
         records, faults = self.subset.rows(len(every), store), None
         cells = every if len(records) == len(every) else every.take(records)
@@ -130,6 +134,7 @@ def encode_steps(
     schema: Schema, part: LoadedPart, vocabulary: Vocabulary, subset: Subset
 ) -> Iterator[tuple[str, Step[Encoded]]]:
     """The name of each column of cells, and the step that turns it into numbers."""
+    every_source = vocabulary
     schema, vocabulary = schema.of_source(part.source), vocabulary.of_source(part.source)
     recipe = schema.recipe
     for name in recipe.fields:
@@ -151,8 +156,16 @@ def encode_steps(
                 tokenizer=vocabulary.tokenizers[tokenizer].files,
                 subset=subset,
                 follows=tuple(affixed_texts(schema, part, _fields_before(vocabulary, name)).values()),
+                infilling=_infilling(schema, every_source, name),
             )
             yield column, step
+
+
+def _infilling(schema: Schema, vocabulary: Vocabulary, name: str) -> Infilling | None:
+    recipe = schema.recipe
+    field, reserved = recipe.fields[name], vocabulary.reserved_by(recipe.fields_of(recipe.field_tokenizers[name]))
+    fim = field.fim if isinstance(field, TextField) and field.fim and field.fim.rate else None
+    return Infilling(fim=fim, seed=recipe.seed if fim else 0, reserved=reserved) if fim or reserved else None
 
 
 def _fields_before(vocabulary: Vocabulary, name: str) -> list[str]:

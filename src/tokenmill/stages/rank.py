@@ -386,5 +386,6 @@ def _survey(run: StepRunner, part: Part, contest: Contest, search: Search) -> Su
 
 def rank(run: StepRunner, part: Part, contest: Contest, search: Search) -> Ranked | None:
     """Which of a part's records are past the cut, unless the contest is not for that part."""
-    entrants = contest.entrants(run, part)
-    return entrants and run.cached(Rank(**part.about(contest.name), entrants=entrants, search=search))
+    if not (entrants := contest.entrants(run, part)):
+        return None
+    return run.cached(Rank(**part.about(contest.name), entrants=entrants, search=search))

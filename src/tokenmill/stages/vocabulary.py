@@ -1,5 +1,7 @@
 """The vocabulary: the tokenizers, the label maps, and the special tokens that frame each field."""
 
+from collections.abc import Sequence
+
 from pydantic import InstanceOf
 
 from tokenmill.core.errors import InputError
@@ -12,6 +14,7 @@ from tokenmill.engine.step import Step
 from tokenmill.fields.base import MaskedField, Position, TokenField
 from tokenmill.fields.chat.field import ChatSettings
 from tokenmill.fields.framing import Frame
+from tokenmill.fields.text import TextField
 from tokenmill.recipe.model import Recipe
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.recipe.schema import Schema
@@ -21,6 +24,7 @@ from tokenmill.stages.labels import fit_label_maps
 from tokenmill.stages.parts import LoadedPart
 from tokenmill.stages.pins import digest_of_text
 from tokenmill.stages.tokenizer import fit_tokenizer, open_tokenizer, read_files
+from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.settings import TrainedSpec
 
 
@@ -30,6 +34,8 @@ class Framing(Frozen):
     frame: Frame
     changes_edges: bool = False
     """Whether its tokenizer encodes a text otherwise if that runs on from another."""
+    reserved: tuple[str, ...] = ()
+    """Those of its tokens for `fim` that the tokenizer would find in any text."""
 
 
 class Vocabulary(Frozen):
@@ -43,6 +49,11 @@ class Vocabulary(Frozen):
 
     def of_source(self, number: int) -> "Vocabulary":
         return self.model_copy(update={"framings": self.own_framings.get(number, self.framings)})
+
+    def reserved_by(self, fields: Sequence[str]) -> tuple[str, ...]:
+        """The `reserved` tokens of some fields, in any source."""
+        every = (self.framings, *self.own_framings.values())
+        return tuple(sorted({token for framings in every for name in fields for token in framings[name].reserved}))
 
     @property
     def frames(self) -> dict[str, Frame]:
@@ -132,7 +143,14 @@ class FrameField(Step[Framing]):
         frame = self.field.frame(tokenizer, self.position)
         if self.chat:
             self.chat.rules(read_files(self.tokenizer, store))
-        return Framing(frame=frame, changes_edges=self.follows_another and tokenizer.changes_edges)
+        fim = self.field.fim if isinstance(self.field, TextField) else None
+        ids = zip(fim.tokens, fim.ids(tokenizer), strict=True) if fim else ()
+        reserved = tuple(token for token, id in ids if _is_found_in_text(tokenizer, token, id))
+        return Framing(frame=frame, changes_edges=self.follows_another and tokenizer.changes_edges, reserved=reserved)
 
     def estimate(self, store: Store) -> Framing:
         return Framing(frame=Frame())
+
+
+def _is_found_in_text(tokenizer: Tokenizer, token: str, id: int) -> bool:
+    return all(special.id != id for special in tokenizer.specials) and id in tokenizer.encode(token)

@@ -169,8 +169,8 @@ class Window(FitStep[Windowed]):
     def estimate(self, store: Store) -> Windowed:
         """It tells which splits get a shard, going by the columns that exist."""
         splitting, unsure = self.selection.splitting, tuple[str, ...]()
-        if splitting.reserved and not store.has(splitting.reserved.column.file):
-            splitting, unsure = splitting.model_copy(update={"reserved": None}), splitting.reserved.splits
+        if (reserved := splitting.reserved) and not store.has(reserved.column.file):
+            splitting, unsure = splitting.model_copy(update={"reserved": None}), reserved.splits
         known = tuple(mask for mask in self.selection.masks if all(map(store.has, files_in(mask))))
         verdicts = self.selection.model_copy(update={"masks": known, "splitting": splitting}).verdicts(store)
         return Windowed(
