@@ -52,7 +52,7 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
         raise InputError(f"--keep {keep}: the current release always stays. Give 1 or more.")
     refuse_release_folder(output)
     read_manifest(output)  # before the lock, which would leave a file in a folder that is no dataset
-    with _all_locked(output) as users:
+    with all_locked(output) as users:
         current = read_manifest(output)
         running, since = _spared_since(output, read_published(output, current.release).time, dry_run)
         if any(map(_is_building, users)):
@@ -74,7 +74,7 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
 
 
 @contextmanager
-def _all_locked(output: Folder) -> Iterator[list[Folder]]:
+def all_locked(output: Folder) -> Iterator[list[Folder]]:
     """Lock an output and those that share a store with it. Every `gc` takes the locks in one order."""
     users = [output, *sharing_with(output, own_stores(output, stored_releases(output)))]
     with ExitStack() as locks:
@@ -154,13 +154,21 @@ def _half_written(output: Folder) -> Iterator[Entry]:
 
 
 def unneeded(
-    output: Folder, stores: list[Folder], manifests: list[Manifest], keys: set[str], running: float, since: float
+    output: Folder,
+    stores: list[Folder],
+    manifests: list[Manifest],
+    keys: set[str],
+    running: float,
+    since: float,
+    *,
+    alone: bool = False,
 ) -> Iterator[tuple[Folder, Entry]]:
     """An unfinished build needs what it has written `since` it started, and what the receipts it has touched name.
 
-    Half-written files are of use only to one that is still `running`. Other outputs keep all that they need of a store.
+    Half-written files are of use only to one that is still `running`. Other outputs keep all that they need of a store,
+    unless the `keys` `alone` are to decide.
     """
-    others = sharing_with(output, stores)
+    others = [] if alone else sharing_with(output, stores)
     for other in others:
         published = max((read_published(other, name).time for name in stored_releases(other)), default=0)
         running, since = map(min, (running, since), _spared_since(other, published, dry_run=True))
