@@ -125,7 +125,17 @@ def test_the_training_page(tmp_path, monkeypatch):
             build(tmp_path, tmp_path / "recipe.yaml", "tokenizer={kind: bpe, vocab_size: 270}")
     variables = follow("docs/training.md", tmp_path, model=model_for("causal"), translator=model_for("translation"))
     assert len(variables["rows"]) == len(variables["train"])
-    assert len(variables["ids"]) == tokenmill.open(tmp_path / "data/pretraining").manifest.splits["train"].tokens
+    batches = tokenmill.open(tmp_path / "data/pretraining").batches()
+    assert len(variables["ids"]) == sum(batch["length"].sum() for batch in batches)
+
+
+def test_the_mixing_page(prefect_server, tmp_path):
+    (tmp_path / "mix.yaml").write_text(dict(blocks(ROOT / "docs/mixing.md"))["yaml"])
+    for seed, name in enumerate(("web", "code", "books")):
+        write_jsonl(tmp_path / f"{name}.jsonl", sentences(seed, 1000))
+    sizes = []
+    follow("docs/mixing.md", tmp_path, evaluate=lambda batches: sizes.append(len(batches)))
+    assert len(sizes) == 3
 
 
 @pytest.mark.services

@@ -13,8 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import tokenmill
 from tests.support.building import build, write_jsonl
 from tests.support.chats import chat, save_tokenizer
+from tests.support.projects import ran, sentences
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SOUNDS = {"cat": "meow", "dog": "woof woof", "cow": "moo", "duck": "quack quack quack"}
@@ -60,6 +62,34 @@ def test_the_torch_language_model_learns_and_resumes(run):
 @pytest.mark.slow
 def test_the_keras_language_model_learns(run):
     assert falls(run("language_model_keras.py", "language_model", "--steps=30")[0])
+
+
+@pytest.mark.usefixtures("book")
+@pytest.mark.slow
+def test_the_mix_trains_stops_and_goes_on_and_its_longer_context_has_the_same_ids(run, tmp_path):
+    write_jsonl(tmp_path / "web/a.jsonl", sentences(400))
+    (tmp_path / "code/app").mkdir(parents=True)
+    for number in range(100):
+        (tmp_path / f"code/app/m{number}.py").write_text(f"def add_{number}(x):\n    return x + {number}\n")
+    (tmp_path / "books").mkdir()
+    (tmp_path / "book.txt").rename(tmp_path / "books/farm.txt")
+    small = ["splits.val.tokens=200", "tokenizer.vocab_size=300"]
+    settings = [*small, "layout.length=32", "mix.0.tokens=6k", "mix.1.tokens=2k"]
+    train = partial(run, "smollm.py", "smollm", "--width=32", "--rate=0.01", settings=settings)
+    whole, last = train()
+    (first, midway), (second, end) = train("--checkpoint=saved.pt", "--steps=7"), train("--checkpoint=saved.pt")
+    assert (len(whole), falls(whole)) == (16, True)
+    assert first + second == pytest.approx(whole, abs=1e-3)
+    losses = [{name: float(loss) for name, loss in map(str.split, line.split(", "))} for line in (midway, end, last)]
+    assert all(losses[0][name] > losses[1][name] for name in ("web", "code", "books"))
+    assert losses[1] == pytest.approx(losses[2], abs=1e-3)
+
+    longer = Path(shutil.copy(EXAMPLES / "smollm_long.yaml", tmp_path))
+    assert "encode" not in ran(build(tmp_path, longer, *small, "layout.length=128", "mix.0.tokens=2k"))
+    short, long = (tokenmill.open(tmp_path / f"data/{name}", "val") for name in ("smollm", "smollm_long"))
+    assert len(long[0]["input_ids"]) == 128
+    ids = [[id for row in ds for id in row["input_ids"][: row["length"]].tolist()] for ds in (short, long)]
+    assert ids[0] == ids[1]
 
 
 @pytest.mark.slow

@@ -118,7 +118,7 @@ class _Stopped:
             return moved + continued.sources[len(moved) :]
         if self.shares.weights and self._blocks:
             return list(self._along_tracks())
-        if not self.shares.is_mixed and (len(self._sources) > 1 or self._blocks):
+        if not self.shares.is_mixed and self._sources and (len(self._sources) > 1 or self._blocks):
             return list(self._pooled())
         return [
             Progress(source=source, stream=stream, draws=draws)
