@@ -119,14 +119,15 @@ def test_the_recipe_for_code_in_the_docs_has_a_repositorys_files_in_a_row(tmp_pa
     page = (Path(__file__).parents[2] / "docs/recipe.md").read_text()
     (tmp_path / "code.yaml").write_text(re.search("output: data/code.*?(?=```)", page, re.DOTALL)[0])
     write_jsonl(tmp_path / "raw/a.jsonl", sentences(5))
-    paths = [f"{repo}/{name}.py" for repo in ("owl", "owl-2", "wren") for name in ("a", "lib/b", "z")]
+    paths = [f"{repo}/{name}.py" for repo in ("owl", "owl-2", "wren") for name in ("lib/b", *"aklmnopz")]
     for path in paths:
         (tmp_path / "repos" / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "repos" / path).write_text(f"# <file_sep> of {len(path)}\n")
     build(tmp_path, tmp_path / "code.yaml", "splits={}", "sources.1.fields.text.fim.rate=0")
     dataset = tokenmill.open(tmp_path / "data/code")
-    ids, tokenizer = dataset[1]["input_ids"][: dataset[1]["length"]].tolist(), dataset.tokenizers["text"]
+    ids = [id for row in dataset for id in row["input_ids"][: row["length"]].tolist()]
+    tokenizer = dataset.tokenizers["text"]
     assert ids.count(tokenizer.token_id("<file_sep>")) == len(paths)
-    found = re.findall(r"<file_sep>(\S+)\n# <file_sep> of \d+\n", tokenizer.decode(ids))
+    found = re.findall(r"<file_sep>(\S+?)\n# <file_sep> of \d+\n", tokenizer.decode(ids))
     assert sorted(found) == sorted(paths)
-    assert [len(list(run)) for _, run in groupby(path.split("/")[0] for path in found)] == [3, 3, 3]
+    assert [len(list(run)) for _, run in groupby(path.split("/")[0] for path in found)] == [9, 9, 9]
