@@ -66,6 +66,7 @@ def test_the_build_that_chooses_is_the_one_that_its_pin_gives(tmp_path, monkeypa
     forecast, first = plan(tmp_path, recipe), build(tmp_path, recipe)
     assert all(forecast.steps[stage].ran >= count for stage, count in ran(first).items())
     assert len(texts_in(tmp_path / "out", "test")) == 4
+    assert [first["steps"][stage]["ran"] for stage in ("load", "tokenizer", "encode")] == [3, 1, 3]
     assert plan(tmp_path, recipe).redo == ()
     again = build(tmp_path, recipe)
     assert (again["release"], ran(again)) == (first["release"], {})

@@ -8,6 +8,7 @@ from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection
+from tokenmill.engine.journal import Outcome
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step_runner import StepRunner
 from tokenmill.operators.cells import NULL, classes_of
@@ -22,6 +23,7 @@ from tokenmill.stages.reserving import reserve
 from tokenmill.stages.sizes import choose
 from tokenmill.stages.vocabulary import fit_vocabulary
 
+_NOT_REPEATED = ("cut", "load", "count", "tokenizer")
 _NO_VALUE = (NULL, b'""')
 """A table has no null, and leaves the cell empty."""
 
@@ -64,10 +66,17 @@ def hold_out(run: Runner, build: Build, parts: Collection[LoadedPart]) -> tuple[
     reserved, pins = reserve(run, build, parts, build.history.split_pins(build.store))
     if not (unchosen := {name: size for name, size in build.recipe.sized_splits.items() if name not in pins}):
         return replace(build, division=Division(pins=pins)), reserved
+    first_of_trial = len(run.journal.outcomes)
     processed = refuse_misjudged(run, build, process(run, reserved, build.schema.operations))
     vocabulary = fit_vocabulary(run, build, processed)
     encoded = encode(run, build.schema, processed, vocabulary)
     for name, size in unchosen.items():
         pins[name] = choose(run, build, encoded, name, size, others=pins)
+    run.journal.outcomes[first_of_trial:] = map(_counted_once, run.journal.outcomes[first_of_trial:])
     reserved, pins = reserve(run, build, parts, pins)
     return replace(build, division=Division(pins=pins, tokenizers=vocabulary.tokenizers)), reserved
+
+
+def _counted_once(outcome: Outcome) -> Outcome:
+    """A step of the trial is counted when the real stage asks for it again. `gc` still needs its key."""
+    return outcome if outcome.stage in _NOT_REPEATED else outcome._replace(steps=0, ran=0)
