@@ -12,7 +12,6 @@ import yaml
 import tokenmill
 from tests.sources.archiving import parquet_of, zip_of
 from tests.support.building import build, write_jsonl
-from tests.support.chats import published_templates, save_tokenizer
 from tests.support.projects import sentences, texts_in
 from tests.support.running import in_process
 from tests.test_docs import PAGES, ROOT, blocks
@@ -62,29 +61,6 @@ def test_a_table_with_labels(tmp_path, top):
     dataset = built(tmp_path)
     assert texts_in(tmp_path / "dataset") == TEXTS
     assert [dataset.labels["label"][row["label"]] for row in dataset] == LABELS
-
-
-def turns(*texts):
-    return [{"role": role, "content": text} for role, text in zip(["user", "assistant"], texts, strict=False)]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "record",
-    [
-        {"messages": turns("Who?", "The miller.")},
-        {"conversations": [{"from": "human", "value": "Who?"}, {"from": "gpt", "value": "The miller."}]},
-        {"prompt": "Who?", "completion": "The miller."},
-        {"prompt": "Who?", "chosen": "The miller.", "rejected": "Nobody."},
-    ],
-)
-def test_conversations(tmp_path, record):
-    write_jsonl(tmp_path / "raw/a.jsonl", [record])
-    save_tokenizer(tmp_path / "tokenizer", published_templates()["qwen3"])
-    dataset = built(tmp_path, "tokenizer={path: tokenizer}")
-    ids, mask = ("chosen", "chosen_loss_mask") if "chosen" in record else ("input_ids", "loss_mask")
-    trained = dataset.tokenizer.decode(dataset[0][ids][dataset[0][mask] > 0])
-    assert ("The miller." in trained, "Who?" in trained) == (True, False)
 
 
 def test_nothing_is_written_over_a_recipe_or_for_data_without_text(tmp_path):

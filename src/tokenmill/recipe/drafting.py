@@ -1,113 +1,96 @@
-"""A first recipe, drafted from a glance at the data. It is a guess, so its comments say what was chosen, and why."""
+"""The text of a first recipe. Its comments say what was chosen and why, and what is left unread."""
 
 import json
-import re
+import textwrap
 from collections.abc import Iterator, Sequence
-from statistics import mean
-from typing import Any
+from dataclasses import dataclass
 
 import yaml
 
-from tokenmill.core.display import some
-from tokenmill.core.errors import InputError
-from tokenmill.sources.glance import Glance
-from tokenmill.sources.readers.paths import find, paths_in
+from tokenmill.core.settings import SourceColumn
+from tokenmill.recipe.shapes import PRETRAINING, Keys
+from tokenmill.recipe.survey import Group
 
-_CHAT_MODEL = "Qwen/Qwen3-0.6B"
-_LABEL_NAMES = ("label", "labels", "class", "category", "intent", "sentiment", "topic", "target")
-_PROMPTS_AND_ANSWERS = (("prompt", "completion"), ("prompt", "response"), ("question", "answer"))
-_MOST_LABELS = 100
-
-Columns = dict[str | int, list[Any]]
+_MOST_CARRIED = 4
+_WIDTH = 110
 
 
-def draft(paths: Sequence[str], output: str, name: str, seen: Glance, format: str | None) -> str:
-    """The recipe's text. `name` is the file that was `seen`, and `format` the one that the user gave."""
-    lines = [f"output: {_yaml(output)}", "sources:", f"  - path: {_yaml(paths[0] if len(paths) == 1 else list(paths))}"]
-    if format:
-        lines.append(f"    format: {format}")
-    elif seen.format == "paragraphs":
-        lines.append(_noted("    format: paragraphs", "it looks like prose; `lines` makes each line a record"))
-    lines.append(_noted("splits: {dev: 0.01}", "holds out one record in a hundred"))
-    return "\n".join([*lines, *_body(name, seen), ""])
+@dataclass(frozen=True)
+class Draft:
+    """Each of the `groups` is a source, with its `paths`. `format` is the one that the user gave."""
+
+    output: str
+    groups: Sequence[Group]
+    paths: Sequence[Sequence[str]]
+    format: str | None
+    left_out: Sequence[str]
+    bad_records: str | None = None
+    """Why some records are to be skipped, if any are."""
+
+    def text(self) -> str:
+        return "".join(f"{line}\n" for line in self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        task, fields = self.groups[0].reading.task, [group.reading.fields for group in self.groups]
+        ids = (column for group in self.groups for finding in group.findings for column in finding.ids)
+        carried = list(dict.fromkeys(ids))[:_MOST_CARRIED]
+        are_alike = fields.count(fields[0]) == len(fields)
+        yield f"output: {_yaml(self.output)}"
+        yield "sources:"
+        for group, paths in zip(self.groups, self.paths, strict=True):
+            yield from self._source(group, paths, {} if are_alike else group.reading.fields, carried)
+        yield from _comment("  ", "left out, for having no text", self.left_out)
+        if not self.groups[0].split:
+            yield _noted("splits: {dev: 0.01}", "holds out one record in a hundred")
+        if carried:
+            yield _noted(f"carry: {_yaml(carried)}", "kept with each record, for `trace` and `find`")
+        if self.bad_records:
+            yield from _comment("", "bad records are dropped, and listed", [self.bad_records])
+        if clean := _clean(task is PRETRAINING, self.bad_records):
+            yield _noted(f"clean: {_yaml(clean)}", "drops exact copies; `process` adds filters" * ("dedup" in clean))
+        shared = {name: keys | (fields[0][name] if are_alike else {}) for name, (keys, _) in task.fields.items()}
+        if shared != {"text": {}}:
+            yield "fields:"
+            for name, (_, comment) in task.fields.items():
+                yield from _field("  ", name, shared[name], comment)
+        for key, (value, comment) in (("tokenizer", task.tokenizer), ("layout", task.layout)):
+            yield _noted(f"{key}: {_yaml(value)}", comment)
+
+    def _source(
+        self, group: Group, paths: Sequence[str], fields: dict[str, Keys], carried: Sequence[SourceColumn]
+    ) -> Iterator[str]:
+        yield f"  - path: {_yaml(paths[0] if len(paths) == 1 else list(paths))}"
+        keys = {"split": group.split, "format": self.format, **group.findings[0].options}
+        yield from (f"    {key}: {_yaml(value)}" for key, value in keys.items() if value is not None)
+        if not self.format and all(finding.is_prose for finding in group.findings):
+            yield _noted("    format: paragraphs", "it looks like prose; `lines` makes each line a record")
+        if any(fields.values()):
+            yield "    fields:"
+            yield from (line for name, own in fields.items() if own for line in _field("      ", name, own))
+        unread = dict.fromkeys(column for finding in group.findings for column in finding.unread(carried))
+        yield from _comment("    ", "not read", list(map(repr, unread)))
 
 
-def _body(name: str, seen: Glance) -> Iterator[str]:
-    if not seen.records:
-        return _pretraining()
-    columns: Columns = {path: [find(record, path) for record in seen.records] for path in paths_in(seen.records[0])}
-    if {"chosen", "rejected"} <= columns.keys():
-        return _preferences("prompt" in columns)
-    for column, values in columns.items():
-        if _mostly(map(_is_conversation, values)):
-            return _conversations({"column": column} | {key: key for key in ("system", "tools") if key in columns})
-    for pair in _PROMPTS_AND_ANSWERS:
-        if set(pair) <= columns.keys():
-            return _conversations({"columns": list(pair)})
-    texts = {column: values for column, values in columns.items() if _mostly(isinstance(one, str) for one in values)}
-    if not texts:
-        raise InputError(
-            f"{name}: no column holds text; they are {some([repr(column) for column in columns]) or 'none'}. "
-            "Write this recipe by hand: docs/recipe.md has the keys."
-        )
-    text = max(texts, key=lambda column: (str(column).lower() == "text", mean(len(str(one)) for one in texts[column])))
-    others = {column: values for column, values in columns.items() if column != text and "." not in str(column)}
-    label = next((column for column in others if str(column).lower() in _LABEL_NAMES), None)
-    if label is None and seen.format in ("csv", "tsv"):
-        label = next((column for column, values in others.items() if _repeats(values)), None)
-    if label is not None and any(isinstance(value, list | dict) for value in others[label]):
-        label = None
-    unused = [repr(column) for column in others if column != label]
-    fields = ["fields:", _noted(f"  text: {_yaml({'column': text})}", f"not read: {some(unused)}" if unused else "")]
-    return _pretraining(fields) if label is None else _classification(fields, label)
+def _clean(dedup: bool, bad_records: str | None) -> Keys:
+    return ({"dedup": True} if dedup else {}) | ({"bad_records": "skip"} if bad_records else {})
 
 
-def _pretraining(fields: Sequence[str] = ()) -> Iterator[str]:
-    yield _noted("clean: {dedup: true}", "drops exact copies; `process` adds filters")
-    yield from fields
-    yield _noted("tokenizer: {kind: bpe}", "trained on this text; or {pretrained: openai-community/gpt2}")
-    yield _noted("layout: {kind: stream, length: 1024}", "the documents, joined and cut into rows")
+def _field(indent: str, name: str, keys: Keys, comment: str = "") -> Iterator[str]:
+    """On one line, unless it has turns."""
+    if "turns" not in keys:
+        yield _noted(f"{indent}{name}: {_yaml(keys)}", comment)
+        return
+    yield _noted(f"{indent}{name}:", comment)
+    yield from (f"{indent}  {key}: {_yaml(value)}" for key, value in keys.items() if key != "turns")
+    yield f"{indent}  turns:"
+    yield from (f"{indent}    - {role}: {json.dumps(text)}" for turn in keys["turns"] for role, text in turn.items())
 
 
-def _classification(fields: Sequence[str], label: str | int) -> Iterator[str]:
-    yield from fields
-    yield _noted(f"  label: {_yaml({'kind': 'label', 'column': label})}", "remove it to train on the text alone")
-    yield _noted("tokenizer: {kind: bpe}", "trained on this text; or {pretrained: YOUR/MODEL}")
-    yield _noted("layout: {kind: buckets}", "a record in each row, and batches of like lengths")
-
-
-def _conversations(keys: dict[str, Any]) -> Iterator[str]:
-    yield "fields:"
-    yield _noted(f"  messages: {_yaml({'kind': 'chat', **keys})}", "only the assistant's turns are trained")
-    yield _chat_tokenizer()
-    yield _noted("layout: {kind: pack, length: 8192}", "whole conversations; a longer one is dropped, and counted")
-
-
-def _preferences(has_prompt: bool) -> Iterator[str]:
-    yield "fields:"
-    for name in ("chosen", "rejected"):
-        yield f"  {name}: {_yaml({'kind': 'chat', 'columns': ['prompt'] * has_prompt + [name], 'loss': 'last'})}"
-    yield _chat_tokenizer()
-    yield _noted("layout: {kind: records}", "a pair in each row")
-
-
-def _chat_tokenizer() -> str:
-    return _noted(f"tokenizer: {{pretrained: {_CHAT_MODEL}}}", "name the model that you will train")
-
-
-def _is_conversation(value: object) -> bool:
-    """A table holds a list as its JSON."""
-    if isinstance(value, str):
-        return bool(re.match(r'\s*\[\s*\{.*"(role|from)"\s*:', value[:1000], re.DOTALL))
-    return isinstance(value, list) and any(isinstance(one, dict) and one.keys() & {"role", "from"} for one in value)
-
-
-def _mostly(flags: Iterator[bool]) -> bool:
-    return mean(map(int, flags)) > 0.5
-
-
-def _repeats(values: Sequence[object]) -> bool:
-    return 2 <= len(set(map(str, values))) <= min(_MOST_LABELS, len(values) // 3)
+def _comment(indent: str, title: str, items: Sequence[str]) -> list[str]:
+    """No name of a file or a column can end it."""
+    text = ", ".join(item if item.isprintable() else repr(item) for item in items)
+    lines = textwrap.wrap(f"{title}: {text}", _WIDTH, break_long_words=False, break_on_hyphens=False) if items else []
+    return [f"{indent}# {line}" for line in lines]
 
 
 def _noted(line: str, comment: str) -> str:

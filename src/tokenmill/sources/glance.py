@@ -25,7 +25,7 @@ from tokenmill.sources.settings import Clean, Source
 
 _RECORDS = 200
 _NO_SUCH_COLUMN = "\0"
-_OF_TEXT = ("lines", "paragraphs", "file", "warc", "html")
+OF_TEXT = ("lines", "paragraphs", "file", "warc", "html")
 
 
 class Glance(NamedTuple):
@@ -42,7 +42,7 @@ def glance_at(file: InputFile, source: Source) -> Glance:
         format = file_of(readable := next(readables)).format
         if format == "lines" and source.format is None:
             format, _ = choose_format(content_of(readable, reading))
-        if format in _OF_TEXT:
+        if format in OF_TEXT:
             return Glance(format, [])
         return Glance(format, list(islice(_records(file, source, format), _RECORDS)))
     except FileFault as fault:

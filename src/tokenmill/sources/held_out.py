@@ -7,7 +7,7 @@ One word is not enough to tell: `the_train_robbery.txt` and `acid_test.txt` are 
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from tokenmill.core.display import some
@@ -31,14 +31,11 @@ _PROSE = (".txt", ".html", ".htm")
 
 def several_splits(paths: Sequence[str], given: SourceFormat | None) -> str | None:
     """The cause, if these files are plainly of more than one split."""
-    levels = [path.split("/") for path in paths]
-    shared = len(posixpath.commonprefix([folders[:-1] for folders in levels]))
     examples: dict[str, str] = {}
     alike: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    data = [(path, names[shared:]) for path, names in zip(paths, levels, strict=True) if not _CODE.fullmatch(path)]
+    data = [(path, found) for path, found in zip(paths, _split_words(paths), strict=True) if not _CODE.fullmatch(path)]
     named = 0
-    for path, names in data:
-        found = [one for name in (*names[:-1], _stem(names[-1])) for one in _splits_in(name)]
+    for path, found in data:
         named += bool(found)
         for split, rest in found:
             alike[rest].setdefault(split, path)
@@ -52,6 +49,21 @@ def several_splits(paths: Sequence[str], given: SourceFormat | None) -> str | No
     if files := next((group for group in groups if len(set(group.values())) > 1), None):
         return f"files are named for several splits ({some(sorted(set(files.values())))}), and all would be trained on"
     return None
+
+
+def splits_of_files(paths: Sequence[str], given: SourceFormat | None) -> Sequence[str | None]:
+    """Each file's split, if they are plainly of several. A file or a folder that is named just for one decides."""
+    if not several_splits(paths, given):
+        return [None] * len(paths)
+    return [min(found, key=lambda one: bool(one[1]), default=("train", ""))[0] for found in _split_words(paths)]
+
+
+def _split_words(paths: Sequence[str]) -> Iterator[list[tuple[str, str]]]:
+    """For each path, what its names say of splits, below the folders that all share."""
+    levels = [path.split("/") for path in paths]
+    shared = len(posixpath.commonprefix([folders[:-1] for folders in levels]))
+    for names in levels:
+        yield [one for name in (*names[shared:-1], _stem(names[-1])) for one in _splits_in(name)]
 
 
 def _stem(name: str) -> str:

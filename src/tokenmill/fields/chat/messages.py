@@ -78,6 +78,11 @@ def role_of(message: Message) -> str:
     return SYSTEM if message["role"] == _DEVELOPER else str(message["role"])
 
 
+def usual_role(name: object) -> str | None:
+    """The role that a dataset's name for one stands for."""
+    return _ROLE_NAMES.get(str(name).strip().lower())
+
+
 def count_unprompted(messages: list[Message]) -> int:
     """How many messages of the assistant's open a conversation. Nothing asks for them, so they are not trained."""
     return next((at for at, message in enumerate(messages) if message["role"] != ASSISTANT), len(messages))

@@ -20,7 +20,7 @@ def write_dataset(
     meanings: Mapping[str, str],
     advice: Sequence[str],
 ) -> None:
-    """`tables` gives a portion's rows as Arrow tables. The card has the `meanings` of their columns, and the `advice`."""
+    """`tables` gives a portion's rows as Arrow tables. The card has their columns' `meanings`, and the `advice`."""
     import pyarrow.parquet as pq
 
     names, columns = _split_names(export, [portion.name for portion in portions]), []
