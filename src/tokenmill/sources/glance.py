@@ -24,7 +24,8 @@ from tokenmill.sources.readers.prose import choose_format
 from tokenmill.sources.settings import Clean, Source
 
 _RECORDS = 200
-_NO_SUCH_COLUMN = "\0"
+_NO_SUCH_COLUMN = "\0\0"
+_MOST_BATCHES = 16
 OF_TEXT = ("lines", "paragraphs", "file", "warc", "html")
 
 
@@ -52,12 +53,19 @@ def glance_at(file: InputFile, source: Source) -> Glance:
 def _records(file: InputFile, source: Source, format: FileFormat) -> Iterator[Any]:
     is_json = format in ("json", "jsonl")
     names = ["text"] if is_json else _column_names(file, source)
-    for batch in _batches(file, source, list(map(Wanted.any_value, names))):
+    if not is_json and not _is_readable(file, source, names):  # a column of images would make every record bad
+        names = [name for name in names if _is_readable(file, source, [name])] or names
+    for batch in islice(_batches(file, source, list(map(Wanted.any_value, names))), _MOST_BATCHES):
         for row in (row for row in range(len(batch.lines)) if row not in batch.faults):
             if is_json:
                 yield json.loads(batch.records[row], strict=False)
             else:
                 yield {name: json.loads(cells[row]) for name, cells in zip(names, batch.cells, strict=True)}
+
+
+def _is_readable(file: InputFile, source: Source, names: list[str | int]) -> bool:
+    first = next(_batches(file, source, list(map(Wanted.any_value, names))), None)
+    return first is None or len(first.faults) < len(first.lines)
 
 
 def _column_names(file: InputFile, source: Source) -> list[str | int]:
