@@ -1,6 +1,6 @@
 """How hot loops are compiled, and the operations that numba lacks. No other module imports numba or llvmlite.
 
-The operations are unaligned loads and stores, prefetching, counting bits, a vector minimum and sum, and a checksum.
+The operations are unaligned loads and stores, prefetching, counting bits, three on vectors, and a checksum.
 They are plain LLVM, so they compile for any little-endian processor. None checks bounds.
 
 Four things here are private to numba: the helpers that write LLVM, the option `_nrt`, a hook on a kernel's first call,
@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 
 LANES = 32
 FLOAT_LANES = 8
+BYTE_LANES = 64
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _intrinsic: Callable[[Callable[..., Any]], Callable[..., int]] = intrinsic
@@ -210,6 +211,24 @@ def least(_: Any, array: Any, index: Any) -> Any:
         return builder.zext(builder.call(function, [values]), _I64)
 
     return types.int64(array, types.int64), generate
+
+
+@_intrinsic
+def bytes_between(_: Any, data: Any, index: Any, low: Any, high: Any) -> Any:
+    """A bit for each of the `BYTE_LANES` bytes from `data[index]` on, which is set if it is from `low` to `high`.
+
+    The range may wrap around from 255 to 0.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), BYTE_LANES)
+        found = builder.load(_pointer(context, builder, signature, arguments, vector), align=1)
+        all_first = ir.Constant(ir.VectorType(_I32, BYTE_LANES), None)
+        firsts = (builder.insert_element(found, builder.trunc(end, vector.element), _I32(0)) for end in arguments[2:])
+        lows, highs = (builder.shuffle_vector(first, first, all_first) for first in firsts)
+        return builder.bitcast(builder.icmp_unsigned("<=", builder.sub(found, lows), builder.sub(highs, lows)), _I64)
+
+    return types.int64(data, types.int64, types.int64, types.int64), generate
 
 
 @_intrinsic

@@ -46,9 +46,19 @@ def by_record(values):
 @settings(max_examples=200)
 @given(texts_of(_SIGNS) | texts_of(["a", "\n", " ", "b c\n"]) | _ECHOES | st.lists(st.text()))
 def test_the_measurements(texts):
+    check_measurements(texts)
+
+
+def check_measurements(texts):
     twins = [(GopherRepetition(), plain.repetition), (GopherQuality(), plain.quality), (Fineweb(), plain.fineweb)]
     for rules, twin in twins:
         assert by_record(rules.measure(Texts.of(texts))) == list(map(twin, texts))
+
+
+@pytest.mark.parametrize("text", ["it's 3.5, no... …\n", "x" * 70 + "é", "a" * 15 + "😀....", "\n"])
+def test_a_text_at_every_place_in_a_block_of_bytes(text):
+    texts = [f"{'w' * before}{text}{' and so' * after}" for before in range(132) for after in (0, 12)]
+    check_measurements(texts)
 
 
 _SWITCHES = [key for key in C4.model_fields if key.startswith(("filter_", "remove_"))]

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from tokenmill.core.kernels import get, inlined, load64
+from tokenmill.core.kernels import BYTE_LANES, bytes_between, get, inlined, load64, trailing_zeros
 from tokenmill.core.ragged import Array
 
 # A character's kind, for the word splitter, is in the low bits of its entry. Its traits are above them.
@@ -128,27 +128,27 @@ def stripped(data: Array, start: int, stop: int, table: Array) -> tuple[int, int
 
 
 @inlined
-def _all_printable(word: int) -> bool:
-    """Whether eight bytes are all from 0x20 to 0x7F."""
-    return (word | word - 0x2020202020202020) & ~0x7F7F7F7F7F7F7F7F == 0
+def _skip(data: Array, at: int, stop: int, low: int, high: int) -> int:
+    """Where the next byte is that is not from `low` to `high`, or `stop`. The range may wrap around."""
+    while at < stop and at + BYTE_LANES <= len(data):
+        others = ~bytes_between(data, at, low, high)
+        if others:
+            return min(at + trailing_zeros(others), stop)
+        at += BYTE_LANES
+    while at < stop and get(data, at) - low & 0xFF <= high - low & 0xFF:
+        at += 1
+    return min(at, stop)
 
 
 @inlined
 def _skip_printable(data: Array, at: int, stop: int) -> int:
-    while at + 8 <= stop and _all_printable(load64(data, at)):
-        at += 8
-    while at < stop and 0x20 <= get(data, at) < 0x80:
-        at += 1
-    return at
+    return _skip(data, at, stop, 0x20, 0x7F)
 
 
 @inlined
 def next_newline(data: Array, at: int, stop: int) -> int:
     """Where the next line feed is, or `stop`."""
-    at = _skip_printable(data, at, stop)
-    while at < stop and get(data, at) != NEWLINE:
-        at = _skip_printable(data, at + 1, stop)
-    return at
+    return _skip(data, at, stop, NEWLINE + 1, NEWLINE - 1)
 
 
 @inlined

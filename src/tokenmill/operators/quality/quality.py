@@ -4,7 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenmill.core.kernels import allocating_kernel, get, inlined, kernel, put
+from tokenmill.core.kernels import (
+    BYTE_LANES,
+    allocating_kernel,
+    bytes_between,
+    get,
+    inlined,
+    kernel,
+    put,
+    trailing_zeros,
+)
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.quality.characters import (
     KIND,
@@ -23,7 +32,14 @@ from tokenmill.operators.quality.characters import (
 )
 from tokenmill.operators.quality.counting import cleared, first_equal, position_of, slots_for
 from tokenmill.operators.quality.splitters import Splitter
-from tokenmill.operators.quality.words import advance, count_tokens, split_tokens
+from tokenmill.operators.quality.words import (
+    advance,
+    character_or_end,
+    count_tokens,
+    other_characters,
+    pass_letters,
+    split_tokens,
+)
 
 STOP_WORDS = ("the", "be", "to", "of", "and", "that", "have", "with")
 
@@ -33,6 +49,10 @@ _GOPHER = (
 )
 _FINEWEB = ("empty", "line_punct_ratio", "short_line_ratio", "char_dup_ratio", "list_ratio")
 _STOP_KEYS = np.array([int.from_bytes(word.encode(), "little") for word in STOP_WORDS])
+_STOP_FACTOR = 0x1517D2453DB37475
+"""It sends each of those keys to a slot of its own."""
+_STOP_SLOTS = np.full(16, -1)
+_STOP_SLOTS[_STOP_KEYS * _STOP_FACTOR >> 60 & 15] = _STOP_KEYS
 _LONGEST_STOP_WORD = max(map(len, STOP_WORDS))
 _HASH, _DOT, _DASH, _BULLET = map(ord, "#.-•")
 _THREE_DOTS = int.from_bytes(b"...", "little")
@@ -81,19 +101,30 @@ def _total_traits(
 ) -> int:
     """The count of tokens. For each: its start, and how many characters, letters and non-punctuation come before it."""
     state = count = all_characters = all_letters = all_others = 0
-    while at < stop:
-        code, size = character_at(data, at)
-        traits = get(table, code)
-        state, opens = advance(state, traits)
-        put(starts, count, at)
-        put(characters, count, all_characters)
-        put(letters, count, all_letters)
-        put(others, count, all_others)
-        all_characters += traits & KIND != SPACE
-        all_letters += traits & LETTER != 0
-        all_others += traits & NOT_PUNCTUATION != 0
-        count, at = count + opens, at + size
-    characters[count], letters[count], others[count] = all_characters, all_letters, all_others
+    for block in range(at, stop + 1, BYTE_LANES):
+        marks = other_characters(data, block, stop)
+        while marks:
+            mark, marks = block + trailing_zeros(marks), marks & marks - 1
+            run = mark - at
+            state, opens = pass_letters(state, run)
+            put(starts, count, at)
+            put(characters, count, all_characters)
+            put(letters, count, all_letters)
+            put(others, count, all_others)
+            all_characters, all_letters, all_others = all_characters + run, all_letters + run, all_others + run
+            count += opens
+
+            code, size = character_or_end(data, mark, stop)
+            traits = get(table, code)
+            state, opens = advance(state, traits)
+            put(starts, count, mark)
+            put(characters, count, all_characters)
+            put(letters, count, all_letters)
+            put(others, count, all_others)
+            all_characters += traits & KIND != SPACE
+            all_letters += traits & LETTER != 0
+            all_others += traits & NOT_PUNCTUATION != 0
+            count, at = count + opens, mark + size
     return count
 
 
@@ -110,10 +141,10 @@ def _count_words(
         with_letters += get(letters, token + 1) > get(letters, token)
         # A token that has fewer characters than bytes gives a key with a byte beyond ASCII, and no stop word has one.
         key = first_bytes(data, get(starts, token), min(length, _LONGEST_STOP_WORD + 1))
-        for index in range(len(_STOP_KEYS)):
-            found |= (key == get(_STOP_KEYS, index)) << index
+        slot = key * _STOP_FACTOR >> 60 & 15
+        found |= (key == get(_STOP_SLOTS, slot)) << slot
     distinct = 0
-    for index in range(len(_STOP_KEYS)):
+    for index in range(len(_STOP_SLOTS)):
         distinct += found >> index & 1
     return words, total, with_letters, distinct
 
@@ -145,16 +176,20 @@ def _is_ellipsis(data: Array, at: int) -> bool:
 
 @kernel
 def _count_symbols(data: Array, start: int, stop: int) -> tuple[int, int]:
-    """Hash signs and ellipses. The first loops need no branch, and show that most texts have no ellipsis to count."""
-    hashes, has_ellipsis, ellipses = 0, False, 0
+    """Hash signs and ellipses."""
+    hashes = ellipses = 0
     for at in range(start, stop):
         hashes += get(data, at) == _HASH
-    for at in range(start, stop - 2):
-        has_ellipsis |= _is_ellipsis(data, at)
-    while has_ellipsis and start < stop - 2:
-        if _is_ellipsis(data, start):
-            ellipses, start = ellipses + 1, start + 2
-        start += 1
+    while start < stop - 2:
+        if start + BYTE_LANES + 1 <= stop:  # go on to two dots, or to a byte with which `…` starts
+            starts = bytes_between(data, start, _DOT, _DOT) & bytes_between(data, start + 1, _DOT, _DOT)
+            starts |= bytes_between(data, start, 0xE2, 0xE2)
+            if not starts:
+                start += BYTE_LANES
+                continue
+            start += trailing_zeros(starts)
+        is_ellipsis = start < stop - 2 and _is_ellipsis(data, start)
+        ellipses, start = ellipses + is_ellipsis, start + 1 + 2 * is_ellipsis
     return hashes, ellipses
 
 

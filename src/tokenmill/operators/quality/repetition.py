@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenmill.core.kernels import allocating_kernel, get, inlined, kernel, load64, put
+from tokenmill.core.kernels import allocating_kernel, get, kernel, load64, put
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.quality.characters import (
     NEWLINE,
@@ -30,7 +30,7 @@ _FIRST_TOP = len(_BY_LINES)
 
 
 def measure_repetition(texts: Texts, splitter: Splitter, longest_top: int, repeated: Sequence[int]) -> dict[str, Array]:
-    """By rule: the commonest 1- to `longest_top`-gram, and the `repeated` n-grams of each size."""
+    """By rule: the commonest 1- to `longest_top`-gram, and the `repeated` n-grams of each size, in rising order."""
     names = [*_BY_LINES, *(f"top_{n}_gram" for n in range(1, longest_top + 1))]
     names += [f"duplicated_{n}_n_grams" for n in repeated]
     values, spaced, sizes = np.zeros((len(names), len(texts))), splitter.spaced(texts), np.array(repeated, np.int64)
@@ -64,8 +64,12 @@ def _measure(
             place, times, left = _commonest(n, count, left, tokens, slots, hashes, places, firsts, counts)
             row[_FIRST_TOP + n - 1] = (characters[place + n] - characters[place] + n - 1) * times / length
         _mark_prefixes(packed, starts, count, slots, hashes, counts)
+        left = count
+        for token in range(count):
+            put(places, token, token)
         for index, n in enumerate(repeated):
-            size = _repeated_grams(n, count, packed, starts, characters, counts, slots, hashes, places)
+            left = _can_repeat(n, count, left, starts, counts, places)
+            size = _repeated_grams(n, left, packed, starts, characters, slots, hashes, places)
             row[_FIRST_TOP + longest_top + index] = size / length
 
 
@@ -141,22 +145,24 @@ def _mark_prefixes(packed: Array, starts: Array, count: int, slots: Array, hashe
         put(repeats, token, first != token)
 
 
-@inlined
-def _can_repeat(n: int, count: int, starts: Array, repeats: Array, places: Array) -> int:
-    left = 0
-    for token in range(count - n + 1):
-        put(places, left, token)
-        left += get(repeats, token) | (get(starts, token + n) - get(starts, token) < PREFIX)
-    return left
+@kernel
+def _can_repeat(n: int, count: int, left: int, starts: Array, repeats: Array, places: Array) -> int:
+    """`places[:left]` has where a shorter n-gram can repeat. It leaves those where one of n tokens can."""
+    while left and get(places, left - 1) + n > count:
+        left -= 1
+    kept = 0
+    for at in range(left):
+        token = get(places, at)
+        put(places, kept, token)
+        kept += get(repeats, token) | (get(starts, token + n) - get(starts, token) < PREFIX)
+    return kept
 
 
 @kernel
 def _repeated_grams(
-    n: int, count: int, packed: Array, starts: Array, characters: Array, repeats: Array, slots: Array, hashes: Array,
-    places: Array,
-) -> int:  # fmt: skip
+    n: int, left: int, packed: Array, starts: Array, characters: Array, slots: Array, hashes: Array, places: Array
+) -> int:
     """The characters in n-grams that were seen before. After each, the scan goes on behind it."""
-    left = _can_repeat(n, count, starts, repeats, places)
     mask, size, resume = cleared(slots, left), 0, 0
     for at in range(left):
         token = get(places, at)
