@@ -179,7 +179,9 @@ class Manifest(Frozen):
 
     def named(self) -> "Manifest":
         """The manifest of a new release, with its name and the lowest version that describes it."""
-        versioned = self.model_copy(update={"release": "", "version": 3 if self.mix or self.split_pins else 2})
+        has_messages = any(field.get("kind") == "chat" for field in self.recipe["fields"].values())
+        version = 3 if self.mix or self.split_pins or has_messages else 2
+        versioned = self.model_copy(update={"release": "", "version": version})
         return versioned.model_copy(update={"release": release_id(versioned.model_dump_json())})
 
     def in_folder(self, folder: Folder) -> "Manifest":

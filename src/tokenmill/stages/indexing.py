@@ -17,7 +17,7 @@ from tokenmill.engine.step import Step
 from tokenmill.recipe.model import Recipe
 from tokenmill.shards import formats
 from tokenmill.shards.columns import Column, Rows
-from tokenmill.shards.formats import StoredAs, documents
+from tokenmill.shards.formats import MESSAGES_FILE, StoredAs, documents
 from tokenmill.shards.formats.base import as_rows
 from tokenmill.shards.index import SHARDS_IN_PAGE, Index, Page, Shard, ShardTable
 from tokenmill.shards.layouts.plan import Plan
@@ -142,6 +142,8 @@ class Merge(Step[Shard]):
     def _content(
         self, name: StoredAs, shards: Sequence[Shard], rows: Rows, store: Store
     ) -> Mapping[str, Sequence[Buffer]]:
+        if name == "messages":
+            return {MESSAGES_FILE: [bytes(store.read(shard.files[name][MESSAGES_FILE])) for shard in shards]}
         if name != "documents":
             return formats.write_shard(name, self.columns, rows)
         (format,) = shards[0].files[name]

@@ -25,6 +25,8 @@ class Export:
     partial: Path
     target: Path
     force: bool = False
+    recipe: dict[str, Any] = field(default_factory=dict)
+    """The keys that a dataset card shows."""
     files: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)

@@ -1,14 +1,11 @@
 """`hf`: Parquet files and a card, which `load_dataset` opens, with the columns that TRL's `SFTTrainer` takes."""
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
-import yaml
 
 from tokenmill.core.errors import InputError, require
 from tokenmill.core.ragged import Array, Ragged, offsets_of
@@ -18,60 +15,36 @@ from tokenmill.loaders.model_inputs import Roles, labels_of
 from tokenmill.loaders.shards import Shards
 from tokenmill.releases.exports.base import Export, read_ahead
 from tokenmill.releases.exports.documents import plan_of
+from tokenmill.releases.exports.hub import write_dataset
 from tokenmill.releases.exports.portions import Portion, portions
+from tokenmill.releases.exports.trainers import refuse_as_ids
 from tokenmill.shards.columns import IGNORED, Rows
 from tokenmill.shards.formats.base import as_ragged
 from tokenmill.shards.manifest import Manifest, Shard
 
 _TOKENS_IN_GROUP = 1 << 20
-_BYTES_IN_FILE = 500_000_000
 _TRL_LENGTH = 1024
+_ADVICE = "It is tokenized. Give TRL's `SFTConfig` `max_length=None`, or it cuts each row to 1,024 tokens."
 _IDS = ("input_ids", "labels")
 
 
 def write(export: Export) -> None:
     require("parquet", "pyarrow", purpose="The format hf")
-    import pyarrow.parquet as pq
+    refuse_as_ids(export)
+    longest = 0
 
-    every, columns, longest = portions(export), [], 0
-    names = _split_names(export, [portion.name for portion in every])
-    for portion in every:
-        numbers, name = count(), names[portion.name]
-        with ExitStack() as open_file:
-            writer, path = None, export.partial
-            for rows in _groups(export.splits[portion.split], portion):
-                table = _arrow_table(named := _named(export.manifest, rows))
-                if "input_ids" in named:
-                    longest = max(longest, int(as_ragged(named["input_ids"]).lengths.max(initial=0)))
-                if writer is None or path.stat().st_size > _BYTES_IN_FILE:
-                    open_file.close()
-                    path = export.new_file(portion.split, f"data/{name}-{next(numbers):05}.parquet")
-                    writer = open_file.enter_context(pq.ParquetWriter(path, table.schema, compression="zstd"))
-                writer.write_table(table)
-                columns = table.column_names
-    card = render_card(export.manifest, export.target.name, list(names.values()), columns)
-    (export.partial / "README.md").write_text(card, "utf-8")
-    tokenizer = export.target / next(iter(export.manifest.tokenizers))
-    export.usage += [
-        f"datasets.load_dataset({str(export.target)!r})",
-        f"transformers.AutoTokenizer.from_pretrained({str(tokenizer)!r})",
-    ]
+    def tables(portion: Portion) -> Iterator[Any]:
+        nonlocal longest
+        for rows in _groups(export.splits[portion.split], portion):
+            yield _arrow_table(named := _named(export.manifest, rows))
+            if "input_ids" in named:
+                longest = max(longest, int(as_ragged(named["input_ids"]).lengths.max(initial=0)))
+
+    write_dataset(export, portions(export), tables, _MEANINGS, [_ADVICE])
     if longest > _TRL_LENGTH:
         export.usage.append(
             f"trl.SFTConfig(max_length=None)  # or it cuts rows of {longest:,} tokens to {_TRL_LENGTH:,}"
         )
-
-
-def _split_names(export: Export, splits: Sequence[str]) -> dict[str, str]:
-    names: dict[str, str] = {}
-    for split in splits:
-        name = re.sub(r"[^\w.]", "_", split)
-        while (name != split and name in (*splits, *names.values())) or name.lower() == "all":
-            name += "_"
-        if name != split:
-            export.notes.append(f"HF datasets allows no split named {split}, so it is called {name}.")
-        names[split] = name
-    return names
 
 
 def _groups(shards: Shards, portion: Portion) -> Iterator[Rows]:
@@ -162,30 +135,3 @@ _MEANINGS = {
     "seq_lengths": "the length of each document in a packed row",
     "token_type_ids": "which text of the pair each token is from",
 }
-
-
-def render_card(manifest: Manifest, name: str, splits: Sequence[str], columns: Sequence[str]) -> str:
-    files = [{"split": split, "path": f"data/{split}-*.parquet"} for split in splits]
-    header = {"pretty_name": name, "configs": [{"config_name": "default", "data_files": files}]}
-    labels = {field: list(labels.names) for field, labels in manifest.labels.items()}
-    paragraphs = [
-        f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
-        "# A tokenized dataset",
-        f"This is release `{manifest.release}`, built by tokenmill. The folder `{next(iter(manifest.tokenizers))}` "
-        "has the tokenizer. Give TRL's `SFTConfig` `max_length=None`, or it cuts each row to 1,024 tokens.",
-        "## Columns",
-        "\n".join(f"- `{column}`: {_MEANINGS.get(column, 'as in the recipe')}" for column in columns),
-        *(["## Labels, by id", _fenced(labels)] if labels else []),
-        "## Ledger",
-        _fenced(manifest.ledger.model_dump()),
-        "## Recipe",
-        _fenced(manifest.recipe),
-    ]
-    return "\n\n".join(paragraphs) + "\n"
-
-
-def _fenced(value: object) -> str:
-    """A block that no text of the recipe can end."""
-    text = yaml.safe_dump(value, sort_keys=False, allow_unicode=True)
-    fence = "`" * (1 + max([2, *map(len, re.findall("`+", text))]))
-    return f"{fence}yaml\n{text}{fence}"
