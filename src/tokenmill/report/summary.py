@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from tokenmill.core.display import literal
+from tokenmill.core.display import literal, plural
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import Folder
 from tokenmill.engine.journal import StepCounts
@@ -22,6 +22,7 @@ class Summary(Frozen):
     steps: dict[str, StepCounts]
     records: RecordCounts
     tokens: TokenCounts
+    left_out: dict[str, int] = Field({}, exclude_if=lambda counts: not counts)
     rows: dict[str, int]
     mix: tuple[PhaseFigures, ...] = ()
     changes: tuple[str, ...]
@@ -51,6 +52,7 @@ class Summary(Frozen):
             ("rows", ", ".join(f"{count:,} {split}" for split, count in self.rows.items())),
             ("records", f"{records.kept:,} kept of {records.read:,}" + (f"; dropped {dropped}" if dropped else "")),
             ("tokens", f"{tokens.written:,} written, {tokens.padding:,} of padding{cut}"),
+            *(("left out", f"the {what} of {plural(count, 'message')}") for what, count in self.left_out.items()),
             *mix_lines(self.mix),
             ("steps run", ", ".join(steps)),
             *(("changed", change) for change in self.changes),
@@ -70,6 +72,7 @@ def summarize(build: Build, release: Release) -> Summary:
         steps=release.steps,
         records=manifest.ledger.records,
         tokens=manifest.ledger.tokens,
+        left_out=manifest.ledger.left_out,
         rows={name: split.rows for name, split in manifest.splits.items()},
         mix=tuple(mix_figures(manifest)),
         changes=release.changes,

@@ -100,4 +100,6 @@ def ledger_of(part: WindowedPart) -> Ledger:
         if written := next(iter(shard.written.values()), None):
             tokens.update(written=written.tokens, padding=written.padding)
     records = RecordCounts(read=part.records + rejects.total, kept=counted.kept, dropped=dropped)
-    return Ledger(records=records, tokens=TokenCounts(**tokens))
+    losses = [counts for shard in part.shards.values() for counts in shard.loss.values()]
+    left_out = Counter({what: sum(one.get(f"{what}_left_out", 0) for one in losses) for what in ("reasoning", "text")})
+    return Ledger(records=records, tokens=TokenCounts(**tokens), left_out=+left_out)
