@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.building import build
+from tests.operators.fasttext.trained import lid
+from tests.support.building import build, write_recipe
 from tests.support.corpora import many_parts, shard_bytes, small_parts
+from tests.support.curating import page, prose, response
+from tests.support.projects import project, released
 from tests.support.running import (
     COMMAND,
     environment,
@@ -149,3 +152,27 @@ def test_an_unreachable_cluster_is_named(prefect_server, tmp_path):
     refused = tokenmill("run", small_parts(tmp_path), "--cluster", address, status=1, timeout=30)
     assert refused.stderr.startswith(f"tokenmill: Cannot reach the Dask cluster at {address}")
     assert len(refused.stderr.splitlines()) == 1
+
+
+def test_the_operators_of_published_recipes_give_the_same_on_dask_and_in_groups(
+    prefect_server, dask, tmp_path, make_large
+):
+    for file in range(3):
+        texts = {number: f"{prose(number, 12)}\n{prose(number % 4 + 99, 5)}" for number in range(file, 24, 3)}
+        pages = (response(page(text).encode(), url=f"https://site{number}.test/") for number, text in texts.items())
+        (tmp_path / f"{file}.warc").write_bytes(b"".join(pages))
+    (tmp_path / "blocked.txt").write_text("site5.test\n")
+    process = [
+        {"kind": "block", "domains": "blocked.txt"},
+        {"kind": "language", "model": str(lid())},
+        {"kind": "gopher_quality", "languages": {"de": {"stop_words": ["der", "die"]}}},
+        "span_dedup",
+        {"kind": "where", "column": "language.score", "top": 0.5, "by": "language"},
+    ]
+    sources = [{"path": "*.warc", "extractor": "trafilatura"}]
+    recipe = project(tmp_path, files=0, sources=sources, process=process, part_size=5000, carry=["url", "language"])
+    done = result(tokenmill("run", write_recipe(tmp_path, recipe), "--cluster", dask.address, "--json"))
+    assert done["records"]["dropped"] == {"block.domain": 1, "where": 11}
+    make_large()
+    build(tmp_path, recipe, "output=grouped")
+    assert released(tmp_path / "grouped") == released(tmp_path / "out")

@@ -118,10 +118,12 @@ def test_a_list_is_read_once_and_keyed_by_its_content(tmp_path, monkeypatch):
         ({"domains": "pages.txt"}, "pages.txt is no list of domains: it has 'http://a.test/1'"),
         ({"urls": "raw/a.jsonl"}, "is no list of urls"),
         ({"domains": "packed.txt"}, "packed.txt"),
+        ({"domains": "empty.txt"}, "empty.txt lists none"),
     ],
 )
 def test_a_bad_list_is_refused_at_its_line_before_any_work(tmp_path, keys, message):
     (tmp_path / "pages.txt").write_text("http://a.test/1\nhttp://a.test/2\n")
+    (tmp_path / "empty.txt").write_text("# a failed download\n")
     (tmp_path / "packed.txt").write_bytes(gzip.compress(b"a.test\n"))
     with pytest.raises(InputError, match=message) as refusal:
         plan(tmp_path, recipe_for(tmp_path, ["http://a.test/"], **keys))

@@ -12,9 +12,10 @@ from pydantic import model_validator
 from tokenmill.core.blocks import Block as ReportBlock
 from tokenmill.core.blocks import Quoted, Section, Table
 from tokenmill.core.display import shorten
+from tokenmill.core.errors import InputError
 from tokenmill.core.settings import Location, SourceColumn, as_list
 from tokenmill.core.storage.folder import digest_of
-from tokenmill.core.storage.urls import is_on_web
+from tokenmill.core.storage.urls import is_on_web, redact
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import Batch, Cell, Columns, Rule
 from tokenmill.operators.evidence import Evidence
@@ -66,8 +67,8 @@ class Block(Operator):
             files = []
             if paths:
                 files = find_files(Source(path=tuple(paths), format="lines"), context.base, exclude=(), workers=1).files
-            for file in files:
-                check_file(file, kind)
+            if not len(entries) + sum(check_file(file, kind) for file in files):
+                raise InputError(f"{kind}s: {redact(paths[0])} lists none. Copy it again, or remove this key")
             resolved._lists += (Blocklist(kind=kind, entries=tuple(entries), files=tuple(files)),)
         return resolved
 

@@ -109,8 +109,8 @@ def _entry(line: str) -> str:
     return _COMMENT.sub("", line).strip()
 
 
-def check_file(file: InputFile, kind: Kind) -> None:
-    """Refuse a file that holds something else, by its first lines. A list may have some junk."""
+def check_file(file: InputFile, kind: Kind) -> int:
+    """Refuse a file that holds something else, by its first lines, and count their entries. Some may be junk."""
     if file.is_archive:
         raise InputError(f"{file.name} is an archive. Unpack it, and name its lists of {kind}s")
     lines = (line for run in _lines(file) for line in run)
@@ -118,6 +118,7 @@ def check_file(file: InputFile, kind: Kind) -> None:
     others = [entry for entry in entries if not SPELLINGS[kind].of_entry(entry)]
     if 2 * len(others) > len(entries):
         raise InputError(f"{file.name} is no list of {kind}s: it has {others[0]!r:.60}. Give one {kind} a line")
+    return len(entries)
 
 
 @dataclass(frozen=True)
