@@ -146,6 +146,8 @@ def test_where_goes_by_a_carried_column(tmp_path):
 
     assert lines("--where", "year=1999") == [1, 2]
     assert lines("a", "--where", "year=1999") == lines("--where", "tags=y=z") == [1]
+    assert lines("--where", "year=1999", "b") == [2]
+    assert result(in_process("find", tmp_path / "out", "--json", "--", "-a")) == []
     assert lines("--where", "year=null") == [3]
     printed = in_process("find", tmp_path / "out", "a").stdout
     assert printed.startswith("raw/a.jsonl:1  row 0 of train\n  | a\n")

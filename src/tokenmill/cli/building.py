@@ -19,6 +19,7 @@ from tqdm import tqdm
 from tokenmill.core.errors import InputError
 from tokenmill.core.runtime import Runtime
 from tokenmill.core.storage.urls import redact, resolve
+from tokenmill.report.previewing import is_recipe, preview_of
 from tokenmill.service.connection import Connection
 
 if TYPE_CHECKING:
@@ -28,20 +29,16 @@ if TYPE_CHECKING:
 tqdm.set_lock(threading.RLock())
 
 
-def _is_recipe(path: str) -> bool:
-    return path.lower().endswith((".yaml", ".yml"))
-
-
 def recipe_and_overrides(arguments: Namespace) -> tuple[str | dict[str, Any], list[str]]:
     """A flow's first two parameters: the recipe, and its overrides."""
     inputs = arguments.inputs
     output = None if arguments.output is None else resolve(arguments.output, os.getcwd())
-    if not any(map(_is_recipe, inputs)):
+    if not any(map(is_recipe, inputs)):
         if output is None:
             raise InputError(f"{redact(inputs[0])}: files need a folder for their shards. Add --output DIR.")
         return {"output": output, "sources": [{"path": inputs if len(inputs) > 1 else inputs[0]}]}, arguments.set
     if len(inputs) > 1:
-        raise InputError(f"{next(filter(_is_recipe, inputs))}: give one recipe, or files with --output; not both.")
+        raise InputError(f"{next(filter(is_recipe, inputs))}: give one recipe, or files with --output; not both.")
     quoted = yaml.safe_dump(output, default_style='"', width=math.inf, allow_unicode=True).strip()
     return inputs[0], [f"output={quoted}"] * (output is not None) + arguments.set
 
@@ -102,13 +99,8 @@ def plan(arguments: Namespace) -> None:
 
 
 def preview(arguments: Namespace) -> None:
-    from tokenmill.recipe.reading import read_recipe
-    from tokenmill.report.preview import preview
-
-    if arguments.records < 1:
-        raise InputError(f"--records {arguments.records}: a preview needs a record. Give 1 or more.")
-    found = preview(read_recipe(arguments.recipe, arguments.set), Runtime.of(), arguments.records)
-    print(json.dumps(found.facts()) if arguments.json else "\n".join(found.lines()))
+    found = preview_of(arguments.inputs, arguments.records, arguments.set, arguments.format)
+    print(json.dumps(found.facts) if arguments.json else "\n".join(found.lines()))
 
 
 def tokenizer(arguments: Namespace) -> None:

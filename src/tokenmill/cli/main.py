@@ -95,8 +95,9 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--device", choices=DEVICES, default="auto", help="where model steps run (default: auto)")
     run.add_argument("--force", action="store_true", help="publish the build even if it fails the recipe's checks")
     building(command("plan", "building.plan", "say what a run would redo, and why"), runs=False)
-    option = command("preview", "building.preview", "try a recipe's operators on a sample of each source").add_argument
-    option("recipe", metavar="RECIPE", help="a .yaml recipe")
+    option = command("preview", "building.preview", "say what is in files, or try a recipe on a sample").add_argument
+    option("inputs", nargs="+", metavar="RECIPE | FILE", help="a .yaml recipe, or files, folders and globs")
+    option("--format", help="the files' format, where their names do not say it")
     option("--records", type=int, default=1000, metavar="N", help="how many of each source (default: 1000)")
     option("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key: process.0.min=0.8")
     train = building(command("tokenizer", "building.tokenizer", "train only the tokenizer, and compare sizes"))
@@ -168,9 +169,22 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Before Python 3.12, argparse misses a positional that may be left out, if an option comes before it."""
+    arguments, rest = (top := parser()).parse_known_args(argv)
+    late = rest[1:] if rest[:1] == ["--"] else [] if any(one.startswith("-") for one in rest) else rest
+    if late and hasattr(arguments, "places"):
+        arguments.places += late
+    elif len(late) == 1 and getattr(arguments, "text", "") is None:
+        arguments.text = late[0]
+    elif rest:
+        top.error(f"unrecognized arguments: {' '.join(rest)}")
+    return arguments
+
+
 def run_command(argv: Sequence[str] | None = None) -> int:
     """Carry out a command line, and give its exit status."""
-    arguments = parser().parse_args(argv)
+    arguments = _parsed(argv)
     module, function = arguments.function.split(".")
     from tokenmill.core.storage.faults import as_user_error
 

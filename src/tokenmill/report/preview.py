@@ -1,24 +1,35 @@
 """`preview`: what a recipe's operators do to a sample of each source. It has a store of its own, and writes no more."""
 
-import math
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from tokenmill.core.blocks import Block, Fold, Samples, Section, Table
-from tokenmill.core.chart import Histogram
-from tokenmill.core.display import aligned, literal, plural, shorten
+from tokenmill.core.display import plural
+from tokenmill.core.errors import InputError
 from tokenmill.core.runtime import Runtime
+from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import Folder
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection
+from tokenmill.engine.masks import first_reasons
 from tokenmill.engine.runner import Runner
 from tokenmill.fields.base import MaskedField
+from tokenmill.fields.chat.messages import edited_strings
+from tokenmill.fields.composing import detail_of
+from tokenmill.operators.cells import cells_in
+from tokenmill.operators.columns import name_in_part
 from tokenmill.operators.comparison import Comparison
 from tokenmill.operators.evidence import LEFT
+from tokenmill.operators.operation import writers_among
 from tokenmill.recipe.reading import RecipeFile
 from tokenmill.report.curation import curation_notes, curation_sections, hidden
-from tokenmill.shards.ledger import RecordCounts
+from tokenmill.report.files import read_sample
+from tokenmill.report.sample import Sample, record_of
+from tokenmill.shards.ledger import BAD_RECORD, FORGOTTEN, RecordCounts
 from tokenmill.sources.sampling import sample_records
 from tokenmill.stages.build import Build
 from tokenmill.stages.cells import absent_columns, clashes, refuse_absent_columns, refuse_clashes
@@ -34,33 +45,7 @@ from tokenmill.stages.vocabulary import fit_vocabulary
 from tokenmill.stages.window import window
 
 
-@dataclass(frozen=True)
-class Preview:
-    """`left` has the records that are left after each operator, by its key in the recipe."""
-
-    records: RecordCounts
-    left: dict[str, int]
-    notes: list[str]
-    sections: list[Section]
-
-    def facts(self) -> dict[str, object]:
-        return {"records": self.records.model_dump(), "left": self.left, "notes": self.notes}
-
-    def lines(self) -> Iterator[str]:
-        """The funnel comes last, where a terminal shows it."""
-        for section in sorted(self.sections, key=lambda section: section.key == "funnel"):
-            yield from render_lines(section)
-            yield ""
-        dropped = ", ".join(f"{count:,} as {name}" for name, count in self.records.dropped_by_operator().items())
-        yield literal(
-            f"Kept {self.records.kept:,} of {plural(self.records.read, 'sampled record')}"
-            + f"; dropped {dropped}" * bool(dropped)
-            + "."
-        )
-        yield from (literal(f"Note: {note}") for note in self.notes)
-
-
-def preview(origin: RecipeFile, runtime: Runtime, count: int) -> Preview:
+def preview_recipe(origin: RecipeFile, runtime: Runtime, count: int, *, with_records: bool = False) -> Sample:
     with TemporaryDirectory(prefix="tokenmill-preview-") as folder:
         build = Build.of(origin, replace(runtime, store=folder, cluster=None, unchecked=True), only_planned=True)
         run, operations = Runner(build.store, processes=runtime.workers), build.schema.operations
@@ -70,7 +55,7 @@ def preview(origin: RecipeFile, runtime: Runtime, count: int) -> Preview:
         for part in loaded:
             refuse_clashes(part, clashes(build), build.store)
         parts = list(process(run, loaded, operations))
-        records = _count(build, parts, folder)
+        counts, reasons = _judge(build, parts, folder)
         tallies = Funnel.total([tally_part(operations, part, build.store) for part in parts]).tallies
         left = {one.recipe_key: tallies[one.recipe_key][LEFT] for one in operations if build.recipe.process}
         notes = [f"{key} leaves no record of this sample." for key, number in left.items() if not number][:1]
@@ -80,7 +65,11 @@ def preview(origin: RecipeFile, runtime: Runtime, count: int) -> Preview:
             *_limits(build, count, parts),
         ]
         sections = [hidden(section, operations) for section in curation_sections(build, parts, tallies)]
-        return Preview(records, left, notes, [section for section in sections if section.blocks])
+        records = list(_records(build, parts, reasons, count)) if with_records else []
+    dropped = ", ".join(f"{number:,} as {name}" for name, number in counts.dropped_by_operator().items())
+    title = f"Kept {counts.kept:,} of {plural(counts.read, 'sampled record')}{f'; dropped {dropped}' * bool(dropped)}."
+    facts = {"records": counts.model_dump(), "left": left, "notes": notes}
+    return Sample(records, title, [section for section in sections if section.blocks], notes, facts)
 
 
 def _samples(build: Build, count: int) -> Iterator[LoadedPart]:
@@ -92,17 +81,78 @@ def _samples(build: Build, count: int) -> Iterator[LoadedPart]:
         yield from parts_of(build.schema, input, Loaded(parts=(stored,)))
 
 
-def _count(build: Build, parts: list[LoadedPart], folder: str) -> RecordCounts:
-    """Only where a record's tokens can get it dropped is the sample encoded, by a tokenizer fitted on it if need be."""
+def _judge(build: Build, parts: list[LoadedPart], folder: str) -> tuple[RecordCounts, list[dict[int, str]]]:
+    """The sample's ledger, and for each part the reason of each row that is dropped.
+
+    Only where a record's tokens can get it dropped is the sample encoded, by a tokenizer fitted on it if need be.
+    """
     recipe, records = build.recipe, count_records(parts, build.store)
     has_masks = any(isinstance(field, MaskedField) for field in recipe.fields.values())
     if not records.kept or not (has_masks or recipe.layout.longest_record(whole=len(recipe.token_fields) > 1)):
-        return records
+        masked = ((part.masks, first_reasons(part.masks, part.records, build.store).tolist()) for part in parts)
+        return records, [{row: masks[n - 1].reason for row, n in enumerate(found) if n} for masks, found in masked]
     store = Store(build.store.folder, Folder.at(f"{folder}/output"))
-    build = replace(build, store=store, history=replace(build.history, previous=None))
+    build = replace(build, store=store, history=replace(build.history, previous=None, base=None))
     run, processed = Runner(store), Collection.of(parts, store)
     planned = window(run, build.schema, encode(run, build.schema, processed, fit_vocabulary(run, build, processed)))
-    return sum((ledger_of(part).records for part in planned), RecordCounts())
+    reasons = []
+    for accounts in (part.accounts for part in planned):
+        dropped = store.read_arrays(accounts.dropped) if accounts.dropped else {"row": (), "reason": ()}
+        rows = zip(dropped["row"], dropped["reason"], strict=True)
+        reasons.append({int(row): accounts.reasons[number - 1] for row, number in rows})
+    return sum((ledger_of(part).records for part in planned), RecordCounts()), reasons
+
+
+def _records(
+    build: Build, parts: list[LoadedPart], reasons: list[dict[int, str]], count: int
+) -> Iterator[dict[Any, Any]]:
+    """With the source's columns, each field as the operators left it, and what they measured. `pii` masks them all."""
+
+    def hide(text: str) -> str:
+        return reduce(lambda shown, operation: operation.operator.hide(shown), build.schema.operations, text)
+
+    for part, dropped in zip(parts, reasons, strict=True):
+        columns, unread = _columns_of(build, part), _unread(build, part.source, count)
+        origins = build.store.read_arrays(part.origins.file)
+        found: list[tuple[int, int, str | None, dict[Any, Any]]] = [
+            (piece, line, dropped.get(row), {name: values[row] for name, values in columns.items()})
+            for row, (piece, line) in enumerate(zip(origins["piece"].tolist(), origins["line"].tolist(), strict=True))
+        ]
+        left_out = [(piece, line, BAD_RECORD, message) for piece, line, message in part.rejects.read(build.store)]
+        for piece, line, reason, detail in [*left_out, *part.rejects.read_discards(build.store)]:
+            found.append((piece, line, reason, dict.fromkeys(columns) | {"detail": detail or None}))
+        for piece, line, why, values in sorted(found, key=lambda one: one[:2]):
+            name, first_line = part.origins.pieces[piece]
+            others = {} if why == FORGOTTEN else unread.get((name, first_line + line), {})
+            shown = {key: edited_strings(value, hide) for key, value in (others | values).items()}
+            yield record_of(name, first_line + line, why, shown)
+
+
+def _columns_of(build: Build, part: LoadedPart) -> dict[Any, list[Any]]:
+    schema, store, columns = build.schema.of_source(part.source), build.store, dict[Any, list[Any]]()
+    for column in schema.recipe.source_columns:
+        columns[column] = list(map(json.loads, part.cells(column).read(store).rows()))
+    for field in schema.recipe.fields:
+        for name in schema.columns_of(field):
+            columns[name] = (
+                part.column(detail_of(name) if name in schema.chats else name, TextColumn).read(store).strings()
+            )
+        if field in schema.chats:
+            columns[field] = [json.loads(detail).get("messages", []) for detail in columns[field]]
+    for name in dict.fromkeys(name for operation in schema.operations for name in operation.measures):
+        if writers := [one for one in writers_among(schema.operations, name) if name_in_part(*one) in part.columns]:
+            columns[name] = list(map(json.loads, cells_in(part, name, writers, of_dropped=True).read(store).rows()))
+    return columns
+
+
+def _unread(build: Build, source: int, count: int) -> dict[tuple[str, int], dict[Any, Any]]:
+    """The sample once more, with the columns that the recipe does not name. It goes without if they cannot be read."""
+    settings = build.recipe.sources[source].model_copy(update={"rename": {}, "set": {}})
+    with suppress(InputError):
+        columns, records = read_sample(build.corpus.files[source], settings, count)
+        good = (record for record in records if not record["dropped"])
+        return {(one["file"], one["line"]): dict(zip(columns, list(one.values())[3:], strict=True)) for one in good}
+    return {}
 
 
 def _limits(build: Build, count: int, parts: list[LoadedPart]) -> Iterator[str]:
@@ -110,42 +160,3 @@ def _limits(build: Build, count: int, parts: list[LoadedPart]) -> Iterator[str]:
     names = dict.fromkeys(one.name for one in build.schema.operations if isinstance(one.operator, Comparison))
     if is_cut and names:
         yield f"A sample has fewer copies than its corpus, so a run will find more of them for {' and '.join(names)}."
-
-
-_BARS = " ▁▂▃▄▅▆▇█"
-_INDENT = "  "
-_WIDTH = 160
-
-
-def render_lines(section: Section) -> Iterator[str]:
-    yield literal(section.title)
-    yield from (_INDENT + line for block in section.blocks for line in _block(block))
-
-
-def _block(block: Block) -> Iterator[str]:
-    if isinstance(block, Fold):
-        yield literal(block.title)
-        shown = [inner for inner in block.blocks if not (block.minor and isinstance(inner, Samples))]
-        yield from (_INDENT + line for inner in shown for line in _block(inner))
-        return
-    if block.caption:
-        yield literal(block.caption)
-    if isinstance(block, Table):
-        yield from aligned([block.header, *block.rows])
-    elif isinstance(block, Samples):
-        for heading, text in block.texts:
-            yield literal(heading)
-            yield _INDENT + shorten(literal(text), _WIDTH)
-    elif isinstance(block, Histogram):
-        yield literal(_bars(block))
-
-
-def _bars(chart: Histogram) -> str:
-    """Such as `0 ▁▃█▅▂┃▁ ▁ 0.9, with ┃ at max 0.3`."""
-    highest = chart.height_of(max(*chart.counts, 1))
-    bars = [_BARS[math.ceil(chart.height_of(count) / highest * (len(_BARS) - 1))] for count in chart.counts]
-    for _, value in sorted(chart.marks, key=lambda mark: -mark[1]):
-        bars.insert(sum(low + high < 2 * value for low, high in zip(chart.edges, chart.edges[1:], strict=False)), "┃")
-    marks = " and ".join(f"{name} {value:g}" for name, value in chart.marks)
-    scale = f"{chart.edges[0]:.4g} {''.join(bars)} {chart.edges[-1]:.4g}" + " (log scale)" * chart.log
-    return f"{scale}, with ┃ at {marks}" if marks else scale
