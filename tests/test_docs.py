@@ -102,6 +102,14 @@ def test_the_tokenizers_page(prefect_server, tmp_path):
     assert "<|im_end|>" in (tmp_path / "data/chat/current/tokenizer/tokenizer.json").read_text()
 
 
+def test_the_records_page(prefect_server, tmp_path):
+    (tmp_path / "web.yaml").write_text(dict(blocks(ROOT / "docs/records.md"))["yaml"])
+    urls = [f"https://example.{end}/{number}" for number in range(15) for end in ("org", "net")]
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"text": prose(seed), "url": url} for seed, url in enumerate(urls)])
+    assert len(follow("docs/records.md", tmp_path)["table"]) == 30
+    assert [one["reason"] for one in dropped_in(tmp_path / "data/web")] == ["forgotten"] * 15
+
+
 def test_the_releases_page(prefect_server, tmp_path):
     (tmp_path / "wiki.yaml").write_text(dict(blocks(ROOT / "docs/releases.md"))["yaml"])
     follow("docs/releases.md", tmp_path)

@@ -9,7 +9,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import tokenmill
-from tests.support.building import build, build_of, carry_out, plan, write_jsonl
+from tests.support.building import build, build_of, carry_out, plan, write_jsonl, write_recipe
 from tests.support.chats import chat, chat_project
 from tests.support.curating import prose
 from tests.support.forgetting import decoded, files_with, forget, surveyed
@@ -162,6 +162,11 @@ def test_a_text_in_a_carried_column_or_a_bad_records_message_is_found(tmp_path):
     assert_gone(tmp_path)
 
 
+def test_a_text_is_found_with_either_kind_of_line_end(tmp_path):
+    build(tmp_path, one_file(tmp_path, ["one\r\ntwo", "one\ntwo three", "one two four"]))
+    assert surveyed(tmp_path, text="one\ntwo").doomed.records == ["raw/a.jsonl:1", "raw/a.jsonl:2"]
+
+
 def test_a_text_that_only_rewriting_made_is_found(tmp_path):
     replace = {"kind": "replace", "pattern": "<b>", "with": ""}
     build(tmp_path, one_file(tmp_path, ["Zebulon <b>Quirk", "other"], process=[replace]))
@@ -218,6 +223,47 @@ def test_a_grouped_build_gives_the_same_bytes(tmp_path, make_large):
         assert_gone(folder)
         make_large()
     assert released(tmp_path / "small/out") == released(tmp_path / "large/out")
+
+
+def test_text_that_only_the_documents_of_an_earlier_release_have_is_found(tmp_path):
+    keys = {"documents": "jsonl", "fields": {"text": {"max_length": 4}}, "checks": {"max_shrink": 1}}
+    held = build(tmp_path, one_file(tmp_path, ["one", f"Here is {MARK}"], **keys))["release"]
+    build(tmp_path, one_file(tmp_path, ["one"], **keys))
+    shutil.rmtree(tmp_path / "out/.store")
+    assert forget(tmp_path, text=MARK)[0].releases == [held]
+    assert_gone(tmp_path)
+
+
+def test_variants_obey_the_list_and_keep_their_releases_and_only_harmless_steps(tmp_path):
+    build(tmp_path, one_file(tmp_path, ["one", SECRET]))
+    write_jsonl(tmp_path / "other.jsonl", ["two"])
+    variants = {"long": {"layout": {"kind": "stream", "length": 64}}, "apart": {"sources": "other.jsonl"}}
+    for name, keys in variants.items():
+        build(tmp_path, write_recipe(tmp_path, {"extends": "recipe.yaml", "output": name} | keys, f"{name}.yaml"))
+    before = released(tmp_path / "long")
+    assert surveyed(tmp_path, text=MARK).others == [str(tmp_path / "long")]
+    forget(tmp_path, text=MARK)
+    assert_gone(tmp_path)
+    assert surveyed(tmp_path, text=MARK).others == [str(tmp_path / "long")]
+    assert released(tmp_path / "long") == before
+    assert ran(build(tmp_path, tmp_path / "apart.yaml")) == {"load": 1}
+    doomed, _ = forget(tmp_path, recipe="long.yaml", text=MARK)
+    assert (doomed.records, doomed.traces, forgotten_lines(tmp_path, "long")) == (
+        ["raw/a.jsonl:2"],
+        None,
+        [("raw/a.jsonl", 2)],
+    )
+    assert files_with(MARK, tmp_path / "long", tmp_path / "out") == []
+    assert ran(build(tmp_path, tmp_path / "recipe.yaml")) == {}
+
+
+def test_a_sized_split_loses_a_record_and_takes_no_other(tmp_path):
+    build(tmp_path, project(tmp_path, splits={"dev": {"records": 5}}, layout=ROWS))
+    gone, *others = texts_in(tmp_path / "out", "dev")
+    place = tokenmill.open(tmp_path / "out", "dev").trace(0)[0]
+    forget(tmp_path, f"{place['file']}:{place['line']}")
+    assert texts_in(tmp_path / "out", "dev") == others
+    assert gone not in texts_in(tmp_path / "out")
 
 
 def test_a_whole_source_can_go_unless_it_has_a_weight(tmp_path):

@@ -19,9 +19,10 @@ _OUT_OF_REACH = (
     "other outputs, and any other store that a build was given",
     "readers' caches of remote shards",
     "the vocabulary of a tokenizer or label map that was fitted to them, and any model trained on them",
+    "the logs of Prefect runs, of which a failed one can quote a bad record",
     "backups, a bucket's old versions, and the free blocks of a disk",
 )
-_OTHER_SERVER = "the Prefect server's events, which hold a copy of each artifact until they expire, and its logs"
+_OTHER_SERVER = "the Prefect server's events, which hold a copy of each artifact until they expire"
 
 
 def forget(arguments: Namespace) -> int:
@@ -50,6 +51,7 @@ def forget(arguments: Namespace) -> int:
     searched = retry_transient(forgetting.search)
 
     left, out_of_reach = [*searched.left, *in_history], [*_OUT_OF_REACH, *[_OTHER_SERVER] * (not is_our_server)]
+    out_of_reach += [f"{other}, which shares a store: run forget with its recipe too" for other in forgetting.others]
     files = f", and the bytes of {plural(searched.files, 'file')}" if searched.files else ""
     receipt = [
         f"{'Not all is gone' if left else 'Forgotten'}: {plural(len(doomed.records), 'record')} of {output}",
@@ -95,3 +97,7 @@ def _listing(forgetting: Forgetting) -> Iterator[str]:
         yield "A new release, with the same ids and splits, will replace the current one."
     yield "Also to remove: this dataset's Prefect artifacts, and the files that no remaining release needs in"
     yield from (f"  {folder}" for folder in (forgetting.output, *forgetting.stores))
+    if forgetting.build.runtime.store:
+        yield "Any other dataset that was given that store loses its cached steps, though none of its releases."
+    for other in forgetting.others:
+        yield f"{other} shares a store, and may hold them too. Its releases stay, but its next build redoes some steps."

@@ -15,6 +15,9 @@ from tokenmill.core.storage.folder import Folder
 from tokenmill.loaders.search import Search, ShardRecords, in_threads
 from tokenmill.operators.forgotten import URL, Records, Traces, as_keys, places_of
 from tokenmill.releases.inputs import Inputs
+from tokenmill.shards.formats import MESSAGES
+from tokenmill.shards.formats.documents import DOCUMENTS
+from tokenmill.shards.formats.documents import read as read_documents
 from tokenmill.shards.ledger import FORGOTTEN, TRACING_KEYS
 from tokenmill.shards.manifest import Manifest
 from tokenmill.shards.release_folders import Located
@@ -52,8 +55,10 @@ class Batch:
 
 
 def spellings_of(text: str) -> set[bytes]:
-    """Its bytes as it stands, and inside a JSON string."""
-    return {text.encode(), *(json.dumps(text, ensure_ascii=escaped)[1:-1].encode() for escaped in (False, True))}
+    """Its bytes as it stands, and inside a JSON string, with either kind of line end."""
+    texts = {text, text.replace("\n", "\r\n")}
+    quoted = {json.dumps(one, ensure_ascii=escaped)[1:-1] for one in texts for escaped in (False, True)}
+    return {one.encode() for one in texts | quoted}
 
 
 class Holdings:
@@ -159,13 +164,22 @@ class Holdings:
         texts = Texts.of(str(text, "utf-8", "ignore") for text in decoded)
         carried = list(map(shard.carried, documents.tolist()))
         records = Records(texts, self.places(files, lines), _urls(carried), has_near_copies=not self.manifest.loss)
-        return Batch(records, [texts, _values(carried)], lambda row: f"{self.names[files[row]]}:{lines[row]}")
+        columns = [texts, _values(carried), *(_values([one[n] for n in documents]) for one in _written_out(shard))]
+        return Batch(records, columns, lambda row: f"{self.names[files[row]]}:{lines[row]}")
 
     def _dropped(self, entries: Sequence[dict[str, Any]]) -> Batch:
         details = Texts.of(str(one.get("detail", "")) for one in entries)
         carried = [{key: value for key, value in one.items() if key not in TRACING_KEYS} for one in entries]
         records = Records(details, self._places_in(entries), _urls(carried), has_near_copies=False, are_messages=True)
         return Batch(records, [details, _values(carried)], lambda row: f"{entries[row]['file']}:{entries[row]['line']}")
+
+
+def _written_out(shard: ShardRecords) -> Iterator[list[dict[str, Any]]]:
+    """A shard's documents and its messages. They have the text that `max_length` or a chat template left out."""
+    for role in (DOCUMENTS, MESSAGES):
+        for suffix, file in shard.shard.files.get(role, {}).items():
+            read = read_documents(suffix.rpartition(".")[2], bytes(shard.shards.checked(file)))
+            yield [{key: value for key, value in one.items() if key not in ("file", "line")} for one in read]
 
 
 def _urls(carried: Sequence[dict[str, Any]]) -> Texts:

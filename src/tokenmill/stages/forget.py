@@ -14,6 +14,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
+
+from markupsafe import escape
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.storage.folder import Folder, LocalFolder
@@ -22,10 +25,11 @@ from tokenmill.releases import gc
 from tokenmill.releases.holdings import Holdings, spellings_of
 from tokenmill.releases.leases import leases
 from tokenmill.releases.listing import read_published
-from tokenmill.releases.output import TRAINED, locked
+from tokenmill.releases.output import TRAINED
 from tokenmill.releases.publish import flush
+from tokenmill.releases.stores import real_url, sharing_with
 from tokenmill.shards.ledger import FORGOTTEN
-from tokenmill.shards.manifest import RELEASES, Manifest, read_manifest, stored_releases
+from tokenmill.shards.manifest import RELEASES, Manifest, find_manifest, read_manifest, stored_releases
 from tokenmill.stages.build import Build
 from tokenmill.stages.survey import Doomed, Request, Survey
 
@@ -49,10 +53,23 @@ class Forgetting:
         self.build, self.request, self.output = build, request, build.store.output
         read_manifest(self.output)
         own = gc.own_stores(self.output, stored_releases(self.output))
-        self.stores = list({store.url: store for store in (build.store.folder, *own)}.values())
+        self.stores = list({real_url(store): store for store in (*own, build.store.folder)}.values())
         self._survey = Survey(build, self.stores)
         self.doomed: Doomed = self._survey.doomed(request)
         self._text = request.text and self._survey.current.search.as_loaded(request.text)
+        self._sharing = sharing_with(self.output, self.stores)
+        others = [(other, release) for other in self._sharing for release in stored_releases(other)]
+        self._spared = [one for one in others if self._is_known_to_lack(*one)]
+        self.others = list(
+            dict.fromkeys(str(other) for other, release in others if (other, release) not in self._spared)
+        )
+        """The outputs that share a store, and may hold the records. They lose those steps, but keep their releases."""
+
+    def _is_known_to_lack(self, output: Folder, release: str) -> bool:
+        """A release's steps stay in a shared store only if all that it loaded is there to be looked through."""
+        manifest, listed = read_manifest(output, release), self.doomed.listed
+        is_held, count = self._survey.look_in_store(output, release, listed, self._text)
+        return not is_held and count >= manifest.ledger.records.read and not Holdings(output, manifest).has_any(listed)
 
     @property
     def replaces_current(self) -> bool:
@@ -61,7 +78,7 @@ class Forgetting:
     @contextmanager
     def listed(self) -> Iterator[None]:
         """Put the records on the list, for a build. If that is refused as bad input, they come off it again."""
-        with locked(self.output):
+        with gc.all_locked(self.output):
             self._require_unchanged(self._survey.current.release)
             path = self.doomed.traces and self.doomed.traces.save(self.output)
             if path and isinstance(self.output, LocalFolder):
@@ -75,13 +92,14 @@ class Forgetting:
 
     def sweep(self, release: str) -> list[str]:
         """Remove what was listed, once this release has been published without the records. Gives the releases."""
-        with locked(self.output):
+        with gc.all_locked(self.output):
             self._require_unchanged(release)
             self._require_without(current := read_manifest(self.output))
             entries, whole = gc.release_entries(self.output), set(stored_releases(self.output))
-            kept = [read_manifest(self.output, name) for name in whole - set(self.doomed.releases)]
-            steps = {key for manifest in kept for key in read_published(self.output, manifest.release).steps}
-            garbage = list(gc.unneeded(self.output, self.stores, [current, *kept], steps, math.inf, math.inf))
+            kept = [*((self.output, name) for name in whole - set(self.doomed.releases)), *self._spared]
+            manifests = [current, *filter(None, starmap(find_manifest, kept))]
+            steps = {key for one in kept for key in read_published(*one).steps}
+            garbage = list(gc.unneeded(self.output, self.stores, manifests, steps, math.inf, math.inf, alone=True))
             # A folder without a manifest is what a killed run has left.
             going = {
                 name: files for name, files in entries.items() if name in self.doomed.releases or name not in whole
@@ -91,11 +109,12 @@ class Forgetting:
 
     def _require_unchanged(self, current: str) -> None:
         """A build that began earlier has not seen the list, and a release that came meanwhile was not searched."""
-        if any(lease.held for lease in leases(self.output)):
-            raise TokenmillError(
-                f"{self.output}: a build is running here, or was killed in the last half hour on object storage. "
-                "No release was removed: run forget again afterwards."
-            )
+        for output in (self.output, *self._sharing):
+            if any(lease.held for lease in leases(output)):
+                raise TokenmillError(
+                    f"{output}: a build is running here, or was killed in the last half hour on object storage. "
+                    "No release was removed: run forget again afterwards."
+                )
         surveyed = {one.release for one in (self._survey.current, *self._survey.earlier)}
         if read_manifest(self.output).release != current or set(stored_releases(self.output)) - {current} - surveyed:
             raise TokenmillError(f"{self.output}: its releases have changed meanwhile. None was removed: run again.")
@@ -116,7 +135,7 @@ class Forgetting:
         left, releases = [], [survey.current, *survey.earlier]
         for one in releases:
             is_in_rows = one.has_any(listed) or (text and one.holding(text))
-            if is_in_rows or survey.is_held_in_store(self.output, one.release, listed, text):
+            if is_in_rows or survey.look_in_store(self.output, one.release, listed, text)[0]:
                 left.append(f"the records of release {one.release}")
         files = list(self._files([one.manifest for one in releases])) if text else []
         found = in_threads(lambda file: self.is_in(bytes(file[0].read(file[1]))), files)
@@ -125,7 +144,8 @@ class Forgetting:
 
     @cached_property
     def _spellings(self) -> set[bytes]:
-        return {spelling for text in (self.request.text, self._text) if text for spelling in spellings_of(text)}
+        texts = [text for text in (self.request.text, self._text) if text]
+        return {spelling for text in texts for spelling in (*spellings_of(text), escape(text).encode())}
 
     def is_in(self, content: bytes) -> bool:
         """Whether some bytes spell the text that is to be forgotten."""

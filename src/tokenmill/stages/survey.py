@@ -262,13 +262,15 @@ class Survey:
                 view = View.of(own) if np.array_equal(hash_records(firsts), hashes[:1]) else view
         return Batch(view.records(columns, np.zeros((part.records, 3), np.uint64)), columns, None)
 
-    def is_held_in_store(self, output: Folder, release: str, listed: Traces, text: str | None) -> bool:
-        """Whether the loaded parts of a release, of this output or another, have a listed record or the text."""
-
-        def look(batch: Batch) -> bool:
-            return bool(listed.matches(batch.records).any() or (text and batch.holds(text).any()))
-
-        return any(self._scan_parts(look, self._parts(output, release)))
+    def look_in_store(self, output: Folder, release: str, listed: Traces, text: str | None) -> tuple[bool, int]:
+        """Whether the loaded parts of any output's release have a listed record or the text, and how many they have."""
+        is_held, count = False, 0
+        for folder, part in self._parts(output, release):
+            with suppress(DamagedError):
+                batch = self._stored(folder, part)
+                is_held = is_held or bool(listed.matches(batch.records).any() or (text and batch.holds(text).any()))
+                count += part.records + part.rejects.total
+        return is_held, count
 
 
 def _is_known(request: Request, listed: Traces) -> bool:

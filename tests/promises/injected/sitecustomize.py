@@ -2,7 +2,7 @@
 
 A point is the nth time that the process is about to create, link or rename a file below FAULT_FOLDER. At point FAULT_AT
 it is killed, or with FAULT_PAUSE it makes that file and waits until it is gone. FAULT_LOG gets a line for each point.
-With FAULT_FROM, counting begins at the first path that starts with it.
+With FAULT_FROM, counting begins at the first path that starts with it. With FAULT_DELETIONS, deleting one counts too.
 """
 
 import itertools
@@ -19,7 +19,9 @@ _points, _begun = itertools.count(1), threading.Event()
 def _watch(event, arguments):
     if event in ("os.rename", "os.link", "os.symlink"):
         path = str(arguments[1])
-    elif event == "open" and arguments[2] & os.O_CREAT:
+    elif (event == "open" and arguments[2] & os.O_CREAT) or (
+        event == "os.remove" and os.environ.get("FAULT_DELETIONS")
+    ):
         path = str(arguments[0])
     else:
         return
