@@ -108,8 +108,9 @@ class Traces:
 
     @classmethod
     def empty(cls) -> Self:
-        tables = (np.zeros((0, width), np.uint64) for width in (2, 1, 3, 2))
-        return cls(*tables, np.zeros((0, minhash.HASHES), np.uint16), np.zeros((0, minhash.BINS), np.uint8))
+        requests, domains, places, hashes = (np.zeros((0, width), np.uint64) for width in (2, 1, 3, 2))
+        signatures, sketches = np.zeros((0, minhash.HASHES), np.uint16), np.zeros((0, minhash.BINS), np.uint8)
+        return cls(requests, domains, places, hashes, signatures, sketches)
 
     @classmethod
     def of(cls, records: Records, rows: Array, *, with_near_copies: bool = True) -> Self:

@@ -181,7 +181,7 @@ class Survey:
         listed, seen = [str(one.name) for one in records], {key for one in records for key in one[:3]}
         with_names = {one.release for one in found if one.name}
         for one in found:  # the same record of a file that has since been edited is listed once
-            keys = {one.name, one.place} if one.name else {one.hash}
+            keys: set[str | bytes] = {one.name, one.place} if one.name else {one.hash}
             if one.release and seen.isdisjoint({*keys, one.hash}) and (one.name or one.release not in with_names):
                 listed.append(one.name or f"a dropped record of release {one.release}")
                 seen |= keys
