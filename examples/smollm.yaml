@@ -2,12 +2,16 @@
 output: data/smollm
 sources:
   - {name: web, path: web/*.jsonl}
-  - {name: code, path: code/**/*.py, format: file}
+  - name: code
+    path: code/**/*.py
+    format: file
+    fields:
+      text: {fim: {rate: 0.5, tokens: ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"]}}
   - {name: books, path: books/*.txt, format: paragraphs}
 splits:
   val: {tokens: 200k, per: source}
 clean: {dedup: true}
-tokenizer: {kind: bpe, vocab_size: 8192}
+tokenizer: {kind: bpe, vocab_size: 8192, special_tokens: ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"]}
 layout: {kind: stream, length: 512}
 mix:
   - {name: main, tokens: 90M, weights: {web: 0.85, code: 0.12, books: 0.03}}

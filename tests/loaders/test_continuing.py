@@ -5,6 +5,7 @@ import pickle
 from collections import Counter, defaultdict
 from itertools import islice
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -29,6 +30,7 @@ from tests.support.building import build, write_jsonl
 from tests.support.projects import sentences
 from tokenmill.core.errors import InputError
 from tokenmill.core.storage.folder import Folder
+from tokenmill.loaders import draws
 from tokenmill.releases.gc import collect
 
 EVEN = {"web": 1, "code": 1, "books": 1}
@@ -48,6 +50,14 @@ RELEASES = {
 def releases(tmp_path_factory):
     folder = tmp_path_factory.mktemp("releases")
     return {name: build_mixed(folder, checks={"max_shrink": 1}, **keys) for name, keys in RELEASES.items()}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_pieces():
+    """So that these few rows are looked through in several."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(draws, "_SCANNED", 16)
+        yield
 
 
 def through_json(state):
@@ -152,8 +162,7 @@ def test_with_nothing_changed_the_order_stays(releases, release, shuffle):
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)
 @pytest.mark.parametrize("release", ["weights", "no weights"])
-def test_the_steps_of_a_continued_run_count_on(releases, monkeypatch, release, shuffle):
-    monkeypatch.setattr("tokenmill.loaders.draws._SCANNED", 16)
+def test_the_steps_of_a_continued_run_count_on(releases, release, shuffle):
     state, _ = stopped(releases[release], 9, shuffle=shuffle)
 
     def continued():
@@ -166,13 +175,30 @@ def test_the_steps_of_a_continued_run_count_on(releases, monkeypatch, release, s
         continued().rows_at(8)
 
 
+def test_a_resumed_run_does_not_look_again_for_the_rows_that_were_given(releases, monkeypatch):
+    monkeypatch.setattr(draws, "_SCANNED", 4)
+    ds, (state, _) = releases["mix"], stopped(releases["no weights"], 9)
+    batches, resumed, looked_at = ds.batches(4), ds.batches(4), []
+    batches.continue_from(state)
+    whole = rows_of(islice(batches, 15))
+    were_given = draws.Passes.were_given
+    monkeypatch.setattr(draws.Passes, "were_given", lambda *given: looked_at.extend(given[1]) or were_given(*given))
+    resumed.load_state_dict(through_json(batches.state_dict()))
+    rest = rows_of(resumed)
+    assert 0 < len(set(looked_at)) <= len(ds) - 15 * 4
+    assert rest == rows_of(batches)
+    assert np.concatenate([resumed.rows_at(step)[0] for step in range(9, 24)]).tolist() == whole
+
+
 def test_a_renamed_source_goes_on_even_once_the_old_release_is_gone(tmp_path):
-    state, before = stopped(old := build_mixed(tmp_path, weights=EVEN), 10)
-    recipe = mixed_project(tmp_path, weights=EVEN, formats=["tfrecord", "npy"])
+    state, before = stopped(old := build_mixed(tmp_path, weights=EVEN | {"web": 3}), 10)
+    recipe = mixed_project(tmp_path, weights=EVEN | {"code": 3}, formats=["tfrecord", "npy"])
     recipe["sources"][0]["name"], recipe["sources"][1]["name"] = "code", "web"
     build(tmp_path, recipe)
     collect(Folder.at(str(tmp_path / "out")), keep=1)
-    batches = tokenmill.open(tmp_path / "out").batches(4, epochs=None, weights=EVEN | {"web": 3})
+    batches = tokenmill.open(tmp_path / "out").batches(4, epochs=None)
+    with pytest.raises(InputError, match="other names"):
+        batches.load_state_dict(state)
     batches.continue_from(state)
     for name, rows in by_source(old, before + rows_of(islice(batches, 90))).items():
         assert_whole_passes(rows, sizes_of(old)[name])

@@ -48,3 +48,10 @@ def test_too_many_repeats_are_refused_with_a_weight_and_a_budget_that_fit(tmp_pa
     key = "weights.books" if way == "weight" else "tokens"
     changes = [f"mix.{int(phase == 'anneal')}.{key}={value.replace(',', '')}" for value, phase in advice]
     assert 0.8 * limit < build(tmp_path, recipe, *changes)["mix"][1]["sources"]["books"]["repeats_so_far"] <= limit
+
+
+def test_no_weight_is_offered_that_would_repeat_another_source_too_often(tmp_path):
+    mix = {"tokens": 500 * LENGTH, "weights": {"web": 0.98, "books": 0.02}}
+    assert "it would fit with a budget" in refusal(
+        tmp_path, mixed_project(tmp_path, mix=mix, checks={"max_repeats": 4})
+    )

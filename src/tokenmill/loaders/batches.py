@@ -169,7 +169,7 @@ class Batches:
         return self._begin(self.options.global_batch_sizes(self.shards), continued)
 
     def state_at(self, cursor: Cursor) -> State:
-        options, manifest = self.options, self.shards.manifest
+        options, manifest, cursor = self.options, self.shards.manifest, max(cursor, self._order.first)
         settings = {
             "shuffle": options.shuffle,
             "seed": options.seed if options.shuffle else None,
@@ -187,8 +187,8 @@ class Batches:
             settings=settings,
             bucket_batch_sizes=self._sizes,
             sources=self.shards.fingerprints,
-            continued=self._continued,
-            **max(cursor, self._order.first)._asdict(),
+            continued=self._order.continued_at(cursor),
+            **cursor._asdict(),
         )
 
     def start_of(self, epoch: int) -> Cursor:
@@ -246,5 +246,5 @@ class Batches:
             self._order = BucketOrder(shards, weights, seed, blocks, sizes, options.drop_last)
         else:
             self._order = MixOrder(shards, self._shares, seed, blocks, sizes[0], options.drop_last, continued)
-        self._sizes, self._continued, self.cursor = sizes, continued, max(cursor or Cursor(), self._order.first)
+        self._sizes, self.cursor = sizes, max(cursor or Cursor(), self._order.first)
         self._upcoming = self.rank_batches(self.cursor)

@@ -29,12 +29,14 @@ class Given(Frozen):
 
     There, it was shuffled as part of `pool` rows, or in blocks of so many shards, of which its own began at `first`.
     `bounds` has, for some passes, the places at which a run of given rows starts and stops, by turns.
+    `known` is a draw of the new order's first pass, and how many of those before it are not skipped.
     """
 
     stream: int
     first: NonNegativeInt
     pool: PositiveInt
     bounds: list[tuple[NonNegativeInt, list[NonNegativeInt]]]
+    known: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
 
 
 @dataclass(frozen=True)
@@ -131,48 +133,56 @@ def _rows(passes: Sequence[Passes], sources: Array, draws: Array) -> Array:
 class Leftovers:
     """Renumbers a source's draws so that its first pass skips the rows that were `given`.
 
-    No arithmetic says how many of a pass's first rows those are. So it is looked through as far as is needed, without
-    reading a row, and a count is kept for each piece.
+    No arithmetic says how many of a pass's first rows those are. So it is looked through in pieces, as far as is needed
+    and without reading a row. A state keeps the count so far, so that a resumed run need not look again.
     """
 
     def __init__(self, passes: Passes, given: Given) -> None:
         self._passes, self._given = passes, given
-        self._before = [0]
-        self._piece = lru_cache(4)(self._left_in)
+        self._start, self._before = given.known[0], [given.known[1]]
+        self._left = lru_cache(4)(self._left_from)
 
     def __reduce__(self) -> tuple[type, tuple[Passes, Given]]:
         return type(self), (self._passes, self._given)
 
     def with_skipped(self, draws: Array) -> Array:
         """The numbers that these draws have among all the draws of the passes."""
-        while self._before[-1] <= draws.max() and self._scan():
-            pass
+        self._cover(int(draws.min()), int(draws.max()))
         numbers: Array = draws - self._before[-1] + self._passes.size
         for piece, here in alike(np.searchsorted(self._before, draws, "right") - 1):
             if piece + 1 < len(self._before):
-                numbers[here] = self._piece(piece)[draws[here] - self._before[piece]]
+                numbers[here] = self._left(self._start + piece * _SCANNED)[draws[here] - self._before[piece]]
         return numbers
 
     def without_skipped(self, number: int) -> int:
         """The inverse, or -1 for a draw that is skipped."""
-        piece = number // _SCANNED
-        while len(self._before) <= piece + 1 + (number >= self._passes.size) and self._scan():
-            pass
+        self._cover(0, number)
         if number >= self._passes.size:
             return self._before[-1] + number - self._passes.size
-        left = self._piece(piece)
+        piece = (number - self._start) // _SCANNED
+        if piece < 0:
+            return -1
+        left = self._left(self._start + piece * _SCANNED)
         at = bisect_right(left, number) - 1
         return self._before[piece] + at if at >= 0 and left[at] == number else -1
 
-    def _scan(self) -> bool:
-        """Count one more piece, if the pass has one."""
-        piece = len(self._before) - 1
-        if has_more := piece * _SCANNED < self._passes.size:
-            self._before.append(self._before[-1] + len(self._piece(piece)))
-        return has_more
+    def known_at(self, draw: int) -> Given:
+        """What a state keeps, if this draw comes next."""
+        self._cover(draw, draw)
+        piece = bisect_right(self._before, draw) - 1
+        return self._given.model_copy(update={"known": (self._start + piece * _SCANNED, self._before[piece])})
 
-    def _left_in(self, piece: int) -> Array:
-        numbers = np.arange(piece * _SCANNED, min((piece + 1) * _SCANNED, self._passes.size))
+    def _cover(self, first: int, last: int) -> None:
+        """Count the pieces that have these draws."""
+        if first < self._before[0]:
+            self._start, self._before = 0, [0]
+        start = self._start + (len(self._before) - 1) * _SCANNED
+        while self._before[-1] <= last and start < self._passes.size:
+            self._before.append(self._before[-1] + len(self._left(start)))
+            start += _SCANNED
+
+    def _left_from(self, start: int) -> Array:
+        numbers = np.arange(start, min(start + _SCANNED, self._passes.size))
         left: Array = numbers[~self._passes.were_given(self._passes.rows(numbers), self._given)]
         return left
 
@@ -207,6 +217,10 @@ class Draws:
         sources, passes = sources[order], passes[order]
         order[np.lexsort((sources, groups))] = order[np.lexsort((passes, sources, groups))]
         return order
+
+    def given_at(self, taken: Sequence[int]) -> dict[int, Given]:
+        """By source, for a state after the mix has taken so many draws of each."""
+        return {at: one.known_at(taken[at] + int(self._offsets[at])) for at, one in self._leftovers.items()}
 
     def source_of(self, rows: Array) -> Array:
         return np.searchsorted(self._firsts, rows, "right") - 1

@@ -70,6 +70,10 @@ class Order(ABC):
     def start_of(self, epoch: int) -> Cursor:
         return max(Cursor(epoch), self.first)
 
+    def continued_at(self, cursor: Cursor) -> Continued | None:
+        """What a state at this cursor says of the orders that came before this one."""
+        return None
+
     def steps_of(self, rows: Array, epochs: int) -> list[list[int]]:
         """For each of these rows, the steps of the first epochs that give it, rising. This way looks at every step."""
         found, cursor, steps = defaultdict(list), self.first, self.walk(self.first)
@@ -153,7 +157,7 @@ class MixOrder(Order):
             offsets = [source.draws - draws for source, draws in zip(own, taken, strict=True)]
         passes = [Passes(shards, some, stream, shuffle) for some, stream in zip(pages, streams, strict=True)]
         self._draws, self._turns = Draws(passes, offsets, given), shuffle.turns
-        self._tracks = None
+        self._continued, self._tracks = continued, None
         if blocks and not shuffle.turns:
             self._tracks = {"rows": self.mix.rows, "batch": batch, "tracks": track_count(len(shards.split.shards))}
 
@@ -177,6 +181,14 @@ class MixOrder(Order):
             for after, at in enumerate(range(0, len(rows), batch), step + 1):
                 yield Step(rows[at : at + batch], Cursor(epoch, after) if after < total else Cursor(epoch + 1))
             (epoch, step), at_once = (epoch, stop) if stop < total else (epoch + 1, 0), min(4 * at_once, _MOST_AT_ONCE)
+
+    def continued_at(self, cursor: Cursor) -> Continued | None:
+        if self._continued is None:
+            return None
+        sources = list(self._continued.sources)
+        for at, given in self._draws.given_at(self.mix.taken(self._pace.position(cursor))).items():
+            sources[at] = sources[at].model_copy(update={"given": given})
+        return self._continued.model_copy(update={"sources": sources})
 
     def rows_at(self, positions: Sequence[int]) -> Array:
         """The rows at any positions of the first epoch. It must not be shuffled in blocks."""

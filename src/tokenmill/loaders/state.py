@@ -84,6 +84,9 @@ def check_resumable(state: State, current: State, shards: Shards) -> None:
             * (state.split == current.split)
         )
     refuse_other_settings(state, current, current.settings)
+    names, own = ([source.name for source in one.sources] for one in (state, current))
+    if names and names != own and (current.settings["weights"] or current.settings["mix"]):
+        raise InputError(f"The sources have other names than in this loader state, and so another mix. {_CONTINUE}.")
     if len(state.bucket_batch_sizes) != len(current.bucket_batch_sizes):
         raise InputError(DAMAGED)
 
