@@ -281,8 +281,8 @@ def noticing_removal(folder: Folder, release: str) -> Iterator[None]:
     except (DamagedError, FileNotFoundError):
         if folder.size(f"{RELEASES}/{release}/{NAME}") is None and stored_releases(folder):
             raise InputError(
-                f"{folder}: release {release} was removed by `tokenmill gc` while it was open. Open the dataset again "
-                "for the current release, and give `gc` a --keep that spares those in use."
+                f"{folder}: release {release} was removed by `tokenmill gc` or `forget` while it was open. "
+                "Open the dataset again for the current release, and give `gc` a --keep that spares those in use."
             ) from None
         raise
 
