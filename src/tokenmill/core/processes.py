@@ -10,6 +10,8 @@ loky's both report leaked semaphores when their owner is killed.
 
 import os
 import pickle
+import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -20,20 +22,25 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import wait
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
 
 import cloudpickle
+import numpy as np
 
 from tokenmill.core.errors import TokenmillError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Pickled = list[memoryview]
+"""A pickle, and then the contents of its arrays, which are not copied into it."""
 
 _WATCH_SECONDS = 0.2
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _STDERR = 2
+_SIZE = struct.calcsize("Q")
+_SOCKET_BUFFER = 1 << 22
 _CALLS_AHEAD = 2
 _GUARD = "import os, signal; os.read(0, 1); os.killpg(0, signal.SIGKILL)"
 
@@ -66,6 +73,35 @@ def allowing(processes: int) -> Iterator[None]:
         _allowed.reset(token)
 
 
+def _dumps(value: object) -> Pickled:
+    buffers: list[pickle.PickleBuffer] = []
+    content = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    return [memoryview(content), *(buffer.raw() for buffer in buffers)]
+
+
+def _loads(pickled: Pickled) -> Any:
+    return pickle.loads(pickled[0], buffers=pickled[1:])
+
+
+def _send(connection: socket.socket, pickled: Pickled) -> None:
+    """The number of pieces, their sizes, and then each from where it lies in memory."""
+    connection.sendall(struct.pack(f"{len(pickled) + 1}Q", len(pickled), *map(len, pickled)))
+    for piece in filter(len, pickled):
+        connection.sendall(piece)
+
+
+def _receive(connection: socket.socket) -> Pickled:
+    def read(size: int) -> memoryview:
+        left = piece = np.empty(size, np.uint8).data
+        while left:
+            if not (count := connection.recv_into(left, 0, socket.MSG_WAITALL)):
+                raise EOFError
+            left = left[count:]
+        return piece
+
+    return [read(size) for size in read(_SIZE * read(_SIZE).cast("Q")[0]).cast("Q")]
+
+
 class _Worker:
     """A process that answers calls. What it prints goes to stderr, since stdout may be a command's JSON.
 
@@ -78,7 +114,11 @@ class _Worker:
             [sys.executable, "-I", "-S", "-c", _GUARD], stdin=subprocess.PIPE, bufsize=0, process_group=0
         )
         _workers.add(self)
-        self.connection, theirs = Pipe()
+        self.connection, theirs = socket.socketpair()
+        for end in (self.connection, theirs):
+            end.settimeout(None)  # a program may have set a default
+            with suppress(OSError):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
         paths = [os.path.join(_working_folder(), path) for path in sys.path]
         with theirs:
             self.process = subprocess.Popen(
@@ -90,14 +130,14 @@ class _Worker:
                 process_group=self.guard.pid,
             )
 
-    def answer(self, call: bytes) -> bytes:
+    def answer(self, call: Pickled) -> Pickled:
         try:
-            self.connection.send_bytes(call)
-            while not self.connection.poll(_WATCH_SECONDS):
+            _send(self.connection, call)
+            while not wait([self.connection], _WATCH_SECONDS):
                 _refuse_if_over()
                 if self.process.poll() is not None:  # a process that it forked may keep the connection open
                     raise EOFError
-            return self.connection.recv_bytes()
+            return _receive(self.connection)
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(5)  # for its own status
@@ -111,6 +151,7 @@ class _Worker:
             raise
 
     def end(self) -> None:
+        self.connection.close()
         self.guard.communicate()
         self.process.kill()  # it may have left the group
         self.process.wait()
@@ -138,13 +179,13 @@ def _refuse_if_over() -> None:
 
 def in_process(function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
     """A function's result, or its exception. All three are pickled. It runs in a main thread, where signals work."""
-    call = cloudpickle.dumps((_working_folder(), function, arguments, keywords))
+    call = _dumps((_working_folder(), function, arguments, keywords))
     _refuse_if_over()
     worker = _take()
     answer = worker.answer(call)
     _idle.append(worker)
     result: T
-    result, error = pickle.loads(answer)
+    result, error = _loads(answer)
     if error is not None:
         raise error
     return result
@@ -187,27 +228,27 @@ def _take() -> _Worker:
     return _Worker()
 
 
-def _serve(connection: Connection) -> None:
+def _serve(connection: socket.socket) -> None:
     with suppress(EOFError, OSError):
         while True:
-            connection.send_bytes(_answer(connection.recv_bytes()))
+            _send(connection, _answer(_receive(connection)))
 
 
-def _answer(call: bytes) -> Any:
+def _answer(call: Pickled) -> Pickled:
     try:
-        folder, function, arguments, keywords = pickle.loads(call)
+        folder, function, arguments, keywords = _loads(call)
         os.chdir(folder)
-        return cloudpickle.dumps((function(*arguments, **keywords), None))
+        return _dumps((function(*arguments, **keywords), None))
     except Exception as error:
         trace = traceback.format_exc()
         if not isinstance(error, TokenmillError):
             error.add_note(f"In the worker process:\n{trace}")
         try:
-            pickle.loads(answer := cloudpickle.dumps((None, error)))
+            _loads(answer := _dumps((None, error)))
         except Exception:  # not every exception can be pickled, or made again from its arguments
-            return cloudpickle.dumps((None, RuntimeError(trace)))
+            return _dumps((None, RuntimeError(trace)))
         return answer
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _serve(socket.socket(fileno=int(sys.argv[1])))

@@ -3,6 +3,7 @@
 import json
 from datetime import date
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,6 +22,8 @@ from tests.support.chats import (
     trained_in,
 )
 from tokenmill import InputError
+from tokenmill.core.ragged import Ragged, offsets_of
+from tokenmill.fields.chat.kernels import spans_among_ids
 
 TWICE = chat("A", "B", "C", "D")
 PLAIN = """\
@@ -166,6 +169,39 @@ def test_an_outline_finds_what_marks_find(published, drawn):
     assert list(outcomes(published, conversations)) == list(outcomes(published, conversations, {"unused": 1}))
 
 
+CORES = st.lists(st.sampled_from(["a", "é", "%b", "%", "<|im_", "end|>", "|>", "user\nx"]), min_size=1).map("".join)
+
+
+@pytest.mark.slow
+@settings(max_examples=5)
+@given(st.lists(st.lists(CORES, min_size=2, max_size=5), min_size=20, max_size=20))
+def test_a_stencil_finds_what_marks_find(published, drawn):
+    conversations = [chat(*texts) for texts in drawn]
+    assert list(outcomes(published, conversations)) == list(outcomes(published, conversations, {"unused": 1}))
+
+
+def test_a_token_that_a_text_and_the_template_spell_together_is_found_as_with_marks(tmp_path):
+    save_tokenizer(tmp_path, CHATML.replace("{{ message.content }}", "{{ message.content }}|> 100%"))
+    conversations = [chat("A", "B<|im_end"), chat("A", "B")]
+    assert list(outcomes(tmp_path, conversations)) == list(outcomes(tmp_path, conversations, {"unused": 1}))
+
+
+@given(st.lists(st.tuples(st.lists(st.integers(0, 3), min_size=1), st.lists(st.floats(0, 1), min_size=4, max_size=4))))
+def test_the_kernel_places_spans_as_a_search_of_the_ids_ends_does(rows):
+    sizes = np.array([1, 2, 3, 7], np.int32)
+    ends = [offsets_of(sizes[ids]) for ids, _ in rows]
+    spans = [[int(share * one[-1]) for share in shares] for one, (_, shares) in zip(ends, rows, strict=True)]
+    found, totals = spans_among_ids(
+        Ragged.from_rows([ids for ids, _ in rows], np.uint16), sizes, Ragged.from_rows(spans)
+    )
+    wanted = [
+        np.searchsorted(one, bound) if at % 2 else np.searchsorted(one, bound, "right") - 1
+        for one, bounds in zip(ends, spans, strict=True)
+        for at, bound in enumerate(bounds)
+    ]
+    assert (found.tolist(), totals.tolist()) == (wanted, [one[-1] for one in ends])
+
+
 def test_the_date_is_fixed_and_variables_reach_the_template(tmp_path):
     template = "{{ strftime_now('%d %b %Y') }} {{ mood }}" + CHATML
     records = [TWICE, {"messages": TWICE, "chat_template_kwargs": {"mood": "wry"}}]
@@ -239,7 +275,14 @@ def test_a_conversation_that_the_template_refuses_or_mangles_is_a_bad_record(tmp
     assert len(built(tmp_path, [TWICE, [*records[1], "E" * 20]], clean={"max_chars": 10})) == 1
 
 
-def test_reasoning_that_the_template_leaves_out_is_noted(tmp_path):
-    record = chat("A", {"role": "assistant", "content": "B", "thinking": "Hm"})
-    (note,) = build(tmp_path, chat_project(tmp_path, [record], PLAIN))["notes"]
-    assert "leaves out the reasoning" in note
+def test_what_the_template_leaves_out_is_counted_in_the_ledger(tmp_path):
+    calls = [{"function": {"name": "f", "arguments": {}}}]
+    answers = [{"content": "B", "thinking": "Hm"}] * 2 + [{"content": "Wait", "tool_calls": calls}]
+    template = CHATML.replace("message.reasoning_content %}", "false %}")
+    template = template.replace("{{ message.content }}", "{{ message.content if not message.tool_calls }}")
+    records = [chat("A", {"role": "assistant", **answer}) for answer in answers]
+    summary = build(tmp_path, chat_project(tmp_path, records, template))
+    assert (
+        summary["left_out"] == tokenmill.open(tmp_path / "out").manifest.ledger.left_out == {"reasoning": 2, "text": 1}
+    )
+    assert ["leaves out the reasoning" in note for note in summary["notes"]] == [True, False]

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from tokenmill.core.ragged import Array, Ragged, id_dtype, offsets_of
+from tokenmill.core.ragged import Array, Ragged, id_dtype
+from tokenmill.fields.chat.kernels import spans_among_ids
 from tokenmill.fields.chat.rendering import BREAK, Rendered
 from tokenmill.tokenizers.base import AddedToken, Tokenizer
 from tokenmill.tokenizers.chat_templates import is_markup
@@ -64,13 +65,9 @@ class ChatEncoder:
         if self._sizes is None:
             return self._exactly(rendered, np.arange(len(texts)))
         ids = encode_around(texts, rendered.gaps, lambda runs, _: encode_stretches(self._tokenizer, runs))
-        ends = offsets_of(self._sizes[ids.values])
-        rows = np.repeat(np.arange(len(texts)), turns.lengths)
-        bounds = ends[ids.offsets[rows]] + turns.values
-        bounds[::2] = np.searchsorted(ends, bounds[::2], "right") - 1
-        bounds[1::2] = np.searchsorted(ends, bounds[1::2])
-        quick = EncodedChats(ids, Ragged(bounds - ids.offsets[rows], turns.offsets), {})
-        if not len(others := np.flatnonzero(rendered.escaped | (np.diff(ends[ids.offsets]) != texts.lengths))):
+        bounds, sizes = spans_among_ids(ids, self._sizes, turns)
+        quick = EncodedChats(ids, Ragged(bounds, turns.offsets), {})
+        if not len(others := np.flatnonzero(rendered.escaped | (sizes != texts.lengths))):
             return quick
         exact, order = self._exactly(rendered, others), np.arange(len(texts))
         order[others] = len(texts) + np.arange(len(others))

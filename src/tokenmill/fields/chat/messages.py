@@ -60,6 +60,9 @@ class Conversation(msgspec.Struct, omit_defaults=True):
         """What the messages say, with nothing of the template's."""
         texts: list[str] = []
         for message in self.messages:
+            if len(message) == 2 and "content" in message:
+                texts.append(message["content"])
+                continue
             texts += message.get(REASONING, ""), message.get("content", "")
             for call in message.get(CALLS, ()):
                 texts += call["function"]["name"], to_json(parsed(call["function"]["arguments"]))

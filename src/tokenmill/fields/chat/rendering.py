@@ -17,7 +17,8 @@ from tokenmill.fields.chat.marks import ESCAPE, Escaper, Marked, any_of, with_ma
 from tokenmill.fields.chat.messages import ASSISTANT, USER, Conversation
 from tokenmill.fields.chat.outline import Outline, plain_roles, probe_of
 from tokenmill.fields.chat.review import Reviewer
-from tokenmill.fields.chat.template import ChatTemplate, Form, forms_of
+from tokenmill.fields.chat.stencil import Filled, Stencil
+from tokenmill.fields.chat.template import USUAL_FORM, ChatTemplate, Form, other_forms_of
 from tokenmill.fields.chat.turns import CALLING, Turn, Turns
 from tokenmill.fields.masks import COUNTED
 from tokenmill.fields.sandbox import LimitError, RenderError, limited, timed
@@ -32,7 +33,7 @@ BREAK = "\ufdd1"
 _PROBE = Conversation([{"role": USER, "content": "ProbeAsked"}, {"role": ASSISTANT, "content": "ProbeAnswer"}])
 _MOST_SETTINGS = _MOST_OUTLINES = 256
 _PROBE_BYTES = 32  # for each message
-_NO_COUNTS = [0] * len(COUNTED)
+_NOTHING = Filled(b"", [], [0] * len(COUNTED))
 _decode = msgspec.json.Decoder(Conversation).decode
 _TWO_THOUGHTS = re.compile(r"</?think>\s*<think>")
 
@@ -73,8 +74,8 @@ class Rendered(NamedTuple):
 class Renderer:
     """Renders with one template. It is made and used where the sandbox's limits hold."""
 
-    def __init__(self, source: str, rules: Rules) -> None:
-        self._rules, self._template = rules, ChatTemplate(source, rules.variables)
+    def __init__(self, source: str, rules: Rules, split_at: Sequence[AddedToken]) -> None:
+        self._rules, self._template, self._split_at = rules, ChatTemplate(source, rules.variables), split_at
         with timed(0):
             shown = self._probe()
             with suppress(RenderError):
@@ -86,8 +87,9 @@ class Renderer:
         self._turns: dict[bytes, Turns] = {}
         # In a conversation's JSON, the JSON of its arguments may spell any character with \u.
         spellings = [msgspec.json.encode(token)[1:-1].decode() for token in self._control]
-        self._suspects = _searches([] if rules.parse_special else [*spellings, r"\\u"])
+        self._suspects = _searches([*spellings, r"\\u"])
         self._outline = lru_cache(_MOST_OUTLINES)(self._learn_outline)
+        self._stencil = lru_cache(_MOST_OUTLINES)(self._learn_stencil)
         if rules.finds_turns:
             with timed(0):
                 self._turns_for({})
@@ -108,36 +110,51 @@ class Renderer:
             raise RenderError("it drops a message")
         return shown
 
-    def render(self, detail: bytes) -> tuple[str, list[Turn], list[int]]:
-        """The text, the turns that are trained, and their rows of counts, back to back."""
-        conversation = _decode(detail)
+    def render(self, detail: bytes) -> tuple[Filled, bool]:
+        """The rendering with the turns that are trained, and whether it holds BREAK."""
+        conversation, size = _decode(detail), len(detail)
         if not conversation.messages:
-            return "", [], _NO_COUNTS
-        is_suspect = any(start in detail and search(detail) for start, search in self._suspects)
+            return _NOTHING, False
+        spells_token = self._spells_token(detail)
+        is_suspect, thinks = spells_token and not self._rules.parse_special, b"think>" in detail
         try:
-            with timed(len(detail)):
-                plain, form = self._plain(conversation, len(detail))
-                if b"<think>" in detail and _TWO_THOUGHTS.search(plain):  # the template has written a block of its own
+            with timed(size):
+                plain, form = self._plain(conversation, size)
+                if thinks and b"<think>" in detail and _TWO_THOUGHTS.search(plain):  # the template wrote a block too
                     conversation = with_thoughts_apart(conversation)
-                    plain, form = self._plain(conversation, len(detail))
-                outline = None if is_suspect or not (roles := plain_roles(conversation)) else self._outline(roles)
+                    plain, form = self._plain(conversation, size)
+                roles = None if is_suspect else plain_roles(conversation)
+                stencil = self._stencil(roles) if roles and not (spells_token or thinks) else None
+                if stencil and (filled := stencil.filled(plain, [one["content"] for one in conversation.messages])):
+                    return filled, False
+                outline = self._outline(roles) if roles else None
                 marked = outline.places_in(plain, conversation) if outline else None
-                marked = marked or self._marked(conversation, plain, form, len(detail), is_suspect)
-                turns = self._turns_for(conversation.variables).find(marked) if self._rules.finds_turns else []
-                return marked.text, *self._reviewer.review(conversation, marked, turns, len(detail))
+                marked = marked or self._marked(conversation, plain, form, size, is_suspect)
+                turns, counts = self._reviewed(conversation, marked, size)
+                return Filled(*_in_bytes(marked.text, turns), counts), ESCAPE in marked.text
         except RenderError as error:
             raise BadRecord(
                 f"the chat template refuses this conversation: {error}. Set chat_template to another."
             ) from None
 
+    def _spells_token(self, detail: bytes) -> bool:
+        for start, search in self._suspects:  # noqa: SIM110 - a generator takes longer than the searches
+            if start in detail and search(detail):
+                return True
+        return False
+
+    def _reviewed(self, conversation: Conversation, marked: Marked, size: int) -> tuple[list[Turn], list[int]]:
+        turns = self._turns_for(conversation.variables).find(marked) if self._rules.finds_turns else []
+        return self._reviewer.review(conversation, marked, turns, size)
+
     def _plain(self, conversation: Conversation, size: int, *, prompt: bool = False) -> tuple[str, Form]:
-        errors = []
-        for form in forms_of(conversation):
-            try:
-                return self._template.render(conversation, form, size, prompt=prompt), form
-            except RenderError as error:
-                errors.append(error)
-        raise errors[0]
+        try:
+            return self._template.render(conversation, USUAL_FORM, size, prompt=prompt), USUAL_FORM
+        except RenderError:
+            for form in other_forms_of(conversation):
+                with suppress(RenderError):
+                    return self._template.render(conversation, form, size, prompt=prompt), form
+            raise
 
     def _marked(self, conversation: Conversation, plain: str, form: Form, size: int, is_suspect: bool) -> Marked:
         """The first way to mark the conversation that leaves its rendering as it is."""
@@ -155,6 +172,17 @@ class Renderer:
         probe, size = probe_of(roles), _PROBE_BYTES * len(roles)
         with suppress(RenderError, BadRecord):
             return Outline.of(self._marked(probe, *self._plain(probe, size), size, False), len(roles))
+        return None
+
+    def _learn_stencil(self, roles: tuple[str, ...]) -> Stencil | None:
+        """None if finding the turns would look at the texts, as it does between two answers in a row."""
+        probe, size = probe_of(roles), _PROBE_BYTES * len(roles)
+        looks_at_texts = self._rules.finds_turns and self._turns_for({}).may_skip_text
+        if looks_at_texts or (ASSISTANT, ASSISTANT) in pairwise(roles) or self._outline(roles) is None:
+            return None
+        with suppress(BadRecord, UnicodeEncodeError):
+            marked = self._marked(probe, *self._plain(probe, size), size, False)
+            return Stencil.of(marked, *self._reviewed(probe, marked, size), self._split_at)
         return None
 
     def _turns_for(self, variables: dict[str, Any]) -> Turns:
@@ -182,10 +210,12 @@ def _ways_to_mark(conversation: Conversation) -> Iterator[tuple[Conversation, bo
 
 
 @lru_cache(maxsize=8)
-def _renderer(rules: str, for_tools: bool) -> Renderer:
+def _renderer(rules: str, split_at: tuple[AddedToken, ...], for_tools: bool) -> Renderer:
     parsed = Rules.model_validate_json(rules)
     try:
-        return Renderer(parsed.tool_template if for_tools and parsed.tool_template else parsed.template, parsed)
+        return Renderer(
+            parsed.tool_template if for_tools and parsed.tool_template else parsed.template, parsed, split_at
+        )
     except RenderError as error:
         raise InputError(
             f"the chat template fails on a plain conversation: {error}. Set `variables` to what it needs, or "
@@ -195,31 +225,37 @@ def _renderer(rules: str, for_tools: bool) -> Renderer:
 
 def render_conversations(rules: Rules, details: Texts, split_at: Sequence[AddedToken]) -> Rendered:
     """To be called through `in_process`. An error that is no record's own is raised, as InputError."""
-    texts, spans, faults = [b""] * len(details), [list[int]()] * len(details), {}
-    counts, escaped = [_NO_COUNTS] * len(details), np.zeros(len(details), bool)
-    renderer = partial(_renderer, rules.model_dump_json())
+    rows, faults, escaped = [_NOTHING] * len(details), {}, np.zeros(len(details), bool)
+    renderer = partial(_renderer, rules.model_dump_json(), tuple(split_at))
     with limited():
         plain = renderer(False)
         for row, detail in enumerate(details.rows()):
             has_tools = rules.tool_template and _decode(detail).tools
             try:
-                text, turns, counted = (renderer(True) if has_tools else plain).render(detail)
-                escaped[row] = ESCAPE in text
-                texts[row], spans[row] = _in_bytes(text, turns)
-                counts[row] = counted
+                rows[row], escaped[row] = (renderer(True) if has_tools else plain).render(detail)
             except BadRecord as error:
-                faults[row], escaped[row] = str(error), False
+                faults[row] = str(error)
             except LimitError as error:
                 raise RecordError(row, str(error)) from None
-    column, gaps = Texts.from_bytes(texts), _gaps(texts, split_at)
     return Rendered(
-        column,
-        Ragged.from_rows(spans),
-        np.fromiter(chain(*counts), np.int32).reshape(-1, len(COUNTED)),
+        Texts.from_bytes([one.text for one in rows]),
+        Ragged.from_rows([one.bounds for one in rows]),
+        np.fromiter(chain.from_iterable([one.counts for one in rows]), np.int32).reshape(-1, len(COUNTED)),
         escaped,
-        gaps,
+        _all_gaps(rows, split_at),
         faults,
     )
+
+
+def _all_gaps(rows: list[Filled], tokens: Sequence[AddedToken]) -> Array:
+    """Only the texts whose gaps are not known are searched."""
+    known = Ragged.from_rows([one.gaps or () for one in rows])
+    others = np.flatnonzero([one.gaps is None for one in rows])
+    found = _gaps([rows[row].text for row in others.tolist()], tokens)
+    found[:, 0] = others[found[:, 0]]
+    owners = np.repeat(np.arange(len(rows)), known.lengths // 3)
+    gaps = np.concatenate([np.column_stack([owners, known.values.reshape(-1, 3)]), found])
+    return gaps[np.argsort(gaps[:, 0], kind="stable")]
 
 
 def _gaps(texts: list[bytes], tokens: Sequence[AddedToken]) -> Array:

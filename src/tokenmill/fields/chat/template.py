@@ -1,11 +1,13 @@
 """A chat template, rendered as transformers renders it, but on a fixed date."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple, NoReturn
 
 from jinja2 import TemplateError, nodes
+from jinja2.compiler import CodeGenerator, Frame
 from jinja2.ext import Extension
 from jinja2.parser import Parser
 
@@ -26,12 +28,37 @@ class _Generation(Extension):
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
 
 
+class _QuickKeys(CodeGenerator):
+    """Compiles `message.role` and `message['role']` to a plain look-up, wherever that is a dict with such a key.
+
+    The sandbox would give the same, but through a call, and such calls are much of a rendering's time.
+    """
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        is_key = not hasattr(dict, node.attr) and getattr(node.node, "name", "loop") != "loop"
+        self._look_up(node.node, node.attr if is_key else None, frame, partial(super().visit_Getattr, node, frame))
+
+    def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
+        key = node.arg.value if isinstance(node.arg, nodes.Const) and type(node.arg.value) is str else None
+        self._look_up(node.node, key, frame, partial(super().visit_Getitem, node, frame))
+
+    def _look_up(self, owner: nodes.Expr, key: str | None, frame: Frame, write_usual: Callable[[], None]) -> None:
+        if key is None or not isinstance(owner, nodes.Name):
+            write_usual()
+            return
+        variable = frame.symbols.ref(owner.name)
+        self.write(f"({variable}[{key!r}] if type({variable}) is dict and {key!r} in {variable} else ")
+        write_usual()
+        self.write(")")
+
+
 def _refuse(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
 def environment() -> Sandbox:
     sandbox = Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation])
+    sandbox.code_generator_class = _QuickKeys
     sandbox.globals["raise_exception"] = _refuse
     return sandbox
 
@@ -44,9 +71,11 @@ class Form(NamedTuple):
     arguments_as_text: bool = False
 
 
-def forms_of(conversation: Conversation) -> Iterator[Form]:
-    """The usual form, then the others that make a difference to this conversation."""
-    yield Form()
+USUAL_FORM = Form()
+
+
+def other_forms_of(conversation: Conversation) -> Iterator[Form]:
+    """Those that make a difference to this conversation."""
     matters = (
         any("content" not in message for message in conversation.messages),
         any("function" not in tool for tool in conversation.tools or ()),
@@ -81,7 +110,7 @@ class ChatTemplate:
         given = {"messages": messages, "tools": tools, "add_generation_prompt": prompt}
         if conversation.documents:
             given["documents"] = conversation.documents
-        return render(self._template, self._variables | conversation.variables | given, size)
+        return render(self._template, {**self._variables, **conversation.variables, **given}, size)
 
     def _handed_over(self, message: Message, form: Form) -> Message:
         message = {key: value for key, value in message.items() if key != PIECES}

@@ -92,6 +92,11 @@ class Turns:
         self._stops_are_given = stops is not None
         self._stop = re.compile(any_of(self._learn_stops() if stops is None else stops))
 
+    @property
+    def may_skip_text(self) -> bool:
+        """Whether the start of an answer's own text may count as its lead."""
+        return any(lead.maybe for lead in self._leads.values())
+
     def find(self, marked: Marked) -> list[Turn]:
         text, places, turns = marked.text, marked.places, []
         after, role, at = 0, SYSTEM, 0
