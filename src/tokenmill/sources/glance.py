@@ -52,7 +52,7 @@ def glance_at(file: InputFile, source: Source) -> Glance:
 
 def _records(file: InputFile, source: Source, format: FileFormat) -> Iterator[Any]:
     is_json = format in ("json", "jsonl")
-    names = ["text"] if is_json else _column_names(file, source)
+    names: list[str | int] = ["text"] if is_json else _column_names(file, source)
     if not is_json and not _is_readable(file, source, names):  # a column of images would make every record bad
         names = [name for name in names if _is_readable(file, source, [name])] or names
     for batch in islice(_batches(file, source, list(map(Wanted.any_value, names))), _MOST_BATCHES):
