@@ -126,7 +126,7 @@ def rename_key(entries, name):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest: manifest.update(version=3), "version 3 is newer than this tokenmill reads"),
+        (lambda manifest: manifest.update(version=4), "version 4 is newer than this tokenmill reads"),
         (lambda manifest: manifest["inputs"].update(path="../raw/000.jsonl"), "points outside"),
         (lambda manifest: manifest["inputs"].update(path="/raw/000.jsonl"), "points outside"),
         (lambda manifest: manifest["inputs"].update(path="memory://a/b"), "points outside"),

@@ -1,5 +1,6 @@
 """Sized splits, which are chosen once and then pinned, and `split_by`."""
 
+import json
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -236,3 +237,14 @@ def test_after_any_edits_it_has_just_its_records_that_remain_and_train_has_none(
             every = Counter(text for one in folder.glob("raw/*") for text in one.read_text().split('"')[3::4])
             assert Counter(val(folder)) == pinned & every
             assert Counter(texts_in(folder / "out")) == {text: n for text, n in every.items() if text not in pinned}
+
+
+def test_a_record_that_loading_now_rejects_leaves_its_place_on_a_line_to_no_other(tmp_path):
+    records = [{"text": str(n) + "x" * 200 * (n % 2)} for n in range(40)]
+    (tmp_path / "a.json").write_text(json.dumps(records))
+    recipe = sized(tmp_path, {"records": 10}, files=0, sources="a.json")
+    build(tmp_path, recipe)
+    short = [text for text in val(tmp_path) if len(text) < 100]
+    assert 0 < len(short) < 10
+    build(tmp_path, recipe, "clean={max_record_size: 100, bad_records: skip, max_bad_share: 1}")
+    assert val(tmp_path) == short

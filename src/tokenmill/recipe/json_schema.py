@@ -8,7 +8,9 @@ from tokenmill.recipe.model import Recipe
 
 
 def recipe_schema() -> dict[str, Any]:
-    return {"$schema": _WithShortForms.schema_dialect, **Recipe.model_json_schema(schema_generator=_WithShortForms)}
+    schema = Recipe.model_json_schema(schema_generator=_WithShortForms)
+    schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["extends"]}]
+    return {"$schema": _WithShortForms.schema_dialect, **schema}
 
 
 class _WithShortForms(GenerateJsonSchema):

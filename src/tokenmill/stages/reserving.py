@@ -5,7 +5,7 @@ The split's *pin* is a table with an *entry* for each record. It holds no text, 
     text      the hash of the record's text as it was loaded
     value     the hash that decides its split: of its `split_by`, or of its prompt, or else of its text
     file      the hash of its file's name
-    line      its line, with its position among the records of that line; 0 once the record is lost
+    line      the hash of its line, of its position on that, and of how many records that has; 0 once it is lost
     source    its source's number
 
 A record is *claimed* by an entry with its text. Where there are more copies than entries, those that are nearest to
@@ -45,7 +45,6 @@ _CLAIM = (*_ENTRY, "place", "pinned_text", "distance")
 """A record, with the text of the entries that could claim it, and how far it is from those."""
 _NEARNESS = (("file", "line", "source"), ("line",), ("file",), ("file", "line"))
 """What a record may have in common with an entry of its text. Each counts for more than all those before it."""
-_POSITION_BITS = 24
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 Table: TypeAlias = dict[str, Array]
@@ -61,10 +60,10 @@ def _joined(tables: Sequence[Table], names: Sequence[str]) -> Table:
 
 def _hashed(table: Table, names: Iterable[str]) -> Array:
     """One number for each row, which is equal where these columns are."""
-    mixed = np.zeros_like(table["text"])
+    mixed = np.zeros_like(table["line"])
     for name in names:
         mixed = (mixed ^ (mixed >> np.uint64(32)) ^ table[name]) * _ODD
-    return mixed
+    return mixed ^ (mixed >> np.uint64(32))
 
 
 def _count_in(rising: Array, values: Array) -> Array:
@@ -97,12 +96,13 @@ class Identities(Frozen):
         pieces, lines = self.origins.places(rows, store)
         names = [xxh3_64_intdigest(name.encode(errors="replace")) for name, _ in self.origins.pieces]
         starts_line = (np.diff(lines, prepend=-1) != 0) | (np.diff(pieces.astype(np.int64), prepend=-1) != 0)
-        positions = rows - np.maximum.accumulate(rows * starts_line)
+        counts = np.diff(np.flatnonzero(starts_line), append=len(rows))
+        on_line = {"line": lines, "position": positions_in(counts), "among": np.repeat(counts, counts)}
         return {
             "text": texts[:, 0],
             "value": self.values.read(store)[:, 0],
             "file": np.array(names, np.uint64)[pieces],
-            "line": (((lines + 1) << _POSITION_BITS) + positions).astype(np.uint64),
+            "line": _hashed({name: one.astype(np.uint64) for name, one in on_line.items()}, on_line) | np.uint64(1),
             "source": np.full(len(rows), self.source, np.uint64),
             "place": rows.astype(np.uint64) + np.uint64(self.place),
             "piece": pieces,
