@@ -12,6 +12,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 import tokenmill
 from tests.support.building import build
 from tests.support.chats import CHATML, chat, marked, published_templates, save_tokenizer, trained_in
+from tests.support.running import in_process
 
 PAGE = (Path(__file__).parents[3] / "docs/finetuning.md").read_text("utf-8")
 RECIPES = {
@@ -58,6 +59,13 @@ OWN = {
     ),
     "ids": ({"input_ids": [40, 41, 33], "assistant_masks": [0, 0, 1]}, "B"),
 }
+
+
+def test_the_pages_export(tmp_path):
+    save_tokenizer(tmp_path / "tokenizer", CHATML)
+    built(tmp_path, "pairs", OWN["pairs"][0])
+    (command,) = re.findall(r"^tokenmill (export .*)", PAGE, re.M)
+    assert "trl.DPOTrainer" in in_process(*command.split(), cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize("name", RECIPES)
