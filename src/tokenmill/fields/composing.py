@@ -68,7 +68,7 @@ def compose(composer: Composer, inputs: Sequence[Texts], reading: Reading) -> Co
                 texts[row], details[row] = text.encode(), msgspec.json.encode(detail, enc_hook=float)
                 if len(texts[row]) > reading.max_record_size:
                     raise BadRecord(too_large(reading))
-            except (BadRecord, UnicodeEncodeError, RecursionError) as error:
+            except (BadRecord, UnicodeEncodeError, RecursionError, msgspec.DecodeError) as error:
                 problems[row] = str(error) if isinstance(error, BadRecord) else f"it is no valid text ({error})"
                 if reading.bad_records == "fail":
                     break
