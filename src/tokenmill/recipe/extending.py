@@ -27,12 +27,14 @@ class Base(NamedTuple):
 
     @classmethod
     def of(cls, document: Document, *, is_own: bool = False) -> list["Base"]:
-        """A recipe that is only there to be extended may have no output."""
+        """A recipe that is only there to be extended may have no output, or none that it could be built in."""
         if not isinstance(output := document.values.get("output"), str) or not output or "\0" in output:
+            return []
+        if os.path.isfile(path := resolve(output, document.folder)):
             return []
         operators = long_form(document.values.get("process"), "kind")
         has_pii = any(isinstance(operator, dict) and operator.get("kind") == "pii" for operator in operators)
-        return [cls(resolve(output, document.folder), has_pii, is_own)]
+        return [cls(path, has_pii, is_own)]
 
 
 def extend(document: Document, variants: Sequence[Document] = ()) -> list[Base]:
