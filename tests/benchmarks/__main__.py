@@ -25,6 +25,7 @@ SUBJECTS = {
     "finetuning": ["chat {corpus}"],
     "scale": ["scale {corpus}"],
     "reading": ["reading {corpus}", "exporting {corpus}"],
+    "records": ["looking {corpus}"],
     "models": ["models {corpus}"],
     "migration": ["compat {public}/data"],
 }
