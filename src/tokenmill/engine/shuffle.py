@@ -6,26 +6,38 @@
 
 An algorithm that needs more rounds can `forward` rows from part to part in between, or `repartition` them by new keys.
 
-Rows travel in files that have a section for each receiver. A *sender* is a run of consecutive parts: a group, or in a
-small build several. So reads grow with senders times buckets, and no step holds more than one sender's rows or one
-bucket's.
+A *sender* is a run of consecutive parts: a group, or in a small build several. No step holds more than one sender's
+rows or one bucket's. `exchange.py` has how they travel.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from pydantic import InstanceOf, SkipValidation
 
-from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.sections import put_sections, read_section
 from tokenmill.core.storage.store import Store
+from tokenmill.engine.exchange import (
+    Buckets,
+    FileList,
+    Holders,
+    Inbox,
+    Outbox,
+    Receivers,
+    RowType,
+    Sections,
+    Sent,
+    ShuffleStep,
+    exchange,
+    join_rows,
+)
 from tokenmill.engine.group import Collection, Group
 from tokenmill.engine.keys import key_of
 from tokenmill.engine.part import Part, Received
@@ -34,52 +46,12 @@ from tokenmill.engine.step import R, Step
 
 B = TypeVar("B")
 
-RowType: TypeAlias = np.dtype[np.void]
-
 KEYS_PER_TASK = 4_000_000
 
 RECORD = [("part", "<u4"), ("row", "<u4")]
 """The fields that identify a record. Parts are numbered through the whole corpus."""
 ORIGIN = [("origin_part", "<u4"), ("origin_file", "<u4"), ("origin_line", "<i8")]
 """The fields that tell a record where another one is from. On the way, `origin_file` is a piece of `origin_part`."""
-
-
-def make_rows(row_type: RowType, count: int, **fields: Any) -> Array:
-    rows = np.zeros(count, row_type)
-    for name, values in fields.items():
-        rows[name] = values
-    return rows
-
-
-def join_rows(row_type: RowType, runs: Sequence[Array]) -> Array:
-    """They are joined as bytes, since numpy would copy records field by field."""
-    raw = np.dtype((np.void, row_type.itemsize))
-    return np.concatenate([np.empty(0, raw), *(run.view(raw) for run in runs)]).view(row_type)
-
-
-@dataclass(frozen=True)
-class Sent:
-    """The rows of one round, in a file from each step of that round. Every file has so many `sections`.
-
-    `first_parts` is what to add to the part numbers in each file. The first round numbers parts within their sender, so
-    that a new part changes no other sender's file.
-    """
-
-    files: tuple[File, ...]
-    row_type: RowType
-    sections: int
-    first_parts: tuple[int, ...] = ()
-
-    def key(self) -> str:
-        return key_of([file.digest for file in self.files], str(self.row_type), self.first_parts)
-
-    def section(self, number: int, store: Store) -> Array:
-        """One receiver's rows, in the order of the files."""
-        runs = [read_section(store, file, number, self.row_type) for file in self.files]
-        rows = join_rows(self.row_type, runs)
-        if any(self.first_parts):
-            rows["part"] += np.repeat(np.array(self.first_parts, np.uint32), [len(run) for run in runs])
-        return rows
 
 
 @dataclass(frozen=True)
@@ -115,55 +87,64 @@ class Shuffle(Generic[B]):
         self._groups = list(parts.groups())
         keys = [count_keys(Counter(group.totals)) for group in self._groups]
         self._senders = self._groups if run.is_large else list(_joined(self._groups, keys, run.store))
-        self._first_parts = (0, *accumulate(sender.count for sender in self._senders[:-1]))
+        self._holders = Holders((0, *accumulate(sender.count for sender in self._senders[:-1])))
         # A power of two, which seldom changes as a corpus grows.
-        self._buckets = 1 << (max(int(sum(keys)) - 1, 0) // KEYS_PER_TASK).bit_length()
-        self._names: tuple[File, ...] = ()
+        self._buckets = Buckets(1 << (max(int(sum(keys)) - 1, 0) // KEYS_PER_TASK).bit_length())
+        self._names = FileList(())
+        self._first_round: Sent = ()
 
     def partition(self, work: Callable[[B], Array], row_type: RowType) -> Sent:
-        """Have each part send rows to the buckets of their `key`. Their field `part` is filled in here."""
+        """Have each part send rows to the buckets of their `key`. Their field `part` is filled in here.
+
+        A sender numbers its parts from 0, so that a new part changes no other sender's file.
+        """
+        outbox = Outbox.between(len(self._senders), self._buckets)
         steps = (
-            Partition(**self._at(sender, "keys"), work=work, row_type=row_type, buckets=self._buckets)
+            Partition(**self._at(sender, "keys"), work=work, row_type=row_type, outbox=outbox)
             for sender in self._senders
         )
-        results = list(self._run.parallel(steps))
-        self._names = tuple(result.names for result in results)
-        return Sent(tuple(result.file for result in results), row_type, self._buckets, self._first_parts)
+        results = list(self._run.parallel(steps, count=len(self._senders)))
+        self._names = FileList(tuple(result.names for result in results))
+        written = FileList(tuple(result.file for result in results), self._holders.first_parts)
+        self._first_round = exchange(self._run, written, outbox, row_type, self._label)
+        return self._first_round
 
     def reduce(self, work: Callable[[Array], Array], row_type: RowType, sent: Sent) -> Sent:
         """Give each bucket's rows to a function, in the corpus's order. What it returns is sent to parts."""
-        kind = Reduce if sent.first_parts else ReduceAgain
+        kind, outbox = Reduce if sent is self._first_round else ReduceAgain, Outbox.between(len(sent), self._holders)
+        label = f"{self._label}: {_name_of(work)} in bucket"
         steps = (
-            kind(
-                label=f"{self._label}: {_name_of(work)} in bucket {bucket + 1} of {sent.sections}",
-                work=work,
-                row_type=row_type,
-                sent=sent,
-                bucket=bucket,
-                first_parts=self._first_parts,
-            )
-            for bucket in range(sent.sections)
+            kind(label=f"{label} {number} of {len(sent)}", work=work, row_type=row_type, inbox=inbox, outbox=outbox)
+            for number, inbox in enumerate(sent, 1)
         )
-        return Sent(tuple(result.file for result in self._run.parallel(steps)), row_type, len(self._senders))
+        return self._send(steps, len(sent), outbox, row_type)
 
     def forward(self, work: Callable[..., Array], row_type: RowType, *sent: Sent) -> Sent:
         """Call `work(opened part, *rows)` at each part that has been sent rows in any of these rounds.
 
         What it returns is sent on to parts.
         """
-        own = {"work": work, "row_type": row_type, "first_parts": self._first_parts}
-        steps = (Forward(**self._receiving(at, _name_of(work), sent), **own) for at in range(len(self._senders)))
-        return Sent(tuple(result.file for result in self._run.parallel(steps)), row_type, len(self._senders))
+        return self._forward(work, row_type, sent, self._holders)
 
     def repartition(self, work: Callable[..., Array], row_type: RowType, *sent: Sent, whole: bool = False) -> Sent:
         """Like `forward`, but the rows go to the buckets of their `key`, for another `reduce`.
 
         One that must see them `whole` has a single bucket.
         """
-        buckets = 1 if whole else self._buckets
-        own = {"work": work, "row_type": row_type, "buckets": buckets}
-        steps = (Repartition(**self._receiving(at, _name_of(work), sent), **own) for at in range(len(self._senders)))
-        return Sent(tuple(result.file for result in self._run.parallel(steps)), row_type, buckets)
+        return self._forward(work, row_type, sent, Buckets(1) if whole else self._buckets)
+
+    def _forward(self, work: Callable[..., Array], row_type: RowType, sent: Sequence[Sent], to: Receivers) -> Sent:
+        count = len(self._senders)
+        outbox = Outbox.between(count, to)
+        steps = (
+            Forward(**self._receiving(number, _name_of(work), sent), work=work, row_type=row_type, outbox=outbox)
+            for number in range(count)
+        )
+        return self._send(steps, count, outbox, row_type)
+
+    def _send(self, steps: Iterable[Step[Sections]], count: int, outbox: Outbox, row_type: RowType) -> Sent:
+        written = FileList(tuple(result.file for result in self._run.parallel(steps, count=count)))
+        return exchange(self._run, written, outbox, row_type, self._label)
 
     def route_back(
         self, row_type: RowType, *sent: Sent, work: Callable[..., Array] | None = None
@@ -178,12 +159,12 @@ class Shuffle(Generic[B]):
                 work=work,
                 row_type=row_type,
                 names=self._names,
-                first_parts=self._first_parts,
+                holders=self._holders,
             )
             for number in range(len(self._senders))
         )
         groups, remaining = [], iter(self._groups)
-        for sender, gathered in zip(self._senders, self._run.parallel(steps), strict=True):
+        for sender, gathered in zip(self._senders, self._run.parallel(steps, count=len(self._senders)), strict=True):
             made_by, start = self._run.lineage.behind(gathered.file), 0
             while start < sender.count:
                 group = next(remaining)
@@ -195,9 +176,9 @@ class Shuffle(Generic[B]):
     def _at(self, sender: Group[Part], what: str) -> dict[str, Any]:
         return {"label": f"{self._label}: {what} of {sender.label}", "sender": sender, "open_part": self._open_part}
 
-    def _receiving(self, number: int, what: str, sent: tuple[Sent, ...]) -> dict[str, Any]:
-        place = {"number": number, "first_part": self._first_parts[number]}
-        return self._at(self._senders[number], what) | place | {"sent": sent}
+    def _receiving(self, number: int, what: str, sent: Sequence[Sent]) -> dict[str, Any]:
+        own = {"first_part": self._holders.first_parts[number], "inboxes": [inboxes[number] for inboxes in sent]}
+        return self._at(self._senders[number], what) | own
 
 
 def _name_of(work: Callable[..., Any]) -> str:
@@ -233,26 +214,10 @@ class _Deliveries:
         return key_of(self.first, self.count)
 
 
-class Sections(Frozen):
-    file: File
-
-
 class NamedSections(Sections):
     """A file of sections, and a JSON list with the names of the input files that its rows refer to."""
 
     names: File
-
-
-class ShuffleStep(Step[R]):
-    """A step of a shuffle. Users see them as the stage `dedup`, and only the first `reduce` is counted."""
-
-    stage = "dedup"
-    cheap = True
-    counted: ClassVar[bool] = False
-
-    def keyed(self) -> dict[str, Any]:
-        own = {name: value for name, value in self if name not in Step.model_fields}
-        return {name: str(value) if name == "row_type" else key_of(value) for name, value in own.items()}
 
 
 class SenderStep(ShuffleStep[R]):
@@ -266,7 +231,7 @@ class Partition(SenderStep[NamedSections]):
     result = NamedSections
 
     work: SkipValidation[Callable[[Any], Array]]
-    buckets: int
+    outbox: InstanceOf[Outbox]
 
     def run(self, store: Store) -> NamedSections:
         runs, names = [], []
@@ -277,12 +242,7 @@ class Partition(SenderStep[NamedSections]):
                 runs[-1]["part"] = number
         rows = runs[0] if len(runs) == 1 else join_rows(self.row_type, runs)
         runs.clear()
-        return NamedSections(file=_put_in_buckets(rows, self.buckets, store), names=store.put_json(names))
-
-
-def _put_in_buckets(rows: Array, buckets: int, store: Store) -> File:
-    """There is a power of two of buckets, so a key's low bits choose one."""
-    return put_sections(store, rows, rows["key"].astype(np.min_scalar_type(buckets)) & (buckets - 1), buckets)
+        return NamedSections(file=self.outbox.put(rows, store).file, names=store.put_json(names))
 
 
 class Reduce(ShuffleStep[Sections]):
@@ -292,38 +252,30 @@ class Reduce(ShuffleStep[Sections]):
 
     work: SkipValidation[Callable[[Array], Array]]
     row_type: InstanceOf[np.dtype]
-    sent: InstanceOf[Sent]
-    bucket: int
-    first_parts: tuple[int, ...]
+    inbox: InstanceOf[Inbox]
+    outbox: InstanceOf[Outbox]
 
     def run(self, store: Store) -> Sections:
-        return _send_to_parts(self.work(self.sent.section(self.bucket, store)), self.first_parts, store)
+        return self.outbox.put(self.work(self.inbox.read(store)), store)
 
 
 class ReduceAgain(Reduce):
     counted = False
 
 
-def _send_to_parts(rows: Array, first_parts: Sequence[int], store: Store) -> Sections:
-    """`first_parts` has the number of each receiver's first part."""
-    receivers = np.searchsorted(first_parts, rows["part"], "right") - 1
-    return Sections(file=put_sections(store, rows, receivers, len(first_parts)))
-
-
 class ReceivingStep(SenderStep[R]):
-    """A step of sender `number`, which reads the rows that were `sent` to its parts."""
+    """A step of a sender, which reads the rows that some rounds have sent to its parts."""
 
-    number: int
     first_part: int
-    sent: tuple[InstanceOf[Sent], ...]
+    inboxes: tuple[InstanceOf[Inbox], ...]
 
     def apply(self, work: Callable[..., Array], store: Store) -> Array:
         """All that a function returns for the parts that have been sent any rows."""
-        rounds = [self._by_part(sent.section(self.number, store)) for sent in self.sent]
+        rounds = [self._by_part(inbox.read(store)) for inbox in self.inboxes]
         positions = sorted({position for by_part in rounds for position in by_part})
         results = []
         for position, part in zip(positions, self.sender.items(store, positions), strict=True):
-            nothing = (np.empty(0, sent.row_type) for sent in self.sent)
+            nothing = (np.empty(0, inbox.row_type) for inbox in self.inboxes)
             given = [by_part.get(position, empty) for by_part, empty in zip(rounds, nothing, strict=True)]
             results.append(work(self.open_part(part, store), *given))
         return join_rows(self.row_type, results)
@@ -334,26 +286,15 @@ class ReceivingStep(SenderStep[R]):
         return dict(zip((parts - self.first_part).tolist(), np.split(rows, starts[1:]), strict=False))
 
 
-class Repartition(ReceivingStep[Sections]):
-    version = 1
-    result = Sections
-
-    work: SkipValidation[Callable[..., Array]]
-    buckets: int
-
-    def run(self, store: Store) -> Sections:
-        return Sections(file=_put_in_buckets(self.apply(self.work, store), self.buckets, store))
-
-
 class Forward(ReceivingStep[Sections]):
     version = 1
     result = Sections
 
     work: SkipValidation[Callable[..., Array]]
-    first_parts: tuple[int, ...]
+    outbox: InstanceOf[Outbox]
 
     def run(self, store: Store) -> Sections:
-        return _send_to_parts(self.apply(self.work, store), self.first_parts, store)
+        return self.outbox.put(self.apply(self.work, store), store)
 
 
 class Gather(ReceivingStep[NamedSections]):
@@ -367,11 +308,11 @@ class Gather(ReceivingStep[NamedSections]):
     result = NamedSections
 
     work: SkipValidation[Callable[..., Array] | None]
-    names: SkipValidation[tuple[File, ...]]
-    first_parts: tuple[int, ...]
+    names: InstanceOf[FileList]
+    holders: InstanceOf[Holders]
 
     def run(self, store: Store) -> NamedSections:
-        rows = self.apply(self.work, store) if self.work else self.sent[0].section(self.number, store)
+        rows = self.apply(self.work, store) if self.work else self.inboxes[0].read(store)
         # Sorting by every field makes the order independent of the buckets.
         fields = [name for name in self.row_type.names or () if name not in ("part", "row")]
         rows = np.take(rows, np.lexsort([rows[name] for name in (*fields, "row", "part")]))
@@ -386,11 +327,12 @@ class Gather(ReceivingStep[NamedSections]):
         pieces, piece_of_row = np.unique(
             rows["origin_part"].astype(np.int64) << 32 | rows["origin_file"], return_inverse=True
         )
-        senders = np.searchsorted(self.first_parts, pieces >> 32, "right") - 1
+        first_parts = self.holders.first_parts
+        senders = np.searchsorted(first_parts, pieces >> 32, "right") - 1
         positions: dict[str, int] = {}
         position_of_piece = []
         for sender, piece in zip(senders.tolist(), pieces.tolist(), strict=True):
-            name = read(self.names[sender])[(piece >> 32) - self.first_parts[sender]][piece & 0xFFFFFFFF]
+            name = read(self.names.files[sender])[(piece >> 32) - first_parts[sender]][piece & 0xFFFFFFFF]
             position_of_piece.append(positions.setdefault(name, len(positions)))
         rows["origin_file"] = np.array(position_of_piece, np.uint32)[piece_of_row]
         rows["origin_part"] = 0

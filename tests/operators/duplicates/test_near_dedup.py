@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support.building import build, plan, write_jsonl
 from tests.support.projects import LAYOUTS, dropped_in, project, ran, refusal, texts_in
 from tokenmill.core.ragged import Texts
-from tokenmill.engine import shuffle
+from tokenmill.engine import exchange, shuffle
 from tokenmill.operators.duplicates import minhash
 
 
@@ -148,14 +148,14 @@ def test_a_million_short_texts_have_no_twins():
 
 
 def test_copies_of_one_page_send_the_keys_of_one(tmp_path, monkeypatch):
-    sent, put_sections = [], shuffle.put_sections
+    sent, put_sections = [], exchange.put_sections
 
     def watched(store, rows, *sections):
         if "has_twins" in rows.dtype.names:
             sent.append(len(rows))
         return put_sections(store, rows, *sections)
 
-    monkeypatch.setattr(shuffle, "put_sections", watched)
+    monkeypatch.setattr(exchange, "put_sections", watched)
     build(tmp_path, recipe_for(tmp_path, [" ".join(words(20, 0))] * 3000 + ["something else"]))
     assert (sent, set(copies_in(tmp_path / "out").values())) == ([2 * 16], {(0, 1)})
     assert "2,999" in (tmp_path / "out/report.html").read_text().partition("The largest clusters")[2][:600]

@@ -10,9 +10,10 @@ from typing import Literal, Self
 import numpy as np
 
 from tokenmill.core.ragged import Array
+from tokenmill.engine.exchange import RowType, join_rows, make_rows
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import RECORDS
-from tokenmill.engine.shuffle import RECORD, Delivery, RowType, Shuffle, join_rows, make_rows
+from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.comparison import Candidates
 from tokenmill.operators.duplicates.copies import COPY, DropCopies

@@ -9,9 +9,10 @@ from xxhash import xxh3_128_digest
 
 from tokenmill.core.blocks import Section
 from tokenmill.core.ragged import Array, Ragged, Texts
+from tokenmill.engine.exchange import make_rows
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import BYTES
-from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle, make_rows
+from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle
 from tokenmill.operators.base import Operator
 from tokenmill.operators.columns import Batch, Columns
 from tokenmill.operators.comparison import Candidates

@@ -22,9 +22,10 @@ from pydantic import Field
 from tokenmill.core.blocks import Section
 from tokenmill.core.kernels import inlined, kernel
 from tokenmill.core.ragged import Array
+from tokenmill.engine.exchange import RowType, join_rows, make_rows
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import RECORDS
-from tokenmill.engine.shuffle import RECORD, Delivery, RowType, Shuffle, join_rows, make_rows
+from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import DIALOGUE, TEXT, Batch, Columns, joined, view_of
 from tokenmill.operators.comparison import Candidates

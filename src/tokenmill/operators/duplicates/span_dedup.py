@@ -19,9 +19,10 @@ from pydantic import Field
 from tokenmill.core.blocks import Section
 from tokenmill.core.ragged import Array, Texts, positions_in
 from tokenmill.core.storage.columns import TextColumn
+from tokenmill.engine.exchange import join_rows, make_rows
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import BYTES
-from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle, join_rows, make_rows
+from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle
 from tokenmill.engine.splits import Precedence
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import Batch, Columns, joined
