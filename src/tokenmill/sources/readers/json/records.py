@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tokenmill.core.ragged import Array
+from tokenmill.core.ragged import Array, Texts
 from tokenmill.sources.inputs import Reading
 from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, missing_column
 from tokenmill.sources.readers.cells import cell_of, decode_value, spelt_number
@@ -24,6 +24,7 @@ from tokenmill.sources.readers.paths import ABSENT, find, paths_in, splits_of
 from tokenmill.sources.readers.plain import beyond_text, is_the_text
 
 MAX_DEPTH = 256
+_FEW_RECORDS = 16
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep. Flatten the record, {SKIP}"
 _SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 _STRING_OR_NON_FINITE = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|(NaN|-?Infinity)')
@@ -53,14 +54,19 @@ def _one_to_a_line(lines: Array, first_free: int) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _object_decoder(columns: tuple[str | int, ...]) -> tuple[Callable[[bytes], Any], list[Callable[[Any], Any]]] | None:
+def _object_decoder(
+    columns: tuple[str | int, ...], unparsed: frozenset[str | int] = frozenset()
+) -> tuple[Callable[[bytes], Any], list[Callable[[Any], Any]]] | None:
     """A decoder that skips the keys nobody wants, and a getter for each column. msgspec takes only plain keys."""
     if any(isinstance(column, int) or re.search(r'["\\\x00-\x1f]', column) for column in columns):
         return None
     keys = dict.fromkeys(key for column in columns for key, _ in splits_of(str(column)))
     fields = {key: f"key{at}" for at, key in enumerate(keys)}
     rename = {field: key for key, field in fields.items()}
-    record = msgspec.defstruct("Record", [(field, Any, ABSENT) for field in rename], rename=rename, gc=False)
+    kinds = {key: msgspec.Raw if key in unparsed else Any for key in keys}
+    record = msgspec.defstruct(
+        "Record", [(field, kinds[key], ABSENT) for field, key in rename.items()], rename=rename, gc=False
+    )
     getters = [_getter([(fields[key], rest) for key, rest in splits_of(str(column))]) for column in columns]
     return msgspec.json.Decoder(record, float_hook=spelt_number).decode, getters
 
@@ -75,8 +81,15 @@ def _getter(ways: list[tuple[str, str | None]]) -> Callable[[Any], Any]:
     return attrgetter(ways[0][0]) if len(ways) == 1 else get
 
 
+def _left_unparsed(reading: Reading) -> frozenset[str | int]:
+    """The keys whose JSON is handed on as the file spells it. Only composers require JSON, and they parse it."""
+    pairs = list(zip(reading.columns, reading.wanted, strict=True))
+    parsed = (column for column, want in pairs if not (want.as_json and want.required) or "." in str(column))
+    return frozenset(reading.columns) - {key for column in parsed for key, _ in splits_of(str(column))}
+
+
 def _decode_together(batch: Batch, reading: Reading) -> bool:
-    if (decoder := _object_decoder(reading.columns)) is None:
+    if (decoder := _object_decoder(reading.columns, unparsed := _left_unparsed(reading))) is None:
         return False
     parse, getters = decoder
     try:
@@ -88,6 +101,8 @@ def _decode_together(batch: Batch, reading: Reading) -> bool:
                 batch.cells.append(list(map(str.encode, values)))
             elif want.required and ABSENT in values:
                 return False
+            elif column in unparsed:
+                batch.cells.append(list(map(bytes, values)))
             elif want.as_json and values.count(ABSENT) == len(values):
                 batch.cells.append([b"null"] * len(values))
             else:
@@ -201,6 +216,14 @@ def _refuse_deep(batch: Batch, reading: Reading) -> None:
     room = batch.sizes()
     if batch.cells and not reading.wanted[0].as_json:
         room -= np.fromiter(map(len, batch.cells[0]), np.int64, len(room))
-    for row in np.flatnonzero(room > 2 * MAX_DEPTH).tolist():
+    if len(suspects := np.flatnonzero(room > 2 * MAX_DEPTH)) > _FEW_RECORDS:
+        suspects = suspects[_count_openings([batch.records[row] for row in suspects.tolist()]) > MAX_DEPTH]
+    for row in suspects.tolist():
         if row not in batch.faults and nests_deeper(batch.records[row], MAX_DEPTH):
             batch.faults[row] = _TOO_DEEP
+
+
+def _count_openings(records: list[bytes]) -> Array:
+    """How many of `[` and `{` each record has. They differ in one bit."""
+    texts = Texts.from_bytes(records)
+    return np.diff(np.searchsorted(np.flatnonzero((texts.values | 0x20) == ord("{")), texts.offsets))
