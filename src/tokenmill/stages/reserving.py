@@ -62,8 +62,9 @@ def _hashed(table: Table, names: Iterable[str]) -> Array:
     """One number for each row, which is equal where these columns are."""
     mixed = np.zeros_like(table["line"])
     for name in names:
-        mixed = (mixed ^ (mixed >> np.uint64(32)) ^ table[name]) * _ODD
-    return mixed ^ (mixed >> np.uint64(32))
+        mixed = (mixed ^ table[name]) * _ODD
+        mixed ^= mixed >> np.uint64(32)
+    return mixed
 
 
 def _count_in(rising: Array, values: Array) -> Array:
