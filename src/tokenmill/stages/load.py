@@ -173,8 +173,10 @@ class Load(Step[Loaded]):
     def put(self, raw: RawPart, store: Store) -> StoredPart:
         part, are_text = self.checked(raw)
         part, forgotten = self._forget(part)
-        if part.rejects and self.reading.bad_records == "fail":
-            first = part.rejects[0]
+        given = set(raw.rejects)  # whoever read the part has chosen to skip those
+        if self.reading.bad_records == "fail" and (
+            first := next((one for one in part.rejects if one not in given), None)
+        ):
             raise InputError(f"{self._origin(part, first.piece, first.line)}: {first.message}. {SKIP_HINT}")
         columns, rejects, discards = part.columns, part.rejects, [*part.discards, *forgotten]
         is_text, composed = list(zip(columns, are_text, strict=True)), len(columns) - 2 * len(self.composers)
