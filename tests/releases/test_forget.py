@@ -162,9 +162,9 @@ def test_a_text_in_a_carried_column_or_a_bad_records_message_is_found(tmp_path):
     assert_gone(tmp_path)
 
 
-def test_a_text_is_found_with_either_kind_of_line_end(tmp_path):
-    build(tmp_path, one_file(tmp_path, ["one\r\ntwo", "one\ntwo three", "one two four"]))
-    assert surveyed(tmp_path, text="one\ntwo").doomed.records == ["raw/a.jsonl:1", "raw/a.jsonl:2"]
+def test_a_text_is_found_with_either_kind_of_line_end_and_accent(tmp_path):
+    build(tmp_path, one_file(tmp_path, ["one\r\ntwé", "one\ntwe\u0301 three", "one twé four"]))
+    assert surveyed(tmp_path, text="one\ntwé").doomed.records == ["raw/a.jsonl:1", "raw/a.jsonl:2"]
 
 
 def test_a_text_that_only_rewriting_made_is_found(tmp_path):

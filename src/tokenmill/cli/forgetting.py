@@ -14,7 +14,7 @@ from tokenmill.stages.forget import Forgetting
 from tokenmill.stages.survey import Request
 
 _OUT_OF_REACH = (
-    "the sources, which still have the records",
+    "the sources",
     "exports, and copies of a release",
     "other outputs, and any other store that a build was given",
     "readers' caches of remote shards",

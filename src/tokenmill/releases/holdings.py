@@ -1,6 +1,7 @@
 """What a release and its store hold of records, in the form in which the list of forgotten ones compares them."""
 
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -55,8 +56,9 @@ class Batch:
 
 
 def spellings_of(text: str) -> set[bytes]:
-    """Its bytes as it stands, and inside a JSON string, with either kind of line end."""
-    texts = {text, text.replace("\n", "\r\n")}
+    """Its bytes as it stands, and inside a JSON string, with either kind of line end and of accent."""
+    forms = {text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)}
+    texts = {form.replace("\n", end) for form in forms for end in ("\n", "\r\n")}
     quoted = {json.dumps(one, ensure_ascii=escaped)[1:-1] for one in texts for escaped in (False, True)}
     return {one.encode() for one in texts | quoted}
 

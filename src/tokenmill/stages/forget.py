@@ -8,6 +8,7 @@
 The current release is never removed, and each move finds what is still to do. So a second run finishes a first.
 """
 
+import html
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -15,8 +16,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import starmap
-
-from markupsafe import escape
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.storage.folder import Folder, LocalFolder
@@ -145,7 +144,8 @@ class Forgetting:
     @cached_property
     def _spellings(self) -> set[bytes]:
         texts = [text for text in (self.request.text, self._text) if text]
-        return {spelling for text in texts for spelling in (*spellings_of(text), escape(text).encode())}
+        in_pages = {html.escape(text, quote=False).replace("'", "&#39;").replace('"', "&#34;") for text in texts}
+        return {spelling for text in {*texts, *in_pages} for spelling in spellings_of(text)}
 
     def is_in(self, content: bytes) -> bool:
         """Whether some bytes spell the text that is to be forgotten."""

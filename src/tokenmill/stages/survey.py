@@ -112,7 +112,8 @@ class Survey:
         new = Traces.join([request.traces, seeds])
         found = self._matched(Traces.join([before, new]))
         if not len(seeds.places) + len(seeds.hashes) and not _is_known(request, before):
-            raise InputError(f"{self.output}: no record of any release matches, so there is nothing to forget.")
+            hint = " A text must match exactly, in its spaces too. `find` can try a shorter one." if text else ""
+            raise InputError(f"{self.output}: no record of any release matches, so there is nothing to forget.{hint}")
         self._refuse_empty_places(request, named, found, before)
         places = {one.place for one in found}
         if copies := self.current.copies_of(places) - places:
