@@ -185,7 +185,7 @@ class KeptDocuments:
             yield name, segments.join(framed, dtypes[name])
             if len(text.sides) > 1:
                 yield f"{name}_segment_ids", segments.marks(framed)
-            if text.mask and name + LOSS_MASK in dtypes:
+            if name + LOSS_MASK in dtypes and (text.mask or not text.loss):
                 yield name + LOSS_MASK, text.loss_marks(self.records, self.store)
         for name, value in self.content.values.items():
             yield name, value.take(self.records, self.content.texts, self.store)

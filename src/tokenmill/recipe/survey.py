@@ -165,7 +165,7 @@ def listed(columns: Sequence[Column]) -> str:
 
 
 def _refuse_mixed_tasks(groups: Collection[Group]) -> None:
-    by_task = defaultdict(list)
+    by_task = defaultdict[str, list[str]](list)
     for group in groups:
         by_task[group.reading.task.title] += [file.name for file in group.files]
     if len(by_task) > 1:

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-import tokenmill
 from tests.support.building import build, plan, write_jsonl
 from tests.support.chats import built, chat, chat_project, marked_rows, save_tokenizer, trained_in
 from tests.support.projects import dropped_in, ran, refusal
@@ -103,10 +102,10 @@ def test_an_opening_answer_is_not_trained_and_is_a_bad_record_if_there_is_no_oth
             assert re.search("chats.jsonl:2: .*no prompt", refusal(tmp_path, recipe))
 
 
-def test_prompts_are_kept_without_a_mask_under_loss_false(tmp_path):
-    build(tmp_path, chat_project(tmp_path, [chat("A")], field={"loss": False}))
-    dataset = tokenmill.open(tmp_path / "out")
-    assert [dataset.tokenizer.decode(*row.values()) for row in dataset] == ["<|im_start|>user\nA<|im_end|>\n"]
+def test_under_loss_false_a_source_is_kept_and_nothing_of_it_is_trained(tmp_path):
+    sources = ["chats.jsonl", {"path": "chats.jsonl", "name": "prompts", "fields": {"messages": {"loss": False}}}]
+    built(tmp_path, [chat("A", "B")], sources=sources)
+    assert answers(tmp_path) == [["B"], []]
 
 
 def documented(folder, output):

@@ -22,7 +22,6 @@ from tokenmill.fields.content import Text
 from tokenmill.fields.framing import Frame
 from tokenmill.fields.masks import LossMask
 from tokenmill.fields.template import TurnSource, inputs_of, refuse_hidden_tokens
-from tokenmill.shards.columns import Column
 from tokenmill.sources.readers.paths import WHOLE
 from tokenmill.tokenizers.base import Files, Tokenizer
 from tokenmill.tokenizers.chat_templates import chat_templates_in, control_tokens, with_chat_template
@@ -102,9 +101,6 @@ class ChatField(MaskedField):
         for source in (source for turn in self.turns or () for source in turn.values() if not self.parse_special):
             refuse_hidden_tokens(source, [token.content for token in tokenizer.specials])
         return Frame()
-
-    def row_columns(self, ids: Column) -> list[Column]:
-        return [ids] if self.loss is False else super().row_columns(ids)
 
     def masked(self, text: Text, mask: LossMask, longest: int | None) -> Text:
         if self.loss is False:

@@ -4,13 +4,14 @@ from typing import Any
 
 import msgspec
 
+from tokenmill.core.storage.arrays import Buffer
 from tokenmill.fields.chat.messages import PIECES, Conversation
 from tokenmill.fields.chat.reading import VARIABLES
 
 _decode = msgspec.json.Decoder(Conversation).decode
 
 
-def kept_conversation(detail: bytes | memoryview, count: int | None = None) -> Conversation:
+def kept_conversation(detail: Buffer, count: int | None = None) -> Conversation:
     """With all its messages, or the first `count`."""
     conversation = _decode(detail)
     for message in conversation.messages:

@@ -12,8 +12,9 @@ def spans_among_ids(ids: Ragged, sizes: Array, spans: Ragged) -> tuple[Array, Ar
     An id that overlaps a span is in it. With ids of 2, 3 and 1 bytes, the span 3 to 6 gives 1 to 3.
     """
     found, totals = np.empty(len(spans.values), np.int64), np.empty(len(ids), np.int64)
-    rows = [read_only(one, np.int64) for one in (ids.offsets, spans.values, spans.offsets)]
-    _locate(read_only(ids.values, ids.values.dtype), read_only(sizes, np.int32), *rows, found, totals)
+    offsets, bounds, firsts = (read_only(one, np.int64) for one in (ids.offsets, spans.values, spans.offsets))
+    values = read_only(ids.values, ids.values.dtype.type)
+    _locate(values, read_only(sizes, np.int32), offsets, bounds, firsts, found, totals)
     return found, totals
 
 

@@ -69,7 +69,7 @@ class Stencil:
         cores = tuple([text.strip().encode() for text in texts])
         if not all(cores) or (text := self.pattern % cores) != rendering.encode(errors="surrogatepass"):
             return None
-        moved, gaps = [0, *accumulate(map(len, cores))], []
+        moved, gaps = [0, *accumulate(map(len, cores))], list[int]()
         for number, start, stop, id in self.gaps:
             gaps += (start + moved[number], stop + moved[number], id)
         return Filled(text, [at + moved[number] for number, at in self.bounds], self.counts, gaps)

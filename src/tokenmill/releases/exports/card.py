@@ -48,7 +48,7 @@ def write_card(export: Export, splits: Mapping[str, str], columns: Mapping[str, 
         _table(("source", "split", "records", "tokens"), list(_sources(export, splits))),
         "## Funnel",
         _table(("step", "dropped", "records left", "share"), list(_funnel(export))),
-        *map(_text, export.notes),
+        *(_text(_with_short_names(note, export)) for note in export.notes),
         "## Recipe",
         f"tokenmill built release `{_text(manifest.release)}` from this recipe.",
         _fenced(_yaml(_without_folders(export.recipe)), "yaml"),
@@ -63,7 +63,7 @@ def _sources(export: Export, splits: Mapping[str, str]) -> Iterator[tuple[object
             records[shard.source, split] += len(unpack(shards.checked(shard.origins))["line"])
             tokens[shard.source, split] += shard.tokens
     for (source, split), count in sorted(records.items(), key=lambda item: item[0][0]):
-        name = ", ".join(map(_without_folder, export.manifest.sources[source].name.split(", ")))
+        name = _with_short_names(export.manifest.sources[source].name, export)
         yield _text(name), _text(splits.get(split, split)), count, tokens[source, split]
 
 
@@ -81,6 +81,14 @@ def _funnel(export: Export) -> Iterator[tuple[object, ...]]:
     for reason in sorted(records.dropped, key=position):
         left -= records.dropped[reason]
         yield _text(reason), records.dropped[reason], left, share(left, records.read)
+
+
+def _with_short_names(text: str, export: Export) -> str:
+    """A source without a name goes by its paths."""
+    paths = {path for source in export.manifest.sources for path in source.name.split(", ")}
+    for path in sorted(paths, key=lambda path: (-len(path), path)):
+        text = text.replace(path, _without_folder(path))
+    return text
 
 
 def _without_folders(value: Any) -> Any:

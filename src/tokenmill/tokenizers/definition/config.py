@@ -98,10 +98,10 @@ class Config:
         before, after = 1 + max(at for token, at in vocab.items() if token not in new), 1 + max(vocab.values())
         if after <= max(before, self.embeddings or 0):
             return None
-        rows = f"The model has {self.embeddings:,} embeddings, so" if self.embeddings else "Unless it has spare rows,"
+        room = f", from {self.embeddings:,} rows" if self.embeddings else ", unless they have spare rows"
         return (
-            f"add_tokens takes the vocabulary from {before:,} ids to {after:,}. {rows} the model's embeddings must "
-            f"grow: call model.resize_token_embeddings({after}) before training."
+            f"add_tokens takes the vocabulary from {before:,} ids to {after:,}. The model's embeddings must grow{room}"
+            f": call model.resize_token_embeddings({after}) before training."
         )
 
     def _numbered(self, named: Collection[str], known: Collection[str]) -> list[AddedToken]:
