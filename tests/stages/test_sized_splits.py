@@ -16,6 +16,7 @@ from tests.support.projects import dropped_in, flip, project, ran, refusal, rele
 from tests.support.scaling import make_large
 from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.gc import collect
+from tokenmill.stages import reserving
 
 
 def sized(folder, size, files=3, **keys):
@@ -144,6 +145,74 @@ def test_it_keeps_its_records_when_the_recipe_makes_other_text_of_them(tmp_path)
     write_jsonl(tmp_path / "raw/000.jsonl", ["a new first line", *sentences(30, 0)])
     build(tmp_path, recipe, change)
     assert val(tmp_path) == [f"> {text}" for text in texts]
+
+
+TEMPLATE = "fields.text.template='> {{ text }}'"
+
+
+@pytest.mark.parametrize("way", ["renamed", "away for a build", "in an archive"])
+def test_its_records_follow_their_files_content_when_their_text_changes(tmp_path, way):
+    recipe, raw = sized(tmp_path, {"records": 20}), tmp_path / "raw"
+    if way == "in an archive":
+        shutil.make_archive(tmp_path / "zipped/a", "zip", raw)
+        recipe["sources"] = "zipped"
+    build(tmp_path, recipe)
+    texts = val(tmp_path)
+    if way == "away for a build":
+        (raw / "000.jsonl").rename(tmp_path / "away")
+        build(tmp_path, recipe, TEMPLATE)
+        (tmp_path / "away").rename(raw / "000.jsonl")
+    else:
+        for path in list((tmp_path / ("raw" if way == "renamed" else "zipped")).iterdir()):
+            path.rename(path.with_name(f"new-{path.name}"))
+    build(tmp_path, recipe, TEMPLATE)
+    assert val(tmp_path) == [f"> {text}" for text in texts]
+
+
+def test_two_sources_of_one_file_each_keep_their_records(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [{"text": f"en {n}", "de": f"de {n}"} for n in range(10)])
+    sources = [{"path": "a.jsonl"}, {"path": "a.jsonl", "fields": {"text": {"column": "de"}}}]
+    recipe = sized(tmp_path, {"records": 7, "per": "source"}, files=0, sources=sources)
+    build(tmp_path, recipe)
+    texts = val(tmp_path)
+    build(tmp_path, recipe, TEMPLATE, "sources.1.fields.text={template: '> {{ de }}'}")
+    assert val(tmp_path) == [f"> {text}" for text in texts]
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_an_edit_and_other_text_in_one_build_are_refused(tmp_path, monkeypatch, grouped):
+    if grouped:
+        make_large(monkeypatch, groups=2)
+    recipe = sized(tmp_path, {"records": 20})
+    build(tmp_path, recipe)
+    gone, *texts = val(tmp_path)
+    write_jsonl(tmp_path / "raw/000.jsonl", [text for text in sentences(30, 0) if text != gone])
+    count = 1 + sum(text.startswith("0.") for text in texts)
+    assert f"splits.val: {count} pinned records cannot be told from train's" in refusal(tmp_path, recipe, TEMPLATE)
+    build(tmp_path, recipe)
+    build(tmp_path, recipe, TEMPLATE)
+    assert val(tmp_path) == [f"> {text}" for text in texts]
+
+
+def test_a_format_that_makes_other_records_of_a_file_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("".join(f"first {n}\nsecond {n}\n\n" for n in range(20)))
+    recipe = sized(tmp_path, {"records": 5}, files=0, sources=[{"path": "a.txt", "format": "paragraphs"}])
+    build(tmp_path, recipe)
+    assert "5 pinned records cannot be told" in refusal(tmp_path, recipe, "sources.0.format=lines")
+
+
+def test_its_records_stay_out_of_a_source_that_is_all_train(tmp_path):
+    recipe = sized(tmp_path, {"records": 20}, sources=[{"path": "raw/000.jsonl"}, {"path": "raw/001.jsonl"}])
+    build(tmp_path, recipe)
+    train = texts_in(tmp_path / "out")
+    build(tmp_path, recipe, "sources.0.split=train")
+    assert texts_in(tmp_path / "out") == train
+
+
+def test_more_records_than_a_pin_holds_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(reserving, "MOST_PINNED", 9)
+    said = refusal(tmp_path, sized(tmp_path, {"records": 10}))
+    assert "splits.val: it needs more than 9 records, the most that can be pinned. Lower the size" in said
 
 
 def test_it_wins_over_near_copies_whatever_keep_says(tmp_path):

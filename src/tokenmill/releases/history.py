@@ -102,14 +102,6 @@ class History:
                 ) from None
         return pins
 
-    @cached_property
-    def edited_since_pinned(self) -> tuple[str, ...]:
-        """How the names start of the files whose lines may have moved since the `pinned` release."""
-        with suppress(DamagedError):
-            files = Inputs.parse(self._pinned_in.read_checked(self.pinned.inputs)).files if self.pinned else ()
-            return tuple(name for name, change in changed_files(files, self.listing).items() if change == "edited")
-        return ("",)
-
     @property
     def _pinned_in(self) -> Folder:
         return self.base.folder if self.base and not self.previous else self.output

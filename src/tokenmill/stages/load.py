@@ -17,7 +17,7 @@ from tokenmill.core.processes import in_process
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.folder import File
-from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.store import Store, digest_of_json
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import BAD_RECORDS, RECORDS, Origins, Rejects, records_of
 from tokenmill.engine.runner import Runner
@@ -145,8 +145,7 @@ class Load(Step[Loaded]):
     def as_records(self, part: RawPart) -> tuple[Records, Records]:
         """The records and the rejects of a part that has been `checked`, as the list of forgotten ones sees them."""
         origins = sources.origins_of(self.pieces, part.members)
-        owners = [self.pieces[at].file for at in sorted([*range(len(self.pieces)), *(at for at, _ in part.members)])]
-        files = [(one.fingerprint, name.removeprefix(one.name)) for one, (name, _) in zip(owners, origins, strict=True)]
+        files = [(file.fingerprint, member) for file, member in _files_of(self.pieces, part.members)]
         first_lines = np.array([line for _, line in origins], np.int64)
         pieces, lines = np.array([reject[:2] for reject in part.rejects], np.int64).reshape(-1, 2).T
         messages = Texts.from_bytes([reject.message.encode(errors="replace") for reject in part.rejects])
@@ -231,6 +230,20 @@ class Load(Step[Loaded]):
         return f"{name}:{first_line + line}"
 
 
+def _files_of(pieces: Sequence[Piece], members: Sequence[tuple[int, str]]) -> Iterator[tuple[sources.InputFile, str]]:
+    """For each of a part's origins, its file, and the rest of its name if it is a member of that."""
+    owners = (pieces[at].file for at in sorted([*range(len(pieces)), *(at for at, _ in members)]))
+    for file, (name, _) in zip(owners, sources.origins_of(pieces, members), strict=True):
+        yield file, name.removeprefix(file.name)
+
+
+def _contents_of(schema: Schema, input: Input, stored: StoredPart) -> Iterator[int]:
+    source = schema.recipe.sources[input.source]
+    for file, member in _files_of(input.pieces, stored.members):
+        format = source.format if file.is_archive else file.format
+        yield int(digest_of_json([file.fingerprint, member, format, source.records])[:16], 16)
+
+
 def _without(part: RawPart, rows: list[int]) -> RawPart:
     if not rows:
         return part
@@ -294,6 +307,7 @@ def parts_of(schema: Schema, input: Input, loaded: Loaded) -> Iterator[LoadedPar
             splitting=schema.splitting(input.source),
             class_names=loaded.class_names,
             notes=tuple(FileNote(kind, input.pieces[at].file.name, amount) for kind, at, amount in stored.notes),
+            contents=tuple(_contents_of(schema, input, stored)) if schema.recipe.sized_splits else (),
         )
 
 

@@ -37,6 +37,8 @@ class LoadedPart(Part):
     """For each label or tags field, the lists of names that its files give to their integers."""
     notes: tuple[FileNote, ...]
     """What its readers found doubtful."""
+    contents: tuple[int, ...] = ()
+    """For each piece, a hash of all that numbers its records: its file's content and format. Only sized splits ask."""
 
     def cells(self, column: SourceColumn) -> TextColumn:
         """A column of the source that the recipe reads beside its fields, as JSON."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenmill.core.display import plural
+from tokenmill.core.errors import InputError
 from tokenmill.core.hashing import draw
 from tokenmill.core.settings import TRAIN, Amount
 from tokenmill.core.storage.columns import ArrayColumn
@@ -20,6 +21,7 @@ from tokenmill.engine.keys import key_of
 from tokenmill.engine.masks import Mask
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step_runner import StepRunner
+from tokenmill.operators.hash_text import LOADED_HASHES
 from tokenmill.recipe.schema import Schema
 from tokenmill.recipe.sizes import NOT_TAKEN, SplitSize
 from tokenmill.stages.build import Build
@@ -109,7 +111,7 @@ class BySize:
             salt=self.salt,
             amounts_to_tokens=bool(self.amounts[part.source].tokens),
             excluded=self.excluded,
-            texts=Identities.of(part).texts,
+            texts=part.column(LOADED_HASHES, ArrayColumn),
         )
         return run.cached(step)
 
@@ -150,15 +152,18 @@ def choose(
         subject = f"{build.corpus.sources[source].name} has" if size.per else "the sources have"
         problem = f"it asks for {_shown(size)}{' of each source' * bool(size.per)}, but {subject} only {found:,}"
         raise build.origin.error(key, f"{problem} left for it. Lower the size, or add data")
-    chosen = run.reduce("process", _chosen_of, parts, contest, cuts, about=key, light=True)
-    return run.cached(JoinEntries(label=key, lists=chosen.lists))
+    try:
+        chosen = run.reduce("process", _chosen_of, parts, contest, cuts, about=key, light=True)
+        return run.cached(JoinEntries(label=key, lists=chosen.lists))
+    except InputError as error:
+        raise build.origin.error(key, f"{error}. Lower the size, or give a share, such as 0.01") from None
 
 
 def _chosen_of(run: StepRunner, part: EncodedPart, contest: BySize, cuts: Search) -> Entries:
     if not (ranked := rank(run, part, contest, cuts)):
         return Entries()
     outranked = ArrayColumn(file=ranked.outranked)
-    step = ListEntries(**part.about(contest.name), identities=Identities.of(part), outranked=outranked)
+    step = ListEntries(**part.about(contest.name), identities=Identities.of(part, contest.schema), outranked=outranked)
     return Entries(lists=(run.cached(step),))
 
 

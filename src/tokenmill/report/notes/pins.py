@@ -29,11 +29,11 @@ def pin_notes(build: Build, release: Release) -> Iterator[str]:
 
 def _shrunk_splits(build: Build, release: Release) -> Iterator[str]:
     for name, pin in release.manifest.split_pins.items():
-        lines = build.store.read_arrays(pin)["line"]
-        found, kept = int((lines > 0).sum()), release.figures.records.get(name, 0)
-        causes = {"no longer in the files": len(lines) - found, "dropped by this recipe": found - kept}
+        entries = build.store.read_arrays(pin)["found"]
+        found, kept = int(entries.sum()), release.figures.records.get(name, 0)
+        causes = {"no longer in the files": len(entries) - found, "dropped by this recipe": found - kept}
         if told := [f"{count:,} {'is' if count == 1 else 'are'} {cause}" for cause, count in causes.items() if count]:
             yield (
-                f"The split {name} has {kept:,} of its {plural(len(lines), 'pinned record')}: {', and '.join(told)}. "
+                f"The split {name} has {kept:,} of its {plural(len(entries), 'pinned record')}: {', and '.join(told)}. "
                 "So its loss cannot be compared with that of the whole split. A new size, or --refit, chooses it anew."
             )
