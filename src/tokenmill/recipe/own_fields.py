@@ -12,7 +12,7 @@ from tokenmill.sources.settings import Source
 
 _SHARED_KEYS = ("kind", "tokenizer", "names", "dtype", "of")
 """They say what a row's numbers mean."""
-_ORIGIN_KEYS = frozenset({"column", "columns", "template", "turns", "function"})
+ORIGIN_KEYS = frozenset({"column", "columns", "template", "turns", "function"})
 """Each says where a field comes from, so one replaces any other."""
 
 
@@ -39,7 +39,7 @@ def fields_of_source(fields: Mapping[str, AnyField], source: Source, number: int
         for shared in _SHARED_KEYS:
             if shared in own and (shared, own[shared]) != ("kind", field.kind):
                 raise Conflict(f"{key}.{shared}", f"this is the same for all sources. Set fields.{name}.{shared}")
-        inherited = field.model_fields_set - (_ORIGIN_KEYS if _ORIGIN_KEYS & own.keys() else set())
+        inherited = field.model_fields_set - (ORIGIN_KEYS if ORIGIN_KEYS & own.keys() else set())
         merged[name] = {"kind": field.kind, **{one: getattr(field, one) for one in inherited}, **own}
     try:
         return _Fields(fields=merged).fields

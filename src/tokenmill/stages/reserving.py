@@ -40,6 +40,7 @@ from tokenmill.engine.splits import Reserved
 from tokenmill.engine.stats import Stats
 from tokenmill.engine.step_runner import StepRunner
 from tokenmill.operators.hash_text import LOADED_HASHES
+from tokenmill.recipe.own_fields import ORIGIN_KEYS
 from tokenmill.recipe.schema import Schema
 from tokenmill.shards.ledger import HELD_OUT
 from tokenmill.stages.build import Build
@@ -52,18 +53,7 @@ _ENTRY = ("text", "value", "file", "content", "line", "source", "reading", "foun
 _FILE = ("file", "content", "reading")
 """A file as a source reads it."""
 _NOT_READING = {"path", "files", "split", "name", "weight", "take", "fields"}
-_OF_TEXT = {
-    "column",
-    "columns",
-    "template",
-    "turns",
-    "function",
-    "history",
-    "tools",
-    "functions",
-    "system",
-    "documents",
-}
+_OF_TEXT = {*ORIGIN_KEYS, "history", "tools", "functions", "system", "documents"}
 _CLAIM = (*_ENTRY, "place", "pinned_text", "distance")
 """A record, with the text of the entries that could claim it, and how far it is from those."""
 _NEARNESS = (("file", "line", "source"), ("line",), ("file",), ("file", "line"))
@@ -106,7 +96,7 @@ def _turns(rising: Array) -> Array:
 
 
 def _lookup(table: Table, name: str, by: Sequence[str], wanted: Table) -> tuple[Array, Array]:
-    """The rows of `wanted` that equal one of the table's in the columns `by`, and what that has in the column `name`."""
+    """The rows of `wanted` that match one of the table's in the columns `by`, and each match's value of `name`."""
     keys, first = np.unique(_hashed(table, by), return_index=True)
     rows = np.flatnonzero(np.isin(own := _hashed(wanted, by), keys))
     return rows, table[name][first[np.searchsorted(keys, own[rows])]]
