@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import tokenmill
 from tests.support.building import build, write_jsonl
-from tests.support.projects import project, ran, refusal, sentences
+from tests.support.projects import project, ran, refusal, sentences, text_of
 
 TOKENS = ["<pre>", "<suf>", "<mid>"]
 MARKS = {257: "\ue000", 258: "\ue001", 259: "\ue002", 260: "\ue003", 256: "|"}
@@ -101,6 +101,22 @@ def test_tokens_that_are_not_special_stay_text_in_every_source(tmp_path):
     build(tmp_path, recipe | keys | {"tokenizer": {"path": "tokenizer.json"}}, "sources.0.fields.text.column=text")
     code, other = shown(tmp_path)
     assert (restored(code), other) == ("a <pre> b <mid>", "<suf> c.\ue002!")
+
+
+def test_tokens_that_are_not_special_stay_text_in_a_chat(tmp_path):
+    build(tmp_path, project(tmp_path, files=0, sources=write_jsonl(tmp_path / "b.jsonl", ["b"]), output="plain"))
+    library = tokenizers.Tokenizer.from_file(str(tmp_path / "plain/current/tokenizer/tokenizer.json"))
+    library.add_tokens(TOKENS)
+    library.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "chat.jinja").write_text(
+        "{% for m in messages %}{{ m.role }}: {{ m.content }}<|endoftext|>{% endfor %}"
+        "{% if add_generation_prompt %}assistant: {% endif %}"
+    )
+    messages = [{"role": "user", "content": "is <pre> one?"}, {"role": "assistant", "content": "as <mid> is"}]
+    recipe = filling(tmp_path, [{"text": "code", "chat": messages}])
+    recipe["fields"]["chat"] = {"kind": "chat", "chat_template": "chat.jinja"}
+    build(tmp_path, recipe | {"tokenizer": {"path": "tokenizer.json", "eos": "<|endoftext|>"}})
+    assert text_of(tokenmill.open(tmp_path / "out")[0]["chat"]) == "user: is <pre> one?|assistant: as <mid> is|"
 
 
 @pytest.mark.parametrize(

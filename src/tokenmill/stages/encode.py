@@ -134,7 +134,7 @@ def encode_steps(
     schema: Schema, part: LoadedPart, vocabulary: Vocabulary, subset: Subset
 ) -> Iterator[tuple[str, Step[Encoded]]]:
     """The name of each column of cells, and the step that turns it into numbers."""
-    every_source = vocabulary
+    reserved_by = vocabulary.reserved_by
     schema, vocabulary = schema.of_source(part.source), vocabulary.of_source(part.source)
     recipe = schema.recipe
     for name in recipe.fields:
@@ -145,27 +145,27 @@ def encode_steps(
             yield name, Convert(**about, cells=part.column(name, TextColumn), values=converter)
             continue
         tokenizer = recipe.field_tokenizers[name]
+        saved, reserved = vocabulary.tokenizers[tokenizer], reserved_by(recipe.fields_of(tokenizer))
         if isinstance(recipe.fields[name], MaskedField):
-            yield name, masked_step(schema, part, name, vocabulary.tokenizers[tokenizer], **about, subset=subset)
+            yield name, masked_step(schema, part, name, saved, reserved, **about, subset=subset)
             continue
         for column, text in affixed_texts(schema, part, [name]).items():
             step = Encode(
                 **about,
                 libraries=kinds.libraries(recipe.tokenizers[tokenizer]),
                 text=text,
-                tokenizer=vocabulary.tokenizers[tokenizer].files,
+                tokenizer=saved.files,
                 subset=subset,
                 follows=tuple(affixed_texts(schema, part, _fields_before(vocabulary, name)).values()),
-                infilling=_infilling(schema, every_source, name),
+                infilling=_infilling(schema, name, reserved),
             )
             yield column, step
 
 
-def _infilling(schema: Schema, vocabulary: Vocabulary, name: str) -> Infilling | None:
-    recipe = schema.recipe
-    field, reserved = recipe.fields[name], vocabulary.reserved_by(recipe.fields_of(recipe.field_tokenizers[name]))
+def _infilling(schema: Schema, name: str, reserved: tuple[str, ...]) -> Infilling | None:
+    field = schema.recipe.fields[name]
     fim = field.fim if isinstance(field, TextField) and field.fim and field.fim.rate else None
-    return Infilling(fim=fim, seed=recipe.seed if fim else 0, reserved=reserved) if fim or reserved else None
+    return Infilling(fim=fim, seed=schema.recipe.seed if fim else 0, reserved=reserved) if fim or reserved else None
 
 
 def _fields_before(vocabulary: Vocabulary, name: str) -> list[str]:

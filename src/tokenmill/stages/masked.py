@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from pydantic import Field
 
 from tokenmill.core.errors import InputError, RecordError
 from tokenmill.core.processes import in_process
@@ -69,6 +70,8 @@ class EncodeChat(MaskedStep):
     tokenizer: dict[str, File]
     origins: Origins
     recipe_key: str
+    reserved: tuple[str, ...] = Field((), exclude_if=lambda reserved: not reserved)
+    """Other fields' tokens for `fim`, which a message must not give, whether or not they are special."""
 
     def run(self, store: Store) -> Encoded:
         tokenizer, files, every = (
@@ -77,6 +80,7 @@ class EncodeChat(MaskedStep):
             self.details.read(store),
         )
         rules, encoder = self.settings.rules(files), _encoder(tokenizer, files[DEFINITION])
+        rules = rules.model_copy(update={"special": (*rules.special, *self.reserved)})
         records, counts = self.subset.rows(len(every), store), []
         ids, turns, faults, done, sizes = [], [], dict[int, str](), 0, np.zeros(len(every), np.int64)
         for some in slices(_only(every, records), _SLICE):
@@ -135,7 +139,9 @@ class CheckIds(MaskedStep):
         return self._put(joined, Ragged.from_rows(spans), faults, records, len(texts), store)
 
 
-def masked_step(schema: Schema, part: Part, name: str, saved: SavedTokenizer, **fields: Any) -> MaskedStep:
+def masked_step(
+    schema: Schema, part: Part, name: str, saved: SavedTokenizer, reserved: tuple[str, ...], **fields: Any
+) -> MaskedStep:
     fields |= {"texts": part.column(name, TextColumn), "details": part.column(detail_of(name), TextColumn)}
     if (settings := schema.chats.get(name)) is None:
         return CheckIds(**fields, vocab_size=saved.vocab_size)
@@ -146,4 +152,5 @@ def masked_step(schema: Schema, part: Part, name: str, saved: SavedTokenizer, **
         tokenizer=saved.files,
         origins=part.origins,
         recipe_key=f"fields.{name}",
+        reserved=reserved,
     )
