@@ -73,10 +73,15 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
     return Collected(kept, removed, len(garbage), sum(entry.size for _, entry in garbage))
 
 
+def _users(output: Folder) -> list[Folder]:
+    """An output, and those that share a store with it."""
+    return [output, *sharing_with(output, own_stores(output, stored_releases(output)))]
+
+
 @contextmanager
 def all_locked(output: Folder) -> Iterator[list[Folder]]:
     """Lock an output and those that share a store with it. Every `gc` takes the locks in one order."""
-    users = [output, *sharing_with(output, own_stores(output, stored_releases(output)))]
+    users = _users(output)
     with ExitStack() as locks:
         for user in sorted(users, key=real_url):
             with suppress(*(() if user is output else (PermissionError,))):  # it may be someone else's
@@ -111,11 +116,11 @@ def _is_building(output: Folder) -> bool:
 
 def _delete(output: Folder, entries: Iterable[tuple[Folder, Entry]], current: Manifest) -> None:
     """No lock keeps a build from starting in object storage meanwhile, so it looks for one every second."""
-    looked = -math.inf
+    looked, users = -math.inf, _users(output)
     for folder, entry in entries:
         if not isinstance(output, LocalFolder) and time.monotonic() - looked > 1:
             looked = time.monotonic()
-            if _is_building(output) or read_manifest(output).release != current.release:
+            if any(map(_is_building, users)) or read_manifest(output).release != current.release:
                 raise TokenmillError(f"{output}: a build has started, so gc has stopped. Run it again afterwards.")
         folder.delete(entry.path)
 
