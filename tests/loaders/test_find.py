@@ -74,6 +74,26 @@ def test_it_finds_texts_across_the_ends_of_rows(tmp_path, layout):
         assert "ka" in one["context"]
 
 
+@pytest.mark.parametrize(
+    ("layout", "keys"),
+    [
+        ("records", {}),
+        ("stream", {"prefix": "<file>", "suffix": "\n#<file>"}),
+        ("pack", {"template": "<file>{{ text }}<file>", "suffix": " end"}),
+        ("windows", {"end_token": False, "suffix": "#<|endoftext|>"}),
+    ],
+)
+def test_it_finds_texts_across_the_cuts_of_fim(tmp_path, layout, keys):
+    tokens = ["<pre>", "<suf>", "<mid>"]
+    field = {"fim": {"rate": 0.8, "tokens": tokens, "suffix_first": 0.5}, **keys}
+    sources = [{"path": "raw/000.jsonl", "fields": {"text": field}}, {"path": "raw/001.jsonl"}]
+    tokenizer = BPE | {"special_tokens": [*tokens, "<file>"]}
+    build(tmp_path, project(tmp_path, 2, sources=sources, layout=LAYOUTS[layout], tokenizer=tokenizer))
+    dataset = tokenmill.open(tmp_path / "out")
+    for text in [*sentences(20), "a r", "suf", "<pre>"]:
+        assert places(dataset.find(text)) == holding(text, files=2), text
+
+
 @pytest.mark.parametrize("format", ["tfrecord", "parquet", "megatron"])
 def test_it_reads_every_format_and_needs_only_the_release(tmp_path, format):
     build(tmp_path, project(tmp_path, formats=[format], layout=LAYOUTS["records"]))

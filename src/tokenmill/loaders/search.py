@@ -5,7 +5,7 @@ import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -18,10 +18,11 @@ from tokenmill.core.runtime import cores
 from tokenmill.core.storage.arrays import unpack
 from tokenmill.loaders.shards import Shards
 from tokenmill.loaders.spelling import Pattern, Speller
+from tokenmill.loaders.unfilling import Unfilling
 from tokenmill.shards.index import Shard, carried_in
 from tokenmill.shards.layouts.plan import Plan
 from tokenmill.shards.release_folders import Located
-from tokenmill.tokenizers.base import utf8
+from tokenmill.tokenizers.base import Files, utf8
 from tokenmill.tokenizers.kinds import load_tokenizer
 
 T = TypeVar("T")
@@ -64,7 +65,7 @@ class ShardRecords:
     shards: Shards
     shard: Shard
     first_row: int
-    inputs: Any
+    search: "Search"
 
     @cached_property
     def _plan(self) -> Plan:
@@ -92,7 +93,7 @@ class ShardRecords:
         """For each record, the number of its file in the list of inputs, and its line."""
         origins, first = self._origins, self.shard.part
         later = origins.get("part", np.zeros(1, np.int64)).astype(np.int64)  # only a merged shard has any
-        parts = self.inputs["parts"][first : first + int(later.max()) + 1]
+        parts = self.search.inputs["parts"][first : first + int(later.max()) + 1]
         pieces = offsets_of(np.array([len(part) for part in parts]))[later] + origins["piece"]
         files, first_lines = np.array([piece for part in parts for piece in part])[pieces].T
         return files, first_lines + origins["line"].astype(np.int64)
@@ -110,10 +111,20 @@ class ShardRecords:
     def stretches(self) -> list[Stretches]:
         manifest, rows = self.shards.manifest, self.shards.whole(self.shard)
         tokenizers = manifest.field_tokenizers
-        if manifest.layout.row_length:
-            return [self._joined(next(iter(tokenizers.values())), np.asarray(rows["input_ids"]))]
-        columns = ((tokenizer, rows[field]) for field, tokenizer in tokenizers.items())
-        return [Stretches(name, ids, self._plan.document) for name, ids in columns if isinstance(ids, Ragged)]
+        if manifest.layout.row_length and tokenizers:
+            joined = self._joined(next(iter(tokenizers.values())), np.asarray(rows["input_ids"]))
+            return [self._unfilled(joined, reversed(tokenizers))]
+        return [
+            self._unfilled(Stretches(tokenizer, ids, self._plan.document), [field])
+            for field, tokenizer in tokenizers.items()
+            if isinstance(ids := rows[field], Ragged)
+        ]
+
+    def _unfilled(self, stretches: Stretches, fields: Iterable[str]) -> Stretches:
+        for field in fields:
+            if unfilling := self.search.unfillings.get((self.shard.source, field)):
+                stretches = replace(stretches, ids=unfilling(stretches.ids))
+        return stretches
 
     def _joined(self, tokenizer: str, table: Array) -> Stretches:
         """Undo the layout: put each document's spans in order, without the tokens that windows repeat."""
@@ -131,10 +142,10 @@ class ShardRecords:
         firsts = np.flatnonzero(overlaps < 0)
         return Stretches(tokenizer, Ragged(ids, np.append(offsets[firsts], len(ids))), documents[firsts])
 
-    def texts(self, document: int, spellers: Mapping[str, Speller]) -> list[bytes]:
+    def texts(self, document: int) -> list[bytes]:
         """A record's text in each field, as the rows spell it."""
         return [
-            spellers[some.tokenizer].spell(some.ids[number])
+            self.search.spellers[some.tokenizer].spell(some.ids[number])
             for some in self.stretches
             for number in range(*some.documents.searchsorted([document, document + 1]))
         ]
@@ -169,17 +180,28 @@ class Search:
     @cached_property
     def spellers(self) -> dict[str, Speller]:
         """By the name of each tokenizer."""
-        read = self._splits[0].checked
-        return {
-            name: Speller(load_tokenizer({suffix: bytes(read(file)) for suffix, file in saved.files.items()}))
-            for name, saved in self.manifest.tokenizers.items()
-        }
+        return {name: Speller(load_tokenizer(self._files_of(name))) for name in self.manifest.tokenizers}
+
+    def _files_of(self, tokenizer: str) -> Files:
+        files = self.manifest.tokenizers[tokenizer].files
+        return {suffix: bytes(self._splits[0].checked(file)) for suffix, file in files.items()}
+
+    @cached_property
+    def unfillings(self) -> dict[tuple[int, str], Unfilling]:
+        """For each field with `fim`, by the number of a source and its name."""
+        recipe, found = self.manifest.recipe, {}
+        for number, source in enumerate(recipe.get("sources", ())):
+            for name, tokenizer in self.manifest.field_tokenizers.items():
+                field = recipe["fields"].get(name, {}) | (source.get("fields") or {}).get(name, {})
+                if field.get("fim"):
+                    found[number, name] = Unfilling(field, self.spellers[tokenizer], self._files_of(tokenizer))
+        return found
 
     def shards(self) -> Iterator[ShardRecords]:
         for shards in self._splits:
             first_row = 0
             for shard in shards.split.shards:
-                yield ShardRecords(shards, shard, first_row, self.inputs)
+                yield ShardRecords(shards, shard, first_row, self)
                 first_row += shard.rows
 
     def as_loaded(self, text: str) -> str:
@@ -206,7 +228,7 @@ class Search:
     def find(self, text: str | None, where: Mapping[str, object] = {}) -> Iterator[dict[str, Any]]:
         """The kept records that hold the text, if one is given, and have all the values of `where`."""
         self._check(text, where)
-        spellers, patterns = self.spellers, None if text is None else self.patterns(text)
+        patterns = None if text is None else self.patterns(text)
         if patterns and not any(pattern.text for pattern in patterns.values()):
             raise InputError(f"This dataset's tokenizer leaves nothing of {text!r:.80}. Give a text with more in it.")
 
@@ -216,7 +238,7 @@ class Search:
 
             if patterns is None:
                 wanted = filter(is_wanted, range(len(records)))
-                found = {one: _context(b"\n".join(records.texts(one, spellers)), 0) for one in wanted}
+                found = {one: _context(b"\n".join(records.texts(one)), 0) for one in wanted}
             else:
                 found = {one: context for one, context in records.holding(patterns).items() if is_wanted(one)}
             return [self._described(records, document, context) for document, context in found.items()]

@@ -27,7 +27,7 @@ class Speller:
     """A tokenizer's ids as the bytes that they stand for."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer, self._listed = tokenizer, tokenizer.spellings()
+        self.tokenizer, self._listed = tokenizer, tokenizer.spellings()
         self.tokens = Texts.from_bytes(self._listed)
         self._adds_space = self.as_spelt(" a") == b"  a"
 
@@ -35,7 +35,7 @@ class Speller:
         """What is left of a text once it has been encoded. One that the tokenizer refuses is in no row anyway."""
         data = utf8(text)
         try:
-            return b"".join(self._listed[number] for number in self._tokenizer.encode(text))
+            return b"".join(self._listed[number] for number in self.tokenizer.encode(text))
         except InputError:
             return data
 
@@ -45,7 +45,7 @@ class Speller:
     def knows(self, text: str) -> bool:
         """False if some of it becomes the unknown token, as any other unknown text does."""
         with suppress(InputError):
-            return self._tokenizer.unk_id not in self._tokenizer.encode(text)
+            return self.tokenizer.unk_id not in self.tokenizer.encode(text)
         return True
 
     @property
@@ -55,8 +55,8 @@ class Speller:
     def spell(self, ids: Array) -> bytes:
         """A record's text, without the start and end tokens around it."""
         listed = ids.tolist()
-        start = bool(listed) and listed[0] == self._tokenizer.bos_id
-        end = bool(listed) and listed[-1] == self._tokenizer.eos_id
+        start = bool(listed) and listed[0] == self.tokenizer.bos_id
+        end = bool(listed) and listed[-1] == self.tokenizer.eos_id
         text = b"".join(map(self._listed.__getitem__, listed[start : len(listed) - end]))
         return text.removeprefix(b" ") if self._adds_space else text
 

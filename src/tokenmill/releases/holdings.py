@@ -162,7 +162,7 @@ class Holdings:
     def _kept(self, shard: ShardRecords, documents: Array) -> Batch:
         """A rendered conversation has its template and system message, which would make it near to any other."""
         files, lines = (column[documents] for column in shard.places)
-        decoded = (b"\n".join(shard.texts(one, self.search.spellers)) for one in documents.tolist())
+        decoded = (b"\n".join(shard.texts(one)) for one in documents.tolist())
         texts = Texts.of(str(text, "utf-8", "ignore") for text in decoded)
         carried = list(map(shard.carried, documents.tolist()))
         records = Records(texts, self.places(files, lines), _urls(carried), has_near_copies=not self.manifest.loss)
