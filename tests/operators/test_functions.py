@@ -380,7 +380,9 @@ def test_conversations_can_be_filtered_previewed_and_written_as_documents(tmp_pa
     counted = build(tmp_path, recipe)["records"]
     assert counted["dropped"] == {"filter": 1, "no_loss": 1, "where": 1}
     assert result(in_process("preview", "recipe.yaml", "--json", cwd=tmp_path))["records"] == counted
-    assert [one["messages"] for one in Dataset(str(tmp_path / "out")).documents()] == ["Mail?\nemail@example.com"]
+    assert [one["messages"] for one in Dataset(str(tmp_path / "out")).documents()] == [
+        chat("Mail?", "email@example.com")
+    ]
     assert "it cannot rewrite messages" in refusal(tmp_path, recipe | {"process": [call("map", "f")]})
 
 
