@@ -24,7 +24,7 @@ SUBJECTS = {
     "recipes": ["recipes {corpus} {public} --peers {peers}", "passages {corpus}", "ranking"],
     "finetuning": ["chat {corpus}"],
     "scale": ["scale {corpus}"],
-    "reading": ["reading {corpus}", "exporting {corpus}"],
+    "reading": ["reading {corpus}", "mixing", "exporting {corpus}"],
     "records": ["looking {corpus}"],
     "models": ["models {corpus}"],
     "migration": ["compat {public}/data"],
