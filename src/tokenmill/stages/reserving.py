@@ -105,13 +105,13 @@ def _lookup(table: Table, name: str, by: Sequence[str], wanted: Table) -> tuple[
 def _reading_of(schema: Schema, source: int) -> int:
     """Defaults are left out, so that a key added by a later version changes nothing."""
     own = schema.of_source(source)
-    keys = [
+    keys: list[object] = [
         own.recipe.sources[source].model_dump(mode="json", exclude=_NOT_READING, exclude_defaults=True),
         own.recipe.clean.normalize,
         [function.code for function in own.functions.values()],
     ]
     for name, field in own.recipe.token_fields.items():
-        keys.append([name, field.kind, field.model_dump(mode="json", include=_OF_TEXT, exclude_defaults=True)])
+        keys.append([name, dict(field)["kind"], field.model_dump(mode="json", include=_OF_TEXT, exclude_defaults=True)])
     return int(digest_of_json(keys)[:16], 16)
 
 
