@@ -133,6 +133,104 @@ def test_after_plain_weights_in_blocks_the_rows_not_yet_given_come_first(release
             assert_whole_passes(later[name][len(unseen) :], size)
 
 
+@pytest.fixture(scope="module", params=["buckets", "lanes"])
+def grouped(request, tmp_path_factory):
+    """Releases of a layout that draws from buckets or in groups. The second has one more source."""
+    folder = tmp_path_factory.mktemp(request.param)
+    layout = (
+        {"kind": "buckets", "count": 3} if request.param == "buckets" else {"kind": "windows", "length": 6, "lanes": 2}
+    )
+    found = []
+    for names in (["web", "code"], ["news", "web", "code"]):
+        recipe = mixed_project(folder, dict.fromkeys(names, 0), layout=layout, tokenizer={"kind": "char"})
+        for name, count in [("web", 41), ("code", 11), ("news", 17)]:
+            write_jsonl(
+                folder / f"{name}.jsonl", [f"{name[0]}{at:02}" + "." * [2, 9, 2, 30][at % 4] for at in range(count)]
+            )
+        build(folder, recipe | {"part_size": 200})
+        found.append(tokenmill.open(folder / "out"))
+    return found
+
+
+@pytest.mark.slow
+@settings(max_examples=100)
+@given(legs=st.lists(LEGS, min_size=2, max_size=5), shuffle=st.sampled_from(SHUFFLES))
+def test_buckets_and_lanes_go_on_where_each_source_stopped(grouped, legs, shuffle):
+    state, seen = None, defaultdict(set)
+    for leg in legs:
+        ds = grouped[leg["world_size"] % 2]
+        weights = leg["weights"] and dict(zip(ds.sources, [1, *leg["weights"]], strict=False))
+        size = 2 if ds.shards.lanes > 1 else leg["batch_size"]
+        batches, resumed = (ds.batches(size, shuffle=shuffle, weights=weights, epochs=None) for _ in range(2))
+        if state:
+            batches.continue_from(state)
+        resumed.load_state_dict(through_json(batches.state_dict()))
+        rows = rows_of(islice(batches, 2 * leg["steps"]))
+        resumed.skip(2 * leg["steps"])
+        state = through_json(batches.state_dict())
+        assert resumed.state_dict() == state
+        assert next(resumed)["index"].tolist() == next(batches)["index"].tolist()
+        names = names_of_rows(ds).tolist()
+        kinds = [(name, len(row["text"]) if "text" in row else 0) for name, row in zip(names, ds, strict=True)]
+        may_overlap = shuffle == "blocks" and weights and not state["continued"] and ds.shards.lanes == 1
+        for row in rows:
+            own, kind = row - names.index(names[row]), kinds[row]
+            if may_overlap and own in seen[kind]:
+                return
+            assert own not in seen[kind]
+            seen[kind] = set() if len(seen[kind]) + 1 == kinds.count(kind) else seen[kind] | {own}
+
+
+def assert_an_epoch_has_each_row_once(old, new, size, shuffle, steps):
+    first, second = (ds.batches(size, shuffle=shuffle) for ds in (old, new))
+    before = by_source(old, rows_of(islice(first, steps)))
+    second.continue_from(through_json(first.state_dict()))
+    after = by_source(new, rows_of(second))
+    assert {name: sorted(before[name] + after[name]) for name in new.sources} == {
+        name: list(range(rows)) for name, rows in sizes_of(new).items()
+    }
+
+
+@pytest.mark.parametrize("steps", [0, 9, 999])
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+def test_without_weights_an_added_source_joins_the_epoch(releases, grouped, shuffle, steps):
+    assert_an_epoch_has_each_row_once(releases["one less"], releases["no weights"], 4, shuffle, steps)
+    assert_an_epoch_has_each_row_once(*grouped, 2, shuffle, steps)
+
+
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.parametrize("release", ["another mix", "no weights"])
+def test_rows_that_drop_last_has_just_left_out_are_still_to_come(releases, release, shuffle):
+    ds = releases["mix"]
+    first, second = releases[release].batches(20, drop_last=True, shuffle=shuffle), ds.batches(4, shuffle=shuffle)
+    rows = rows_of(first)
+    second.continue_from(first.state_dict())
+    rows += rows_of(second)
+    assert len(rows) == 150 + 61
+    for name, own in by_source(ds, rows).items():
+        assert_whole_passes(own, sizes_of(ds)[name])
+
+
+@pytest.mark.parametrize("is_prepared", [False, True])
+def test_a_trainer_that_has_counted_more_epochs_skips_no_row(releases, is_prepared):
+    from tokenmill.loaders.torch import loader
+
+    ds, (state, _) = releases["mix"], stopped(releases["only one"], 12)
+    assert state["epoch"] == 1
+    batches, rows = ds.batches(4, epochs=2), []
+    batches.continue_from(state)
+    in_torch = loader(ds, 4)
+    if is_prepared:
+        from accelerate import Accelerator
+
+        in_torch = Accelerator(cpu=True).prepare(in_torch)
+    in_torch.continue_from(state)
+    for epoch in (1, 2):
+        in_torch.set_epoch(epoch)
+        rows += rows_of(in_torch)
+    assert rows == rows_of(batches)
+
+
 def test_it_goes_on_from_the_same_count_of_rows_in_the_new_mix(releases):
     state, _ = stopped(releases["weights"], 35)
     ds = releases["mix"]
@@ -245,7 +343,8 @@ def test_what_cannot_be_continued(releases):
         (ds.batches(), state | {"split": "val"}, [], "of the split val"),
         (ds.batches(), state | {"settings": state["settings"] | {"weights": 3}}, [], "damaged"),
         (ds.batches(), {"step": 3}, [], "damaged"),
-        (sample("lanes").batches(weights={"web": 1, "books": 1}), sample("lanes").batches().state_dict(), [], "lanes"),
+        (sample("lanes").batches(), state, [], "lanes have changed"),
+        (sample("buckets").batches(), state, [], "bounds of the buckets have changed"),
     ]:
         with pytest.raises(InputError, match=message):
             batches.continue_from(saved, restart)

@@ -90,3 +90,16 @@ def test_under_accelerate_loops_go_on_and_gradients_are_applied_on_the_last_batc
         with accelerator.accumulate():
             applied.append(accelerator.sync_gradients)
     assert applied == [False] * (steps - 1) + [True]
+
+
+def test_a_state_counts_the_batches_of_a_copy_that_skips_or_is_refused():
+    from accelerate import skip_first_batches
+
+    ds = sample("stream")
+    batches, in_torch, with_workers = ds.batches(4), loader(ds, 4), loader(ds, 4, num_workers=1)
+    batches.skip(5)
+    for one in (in_torch, with_workers):
+        list(islice(skip_first_batches(one, 2), 3))
+    assert in_torch.state_dict() == batches.state_dict()
+    with pytest.raises(InputError, match="how far it has read ahead"):
+        with_workers.state_dict()

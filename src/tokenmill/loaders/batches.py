@@ -12,8 +12,9 @@ from tokenmill.core.errors import InputError
 from tokenmill.core.ragged import Array
 from tokenmill.loaders.collate import Batch, Collator, needs_plans, read_rows
 from tokenmill.loaders.continuing import continuation
+from tokenmill.loaders.draws import Shuffle
 from tokenmill.loaders.options import Options, shares_of
-from tokenmill.loaders.order import BucketOrder, Cursor, LaneOrder, MixOrder, Order, Step
+from tokenmill.loaders.order import Cursor, Step, order_of
 from tokenmill.loaders.shards import Shards
 from tokenmill.loaders.state import Continued, State, check_resumable, parse_state
 from tokenmill.loaders.tracks import track_count
@@ -187,9 +188,16 @@ class Batches:
             settings=settings,
             bucket_batch_sizes=self._sizes,
             sources=self.shards.fingerprints,
+            lanes=self.shards.lanes,
+            bucket_starts=[bucket.start for bucket in self.shards.split.buckets],
             continued=self._order.continued_at(cursor),
             **cursor._asdict(),
         )
+
+    @property
+    def is_continued(self) -> bool:
+        """Whether the run has had another order, whose epochs may have had another length."""
+        return self._order.continued is not None
 
     def start_of(self, epoch: int) -> Cursor:
         return self._order.start_of(epoch)
@@ -237,14 +245,8 @@ class Batches:
         return RankBatch(rows, marks, step.after, count)
 
     def _begin(self, sizes: list[int], continued: Continued | None = None, cursor: Cursor | None = None) -> None:
-        shards, options, weights = self.shards, self.options, self._shares.weights
-        seed, blocks = options.seed if options.shuffle else None, options.shuffle == "blocks"
-        self._order: Order
-        if shards.lanes > 1:
-            self._order = LaneOrder(shards, weights, seed, blocks)
-        elif shards.split.buckets:
-            self._order = BucketOrder(shards, weights, seed, blocks, sizes, options.drop_last)
-        else:
-            self._order = MixOrder(shards, self._shares, seed, blocks, sizes[0], options.drop_last, continued)
+        options = self.options
+        shuffle = Shuffle(options.seed if options.shuffle else None, options.shuffle == "blocks")
+        self._order = order_of(self.shards, self._shares, shuffle, sizes, options.drop_last, continued)
         self._sizes, self.cursor = sizes, max(cursor or Cursor(), self._order.first)
         self._upcoming = self.rank_batches(self.cursor)

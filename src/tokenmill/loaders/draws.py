@@ -1,7 +1,8 @@
 """Which row each of a source's draws gives, and which draws give a row.
 
 A source gives all of its rows, and then all of them again in another order: each time is a *pass*. A draw's number
-says which pass it is in and how far, so one number says where a source has stopped.
+says which pass it is in and how far, so one number says where a source has stopped. With buckets, each has passes
+of its own. With lanes, a "row" here is a whole group. Rows are numbered as `Items` does.
 """
 
 from bisect import bisect_right
@@ -14,7 +15,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, offsets_of
-from tokenmill.loaders.shards import Shards
+from tokenmill.loaders.items import Items
 from tokenmill.loaders.shuffle import key_of, shuffled, unshuffled
 from tokenmill.loaders.streams import BlockStream, alike, row_key, shard_key, starts_in_pass
 from tokenmill.loaders.tracks import in_turns, out_of_turns, slots_of, track_count
@@ -51,11 +52,12 @@ class Shuffle:
 class Passes:
     """The passes over some consecutive pages of a split. `stream` tells their shuffle from that of other sources."""
 
-    def __init__(self, shards: Shards, pages: range, stream: int, shuffle: Shuffle) -> None:
-        self.shards, self._pages, self.shuffle, self.stream = shards, pages, shuffle, stream
-        self.first, self.size = shards.page_rows[pages.start], sum(shards.pages[page].rows for page in pages)
-        self.key = row_key(shuffle.seed or 0, stream)
-        self._shard_count = shards.first_shards[pages.stop] - shards.first_shards[pages.start]
+    def __init__(self, items: Items, pages: range, stream: int, shuffle: Shuffle) -> None:
+        self.items, self._pages, self.shuffle, self.stream = items, pages, shuffle, stream
+        self.first, self.size = items.page_starts[pages.start], items.size(pages)
+        self.key = row_key(shuffle.seed or 0, stream, items.bucket)
+        self._first_shard = items.shards.first_shards[pages.start]
+        self._shard_count = items.shards.first_shards[pages.stop] - self._first_shard
         self._tracks = track_count(self._shard_count) if shuffle.turns else 1
 
     def rows(self, draws: Array) -> Array:
@@ -64,7 +66,8 @@ class Passes:
     def in_blocks(self, draws: Array) -> tuple[Array, Array, Array, Array]:
         """What `BlockStream.locate` gives for these draws."""
         within = draws % self.size
-        return self._blocks.locate(draws - within + in_turns(within, self.size, self._tracks))
+        shards, *inside = self._blocks.locate(draws - within + in_turns(within, self.size, self._tracks))
+        return self._first_shard + shards, inside[0], inside[1], inside[2]
 
     def draws(self, rows: Array, number: int) -> Array:
         """The draws that give these rows in one pass."""
@@ -90,42 +93,38 @@ class Passes:
 
     @cached_property
     def shard_rows(self) -> Array:
-        return np.concatenate([self._counts(at) for at in range(len(self._pages))]).astype(np.int64)
+        return self.items.counts(self._pages)
 
     @cached_property
     def _blocks(self) -> BlockStream:
-        firsts = [self.shards.first_shards[page] for page in self._pages]
-        sizes = [self.shards.pages[page].rows for page in self._pages]
-        return BlockStream(firsts, sizes, self._counts, self.key, shard_key(self.shuffle.seed or 0, self.stream))
-
-    def _counts(self, at: int) -> Array:
-        return self.shards.counts(self._pages[at], "rows")
+        return BlockStream(self.shard_rows, self.key, shard_key(self.shuffle.seed or 0, self.stream))
 
     def _places(self, rows: Array, number: int, stream: int, first: int, pool: int) -> Array:
         """Of these rows, in one pass of a shuffle that is described as in `Given`."""
         seed, own = self.shuffle.seed or 0, rows - self.first
+        pass_key = row_key(seed, stream, self.items.bucket)
         if not self.shuffle.blocks:
-            return unshuffled(first + own, number, pool, row_key(seed, stream))
+            return unshuffled(first + own, number, pool, pass_key)
         starts = offsets_of(self.shard_rows)
         shards = np.searchsorted(starts, own, "right") - 1
         blocks = unshuffled(first + shards, number, pool, shard_key(seed, stream))
         places: Array = blocks << PLACE_BITS
         for shard, here in alike(shards):
-            key = key_of(row_key(seed, stream), number, int(blocks[here][0]))
+            key = key_of(pass_key, number, int(blocks[here][0]))
             places[here] |= unshuffled(own[here] - starts[shard], 0, int(self.shard_rows[shard]), key)
         return places
 
 
 def _rows(passes: Sequence[Passes], sources: Array, draws: Array) -> Array:
     """The rows of some draws. All the sources' are shuffled in one call, which costs a hundred of numpy's."""
-    shards, shuffle = passes[0].shards, passes[0].shuffle
+    items, shuffle = passes[0].items, passes[0].shuffle
     firsts, sizes = (np.array([getattr(one, name) for one in passes])[sources] for name in ("first", "size"))
     keys = np.array([one.key for one in passes], np.uint64)[sources]
     if shuffle.blocks:
         numbers, draws = np.empty_like(draws), draws.copy()
         for source, here in alike(sources):
             numbers[here], draws[here], sizes[here], keys[here] = passes[source].in_blocks(draws[here])
-        firsts = shards.first_rows(numbers)
+        firsts = items.firsts(numbers)
     rows: Array = firsts + (draws % sizes if shuffle.seed is None else shuffled(draws, sizes, keys))
     return rows
 
@@ -144,6 +143,11 @@ class Leftovers:
 
     def __reduce__(self) -> tuple[type, tuple[Passes, Given]]:
         return type(self), (self._passes, self._given)
+
+    def count(self) -> int:
+        """The rows that were not given. It looks through the whole pass."""
+        self._cover(self._before[0], self._passes.size)
+        return self._before[-1]
 
     def with_skipped(self, draws: Array) -> Array:
         """The numbers that these draws have among all the draws of the passes."""
@@ -204,19 +208,21 @@ class Draws:
                 draws[here] = self._leftovers[source].with_skipped(draws[here])
         return sources, draws
 
-    def rows(self, sources: Array, draws: Array) -> Array:
-        return _rows(self._passes, sources, draws)
+    def rows(self, coded: Array) -> Array:
+        return _rows(self._passes, *self.numbered(coded))
 
-    def by_track(self, sources: Array, draws: Array, groups: Array) -> Array:
-        """An order of some draws in which each group, such as a step, has them track by track.
+    def in_steps(self, coded: Array, steps: Array) -> Array:
+        """The rows of a mix's draws. If tracks take turns, each of the `steps` has its rows track by track.
 
-        A source whose pass ends within a group still gives the rows of that pass first.
+        A source whose pass ends within a step still gives the rows of that pass first.
         """
-        passes, within = np.divmod(draws, self._sizes[sources])
-        order = np.lexsort((slots_of(within, sources), groups))
-        sources, passes = sources[order], passes[order]
-        order[np.lexsort((sources, groups))] = order[np.lexsort((passes, sources, groups))]
-        return order
+        sources, draws = self.numbered(coded)
+        if self._passes[0].shuffle.turns:
+            passes, within = np.divmod(draws, self._sizes[sources])
+            order = np.lexsort((slots_of(within, sources), steps))
+            order[np.lexsort((sources[order], steps))] = order[np.lexsort((passes[order], sources[order], steps))]
+            sources, draws = sources[order], draws[order]
+        return _rows(self._passes, sources, draws)
 
     def given_at(self, taken: Sequence[int]) -> dict[int, Given]:
         """By source, for a state after the mix has taken so many draws of each."""

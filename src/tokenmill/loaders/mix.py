@@ -180,6 +180,20 @@ class Phased(Mix):
         return Stretch([before + epoch * (last - first) for first, before, last in sums], counts, turns)
 
 
+class Completing(Mix):
+    """An epoch has each source's rows once, but from `start` on, the first goes by the rows that each `owes`."""
+
+    def __init__(self, sizes: Sequence[int], start: int, owes: Sequence[int]) -> None:
+        super().__init__([start, sum(sizes) - start], range(len(sizes)))
+        head = Interleave(sizes).taken(start)
+        tail = [size - count for size, count in zip(sizes, head, strict=True)]
+        first = [head, Interleave(owes).taken(self.rows - start) if any(owes) else tail]
+        self._first, self._later = Phased(first), Phased([head, tail], first)
+
+    def _stretch_of(self, epoch: int, phase: int) -> Stretch:
+        return self._later.stretch(epoch - 1, phase) if epoch else self._first.stretch(0, phase)
+
+
 class Shares(Frozen):
     """How a loader shares its rows among the sources, which go by name. A loader's state has these keys."""
 

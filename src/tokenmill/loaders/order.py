@@ -7,11 +7,12 @@ With lanes, the streams are of whole groups.
 """
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
+from itertools import chain, compress, count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -19,18 +20,19 @@ import numpy as np
 from tokenmill.core.errors import InputError
 from tokenmill.core.ragged import Array, offsets_of
 from tokenmill.loaders.draws import Draws, Passes, Shuffle
-from tokenmill.loaders.mix import Interleave, Phased, Shares
+from tokenmill.loaders.items import Items, items_of
+from tokenmill.loaders.mix import Completing, Interleave, Mix, Phased, Shares, Stretch
 from tokenmill.loaders.shards import Shards
 from tokenmill.loaders.shuffle import shuffled
-from tokenmill.loaders.state import Continued
-from tokenmill.loaders.streams import BlockStream, Stream, alike, row_key, shard_key, turn_key
-from tokenmill.loaders.tracks import along_tracks, step_along_tracks, track_count
+from tokenmill.loaders.state import Continued, Place
+from tokenmill.loaders.streams import alike, turn_key
+from tokenmill.loaders.tracks import along_tracks, step_along_tracks, taken_along_tracks, track_count
 
 # Rows are worked out for this many steps at once. Buckets take turns at random within a block, so it shapes the order.
 _BLOCK = 64
 # Without buckets it shapes nothing, and grows from the first of these many rows to the second.
 _FEWEST_AT_ONCE, _MOST_AT_ONCE = 1 << 12, 1 << 15
-_GROUP_BITS = 32  # a shard's number and a group's are merged as one integer
+_DEFAULT_SHUFFLE = Shuffle(0)
 _NO_BATCH = "drop_last leaves no batch: too few rows. Turn it off, or make batches smaller."
 
 
@@ -49,11 +51,55 @@ class Step(NamedTuple):
     reset: bool | None = None
 
 
+class Stop(NamedTuple):
+    """What an order has given before a cursor, which is at this `position` of the run, after so many `steps`.
+
+    `runs[bucket][source]` has the stretches of the source's draws that are taken, of which the first starts at 0.
+    There are several only along tracks. `unfinished` has, by source, what `Progress` describes.
+    """
+
+    position: int
+    steps: int
+    runs: list[list[list[tuple[int, int]]]]
+    unfinished: dict[int, tuple[int, int]]
+
+
+def mix_of(shares: Shares, sizes: dict[str, int], continued: Continued | None) -> Mix:
+    """The mix of sources that have so many rows. A run that starts without weights has them all as one."""
+    if shares.is_mixed:
+        return shares.among(sizes)
+    rows = list(sizes.values())
+    if continued and continued.had and continued.position < sum(rows):
+        return Completing(rows, continued.position, continued.owed(rows))
+    return Phased([rows if continued else [sum(rows)]])
+
+
+def runs_of(ends: Sequence[tuple[Sequence[int], Sequence[int]]]) -> list[list[tuple[int, int]]]:
+    """One bucket's `Stop.runs`, from each source's draws at the start and the stop of each track."""
+    sources = range(len(ends[0][1]))
+    return [[(0, ends[0][1][at]), *((starts[at], stops[at]) for starts, stops in ends[1:])] for at in sources]
+
+
 class Order(ABC):
     """The order of a split's rows. It starts at the cursor `first`, after `steps_before` in another order."""
 
     first = Cursor()
-    steps_before = 0
+
+    def __init__(self, shards: Shards, shares: Shares, shuffle: Shuffle, continued: Continued | None) -> None:
+        self._shards, self._shuffle, self.continued = shards, shuffle, continued
+        self.steps_before = continued.steps if continued else 0
+        self.mix, self._items = mix_of(shares, shards.source_rows, continued), items_of(shards)
+        is_pooled = not shares.is_mixed and not continued
+        self._sources = [range(len(shards.pages))] if is_pooled else list(shards.source_pages.values())
+        self._progress = continued.sources[: len(self._sources)] if continued else []
+
+    def _draws_of(self, items: Items, taken: Sequence[int] = ()) -> Draws:
+        """Those of one bucket. Where the order starts, the mix has `taken` so many of each source, or else none."""
+        streams = [one.stream for one in self._progress] or self.mix.streams
+        places = [one.places[items.bucket] for one in self._progress] or [Place()] * len(streams)
+        passes = [Passes(items, *source, self._shuffle) for source in zip(self._sources, streams, strict=True)]
+        offsets = [place.draws - count for place, count in zip(places, taken or [0] * len(places), strict=True)]
+        return Draws(passes, offsets, [place.given for place in places])
 
     @abstractmethod
     def steps_in(self, epoch: int) -> int:
@@ -72,7 +118,11 @@ class Order(ABC):
 
     def continued_at(self, cursor: Cursor) -> Continued | None:
         """What a state at this cursor says of the orders that came before this one."""
-        return None
+        return self.continued
+
+    def _steps_until(self, cursor: Cursor) -> int:
+        whole = sum(map(self.steps_in, range(self.first.epoch, cursor.epoch)))
+        return self.steps_before + whole + cursor.step - self.first.step
 
     def steps_of(self, rows: Array, epochs: int) -> list[list[int]]:
         """For each of these rows, the steps of the first epochs that give it, rising. This way looks at every step."""
@@ -137,28 +187,17 @@ class MixOrder(Order):
         self,
         shards: Shards,
         shares: Shares,
-        seed: int | None = 0,
-        blocks: bool = False,
+        shuffle: Shuffle = _DEFAULT_SHUFFLE,
         batch: int = 1,
         drop_last: bool = False,
         continued: Continued | None = None,
     ) -> None:
-        shuffle = Shuffle(seed, blocks, turns=blocks and bool(shares.mix or continued))
-        if shares.is_mixed or continued:
-            self.mix, pages = shares.among(shards.source_rows), list(shards.source_pages.values())
-        else:
-            self.mix, pages = Phased([[shards.split.rows]]), [range(len(shards.pages))]
+        shuffle = replace(shuffle, turns=shuffle.blocks and bool(shares.mix or continued))
+        super().__init__(shards, shares, shuffle, continued)
         self._pace = Pace(self.mix.rows, batch, drop_last, continued.position if continued else 0)
-        streams, offsets, given = self.mix.streams, [0] * len(pages), []
-        if continued:
-            self.first, self.steps_before = self._pace.first, continued.steps
-            own, taken = continued.sources[: len(pages)], self.mix.taken(continued.position)
-            streams, given = [source.stream for source in own], [source.given for source in own]
-            offsets = [source.draws - draws for source, draws in zip(own, taken, strict=True)]
-        passes = [Passes(shards, some, stream, shuffle) for some, stream in zip(pages, streams, strict=True)]
-        self._draws, self._turns = Draws(passes, offsets, given), shuffle.turns
-        self._continued, self._tracks = continued, None
-        if blocks and not shuffle.turns:
+        self.first, self._tracks, self._phase_starts = self._pace.first, None, self.mix.starts if shares.mix else []
+        self._draws = self._draws_of(Items(shards), self.mix.taken(self._pace.start) if continued else ())
+        if shuffle.blocks and not shuffle.turns:
             self._tracks = {"rows": self.mix.rows, "batch": batch, "tracks": track_count(len(shards.split.shards))}
 
     def __len__(self) -> int:
@@ -183,21 +222,23 @@ class MixOrder(Order):
             (epoch, step), at_once = (epoch, stop) if stop < total else (epoch + 1, 0), min(4 * at_once, _MOST_AT_ONCE)
 
     def continued_at(self, cursor: Cursor) -> Continued | None:
-        if self._continued is None:
+        """It says how far the rows that were given have been counted, so that a resumed run need not count again."""
+        if self.continued is None:
             return None
-        sources = list(self._continued.sources)
+        sources = list(self.continued.sources)
         for at, given in self._draws.given_at(self.mix.taken(self._pace.position(cursor))).items():
-            sources[at] = sources[at].model_copy(update={"given": given})
-        return self._continued.model_copy(update={"sources": sources})
+            place = sources[at].places[0].model_copy(update={"given": given})
+            sources[at] = sources[at].model_copy(update={"places": [place]})
+        return self.continued.model_copy(update={"sources": sources})
 
     def rows_at(self, positions: Sequence[int]) -> Array:
         """The rows at any positions of the first epoch. It must not be shuffled in blocks."""
         draws = np.array([self.mix.draw_at(0, position) for position in positions], np.int64)
-        return self._draws.rows(*self._draws.numbered(draws))
+        return self._draws.rows(draws)
 
     def rows_between(self, first: int, stop: int) -> Array:
         """The same for consecutive positions, and much faster."""
-        return self._draws.rows(*self._draws.numbered(self.mix.draws(0, first, stop - first)))
+        return self._draws.rows(self.mix.draws(0, first, stop - first))
 
     def steps_of(self, rows: Array, epochs: int) -> list[list[int]]:
         found = [set[int]() for _ in rows]
@@ -225,80 +266,51 @@ class MixOrder(Order):
         shift, batch, line = self._pace.shift(epoch), self._pace.batch, partial(self.mix.draws, epoch)
         first, last = shift + step * batch, min(shift + stop * batch, self.mix.rows)
         coded = along_tracks(first, last, **self._tracks, line=line) if self._tracks else line(first, last - first)
-        sources, draws = self._draws.numbered(coded)
-        if self._turns:
-            at = np.arange(len(coded))
-            order = self._draws.by_track(
-                sources, draws, at // batch + np.searchsorted(self.mix.starts, first + at, "right")
-            )
-            sources, draws = sources[order], draws[order]
-        return self._draws.rows(sources, draws)
+        at = np.arange(len(coded))  # the phases of one step stay apart
+        return self._draws.in_steps(coded, at // batch + np.searchsorted(self._phase_starts, first + at, "right"))
 
 
-class _StreamOrder(Order):
-    """What buckets and lanes share. `seed` is None for no shuffle. One in `blocks` goes shard by shard."""
-
-    def __init__(self, shards: Shards, weights: Mapping[str, float], seed: int | None, blocks: bool) -> None:
-        self._shards, self._seed, self._blocks = shards, seed, blocks
-        self._sources = [shards.source_pages[source] for source in weights] or [range(len(shards.pages))]
-        self._shares = list(weights.values()) or [1.0]
-
-    def _stream(self, source: int, bucket: int, counted: str) -> Stream:
-        """Its items are what the shards count as `groups` or `bucket_rows`."""
-        shards, pages = self._shards, self._sources[source]
-        sums = [getattr(shards.pages[page], counted) for page in pages]
-        sizes = [some[bucket] for some in sums] if counted == "bucket_rows" else sums
-        firsts = [shards.first_shards[page] for page in pages]
-        counts = partial(_counts, shards, pages, counted, bucket)
-        if self._seed is None:
-            return Stream(firsts, sizes, counts, None)
-        key = row_key(self._seed, source, bucket)
-        if self._blocks:
-            return BlockStream(firsts, sizes, counts, key, shard_key(self._seed, source))
-        return Stream(firsts, sizes, counts, key)
-
-
-def _counts(shards: Shards, pages: Sequence[int], counted: str, bucket: int, at: int) -> Array:
-    counts = shards.counts(pages[at], counted)
-    return counts[:, bucket] if counted == "bucket_rows" else counts
-
-
-class BucketOrder(_StreamOrder):
+class BucketOrder(Order):
     """A step has rows of one bucket, and so many as that bucket's entry of `sizes` says."""
 
     def __init__(
         self,
         shards: Shards,
-        weights: Mapping[str, float],
-        seed: int | None,
-        blocks: bool,
+        shares: Shares,
+        shuffle: Shuffle,
         sizes: Sequence[int],
         drop_last: bool,
+        continued: Continued | None,
     ) -> None:
-        super().__init__(shards, weights, seed, blocks)
-        self._sizes, self._drop_last = sizes, drop_last
-        self._mix = Interleave.of_shares(self._shares)
-        self._streams = [
-            [self._stream(source, bucket, "bucket_rows") for source in range(len(self._sources))]
-            for bucket in range(len(sizes))
-        ]
+        super().__init__(shards, shares, replace(shuffle, turns=shuffle.blocks and bool(continued)), continued)
+        self._sizes, self._drop_last, self._rows = sizes, drop_last, Items(shards)
+        self._draws = list(map(self._draws_of, self._items))
+        self._stored = [Interleave([items.size(pages) for items in self._items]) for pages in self._sources]
+        self._tracks = track_count(len(shards.split.shards)) if shuffle.blocks and not continued else None
+        self._start, self._had = 0, [[0] * len(sizes)] * len(self._sources)
+        if continued:
+            self._start, self._had = continued.position, continued.had
+            epoch, position = divmod(self._start, self.mix.rows)
+            self.first = Cursor(epoch, continued.epoch_steps if position else 0)
+            if self.steps_in(epoch) == self.first.step:
+                self.first = Cursor(epoch + 1)
 
     def steps_in(self, epoch: int) -> int:
-        return sum(self._bucket_steps(self._drawn(epoch + 1) - self._drawn(epoch)))
+        return self._first_step(epoch) + sum(self._bucket_steps(self._drawn(epoch + 1) - self._drawn(epoch)))
 
     def walk(self, cursor: Cursor) -> Iterator[Step]:
-        first = cursor.step
+        first = cursor.step - self._first_step(cursor.epoch)
         for epoch in count(cursor.epoch):
             before = self._drawn(epoch)
             draws = self._drawn(epoch + 1) - before
             steps = self._bucket_steps(draws)
-            total = sum(steps)
+            total, next_step = sum(steps), self._first_step(epoch) + 1
             if not total:
                 raise InputError(_NO_BATCH)
             for start in range(first - first % _BLOCK, total, _BLOCK):
                 for step, rows in enumerate(self._block(epoch, start, steps, before, draws), start):
                     if step >= first:
-                        yield Step(rows, Cursor(epoch, step + 1) if step + 1 < total else Cursor(epoch + 1))
+                        yield Step(rows, Cursor(epoch, next_step + step) if step + 1 < total else Cursor(epoch + 1))
             first = 0
 
     def advance(self, cursor: Cursor, steps: int) -> Cursor:
@@ -306,15 +318,43 @@ class BucketOrder(_StreamOrder):
         while step >= (total := self.steps_in(epoch)):
             if not total:
                 raise InputError(_NO_BATCH)
-            epochs = step // total if len(self._sources) == 1 else 1
+            epochs = step // total if len(self._sources) == 1 and not self.continued else 1
             epoch, step = epoch + epochs, step - epochs * total
         return Cursor(epoch, step)
 
+    def stop_at(self, cursor: Cursor) -> Stop:
+        epoch, step = cursor.epoch, cursor.step - self._first_step(cursor.epoch)
+        if not step and cursor > self.first:  # the end of the epoch before, from which drop_last may have left rows
+            epoch, step = epoch - 1, self.steps_in(epoch - 1) - self._first_step(epoch - 1)
+        before = self._drawn(epoch)
+        draws = self._drawn(epoch + 1) - before
+        steps, start = self._bucket_steps(draws), step - step % _BLOCK
+        in_block = np.bincount(self._buckets_of_block(epoch, start, steps)[: step - start], minlength=len(steps))
+        runs, left = [], 0
+        for bucket, done in enumerate((self._turns(steps, start) + in_block).tolist()):
+            line, rows, size = Interleave(draws[bucket].tolist()), int(draws[bucket].sum()), self._sizes[bucket]
+            taken = [(0, min(done * size, rows))]
+            if self._tracks and done * size < rows:
+                taken = taken_along_tracks(done, rows=rows, batch=size, tracks=self._tracks)
+            ends = [[(before[bucket] + line.taken(end)).tolist() for end in track] for track in taken]
+            runs.append(runs_of([(starts, stops) for starts, stops in ends]))
+            left += max(rows - done * size, 0)
+        return Stop(max((epoch + 1) * self.mix.rows - left, self._start), self._steps_until(cursor), runs, {})
+
+    def _first_step(self, epoch: int) -> int:
+        return self.first.step if epoch == self.first.epoch else 0
+
     def _drawn(self, epoch: int) -> Array:
-        """[buckets, sources]: the rows drawn from each stream before an epoch."""
-        by_source = self._mix.taken(epoch * self._shards.split.rows)
-        sizes = [[streams[source].size for streams in self._streams] for source in range(len(by_source))]
-        return np.array([Interleave(size).taken(rows) for size, rows in zip(sizes, by_source, strict=True)]).T
+        """[buckets, sources]: the rows drawn from each stream before an epoch, in this order.
+
+        A source's rows come from its buckets in proportion. Those that an earlier order has left behind catch up.
+        """
+        ends = self.mix.taken(self._start), self.mix.taken(max(epoch * self.mix.rows, self._start))
+        drawn = [
+            stored.taken(sum(had) + stop - start) if stop > start else had
+            for stored, had, start, stop in zip(self._stored, self._had, *ends, strict=True)
+        ]
+        return np.maximum(np.array(drawn) - self._had, 0).T
 
     def _bucket_steps(self, draws: Array) -> list[int]:
         pairs = zip(draws.sum(axis=1).tolist(), self._sizes, strict=True)
@@ -322,66 +362,83 @@ class BucketOrder(_StreamOrder):
 
     def _block(self, epoch: int, start: int, steps: list[int], before: Array, draws: Array) -> list[Array]:
         """The rows of each step of the block that begins at step `start`."""
-        done, until = self._turns(steps, start), self._turns(steps, min(start + _BLOCK, sum(steps)))
-        batches = {}
-        for bucket in np.flatnonzero(until > done).tolist():
+        done, buckets, batches = self._turns(steps, start), self._buckets_of_block(epoch, start, steps).tolist(), {}
+        for bucket in set(buckets):
             size = self._sizes[bucket]
-            first, stop = int(done[bucket]) * size, min(int(until[bucket]) * size, int(draws[bucket].sum()))
-            rows = self._rows(bucket, first, stop, before[bucket], draws[bucket])
+            first = int(done[bucket]) * size
+            stop = min(first + buckets.count(bucket) * size, int(draws[bucket].sum()))
+            rows = self._rows_of(bucket, first, stop, before[bucket], draws[bucket])
             batches[bucket] = iter([rows[at : at + size] for at in range(0, len(rows), size)])
-        turns = np.repeat(np.arange(len(steps)), until - done)
-        if self._seed is not None and len(batches) > 1:
-            turns = turns[shuffled(np.arange(len(turns)), len(turns), turn_key(self._seed, epoch, start))]
-        return [next(batches[bucket]) for bucket in turns.tolist()]
+        return [next(batches[bucket]) for bucket in buckets]
+
+    def _buckets_of_block(self, epoch: int, start: int, steps: list[int]) -> Array:
+        counts = self._turns(steps, min(start + _BLOCK, sum(steps))) - self._turns(steps, start)
+        buckets: Array = np.repeat(np.arange(len(steps)), counts)
+        if (seed := self._shuffle.seed) is not None and np.count_nonzero(counts) > 1:
+            buckets = buckets[shuffled(np.arange(len(buckets)), len(buckets), turn_key(seed, epoch, start))]
+        return buckets
 
     def _turns(self, steps: list[int], step: int) -> Array:
         """How many of an epoch's first steps each bucket has. A shuffle spreads a bucket's over the whole epoch."""
-        if self._seed is None:
+        if self._shuffle.seed is None:
             return np.diff(np.minimum(offsets_of(np.array(steps)), step))
         return np.array(Interleave(steps).taken(step))
 
-    def _rows(self, bucket: int, first: int, stop: int, before: Array, draws: Array) -> Array:
+    def _rows_of(self, bucket: int, first: int, stop: int, before: Array, draws: Array) -> Array:
         """A range of the rows that an epoch draws from a bucket."""
-
-        def of_source(source: int, positions: Array) -> Array:
-            numbers, items = self._streams[bucket][source].draw(before[source] + positions)
-            for number, here in alike(numbers):
-                shard = self._shards.split.shards[number]
-                assert shard.order is not None
-                items[here] = self._shards.arrays(shard.order)["order"][sum(shard.bucket_rows[:bucket]) + items[here]]
-            rows: Array = self._shards.first_rows(numbers) + items
-            return rows
-
-        line = partial(Interleave(draws.tolist()).merged, items=of_source)
-        if not self._blocks:
-            return line(first, stop - first)
-        tracks = track_count(len(self._shards.split.shards))
-        return along_tracks(first, stop, rows=int(draws.sum()), batch=self._sizes[bucket], tracks=tracks, line=line)
+        line, size = Stretch(before.tolist(), draws.tolist(), range(len(draws))).draws, self._sizes[bucket]
+        if self._tracks:
+            coded = along_tracks(first, stop, rows=int(draws.sum()), batch=size, tracks=self._tracks, line=line)
+        else:
+            coded = line(first, stop - first)
+        numbers, items = self._items[bucket].locate(self._draws[bucket].in_steps(coded, np.arange(len(coded)) // size))
+        for number, here in alike(numbers):
+            shard = self._shards.split.shards[number]
+            assert shard.order is not None
+            items[here] = self._shards.arrays(shard.order)["order"][sum(shard.bucket_rows[:bucket]) + items[here]]
+        rows: Array = self._rows.firsts(numbers) + items
+        return rows
 
 
-class LaneOrder(_StreamOrder):
-    """A step is one row for each lane, and a group's steps stay together and in order."""
+class LaneOrder(Order):
+    """A step is one row for each lane, and a group's steps stay together and in order.
 
-    def __init__(self, shards: Shards, weights: Mapping[str, float], seed: int | None, blocks: bool) -> None:
-        super().__init__(shards, weights, seed, blocks)
-        self._streams = [self._stream(source, 0, "groups") for source in range(len(self._sources))]
-        self._steps = shards.split.rows // shards.lanes
-        # Weights are shares of rows, so a source of long groups gives fewer of them.
-        rows = [sum(shards.pages[page].rows for page in pages) for pages in self._sources]
-        parts = zip(self._shares, self._streams, rows, strict=True)
-        self._mix = Interleave.of_shares([share * stream.size / size if size else 1 for share, stream, size in parts])
+    A continued order starts with what is left of unfinished groups. Without weights, the groups that its first epoch
+    still owes come next.
+    """
+
+    def __init__(self, shards: Shards, shares: Shares, shuffle: Shuffle, continued: Continued | None) -> None:
+        super().__init__(shards, shares, shuffle, continued)
+        (self._groups,), self._rows = self._items, Items(shards)
+        self._draws, self._steps = self._draws_of(self._groups), shards.split.rows // shards.lanes
+        self._sizes = list(map(self._groups.size, self._sources))
+        self._line = Interleave(self._sizes)
+        if shares.weights:  # they are shares of rows, so a source of long groups gives fewer of them
+            parts = zip(self._sizes, shards.source_rows.items(), strict=True)
+            drawn = [shares.weights.get(name, 0) * groups / rows for groups, (name, rows) in parts]
+            self._line = Interleave.of_shares(drawn)
+        self._owed = continued.owed(self._sizes) if continued and continued.had else [0] * len(self._sizes)
+        self._unfinished = {
+            source: one.unfinished
+            for source, one in enumerate(self._progress)
+            if one.unfinished and self._line.weights[source]
+        }
+        if continued:
+            self.first = Cursor(*divmod(continued.position // shards.lanes, self._steps))
 
     def steps_in(self, epoch: int) -> int:
         return self._steps
 
     def start_of(self, epoch: int) -> Cursor:
         """With weights, a walk from the very start may be at another group by then."""
-        return Cursor(epoch, group=epoch * sum(stream.size for stream in self._streams))
+        if self.continued:
+            return self.advance(self.first, max((epoch - self.first.epoch) * self._steps - self.first.step, 0))
+        return Cursor(epoch, group=epoch * sum(compress(self._sizes, self._line.weights)))
 
     def walk(self, cursor: Cursor) -> Iterator[Step]:
         lanes = self._shards.lanes
         taken, first = cursor.epoch * self._steps + cursor.step, cursor.group_step
-        for group, rows in enumerate(self._groups(cursor.group), cursor.group):
+        for group, rows in enumerate(self._rows_from(cursor.group), cursor.group):
             steps = len(rows) // lanes
             for step in range(first, steps):
                 taken += 1
@@ -393,24 +450,59 @@ class LaneOrder(_StreamOrder):
     def advance(self, cursor: Cursor, steps: int) -> Cursor:
         """Groups differ in length, so those on the way are counted: without weights, only those of the last epoch."""
         epoch, step = divmod(cursor.epoch * self._steps + cursor.step + steps, self._steps)
-        if epoch > cursor.epoch and len(self._sources[0]) == len(self._shards.pages):
+        if epoch > cursor.epoch and len(self._sources) == 1 and not self.continued:
             cursor, steps = self.start_of(epoch), step
-        groups, group, left = self._groups(cursor.group), cursor.group, cursor.group_step + steps
+        groups, group, left = self._rows_from(cursor.group), cursor.group, cursor.group_step + steps
         while left >= (length := len(next(groups)) // self._shards.lanes):
             group, left = group + 1, left - length
         return Cursor(epoch, step, group, left)
 
-    def _groups(self, first: int) -> Iterator[range]:
-        """The rows of each group, from a position of the merged stream on."""
+    def stop_at(self, cursor: Cursor) -> Stop:
+        unfinished = {source: one.unfinished for source, one in enumerate(self._progress) if one.unfinished}
+        for source in list(self._unfinished)[: cursor.group]:
+            del unfinished[source]
+        if cursor.group_step:
+            group, given = next(self._groups_from(cursor.group))
+            firsts = [self._groups.page_starts[pages.start] for pages in self._shards.source_pages.values()]
+            source = bisect_right(firsts, group) - 1
+            unfinished[source] = group - firsts[source], given + cursor.group_step
+        drawn = max(cursor.group + bool(cursor.group_step) - len(self._unfinished), 0)
+        owed = min(drawn, sum(self._owed))
+        taken = np.add(Interleave(self._owed).taken(owed), self._line.taken(drawn - owed)).tolist()
+        position = (cursor.epoch * self._steps + cursor.step) * self._shards.lanes
+        return Stop(position, self._steps_until(cursor), [[[(0, stop)] for stop in taken]], unfinished)
 
-        def of_source(source: int, positions: Array) -> Array:
-            numbers, items = self._streams[source].draw(positions)
-            groups: Array = numbers << _GROUP_BITS | items
-            return groups
+    def _groups_from(self, first: int) -> Iterator[tuple[int, int]]:
+        """Each group's number among the split's, and how many of its steps an earlier order has given."""
+        for source, (group, given) in list(self._unfinished.items())[first:]:
+            yield self._groups.page_starts[self._sources[source].start] + group, given
+        sources, owed, first = range(len(self._sizes)), sum(self._owed), max(first - len(self._unfinished), 0)
+        owing = Stretch([0] * len(sources), self._owed, sources)
+        usual = Stretch(self._owed, self._line.weights, sources)
+        blocks = chain(
+            (owing.draws(start, min(_BLOCK, owed - start)) for start in range(first, owed, _BLOCK)),
+            (usual.draws(start, _BLOCK) for start in count(max(first - owed, 0), _BLOCK)),
+        )
+        yield from ((group, 0) for coded in blocks for group in self._draws.rows(coded).tolist())
 
-        for start in count(first, _BLOCK):
-            numbers, groups = np.divmod(self._mix.merged(start, _BLOCK, of_source), 1 << _GROUP_BITS)
-            first_rows = self._shards.first_rows(numbers)
-            for number, group, first_row in zip(numbers.tolist(), groups.tolist(), first_rows.tolist(), strict=True):
-                bounds = self._shards.arrays(self._shards.split.shards[number].plan)["groups"]
-                yield range(*(first_row + row for row in bounds[group : group + 2].tolist()))
+    def _rows_from(self, first: int) -> Iterator[range]:
+        """The rows of each group, from a position of the order on."""
+        groups = self._groups_from(first)
+        while True:
+            numbered, given = np.array(list(islice(groups, _BLOCK))).T
+            numbers, within = self._groups.locate(numbered)
+            block = np.column_stack([numbers, within, self._rows.firsts(numbers), given * self._shards.lanes])
+            for number, group, first_row, skipped in block.tolist():
+                start, stop = self._shards.plan(number)["groups"][group : group + 2].tolist()
+                yield range(first_row + start + skipped, first_row + stop)
+
+
+def order_of(
+    shards: Shards, shares: Shares, shuffle: Shuffle, sizes: Sequence[int], drop_last: bool, continued: Continued | None
+) -> MixOrder | BucketOrder | LaneOrder:
+    """The order that a split's layout takes. `sizes` has the rows of a global batch for each bucket."""
+    if shards.lanes > 1:
+        return LaneOrder(shards, shares, shuffle, continued)
+    if shards.split.buckets:
+        return BucketOrder(shards, shares, shuffle, sizes, drop_last, continued)
+    return MixOrder(shards, shares, shuffle, sizes[0], drop_last, continued)

@@ -19,7 +19,6 @@ from tokenmill.core.storage.cache import Cache
 from tokenmill.core.storage.faults import retry_transient
 from tokenmill.core.storage.folder import File, Folder, LocalFolder
 from tokenmill.loaders.fingerprints import Fingerprint, fingerprints
-from tokenmill.loaders.streams import alike
 from tokenmill.shards.columns import Rows
 from tokenmill.shards.formats import FORMATS
 from tokenmill.shards.formats.base import Reader
@@ -131,14 +130,6 @@ class Shards:
             with self.noticing_removal():
                 return shards.table(page).columns[name]
         return np.array([getattr(shard, name) for shard in shards[slice(*self.first_shards[page : page + 2])]])
-
-    def first_rows(self, numbers: Array) -> Array:
-        """The first row of each of these shards."""
-        rows = np.empty(len(numbers), np.int64)
-        for page, here in alike(np.searchsorted(self.first_shards, numbers, "right") - 1):
-            starts = self._starts(page)
-            rows[here] = [starts[at] for at in (numbers[here] - self.first_shards[page]).tolist()]
-        return rows
 
     def locate(self, row: int) -> tuple[int, int]:
         """A row's shard, and its position there."""

@@ -1,6 +1,6 @@
 """A loader's saved position. It is the same on every rank, so any rank's copy resumes them all."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt, ValidationError
@@ -18,13 +18,25 @@ DAMAGED = "This is not a loader state, or a damaged one. Pass what state_dict() 
 _CONTINUE = "To go on under the new one, with no row repeated, use continue_from"
 
 
+class Place(Frozen):
+    """How far a source had come: so many `draws` of its shuffle, which skips the rows that were `given` before.
+
+    Before those, it had given so many whole `passes`.
+    """
+
+    draws: NonNegativeInt = 0
+    given: Given | None = None
+    passes: NonNegativeInt = 0
+
+
 class Progress(Frozen):
-    """How far a source had come: so many `draws` of the shuffle that `stream` keys, which skips rows `given` before."""
+    """A source's place in each bucket, in the shuffle that `stream` keys. Other layouts are one bucket."""
 
     source: Fingerprint
     stream: int
-    draws: NonNegativeInt
-    given: Given | None = None
+    places: list[Place]
+    unfinished: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    """With lanes, a group that has been drawn, by its number in the source, and how many of its steps were given."""
 
 
 class Continued(Frozen):
@@ -36,6 +48,14 @@ class Continued(Frozen):
     position: NonNegativeInt
     steps: NonNegativeInt
     sources: list[Progress]
+    had: list[list[NonNegativeInt]] = []
+    """How many rows each of the split's sources had given of each bucket, if the order depends on that."""
+    epoch_steps: NonNegativeInt = 0
+    """How many of the `steps` were of the last epoch. With buckets, the position does not say."""
+
+    def owed(self, sizes: Sequence[int]) -> list[int]:
+        """How many rows each source must still give, to have given them all."""
+        return [max(size - sum(had), 0) for size, had in zip(sizes, self.had, strict=True)]
 
 
 class State(Frozen):
@@ -55,7 +75,9 @@ class State(Frozen):
     group: NonNegativeInt
     group_step: NonNegativeInt
     sources: list[Fingerprint] = []
-    """Since version 3, as `continued` is."""
+    """Since version 3, as the keys below are."""
+    lanes: PositiveInt = 1
+    bucket_starts: list[int] = []
     continued: Continued | None = None
 
 
@@ -69,8 +91,12 @@ def parse_state(saved: Mapping[str, Any]) -> State:
         state = State.model_validate(saved)
     except ValidationError:
         raise InputError(DAMAGED) from None
-    if state.continued and not 0 < len(state.sources) <= len(state.continued.sources):
-        raise InputError(DAMAGED)
+    if continued := state.continued:
+        by_bucket = [*continued.had, *(source.places for source in continued.sources)]
+        is_counted = len(continued.had) == len(state.sources) or not (continued.had or state.bucket_starts)
+        is_whole = is_counted and 0 < len(state.sources) <= len(continued.sources)
+        if not is_whole or set(map(len, by_bucket)) != {len(state.bucket_batch_sizes)}:
+            raise InputError(DAMAGED)
     return state
 
 

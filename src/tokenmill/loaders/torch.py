@@ -97,7 +97,7 @@ class Loader(data.DataLoader[Any]):
         workers["generator"] = torch.Generator()
         super().__init__(
             reading,
-            batch_sampler=WholeBatches(loops),
+            batch_sampler=WholeBatches(loops, is_read_ahead=workers["num_workers"] > 0),
             collate_fn=_Finishing(loops.batches.collate),
             pin_memory=pin and torch.cuda.is_available(),
             **workers,
@@ -124,6 +124,11 @@ class Loader(data.DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches that have been taken, whatever the workers have read ahead."""
+        if self._loops.taken is None:
+            raise InputError(
+                "These batches come through a copy of this loader, as after skip_first_batches or a Trainer's resume, "
+                "and it does not say how far it has read ahead. Use num_workers=0, or resume with load_state_dict."
+            )
         return self._loops.batches.state_at(self._loops.taken).model_dump(mode="json")
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Which batches a torch loader's next loop gives, when trainers set its epoch and start its process group late.
 
-Loop n gives the epochs from `n * epochs` on. A loaded state takes effect in the loop that it lies in.
+Loop n gives the epochs from `n * epochs` on. A loaded state takes effect in the loop that it lies in. After
+`continue_from`, epochs may be longer than those that the trainer has counted, so a later loop takes it up too.
 """
 
 import os
@@ -36,8 +37,11 @@ class Loops(data.DistributedSampler[RankBatch]):
         """Of the next loop, once it has been set."""
         self.counts_itself = False
         """Whether each loop goes on from the one before, as those of accelerate's loaders do. They are also even."""
-        self.taken = Cursor()
+        self.taken: Cursor | None = Cursor()
+        """What comes after the batches that have been taken, unless another library's loader hides that."""
         self._loaded: Cursor | None = None
+        self._loops_ahead = 0
+        """How many more loops the trainer has counted than a continued order has had."""
         self._resume: Callable[[Batches], None] | None = None
 
     @property
@@ -67,7 +71,7 @@ class Loops(data.DistributedSampler[RankBatch]):
         """`how` moves some batches to a saved position. It is used again if the ranks turn out to be others."""
         how(self.batches)
         self._resume, self._loaded = how, self._batches.cursor
-        self.taken = self._batches.cursor
+        self.taken, self._loops_ahead = self._batches.cursor, 0
         if self.counts_itself:
             self.number = None
 
@@ -82,7 +86,7 @@ class Loops(data.DistributedSampler[RankBatch]):
     def __iter__(self) -> Iterator[RankBatch]:
         """A generator, so that nothing is decided before the first batch: Lightning sets the epoch after `iter`."""
         batches, first_epoch, start = self.batches, self._first_epoch(), self._start()
-        if self.counts_itself:
+        if self.counts_itself and self.number is None:
             self.number = first_epoch // self._epochs_in_loop()
         self.taken = start
         is_for_later = self.number is not None and start[:2] > (first_epoch + self._epochs_in_loop(), 0)
@@ -99,7 +103,9 @@ class Loops(data.DistributedSampler[RankBatch]):
     def _first_epoch(self) -> int:
         if self.number is None and self.counts_itself and self._loaded:
             return self._loaded.epoch - self._loaded.epoch % self._epochs_in_loop()
-        return (self.number or 0) * self._epochs_in_loop()
+        if self._loaded is not None and self._batches.is_continued:
+            self._loops_ahead = max((self.number or 0) - self._loaded.epoch // self._epochs_in_loop(), 0)
+        return max((self.number or 0) - self._loops_ahead, 0) * self._epochs_in_loop()
 
     def _start(self) -> Cursor:
         start = self._batches.start_of(self._first_epoch())
@@ -109,11 +115,13 @@ class Loops(data.DistributedSampler[RankBatch]):
 class WholeBatches(data.Sampler[list[RankBatch]]):
     """The same as a batch sampler, from which accelerate and the Trainer make a loader that skips some batches."""
 
-    def __init__(self, sampler: Loops) -> None:
-        self.sampler = sampler
+    def __init__(self, sampler: Loops, is_read_ahead: bool) -> None:
+        self.sampler, self._is_read_ahead = sampler, is_read_ahead
 
     def __iter__(self) -> Iterator[list[RankBatch]]:
-        yield from ([dealt] for dealt in self.sampler)
+        for dealt in self.sampler:
+            self.sampler.taken = None if self._is_read_ahead else dealt.after
+            yield [dealt]
         self.sampler.end_loop()
 
     def __len__(self) -> int:
@@ -133,4 +141,5 @@ class WholeBatches(data.Sampler[list[RankBatch]]):
             )
         if batches.shards.lanes > 1:
             raise InputError("Dealing whole steps to the ranks would break the lanes. Leave out world_size.")
+        self._is_read_ahead = True
         return 1
