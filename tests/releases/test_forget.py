@@ -15,6 +15,7 @@ from tests.support.curating import prose
 from tests.support.forgetting import decoded, files_with, forget, surveyed
 from tests.support.projects import dropped_in, flip, project, ran, refusal, released, snapshot, texts_in, whole_release
 from tests.support.running import in_process, result
+from tokenmill import sources
 from tokenmill.core.errors import TokenmillError
 from tokenmill.core.ragged import Texts
 from tokenmill.core.storage.folder import Folder, digest_of
@@ -207,6 +208,46 @@ def test_conversations_that_share_a_long_system_message_are_no_copies(tmp_path):
     assert_gone(tmp_path)
 
 
+@pytest.mark.parametrize("field", [{"template": prose(3, 30) + " {{ text }}"}, {"prefix": prose(3, 30) + " "}])
+def test_records_that_share_the_recipes_own_words_are_no_copies(tmp_path, field):
+    keys = {"fields": {"text": field}, "checks": {"max_shrink": 1}}
+    build(tmp_path, one_file(tmp_path, [MARK, "two", "three"], **keys))
+    build(tmp_path, one_file(tmp_path, ["four", MARK, "five"], **keys))
+    clean = build(tmp_path, one_file(tmp_path, ["six", "seven"], **keys))["release"]
+    build(tmp_path, one_file(tmp_path, ["eight", "nine", MARK], **keys))
+    doomed, summary = forget(tmp_path, text=MARK)
+    assert doomed.records[0] == "raw/a.jsonl:3"
+    assert releases(tmp_path) == sorted([clean, summary["release"]])
+    assert [text.split()[-1] for text in texts_in(tmp_path / "out")] == ["eight", "nine"]
+
+
+def test_only_the_inputs_that_have_forgotten_records_are_read_again(tmp_path, monkeypatch):
+    recipe = project(tmp_path, 4)
+    build(tmp_path, recipe)
+    read, read_parts = set(), sources.read_parts
+
+    def watched(pieces, reading):
+        read.update(piece.file.name for piece in pieces)
+        return read_parts(pieces, reading)
+
+    monkeypatch.setattr(sources, "read_parts", watched)
+    for name in ("raw/001.jsonl", "raw/003.jsonl"):
+        forget(tmp_path, f"{name}:2")
+        assert read == {"raw/001.jsonl", name}
+    shutil.rmtree(tmp_path / "out/.store")
+    assert whole_release(tmp_path / "out") == build(tmp_path, recipe)["release"]
+
+
+@pytest.mark.parametrize(("line", "moved"), [(1, (1, 0)), (9, (0, 0))])
+def test_it_tells_of_records_that_a_moved_cut_drops(tmp_path, line, moved):
+    records = [{"text": f"text {n}", "score": n} for n in range(9)]
+    build(tmp_path, recipe := one_file(tmp_path, records, process=[{"kind": "where", "column": "score", "top": 0.5}]))
+    assert "may drop out" in in_process("forget", "recipe.yaml", f"a.jsonl:{line}", cwd=tmp_path).stdout
+    forgetting = surveyed(tmp_path, f"a.jsonl:{line}")
+    with forgetting.listed():
+        assert forgetting.others_moved(build(tmp_path, recipe)["release"]) == moved
+
+
 def test_the_store_beside_a_masked_output_is_cleared(tmp_path):
     build(tmp_path, one_file(tmp_path, ["write to zq@quirk.example", "other"], process=["pii"]))
     assert files_with("zq@quirk", tmp_path / "out.store")
@@ -268,8 +309,8 @@ def test_a_sized_split_loses_a_record_and_takes_no_other(tmp_path):
 
 def test_a_whole_source_can_go_unless_it_has_a_weight(tmp_path):
     write_jsonl(tmp_path / "b.jsonl", [SECRET])
-    sources = [{"path": "raw", "weight": 1}, {"path": "b.jsonl", "weight": 1}]
-    build(tmp_path, one_file(tmp_path, ["one"], sources=sources))
+    weighted = [{"path": "raw", "weight": 1}, {"path": "b.jsonl", "weight": 1}]
+    build(tmp_path, one_file(tmp_path, ["one"], sources=weighted))
     with pytest.raises(tokenmill.InputError, match="which has a weight"):
         surveyed(tmp_path, text=MARK)
     build(tmp_path, one_file(tmp_path, ["one"], sources=[{"path": "raw"}, {"path": "b.jsonl"}]))

@@ -44,6 +44,7 @@ def forget(arguments: Namespace) -> int:
         old = artifacts_of(output)
         with forgetting.listed():
             release = prepare(*recipe_and_overrides(arguments), force=True, **runtime_options(arguments))["release"]
+        dropped, kept = retry_transient(lambda: forgetting.others_moved(release))
         removed = forgetting.sweep(release)
         delete_artifacts(old)
         new = artifacts_of(output)
@@ -56,8 +57,10 @@ def forget(arguments: Namespace) -> int:
     receipt = [
         f"{'Not all is gone' if left else 'Forgotten'}: {plural(len(doomed.records), 'record')} of {output}",
         f"  current    release {release}",
+        *[f"  others     the recipe now drops {plural(dropped, 'record')} that it kept"] * bool(dropped),
+        *[f"  others     the recipe now keeps {plural(kept, 'record')} that it dropped"] * bool(kept),
         f"  removed    {', '.join(f'release {name}' for name in removed) or 'no release'}",
-        *(f"  cleared    {store}" for store in forgetting.stores),
+        *(f"  swept      {store}" for store in forgetting.stores),
         f"  deleted    {plural(len(old), 'Prefect artifact')}",
         f"  searched   the records of {plural(searched.releases, 'release')}{files}",
         *(f"  still in   {place}" for place in left),
@@ -66,6 +69,7 @@ def forget(arguments: Namespace) -> int:
         *(f"  {place}" for place in out_of_reach),
     ]
     result |= {"releases_removed": removed, "release": release, "left": left, "out_of_reach": out_of_reach}
+    result |= {"others_dropped": dropped, "others_kept": kept}
     show(arguments, result, map(literal, receipt))
     return 1 if left else 0
 
@@ -95,6 +99,8 @@ def _listing(forgetting: Forgetting) -> Iterator[str]:
         yield "Warning: readers and loader states of these releases will stop working."
     if forgetting.replaces_current:
         yield "A new release, with the same ids and splits, will replace the current one."
+        if forgetting.may_move_a_cut:
+            yield "Its take, top or bottom chooses again, so other records may drop out or come in. None is forgotten."
     yield "Also to remove: this dataset's Prefect artifacts, and the files that no remaining release needs in"
     yield from (f"  {folder}" for folder in (forgetting.output, *forgetting.stores))
     if forgetting.build.runtime.store:

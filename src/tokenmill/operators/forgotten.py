@@ -30,7 +30,7 @@ URL = "url"
 _NAME = re.compile(rf"{FORGOTTEN}/([0-9a-f]{{32}})\.v(\d+)")
 _VERSION = 1
 """The signatures are MinHash's, so a change to `minhash.sign` needs another version."""
-_NGRAM, _THRESHOLD = 5, 0.8
+NGRAM, _THRESHOLD = 5, 0.8
 _BAND_WIDTH = 4
 """It is narrower than `near_dedup`'s, which misses one pair in ten at the threshold."""
 _SIGNED_AT_ONCE = 8192
@@ -119,7 +119,7 @@ class Traces:
         traces = replace(cls.empty(), places=records.places[rows], hashes=hash_texts(texts))
         if not (len(texts) and with_near_copies and records.has_near_copies):
             return traces
-        signatures, sketches = minhash.sign(texts, _NGRAM)
+        signatures, sketches = minhash.sign(texts, NGRAM)
         return replace(traces, signatures=signatures, sketches=minhash.spread_sketches(sketches))
 
     @classmethod
@@ -159,7 +159,7 @@ class Traces:
 
     def _near_copies(self, texts: Texts) -> Array:
         """Only the texts and the signatures that share a band are compared, so a long list costs little more."""
-        (listed, ordered, owners), (signatures, sketches) = self._bands, minhash.sign(texts, _NGRAM)
+        (listed, ordered, owners), (signatures, sketches) = self._bands, minhash.sign(texts, NGRAM)
         bands = minhash.band_keys(signatures, _BAND_WIDTH)
         is_shared = is_among(bands, ordered) & (texts.lengths > 0)[:, None]
         if not len(rows := np.flatnonzero(is_shared.any(axis=1))):
@@ -182,17 +182,24 @@ class Forgotten(Frozen):
     """The lists that a build obeys, as the URL of an output and a file there. It is small, so tasks are sent it."""
 
     files: tuple[tuple[str, File], ...] = ()
+    newest: str = ""
+    """The digest of the file that was written last. It only saves work, and is no part of the key."""
 
     @classmethod
     def of(cls, outputs: Iterable[Folder]) -> Self:
-        found: dict[str, tuple[str, File]] = {}
+        found, newest = dict[str, tuple[str, File]](), (0.0, "")
         for output in outputs:
             for entry in output.walk(FORGOTTEN):
                 if name := _NAME.fullmatch(entry.path):
                     if int(name[2]) > _VERSION:
                         raise InputError(f"{output}/{entry.path}: a newer tokenmill wrote it. Upgrade tokenmill.")
                     found.setdefault(name[1], (output.url, File(path=entry.path, size=entry.size, digest=name[1])))
-        return cls(files=tuple(found[digest] for digest in sorted(found)))
+                    newest = max(newest, (entry.modified, name[1]))
+        return cls(files=tuple(found[digest] for digest in sorted(found)), newest=newest[1])
+
+    def before(self) -> "Forgotten":
+        """The list as it was before the last `forget`."""
+        return Forgotten(files=tuple(one for one in self.files if one[1].digest != self.newest))
 
     def __bool__(self) -> bool:
         return bool(self.files)

@@ -14,7 +14,7 @@ import numpy as np
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.storage.folder import Folder
 from tokenmill.loaders.search import Search, ShardRecords, in_threads
-from tokenmill.operators.forgotten import URL, Records, Traces, as_keys, places_of
+from tokenmill.operators.forgotten import NGRAM, URL, Records, Traces, as_keys, places_of
 from tokenmill.releases.inputs import Inputs
 from tokenmill.shards.formats import MESSAGES
 from tokenmill.shards.formats.documents import DOCUMENTS
@@ -111,6 +111,9 @@ class Holdings:
         entries = [one for some in self.dropped(FORGOTTEN.encode()) for one in some if one["reason"] == FORGOTTEN]
         return Counter(self.place_keys(entries))
 
+    def kept_places(self) -> Array:
+        return np.concatenate([as_keys(self.places(*shard.places)) for shard in self.search.shards()])
+
     def copies_of(self, places: set[Place]) -> set[Place]:
         """The records that it found to be copies of these, or of which these are copies, by the recipe's measure."""
         pairs: list[tuple[Place, Place]] = []
@@ -159,13 +162,21 @@ class Holdings:
         operators = json.dumps(self.manifest.recipe.get("process") or "", ensure_ascii=False).encode()
         return any(spelling in operators for spelling in spellings_of(text))
 
+    @cached_property
+    def _shares_words(self) -> bool:
+        """Whether its rows have words of the recipe's or a chat template's, which could make any two near copies."""
+        recipe = self.manifest.recipe
+        fields = [field for keys in (recipe, *recipe["sources"]) for field in keys.get("fields", {}).values()]
+        affixes = (f"{one.get('prefix', '')} {one.get('suffix', '')}".split() for one in fields)
+        has_template = self.manifest.loss or any(one.get("template") for one in fields)
+        return bool(has_template) or any(len(words) >= NGRAM for words in affixes)
+
     def _kept(self, shard: ShardRecords, documents: Array) -> Batch:
-        """A rendered conversation has its template and system message, which would make it near to any other."""
         files, lines = (column[documents] for column in shard.places)
         decoded = (b"\n".join(shard.texts(one)) for one in documents.tolist())
         texts = Texts.of(str(text, "utf-8", "ignore") for text in decoded)
         carried = list(map(shard.carried, documents.tolist()))
-        records = Records(texts, self.places(files, lines), _urls(carried), has_near_copies=not self.manifest.loss)
+        records = Records(texts, self.places(files, lines), _urls(carried), has_near_copies=not self._shares_words)
         columns = [texts, _values(carried), *(_values([one[n] for n in documents]) for one in _written_out(shard))]
         return Batch(records, columns, lambda row: f"{self.names[files[row]]}:{lines[row]}")
 

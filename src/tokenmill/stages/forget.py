@@ -17,6 +17,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import starmap
 
+import numpy as np
+
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.storage.folder import Folder, LocalFolder
 from tokenmill.loaders.search import in_threads
@@ -73,6 +75,18 @@ class Forgetting:
     @property
     def replaces_current(self) -> bool:
         return self._survey.current.release in self.doomed.releases
+
+    @property
+    def may_move_a_cut(self) -> bool:
+        """Whether the recipe keeps a share or a count of the records, which it will choose again among the rest."""
+        ranks = any(one.operator.ranking() for one in self.build.schema.operations)
+        return ranks or any(source.take for source in self.build.recipe.sources)
+
+    def others_moved(self, release: str) -> tuple[int, int]:
+        """How many records that were not forgotten the new release newly drops, and newly keeps. Ask before `sweep`."""
+        new = Holdings(self.output, read_manifest(self.output, release))
+        before, after = self._survey.current.kept_places(), new.kept_places()
+        return len(set(np.setdiff1d(before, after).tolist()) - new.forgotten.keys()), len(np.setdiff1d(after, before))
 
     @contextmanager
     def listed(self) -> Iterator[None]:

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, compress, pairwise
+from itertools import chain, compress, pairwise, starmap
 from typing import Any
 
+import msgspec
 import numpy as np
 from pydantic import SerializeAsAny
 
@@ -26,6 +27,7 @@ from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.chat.comparing import dialogues
 from tokenmill.fields.composing import Composed, Composer, compose, detail_of
 from tokenmill.fields.preference import PreferencePair
+from tokenmill.fields.template import TemplateComposer
 from tokenmill.fields.values import Names
 from tokenmill.operators.columns import cells_of, joined
 from tokenmill.operators.forgotten import URL, Forgotten, Records, places_of
@@ -60,6 +62,12 @@ class StoredPart(Frozen):
     members: tuple[tuple[int, str], ...]
     notes: tuple[tuple[Note, int, int], ...]
 
+    def read(self, store: Store) -> RawPart:
+        """Its records and rejects, as `Load.checked` gave them."""
+        origins, rejects = store.read_arrays(self.origins), list(starmap(Reject, self.rejects.read(store)))
+        columns = tuple(column.read(store) for column in self.columns)
+        return RawPart(columns, origins["piece"], origins["line"], rejects, self.members)
+
 
 class Loaded(Frozen):
     """The parts that one input gave."""
@@ -74,20 +82,32 @@ class View(Frozen):
     texts: tuple[int, ...] = (0,)
     messages: dict[int, int] = {}
     """The details of each of the `texts` that is a conversation. Many share a system message, which is left out."""
+    pieces: dict[int, int] = {}
+    """The details of each that has a template. All share its words, so those are left out too."""
     url: int | None = None
 
     @classmethod
     def of(cls, schema: Schema) -> "View":
         position = {name: at for at, name in enumerate(schema.cells)}
+        templates = (name for name, composer in schema.composers.items() if isinstance(composer, TemplateComposer))
         return cls(
             texts=tuple(position[name] for name, is_text in schema.cells.items() if is_text),
             messages={position[name]: position[detail_of(name)] for name in schema.chats},
+            pieces={position[name]: position[detail_of(name)] for name in templates},
             url=position.get(cells_of(URL)),
         )
 
     def records(self, columns: Sequence[Texts], places: Array) -> Records:
-        texts = [dialogues(columns[self.messages[at]]) if at in self.messages else columns[at] for at in self.texts]
-        return Records(joined(texts), places, None if self.url is None else columns[self.url])
+        texts = {at: columns[at] for at in self.texts}
+        texts |= {at: dialogues(columns[details]) for at, details in self.messages.items()}
+        texts |= {at: _corpus_text(columns[details]) for at, details in self.pieces.items()}
+        return Records(joined(list(texts.values())), places, None if self.url is None else columns[self.url])
+
+
+def _corpus_text(details: Texts) -> Texts:
+    """What the corpus has put in each rendered template, or else all of that."""
+    rendered = (msgspec.json.decode(row, type=list[str]) for row in details.rows())
+    return Texts.of("".join(pieces[::2]).strip() or "".join(pieces) for pieces in rendered)
 
 
 class Load(Step[Loaded]):
@@ -127,9 +147,20 @@ class Load(Step[Loaded]):
         return keyed | {"forgotten": [self.forgotten.key(), self.view.model_dump(mode="json"), listed]}
 
     def run(self, store: Store) -> Loaded:
+        if self.forgotten and (loaded := self._unaffected(store)):
+            return loaded
         parts = tuple(self.put(part, store) for part in sources.read_parts(self.pieces, self.reading))
         unnamed = (check for check in self.checks if isinstance(check.values, Names) and check.values.names is None)
         return Loaded(parts=parts, class_names={check.field: self._class_names(check) for check in unnamed})
+
+    def _unaffected(self, store: Store) -> Loaded | None:
+        """What was loaded before the last `forget`, if that has none of its records. It spares reading the input."""
+        loaded = self.model_copy(update={"forgotten": self.forgotten.before()}).stored(store)
+        records = (some for part in (loaded.parts if loaded else ()) for some in self.as_records(part.read(store)))
+        return None if any(self.forgotten.traces.matches(some).any() for some in records) else loaded
+
+    def stored(self, store: Store) -> Loaded | None:
+        return self.cached_result(store, store.get(self.key()))
 
     def _class_names(self, check: Check) -> tuple[tuple[str, ...], ...]:
         found = (class_names_in(piece, self.reading.columns[check.column]) for piece in self.pieces)

@@ -1,9 +1,9 @@
 """Finding what `forget` would remove. It changes nothing.
 
-The current release's records, dropped ones too, are read from the sources, which must not have changed. An earlier
-release may have read other files, or read them in another way. Then its rows, its list of dropped records and its parts
-in the store are looked through as well. There are two rounds: the first finds the records that were asked for, and the
-second all that the list would then keep out. So what is listed is just what the next build leaves out.
+The current release's records, dropped ones too, come from the store or else the sources, which must not have changed.
+An earlier release may have read other files, or read them in another way. Then its rows, its list of dropped records
+and its parts in the store are looked through as well. There are two rounds: the first finds the records that were asked
+for, and the second all that the list would then keep out. So what is listed is just what the next build leaves out.
 """
 
 from collections import Counter, defaultdict
@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeVar
 
@@ -35,10 +36,12 @@ from tokenmill.releases.gc import needed_by_steps
 from tokenmill.releases.holdings import Batch, Holdings, Place
 from tokenmill.releases.listing import read_published
 from tokenmill.releases.why import full_name, split_place
+from tokenmill.shards.ledger import FORGOTTEN
 from tokenmill.shards.manifest import read_manifest, stored_releases
+from tokenmill.sources import RawPart
 from tokenmill.stages.build import Build
 from tokenmill.stages.cut import Input, find_inputs
-from tokenmill.stages.load import Loaded, StoredPart, View, load_step
+from tokenmill.stages.load import Load, Loaded, StoredPart, View, load_step
 from tokenmill.tokenizers.base import utf8
 
 T = TypeVar("T")
@@ -101,6 +104,7 @@ class Survey:
         self.current = Holdings(self.output, read_manifest(self.output))
         others = sorted(set(stored_releases(self.output)) - {self.current.release})
         self.earlier = [Holdings(self.output, read_manifest(self.output, release)) for release in others]
+        self._inputs: Iterable[Input] = ()
 
     def doomed(self, request: Request) -> Doomed:
         self._refuse_changes(request)
@@ -137,7 +141,7 @@ class Survey:
             raise InputError(
                 f"{self.output}: the recipe or a source has changed since release {self.current.release}: "
                 f"{some(changes)}. The next release must differ only by what is forgotten, so run the build first, "
-                "or give the --set that it was built with."
+                "or give the --set that it was built with. An upgrade of tokenmill can change a key's default, too."
             )
         if request.domains and self.build.schema.carried.get(URL) != ():
             raise self.build.origin.error(
@@ -210,8 +214,11 @@ class Survey:
 
     def _scan(self, look: Callable[[Batch], T]) -> Iterator[tuple[str | None, T]]:
         """The result for each batch, with the earlier release that it is from."""
-        for results in in_threads(lambda input: list(map(look, self._read(input))), self._inputs):
-            yield from ((None, result) for result in results)
+        with TemporaryDirectory(prefix="tokenmill-forget-") as folder:
+            store = ScratchStore.over(self.build.store, folder)
+            self._inputs = self._inputs or find_inputs(Runner(store), replace(self.build, store=store))
+            for results in in_threads(lambda input: list(map(look, self._read(input, store))), self._inputs):
+                yield from ((None, result) for result in results)
         loaded = {part.facts for _, part in self._parts(self.output, self.current.release)}
         for holdings in self.earlier:
             yield from ((holdings.release, result) for result in holdings.scan(look, beside=self.current))
@@ -219,16 +226,9 @@ class Survey:
             parts = (one for one in self._parts(self.output, holdings.release) if one[1].facts not in loaded)
             yield from ((holdings.release, result) for result in self._scan_parts(look, parts))
 
-    @cached_property
-    def _inputs(self) -> Iterable[Input]:
-        with TemporaryDirectory(prefix="tokenmill-forget-") as folder:
-            scratch = ScratchStore.over(self.build.store, folder)
-            return find_inputs(Runner(scratch), replace(self.build, store=scratch))
-
-    def _read(self, input: Input) -> Iterator[Batch]:
+    def _read(self, input: Input, store: Store) -> Iterator[Batch]:
         step = load_step(self.build.schema, input)
-        for raw in sources.read_parts(input.pieces, input.reading):
-            part, _ = step.checked(raw)
+        for part in _every_record(step, store):
             records, rejects = step.as_records(part)
             names = [name for name, _ in sources.origins_of(input.pieces, part.members)]
             yield Batch(records, part.columns, partial(_name, names, part.piece, records.places))
@@ -272,6 +272,18 @@ class Survey:
                 is_held = is_held or bool(listed.matches(batch.records).any() or (text and batch.holds(text).any()))
                 count += part.records + part.rejects.total
         return is_held, count
+
+
+def _every_record(step: Load, store: Store) -> Iterator[RawPart]:
+    """An input's parts, with those records too that have been forgotten already. Only the source has those."""
+    loaded, done = step.stored(store), 0
+    if loaded and not any(FORGOTTEN in part.rejects.discarded for part in loaded.parts):
+        with suppress(DamagedError):
+            for part in loaded.parts:
+                yield part.read(store)
+                done += 1
+            return
+    yield from (step.checked(raw)[0] for raw in islice(sources.read_parts(step.pieces, step.reading), done, None))
 
 
 def _is_known(request: Request, listed: Traces) -> bool:
