@@ -82,6 +82,16 @@ KNOWN = {
     "completion": ({"prompt": Q, "completion": A}, SFT),
     "completion as messages": ({"prompt": ASK, "completion": GOOD}, SFT),
     "completion after messages": ({"messages": ASK, "response": A}, SFT),
+    "completion after an earlier answer": (
+        {"prompt": chat("Hi", "Hello", Q), "completion": GOOD},
+        {"messages": f"user:Hi|assistant:Hello|{SFT['messages']}"},
+    ),
+    "completion of two turns": (
+        {"prompt": ASK, "completion": chat(Q, B, Q, A)[1:]},
+        {"messages": f"{PAIR['rejected']}|{SFT['messages']}"},
+    ),
+    "prompt beside its solution": ({"prompt": ASK, "solution": "42"}, PROMPT),
+    "swift pair": ({"query": Q, "response": A, "rejected_response": B}, PAIR),
     "prompt": ({"prompt": Q}, PROMPT),
     "prompt as messages": ({"prompt": ASK}, PROMPT),
     "openai reinforcement": ({"messages": ASK, "compliant": "yes"}, PROMPT),
@@ -127,6 +137,8 @@ def test_a_known_shape_trains_its_answer_after_its_prompt(tmp_path, name):
         ({"q": Q, "a": f"{A} " * 50}, "'q' and 'a' each hold text"),
         ({"question": Q, "choices": [A, B], "answer": "A"}, "'choices' may belong"),
         ({"prompt": Q, "completion": A, "label": "bad"}, "not true or false"),
+        ({"prompt": Q, "response": B, "helpfulness": 0}, "'helpfulness' rates its answers"),
+        ({"prompt": chat(Q, B, Q), "completion": chat(Q, B, Q, A)[1:]}, "answers not to train"),
         ({"prompt": TRANSCRIPT, "completion": A}, "transcripts"),
         ({"first": ASK + GOOD, "second": ASK + BAD}, "could each be the one"),
         ({"data": [{"context": Q}]}, r"records: data\.\*"),
@@ -174,6 +186,18 @@ def test_a_source_for_each_shape_and_split_and_what_is_left_out(tmp_path):
     assert (recipe["carry"], "splits" in recipe) == (["id", "meta.url"], False)
     assert re.findall("# not read: (.*)", text) == ["'score'", r"'a\nb', 'meta.n'"]
     assert "# left out, for having no text: raw/scores.jsonl\n" in text
+
+
+def test_each_source_trains_its_own_answers(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"prompt": chat(Q, B, Q), "completion": GOOD}])
+    write_jsonl(tmp_path / "raw/b.jsonl", [{"messages": chat("Hi", "Hello", Q, A)}])
+    built(tmp_path)
+    assert sorted(row.count("[[") for row in marked_rows(tmp_path / "out")) == [1, 2]
+
+
+def test_a_prompts_solution_is_carried(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"id": 1, "prompt": ASK, "solution": "42"}])
+    assert yaml.safe_load(drafted())["carry"] == ["solution", "id"]
 
 
 def test_of_many_shards_only_some_are_looked_at(tmp_path):

@@ -72,6 +72,11 @@ class Column:
         """Whether it has messages as their JSON, as a table does."""
         return self.holds is not Holds.TEXT and mostly(isinstance(value, str) for value in self.filled)
 
+    @property
+    def most_answers(self) -> int:
+        """The most messages of the assistant's that one of its values has."""
+        return max((_roles_in(value).count(ASSISTANT) for value in self.filled), default=0)
+
     @cached_property
     def repeats(self) -> bool:
         """Whether it has only a few distinct values, as labels do."""
@@ -95,11 +100,17 @@ def columns_of(records: Sequence[Any]) -> list[Column]:
     return [Column(path, [None if value is ABSENT else value for value in values]) for path, values in found]
 
 
-def _kind_of(value: Any) -> Holds:
+def _roles_in(value: Any) -> list[str | None]:
+    """Empty unless it holds messages. An unknown role is None."""
     listed = as_list(parsed(value))
-    if not (listed and all(isinstance(one, dict) and one.keys() & {"role", "from"} for one in listed)):
+    if not all(isinstance(one, dict) and one.keys() & {"role", "from"} for one in listed):
+        return []
+    return [usual_role(one.get("role") or one.get("from")) for one in listed]
+
+
+def _kind_of(value: Any) -> Holds:
+    if not (roles := _roles_in(value)):
         return Holds.TEXT if isinstance(value, str) else Holds.OTHER
-    roles = [usual_role(one.get("role") or one.get("from")) for one in listed]
     if not any(roles):
         return Holds.OTHER
     if ASSISTANT not in roles:

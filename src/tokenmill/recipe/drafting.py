@@ -32,7 +32,7 @@ class Draft:
 
     def _lines(self) -> Iterator[str]:
         task, fields = self.groups[0].reading.task, [group.reading.fields for group in self.groups]
-        ids = (column for group in self.groups for finding in group.findings for column in finding.ids)
+        ids = (column for group in self.groups for finding in group.findings for column in finding.to_carry)
         carried = list(dict.fromkeys(ids))[:_MOST_CARRIED]
         are_alike = fields.count(fields[0]) == len(fields)
         yield f"output: {_yaml(self.output)}"

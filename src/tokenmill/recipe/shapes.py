@@ -78,7 +78,7 @@ class Shape:
     """
 
     task: Task | str
-    """Or why no recipe can be written for it."""
+    """Or why no recipe can be written for it, with a place for the label's name."""
     answers: tuple[tuple[str, ...], ...]
     kinds: Collection[Holds] = (Holds.TEXT, Holds.REPLY, Holds.DIALOGUE)
     labels: tuple[str, ...] = ()
@@ -88,23 +88,38 @@ def _each(*names: str) -> tuple[tuple[str, ...], ...]:
     return tuple((name,) for name in names)
 
 
-_ANSWERS = ("completion", "response", "output", "answer", "solution")
+_REPLIES = ("completion", "response", "output")
+_SOLUTIONS = ("answer", "solution")
+"""Beside a prompt of messages, a text of this name is for a reward function to check against. It is no reply."""
+REFERENCES = (*_SOLUTIONS, "reference_answer", "ground_truth")
+_ANSWERS = (*_REPLIES, *_SOLUTIONS)
+_VERDICTS = ("label", "kto_tag")
+_RATINGS = ("helpfulness", "rating", "reward", "correct", "is_correct", "is_safe")
 _CHATS = ("messages", "conversations", "conversation")
 _ASKING = ("prompt", "question", "instruction", "query", "problem")
 _PROMPTS = (*_ASKING, *_CHATS, "input.messages", "input")
 _SIDES = [(f"chosen{end}", f"rejected{end}") for end in ("", "_messages", "_response")]
-_STEPS = "has a label for each step of an answer (stepwise supervision), which no kind of field holds"
+_STEPS = (
+    "{!r} has a label for each step of an answer (stepwise supervision), which no kind of field holds. "
+    "To train on the good steps, use a chat field's `function`"
+)
+_RATED = "{!r} rates its answers, so some may be bad. Write the `fields` by hand, and keep the good ones with `where`"
 
 SHAPES = (
     Shape(_STEPS, _each("completions"), (Holds.OTHER,), labels=("labels",)),
-    Shape(PREFERRING, (*_SIDES, ("preferred_output", "non_preferred_output"))),
-    Shape(JUDGING, _each(*_CHATS), (Holds.DIALOGUE,), labels=("label", "kto_tag")),
-    Shape(JUDGING, _each(*_ANSWERS), labels=("label", "kto_tag")),
+    Shape(PREFERRING, (*_SIDES, ("preferred_output", "non_preferred_output"), ("response", "rejected_response"))),
+    Shape(JUDGING, _each(*_CHATS), (Holds.DIALOGUE,), labels=_VERDICTS),
+    Shape(JUDGING, _each(*_ANSWERS), labels=_VERDICTS),
+    Shape(_RATED, _each(*_CHATS), (Holds.DIALOGUE,), labels=_RATINGS),
+    Shape(_RATED, _each(*_REPLIES), labels=_RATINGS),
     Shape(CHATTING, _each(*_CHATS), (Holds.DIALOGUE,)),
-    Shape(CHATTING, _each(*_ANSWERS)),
+    Shape(CHATTING, _each(*_REPLIES)),
+    Shape(CHATTING, _each(*_SOLUTIONS), (Holds.REPLY, Holds.DIALOGUE)),
     Shape(PROMPTING, _each(*_ASKING), (Holds.REQUEST, Holds.UNFINISHED)),
-    Shape(CHATTING, _each("*"), (Holds.DIALOGUE, Holds.UNFINISHED)),
+    Shape(CHATTING, _each("*"), (Holds.DIALOGUE,)),
     Shape(PROMPTING, _each(*_CHATS), (Holds.REQUEST,)),
+    Shape(CHATTING, _each(*_SOLUTIONS)),
+    Shape(CHATTING, _each("*"), (Holds.UNFINISHED,)),
     Shape(PROMPTING, _each("prompt", "question", "instruction"), (Holds.TEXT,)),
 )
 """The first that fits counts. Records that fit none may still be plain or labelled text."""
@@ -144,7 +159,7 @@ def reading_for(columns: Sequence[Column], *, is_table: bool) -> Reading | None:
         answers = next(_answers_among(columns, shape), None)
         if answers and (label or not shape.labels):
             if isinstance(shape.task, str):
-                raise UnknownShape(f"it {shape.task}. To train on the good steps, use a chat field's `function`")
+                raise UnknownShape(shape.task.format(label and label.path))
             if reading := _chat_reading(shape.task, answers, label, columns):
                 return reading
     return _text_reading(columns, is_table)
@@ -236,7 +251,7 @@ def _joined(prompt: Column, answer: Column, others: Sequence[Column], reading: R
         raise UnknownShape(f"its messages are strings of JSON, in several columns. {_USE_FUNCTION}")
     is_repeated = _repeats(answer, prompt)
     if not (contexts or is_repeated):
-        return {"columns": [prompt.path, answer.path]}
+        return {"columns": [prompt.path, answer.path]} | (_loss(prompt, answer) if reading.task is CHATTING else {})
     if not is_text or any(one.filled and one.holds is not Holds.TEXT for one in contexts):
         raise UnknownShape(f"its prompt is in several columns, which are not all text. {_USE_FUNCTION}")
     reading.used += contexts
@@ -245,6 +260,15 @@ def _joined(prompt: Column, answer: Column, others: Sequence[Column], reading: R
     )
     said = f"{answer.path}.removeprefix({prompt.path}).lstrip()" if is_repeated else answer.path
     return {"turns": [{"user": asked}, {"assistant": f"{{{{ {said} }}}}"}]}
+
+
+def _loss(prompt: Column, answer: Column) -> Keys:
+    """The earlier answers in a prompt are not to be trained."""
+    if answer.most_answers <= 1:
+        return {} if prompt.holds is Holds.TEXT else {"loss": "last"}
+    if prompt.most_answers:
+        raise UnknownShape(f"{prompt.path!r} has answers not to train, and {answer.path!r} several. {_USE_FUNCTION}")
+    return {}
 
 
 def _add_beside(reading: Reading, others: Sequence[Column]) -> None:

@@ -12,7 +12,7 @@ from tokenmill.core.display import some
 from tokenmill.core.errors import InputError
 from tokenmill.core.settings import SourceColumn
 from tokenmill.recipe.columns import Column, columns_of, mostly
-from tokenmill.recipe.shapes import PRETRAINING, Keys, Reading, UnknownShape, reading_for
+from tokenmill.recipe.shapes import PRETRAINING, PROMPTING, REFERENCES, Keys, Reading, UnknownShape, reading_for
 from tokenmill.sources.glance import OF_TEXT, glance_at
 from tokenmill.sources.held_out import splits_of_files
 from tokenmill.sources.inputs import InputFile
@@ -41,11 +41,13 @@ class Finding:
         return repr(self.reading and (self.reading.task.title, self.reading.fields, self.options))
 
     @property
-    def ids(self) -> list[SourceColumn]:
-        """The columns of ids and URLs that no field reads."""
-        named = (one for one in self.columns if _ID_OR_URL.fullmatch(one.name) and one.filled)
-        used = self.reading.used if self.reading else []
-        return [one.path for one in named if one not in used and isinstance(one.filled[0], str | int)]
+    def to_carry(self) -> list[SourceColumn]:
+        """The columns of ids and URLs that no field reads. The solutions of prompts come first, for a reward."""
+        assert self.reading is not None
+        free = [one for one in self.columns if one.filled and one not in self.reading.used]
+        references = [one for one in free if one.name in REFERENCES and self.reading.task is PROMPTING]
+        ids = [one for one in free if _ID_OR_URL.fullmatch(one.name) and isinstance(one.filled[0], str | int)]
+        return [one.path for one in (*references, *ids)]
 
     def unread(self, carried: Collection[SourceColumn]) -> Iterator[SourceColumn]:
         """An object is named whole, unless some of it is read."""
