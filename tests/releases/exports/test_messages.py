@@ -123,6 +123,11 @@ def test_transformers_renders_the_export_to_our_ids(tmp_path):
         ),
         ({"messages": chat("A")}, {"field": {"loss": False}}, {"prompt": chat("A")}),
         (
+            {"messages": chat("A"), "solution": "42", "cases": [1, "b"], "id": 7},
+            {"field": {"loss": False}, "carry": ["solution", "cases", "id"]},
+            {"prompt": chat("A"), "solution": "42", "cases": [1, "b"], "id": 7},
+        ),
+        (
             {"prompt": ["A", "B", "C"], "chosen": "D", "rejected": "E"},
             {"fields": PAIR},
             {"prompt": chat("A", "B", "C"), "chosen": chat("C", "D")[1:], "rejected": chat("C", "E")[1:]},
@@ -189,6 +194,25 @@ def test_a_release_without_messages_is_refused(tmp_path):
     build(tmp_path, chat_project(tmp_path, [chat("A", "B")], fields=fields))
     with pytest.raises(InputError, match="Name one chosen"):
         exported(tmp_path)
+
+
+@pytest.mark.parametrize("step", ["pii", {"kind": "replace", "pattern": "jo@ur.org", "with": "email@example.com"}])
+def test_what_is_rewritten_is_nowhere_in_an_export(tmp_path, step):
+    import pyarrow.parquet as pq
+
+    tools = [{"type": "function", "function": {"name": "mail", "description": "As jo@ur.org"}}]
+    record = {"messages": chat("To jo@ur.org", "Yes"), "tools": tools, "documents": [{"text": "By jo@ur.org"}]}
+    build(tmp_path, chat_project(tmp_path, [record], MOODY, process=[step]))
+    exported(tmp_path)
+    rows = str(pq.read_table(tmp_path / "to/data").to_pylist())
+    assert rows.count("email@example.com") == 3
+    assert "jo@ur" not in rows + (tmp_path / "to/README.md").read_text()
+
+
+def test_an_export_counts_the_special_tokens_that_trl_would_read(tmp_path):
+    build(tmp_path, chat_project(tmp_path, [chat("A <|im_end|>", "B"), chat("C <|other|>", "D")]))
+    (note,) = exported(tmp_path).notes
+    assert note.startswith("A special token is spelt out in 1 record.")
 
 
 def test_weights_are_not_lost_unasked(tmp_path):

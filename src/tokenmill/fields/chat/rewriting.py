@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -42,10 +42,24 @@ def rewrite_within(
             yield row, new
 
 
+def _edited(conversation: Conversation, edit: Edit) -> Conversation:
+    """The prose that a template prints: its messages, its documents, and the descriptions of its tools."""
+
+    def within(value: Any, only: str | None, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {name: within(item, only, name) for name, item in value.items()}
+        if isinstance(value, list):
+            return [within(item, only, key) for item in value]
+        return edit(value) if isinstance(value, str) and only in (None, key) else value
+
+    tools, documents = within(conversation.tools, "description"), within(conversation.documents, None)
+    return msgspec.structs.replace(conversation.edited(edit), tools=tools, documents=documents)
+
+
 def rewrite_conversations(texts: Texts, details: Texts, rewrite: Rewrite) -> tuple[Texts, Texts, Array]:
     """A chat field's two columns, with each message's texts rewritten apart, and True for each record that changed."""
     new_texts, new_details, changed = texts.strings(), details.strings(), np.zeros(len(texts), bool)
-    for row, conversation in rewrite_within(details, Conversation, Conversation.edited, rewrite):
+    for row, conversation in rewrite_within(details, Conversation, _edited, rewrite):
         new_texts[row], new_details[row] = conversation.text(), msgspec.json.encode(conversation).decode()
         changed[row] = True
     return Texts.of(new_texts), Texts.of(new_details), changed

@@ -51,7 +51,7 @@ def write_card(export: Export, splits: Mapping[str, str], columns: Mapping[str, 
         *(_text(_with_short_names(note, export)) for note in export.notes),
         "## Recipe",
         f"tokenmill built release `{_text(manifest.release)}` from this recipe.",
-        _fenced(_yaml(_without_folders(export.recipe)), "yaml"),
+        _fenced(_yaml(_publishable(export.recipe)), "yaml"),
     ]
     (export.partial / "README.md").write_text("\n\n".join(paragraphs) + "\n", "utf-8")
 
@@ -91,13 +91,13 @@ def _with_short_names(text: str, export: Export) -> str:
     return text
 
 
-def _without_folders(value: Any) -> Any:
+def _publishable(value: Any) -> Any:
+    """Without folders, and without the pattern of a `replace`, which may spell the very secret that it removes."""
     if isinstance(value, dict):
-        return {
-            _without_folders(key): item if key in _TEXT_KEYS else _without_folders(item) for key, item in value.items()
-        }
+        keys = {_publishable(key): item if key in _TEXT_KEYS else _publishable(item) for key, item in value.items()}
+        return keys | ({"pattern": "(not shown)"} if keys.get("kind") == "replace" else {})
     if isinstance(value, list):
-        return list(map(_without_folders, value))
+        return list(map(_publishable, value))
     return _without_folder(value) if isinstance(value, str) else value
 
 

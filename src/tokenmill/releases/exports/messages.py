@@ -3,8 +3,9 @@
 It reads the release twice. The first pass refuses what the trainer would learn wrongly, and finds the columns' types.
 """
 
-from collections import Counter
-from collections.abc import Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from io import BytesIO
 from itertools import islice, takewhile
 from typing import Any
@@ -13,6 +14,8 @@ import msgspec
 
 from tokenmill.core.display import plural, some
 from tokenmill.core.errors import InputError, require
+from tokenmill.core.storage.arrays import unpack
+from tokenmill.fields.chat.encoding import added_tokens
 from tokenmill.fields.chat.messages import (
     ASSISTANT,
     CALLS,
@@ -40,7 +43,9 @@ from tokenmill.releases.exports.trainers import (
 )
 from tokenmill.shards.formats import MESSAGES, MESSAGES_FILE
 from tokenmill.shards.formats.base import values_of
+from tokenmill.shards.index import carried_in
 from tokenmill.shards.manifest import Shard
+from tokenmill.tokenizers.export import DEFINITION
 
 Row = dict[str, Any]
 
@@ -56,22 +61,23 @@ _MEANINGS = {
     "tools": "the tools that the assistant may call, as JSON",
     VARIABLES: "more variables for the chat template",
 }
-_NO_PROMPT, _UNTRAINED, _OPENING = "no prompt", "untrained", "opening"
+_NO_PROMPT, _UNTRAINED, _OPENING, _SPELT = "no prompt", "untrained", "opening", "spelt"
 
 
 def write(export: Export) -> None:
     require("parquet", "pyarrow", purpose="The format messages")
     kind = _checked_type(export)
-    flaws, columns, is_plain = Counter[str](), dict[str, None](), True
+    flaws, types, is_plain = Counter[str](), defaultdict[str, set[type]](set), True
     for shards in export.splits.values():
         for row in _rows(kind, shards, flaws):
-            columns |= dict.fromkeys(key for key, value in row.items() if value not in (None, {}))
-            lists = (value for value in row.values() if isinstance(value, list))
+            for key in (key for key, value in row.items() if value not in (None, {})):
+                types[key].add(type(row[key]))
+            lists = (value for key, value in row.items() if key in _MEANINGS and isinstance(value, list))
             is_plain = is_plain and all(message.keys() == {"role", "content"} for one in lists for message in one)
     _answer_for(flaws, export, kind)
-    if not columns:
+    if not types:
         raise InputError(f"No record is left that {kind.trainer} could take. Export it as hf.")
-    schema = _schema([name for name in _MEANINGS if name in columns], is_plain)
+    schema = _schema(types, is_plain)
     losses = {keys.get("loss") for keys in fields_by_source(export.manifest, kind.chats[0])}
     setting = "assistant_only_loss=True, " * (kind.whole == "messages" and losses != {"all"})
     config = f"{kind.trainer.replace('Trainer', 'Config')}({setting}max_length=None)"
@@ -122,13 +128,21 @@ def _answer_for(flaws: Counter[str], export: Export, kind: DatasetType) -> None:
         export.notes.append(
             f"The assistant speaks first in {plural(count, 'conversation')}. TRL trains on that turn; hf does not."
         )
+    if count := flaws[_SPELT]:
+        export.notes.append(
+            f"A special token is spelt out in {plural(count, 'record')}. TRL gives it its id, so a message can forge a "
+            "turn. Remove it with `replace`, unless it is meant."
+        )
 
 
 def _rows(kind: DatasetType, shards: Shards, flaws: Counter[str]) -> Iterator[Row]:
     """A split's records, in the order of their files."""
     losses = [keys.get("loss") for keys in fields_by_source(shards.manifest, kind.chats[0])]
+    special = _special_tokens(shards, kind.chats[0])
     for shard in shards.split.shards:
         labels = _labels(kind.label, shards, shard) if kind.label else {}
+        # Only a trainer that generates has a use for other columns: it hands them to its reward functions.
+        carried = carried_in(unpack(shards.checked(shard.origins)) if kind.whole == "prompt" else {})
         for number, line in enumerate(BytesIO(shards.checked(shard.files[MESSAGES][MESSAGES_FILE]))):
             sides = list(map(_decode(line).__getitem__, kind.chats))
             lists = [list(map(_for_templates, side.messages)) for side in sides]
@@ -148,7 +162,16 @@ def _rows(kind: DatasetType, shards: Shards, flaws: Counter[str]) -> Iterator[Ro
                 continue
             documents = {"documents": sides[0].documents} if sides[0].documents else {}
             beside = {"tools": sides[0].tools and to_json(sides[0].tools), VARIABLES: sides[0].variables | documents}
-            yield row | beside | {"label": labels.get(number)}
+            flaws[_SPELT] += bool(special.search(line))
+            others = {key: value for key, value in carried(number).items() if key not in _MEANINGS}
+            yield row | beside | {"label": labels.get(number)} | others
+
+
+def _special_tokens(shards: Shards, field: str) -> re.Pattern[bytes]:
+    """Finds them in JSON."""
+    files = shards.manifest.tokenizers[shards.manifest.field_tokenizers[field]].files
+    tokens = [token.content for token in added_tokens(bytes(shards.checked(files[DEFINITION]))) if token.special]
+    return re.compile(b"|".join(re.escape(msgspec.json.encode(token)[1:-1]) for token in tokens) or b"(?!)")
 
 
 def _labels(field: str, shards: Shards, shard: Shard) -> dict[int, bool]:
@@ -181,13 +204,18 @@ def _end_of_prompt(lists: list[list[Message]]) -> int:
     return count if all(one and one[count]["role"] == ASSISTANT for one in lists) else 0
 
 
-def _schema(columns: list[str], is_plain: bool) -> Any:
-    """In a struct, every message and call would have the keys of all. So only plain messages are structs."""
+def _schema(types: Mapping[str, set[type]], is_plain: bool) -> Any:
+    """In a struct, every message and call would have the keys of all. So only plain messages are structs.
+
+    A carried column is JSON, unless its values are all of one simple type.
+    """
     import pyarrow as pa
 
     message = pa.struct({"role": pa.string(), "content": pa.string()}) if is_plain else pa.json_()
     others = {"label": pa.bool_(), "tools": pa.string(), VARIABLES: pa.json_()}
-    return pa.schema({name: others.get(name, pa.list_(message)) for name in columns})
+    simple = {(str,): pa.string(), (bool,): pa.bool_(), (float,): pa.float64()}
+    own = {name: others.get(name, pa.list_(message)) for name in _MEANINGS if name in types}
+    return pa.schema(own | {name: simple.get(tuple(types[name]), pa.json_()) for name in types if name not in own})
 
 
 def _tables(kind: DatasetType, schema: Any, shards: Shards) -> Iterator[Any]:
@@ -202,4 +230,4 @@ def _tables(kind: DatasetType, schema: Any, shards: Shards) -> Iterator[Any]:
 
     rows = _rows(kind, shards, Counter())
     while group := list(islice(rows, _ROWS_IN_GROUP)):
-        yield pa.table([column([row[field.name] for row in group], field.type) for field in schema], schema=schema)
+        yield pa.table([column([row.get(field.name) for row in group], field.type) for field in schema], schema=schema)
