@@ -264,7 +264,7 @@ def _joined(prompt: Column, answer: Column, others: Sequence[Column], reading: R
 
 def _loss(prompt: Column, answer: Column) -> Keys:
     """The earlier answers in a prompt are not to be trained."""
-    if answer.most_answers <= 1:
+    if answer.most_answers <= 1 and answer.holds is not Holds.DIALOGUE:
         return {} if prompt.holds is Holds.TEXT else {"loss": "last"}
     if prompt.most_answers:
         raise UnknownShape(f"{prompt.path!r} has answers not to train, and {answer.path!r} several. {_USE_FUNCTION}")

@@ -173,6 +173,7 @@ WHOLE = {name: {"kind": "chat"} for name in UNSHARED}
             "messages",
             "1 of .* not to be trained.*--format hf",
         ),
+        (chat("A", "B", "C", "D")[1:], {"messages": {"kind": "chat"}}, "messages", "1 of .* not to be trained"),
         ({"messages": chat("A", "B"), "label": "joke"}, JUDGED, "messages", "no use for label.*--format hf"),
         (UNSHARED, WHOLE, "messages", "1 of the records have no prompt"),
     ],

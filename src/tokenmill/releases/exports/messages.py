@@ -61,7 +61,7 @@ _MEANINGS = {
     "tools": "the tools that the assistant may call, as JSON",
     VARIABLES: "more variables for the chat template",
 }
-_NO_PROMPT, _UNTRAINED, _OPENING, _SPELT = "no prompt", "untrained", "opening", "spelt"
+_NO_PROMPT, _UNTRAINED, _SPELT = "no prompt", "untrained", "spelt"
 
 
 def write(export: Export) -> None:
@@ -84,6 +84,8 @@ def write(export: Export) -> None:
     advice = f"TRL's `{kind.trainer}` takes it as it is."
     if kind.whole != "prompt":
         advice += f" With `{config}` it learns whole answers, and cuts no record."
+    if setting:
+        advice += " That needs a chat template which TRL knows, or one with `{% generation %}` tags."
     portions = [Portion(split, split) for split in export.splits]
     write_dataset(export, portions, lambda one: _tables(kind, schema, export.splits[one.split]), _MEANINGS, [advice])
     export.usage.append(f"trl.{kind.trainer}" + f", with trl.{config}" * (kind.whole != "prompt"))
@@ -124,10 +126,6 @@ def _answer_for(flaws: Counter[str], export: Export, kind: DatasetType) -> None:
     if count := flaws[_NO_PROMPT]:
         cause = f"{count:,} of the records have no prompt that their answers share, so messages leaves them out."
         refuse_unless_forced(export, cause, "Drop them with a filter")
-    if count := flaws[_OPENING]:
-        export.notes.append(
-            f"The assistant speaks first in {plural(count, 'conversation')}. TRL trains on that turn; hf does not."
-        )
     if count := flaws[_SPELT]:
         export.notes.append(
             f"A special token is spelt out in {plural(count, 'record')}. TRL gives it its id, so a message can forge a "
@@ -150,8 +148,8 @@ def _rows(kind: DatasetType, shards: Shards, flaws: Counter[str]) -> Iterator[Ro
                 row, loss = {kind.whole: lists[0]}, losses[shard.source]
                 answers = [one for one in lists[0] if one["role"] == ASSISTANT]
                 if loss not in ("all", False):
-                    flaws[_UNTRAINED] += _has_untrained(answers) or (loss == "last" and len(answers) > 1)
-                    flaws[_OPENING] += bool(count_unprompted(lists[0]))
+                    has_earlier = count_unprompted(lists[0]) > 0 or (loss == "last" and len(answers) > 1)
+                    flaws[_UNTRAINED] += has_earlier or _has_untrained(answers)
             elif start := _end_of_prompt(lists := list(map(_to_last_answer, lists))):
                 row = {"prompt": lists[0][:start]} | {
                     key: one[start:] for key, one in zip(kind.answers, lists, strict=True)
@@ -213,7 +211,7 @@ def _schema(types: Mapping[str, set[type]], is_plain: bool) -> Any:
 
     message = pa.struct({"role": pa.string(), "content": pa.string()}) if is_plain else pa.json_()
     others = {"label": pa.bool_(), "tools": pa.string(), VARIABLES: pa.json_()}
-    simple = {(str,): pa.string(), (bool,): pa.bool_(), (float,): pa.float64()}
+    simple: dict[tuple[type, ...], Any] = {(str,): pa.string(), (bool,): pa.bool_(), (float,): pa.float64()}
     own = {name: others.get(name, pa.list_(message)) for name in _MEANINGS if name in types}
     return pa.schema(own | {name: simple.get(tuple(types[name]), pa.json_()) for name in types if name not in own})
 
