@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokenmill
+from tests.loaders.mixing import build_mixed
 from tests.loaders.samples import build_sample, plain, sample, sources_of_rows
 from tests.support.building import build
 from tests.support.projects import project
@@ -66,14 +67,18 @@ def test_weights_give_the_same_shares_as_in_the_default_order(tmp_path):
     assert all(np.ptp(times[source == number]) <= 1 for number in (0, 1))
 
 
+def copy_output(folder, memory, target):
+    for path in [folder / "out/manifest.json", *(folder / "out/shards").iterdir()]:
+        memory.pipe_file(f"{target}/{path.relative_to(folder / 'out')}", path.read_bytes())
+
+
 @pytest.fixture(scope="module")
 def remote(tmp_path_factory):
     """A dataset of about a hundred shards, on the disk and at a URL."""
     folder = tmp_path_factory.mktemp("blocks")
     build(folder, project(folder, files=1, records=4000, part_size=2600, layout={"kind": "stream", "length": 16}))
     memory = fsspec.filesystem("memory")
-    for path in [folder / "out/manifest.json", *(folder / "out/shards").iterdir()]:
-        memory.pipe_file(f"/blocks/{path.relative_to(folder / 'out')}", path.read_bytes())
+    copy_output(folder, memory, "/blocks")
     yield tokenmill.open(folder / "out"), "memory://blocks"
     memory.rm("/blocks", recursive=True)
 
@@ -101,6 +106,21 @@ def test_each_of_four_nodes_fetches_little_more_than_its_quarter(remote, downloa
         assert batches == plain(local.batches(4, **options))
         assert 0.2 * total < sum(downloads) <= 1.3 * total / 4
         assert cached_bytes(tmp_path / str(node)) <= total // 10
+
+
+@pytest.mark.slow
+def test_under_a_mix_a_node_fetches_its_share_and_a_track_on_either_side(downloads, tmp_path, monkeypatch):
+    mix = [{"tokens": 16 * 2500, "weights": {"web": 3, "code": 1}}, {"tokens": 16 * 900, "weights": {"code": 1}}]
+    local = build_mixed(tmp_path, records={"web": 750, "code": 600}, part_size=900, mix=mix)
+    total = sum(file.size for shard in local.manifest.splits["train"].shards for file in shard.files["npy"].values())
+    copy_output(tmp_path, memory := fsspec.filesystem("memory"), "/mixed")
+    for node in range(4):
+        monkeypatch.setenv("TOKENMILL_HOME", str(tmp_path / str(node)))
+        downloads.clear()
+        options = {"shuffle": "blocks", "rank": node, "world_size": 4}
+        assert plain(tokenmill.open("memory://mixed").batches(4, **options)) == plain(local.batches(4, **options))
+        assert 0.2 * total < sum(downloads) <= 1.3 * total * (2 + 2) / 8
+    memory.rm("/mixed", recursive=True)
 
 
 @pytest.mark.slow

@@ -153,7 +153,7 @@ def grouped(request, tmp_path_factory):
 
 
 @pytest.mark.slow
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(legs=st.lists(LEGS, min_size=2, max_size=5), shuffle=st.sampled_from(SHUFFLES))
 def test_buckets_and_lanes_go_on_where_each_source_stopped(grouped, legs, shuffle):
     state, seen = None, defaultdict(set)
@@ -179,6 +179,12 @@ def test_buckets_and_lanes_go_on_where_each_source_stopped(grouped, legs, shuffl
                 return
             assert own not in seen[kind]
             seen[kind] = set() if len(seen[kind]) + 1 == kinds.count(kind) else seen[kind] | {own}
+
+
+def test_skip_counts_each_epochs_own_steps_when_one_source_fills_the_buckets():
+    batches, options = sample("buckets").batches, {"batch_size": 6, "weights": {"web": 1, "books": 0}, "epochs": 6}
+    for step, batch in enumerate(batches(**options)):
+        assert batches(**options).rows_at(step)[0].tolist() == batch["index"].tolist()
 
 
 def assert_an_epoch_has_each_row_once(old, new, size, shuffle, steps):

@@ -152,7 +152,8 @@ class _Stopped:
             cursor = min(cursor, last, key=pace.position)  # rows that drop_last has just left out have not been given
         # With drop_last, the rows up to the first step may have been too few for one. They have not been passed yet.
         position = start if cursor == pace.first else pace.position(cursor)
-        ends = [([], np.subtract(mix.taken(position), mix.taken(start) if continued else 0).tolist())]
+        before = mix.taken(start) if continued else [0] * len(mix.streams)
+        ends = [(before, np.subtract(mix.taken(position), before).tolist())]
         if self.shuffle.blocks and not self.shares.mix and not continued and mix.rows:
             tracks = track_count(sum(source.shards for source in self._sources))
             taken = taken_along_tracks(cursor.step, rows=mix.rows, batch=pace.batch, tracks=tracks)

@@ -354,7 +354,8 @@ class BucketOrder(Order):
             stored.taken(sum(had) + stop - start) if stop > start else had
             for stored, had, start, stop in zip(self._stored, self._had, *ends, strict=True)
         ]
-        return np.maximum(np.array(drawn) - self._had, 0).T
+        since: Array = np.maximum(np.array(drawn) - self._had, 0).T
+        return since
 
     def _bucket_steps(self, draws: Array) -> list[int]:
         pairs = zip(draws.sum(axis=1).tolist(), self._sizes, strict=True)

@@ -92,10 +92,10 @@ def parse_state(saved: Mapping[str, Any]) -> State:
     except ValidationError:
         raise InputError(DAMAGED) from None
     if continued := state.continued:
-        by_bucket = [*continued.had, *(source.places for source in continued.sources)]
+        buckets = {*map(len, continued.had), *(len(source.places) for source in continued.sources)}
         is_counted = len(continued.had) == len(state.sources) or not (continued.had or state.bucket_starts)
         is_whole = is_counted and 0 < len(state.sources) <= len(continued.sources)
-        if not is_whole or set(map(len, by_bucket)) != {len(state.bucket_batch_sizes)}:
+        if not is_whole or buckets != {len(state.bucket_batch_sizes)}:
             raise InputError(DAMAGED)
     return state
 
