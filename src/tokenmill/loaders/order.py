@@ -439,7 +439,7 @@ class LaneOrder(Order):
     def walk(self, cursor: Cursor) -> Iterator[Step]:
         lanes = self._shards.lanes
         taken, first = cursor.epoch * self._steps + cursor.step, cursor.group_step
-        for group, rows in enumerate(self._rows_from(cursor.group), cursor.group):
+        for group, rows in enumerate(self._rows_of(self._groups_from(cursor.group)), cursor.group):
             steps = len(rows) // lanes
             for step in range(first, steps):
                 taken += 1
@@ -449,14 +449,30 @@ class LaneOrder(Order):
             first = 0
 
     def advance(self, cursor: Cursor, steps: int) -> Cursor:
-        """Groups differ in length, so those on the way are counted: without weights, only those of the last epoch."""
+        """Groups differ in length, so those on the way are counted. Whole passes are not, unless it was continued."""
         epoch, step = divmod(cursor.epoch * self._steps + cursor.step + steps, self._steps)
         if epoch > cursor.epoch and len(self._sources) == 1 and not self.continued:
             cursor, steps = self.start_of(epoch), step
-        groups, group, left = self._rows_from(cursor.group), cursor.group, cursor.group_step + steps
+        group, left = cursor.group, cursor.group_step + steps
+        if left > 2 * self._steps and not self.continued:
+            target = self._steps_of_first(group) + left
+            group = bisect_right(range(target + 1), target, key=partial(self._steps_of_first, at_most=True)) - 1
+            left = target - self._steps_of_first(group)
+        groups = self._rows_of(self._groups_from(group))
         while left >= (length := len(next(groups)) // self._shards.lanes):
             group, left = group + 1, left - length
         return Cursor(epoch, step, group, left)
+
+    def _steps_of_first(self, groups: int, *, at_most: bool = False) -> int:
+        """With weights. `at_most` takes each source's last pass as whole, and so looks at no group."""
+        rows, sources = 0, zip(self._line.taken(groups), self._sizes, self._shards.source_rows.values(), strict=True)
+        for source, (taken, size, in_pass) in enumerate(sources):
+            passes, rest = divmod(taken, size)
+            rows += (passes + (at_most and rest > 0)) * in_pass
+            for start in () if at_most else range(taken - rest, taken, _MOST_AT_ONCE):
+                coded = np.arange(start, min(start + _MOST_AT_ONCE, taken)) * len(self._sizes) + source
+                rows += sum(map(len, self._rows_of((group, 0) for group in self._draws.rows(coded).tolist())))
+        return rows // self._shards.lanes
 
     def stop_at(self, cursor: Cursor) -> Stop:
         unfinished = {source: one.unfinished for source, one in enumerate(self._progress) if one.unfinished}
@@ -486,11 +502,10 @@ class LaneOrder(Order):
         )
         yield from ((group, 0) for coded in blocks for group in self._draws.rows(coded).tolist())
 
-    def _rows_from(self, first: int) -> Iterator[range]:
-        """The rows of each group, from a position of the order on."""
-        groups = self._groups_from(first)
-        while True:
-            numbered, given = np.array(list(islice(groups, _BLOCK))).T
+    def _rows_of(self, groups: Iterator[tuple[int, int]]) -> Iterator[range]:
+        """The rows that each has still to give."""
+        while some := list(islice(groups, _BLOCK)):
+            numbered, given = np.array(some).T
             numbers, within = self._groups.locate(numbered)
             block = np.column_stack([numbers, within, self._rows.firsts(numbers), given * self._shards.lanes])
             for number, group, first_row, skipped in block.tolist():
