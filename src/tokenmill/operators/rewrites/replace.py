@@ -12,7 +12,7 @@ from tokenmill.operators.rewrites.rewrite import Rewrite
 class Replace(Rewrite):
     model_config = ConfigDict(serialize_by_alias=True)
 
-    version = 1
+    version = 2
     libraries = ("regex",)
 
     kind: Literal["replace"] = "replace"
