@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tokenmill.core.display import excerpt
+from tokenmill.core.display import excerpt, shorten
 from tokenmill.core.errors import InputError
 from tokenmill.core.ragged import Array, Ragged, offsets_of
 from tokenmill.core.runtime import cores
@@ -219,7 +219,8 @@ class Search:
     def notes(self, text: str) -> list[str]:
         if self.is_exact(text):
             return []
-        spelt = dict.fromkeys(repr(str(one.text, "utf-8", "replace")) for one in self.patterns(text).values())
+        texts = (str(one.text, "utf-8", "replace") for one in self.patterns(text).values())
+        spelt = dict.fromkeys(repr(shorten(one, 2 * _AROUND)) for one in texts)
         return [
             "this dataset's tokenizer does not decode exactly, so texts were compared as it spells them. "
             f"It spells this one as {' and '.join(spelt)}."
