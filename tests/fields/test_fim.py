@@ -131,6 +131,15 @@ def test_bad_input_is_refused(tmp_path, fim, message):
     assert message in refusal(tmp_path, filling(tmp_path, ["a"], fim))
 
 
+@pytest.mark.parametrize("is_own", [False, True])
+def test_no_field_is_joined_on_to_a_middle(tmp_path, is_own):
+    own = {"text": {"fim": {"rate": 1, "tokens": TOKENS}}}
+    sources = [{"path": "raw", "fields": own if is_own else {}}]
+    fields = ({"text": {}} if is_own else own) | {"after": {"column": "text"}}
+    message = refusal(tmp_path, project(tmp_path, sources=sources, fields=fields, layout={"kind": "stream"}))
+    assert "fields.text.fim: stream would make the next field part of the middle" in message
+
+
 def test_the_recipe_for_code_in_the_docs_has_a_repositorys_files_in_a_row(tmp_path):
     page = (Path(__file__).parents[2] / "docs/recipe.md").read_text()
     (tmp_path / "code.yaml").write_text(re.search("output: data/code.*?(?=```)", page, re.DOTALL)[0])

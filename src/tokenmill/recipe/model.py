@@ -261,10 +261,11 @@ class Recipe(Frozen):
 
     def _check_own_fields(self) -> None:
         for number in (number for number, source in enumerate(self.sources) if source.fields):
-            fields = self.of_source(number).fields
+            own = self.of_source(number)
             try:
-                for name, field in fields.items():
-                    field.check(name, fields)
+                for name, field in own.fields.items():
+                    field.check(name, own.fields)
+                own._check_layout()
             except Conflict as conflict:
                 raise Conflict(f"sources.{number}.{conflict.key}", str(conflict)) from None
 
@@ -298,6 +299,10 @@ class Recipe(Frozen):
         if len(chats := [name for name, field in self.fields.items() if isinstance(field, ChatField)]) > 1:
             problem = f"{layout.kind} would join {chats[0]} and {chats[1]} into one conversation"
             raise Conflict("layout", f"{problem}. Set layout.kind to records or buckets")
+        for name, field in list(self.fields.items())[:-1]:
+            if isinstance(field, TextField) and field.fim:
+                problem = f"{layout.kind} would make the next field part of the middle"
+                raise Conflict(f"fields.{name}.fim", f"{problem}. Put this field last, or join them with a `template`")
         if len(self.tokenizers) > 1:
             raise Conflict("layout", f"{layout.kind} joins the fields, so they must share one tokenizer")
 

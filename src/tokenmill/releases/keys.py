@@ -27,9 +27,11 @@ def changes(before: Any, after: Any, key: str = "") -> Iterator[Change]:
         yield Change(key, list(before), list(after))
     else:
         for name in before | after:
-            if (name in before and name in after) or _is_set(before.get(name, after.get(name))):
+            if key.endswith(".languages") and (name in before) != (name in after):  # an empty entry counts too
+                yield Change(f"{key}.{name}", before.get(name), after.get(name))
+            elif (name in before and name in after) or _is_set(before.get(name, after.get(name))):
                 yield from changes(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
 
 
 def _is_set(value: object) -> bool:
-    return value is not None and value is not False and value != []
+    return value is not None and value is not False and value not in ([], {})
