@@ -27,6 +27,7 @@ from tokenmill.operators.duplicates.ngrams import hash_ngrams
 from tokenmill.operators.duplicates.overlaps import find_overlaps
 from tokenmill.operators.duplicates.passages import index_passages
 from tokenmill.operators.kinds import OPERATORS
+from tokenmill.operators.quality.splitters import ENGLISH
 
 RULE_SETS = ["gopher_repetition", "gopher_quality", "c4", "fineweb"]
 PIPELINE = [*RULE_SETS[:2], {"kind": "c4", "filter_no_terminal_punct": False}, "fineweb", "near_dedup"]
@@ -115,7 +116,7 @@ def function(bench, options):
 
 def _keeps(kind, texts):
     operator, kept = OPERATORS[kind](), np.ones(len(texts), bool)
-    values = {f".{name}": column for name, column in operator.measure(texts).items()}
+    values = operator.columns_of([texts], ENGLISH)
     for rule in operator.rules():
         kept &= values[rule.column] >= (-np.inf if rule.min is None else rule.min)
         kept &= values[rule.column] <= (np.inf if rule.max is None else rule.max)

@@ -2,7 +2,7 @@
 
 Most n-grams occur once, so only those that can repeat are looked up. For the commonest n-gram, those are the ones whose
 first n - 1 tokens repeat. A repeated n-gram is compared without its spaces, so that `a bc` repeats `ab c`: there the
-test is whether its first PREFIX bytes repeat.
+test is whether its first 12 bytes repeat, and then its first 24.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,6 @@ from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.quality.characters import (
     NEWLINE,
     count_characters,
-    first_bytes,
     hash_bytes,
     mix,
     next_newline,
@@ -24,7 +23,12 @@ from tokenmill.operators.quality.counting import cleared, first_equal, slots_for
 from tokenmill.operators.quality.splitters import Splitter
 from tokenmill.operators.quality.words import split_tokens
 
-PREFIX = 13
+_PREFIXES = (12, 24)
+"""The first is at most 16, and so is the step to the next."""
+_NO_LIMIT = (1 << 31) - 1
+_SIEVE = 4
+"""Bytes in the room of a slot."""
+_ODD = 0x5851F42D4C957F2D
 _BY_LINES = ("empty", "dup_para_frac", "dup_para_char_frac", "dup_line_frac", "dup_line_char_frac")
 _FIRST_TOP = len(_BY_LINES)
 
@@ -43,7 +47,7 @@ def _measure(
     data: Array, offsets: Array, spaced: Array, bounds: Array, table: Array, longest_top: int, repeated: Array,
     values: Array,
 ) -> None:  # fmt: skip
-    room = 16 + (max(np.max(np.diff(offsets)), np.max(np.diff(bounds))) if len(offsets) > 1 else 0)
+    room = 32 + (max(np.max(np.diff(offsets)), np.max(np.diff(bounds))) if len(offsets) > 1 else 0)
     packed, slots = np.empty(room, np.uint8), np.empty(slots_for(room), np.int32)
     starts, characters = np.empty(room, np.int32), np.empty(room, np.int32)
     places, firsts, counts = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.int32)
@@ -63,7 +67,7 @@ def _measure(
         for n in range(1, min(longest_top, count) + 1):
             place, times, left = _commonest(n, count, left, tokens, slots, hashes, places, firsts, counts)
             row[_FIRST_TOP + n - 1] = (characters[place + n] - characters[place] + n - 1) * times / length
-        _mark_prefixes(packed, starts, count, slots, hashes, counts)
+        _bound_repeats(packed, starts, count, slots.view(np.uint8), hashes, places, counts)
         left = count
         for token in range(count):
             put(places, token, token)
@@ -99,7 +103,12 @@ def _repeated_blocks(
 @kernel
 def _hash_tokens(packed: Array, starts: Array, count: int, tokens: Array, hashes: Array, places: Array) -> None:
     for token in range(count):
-        put(tokens, token, hash_bytes(packed, get(starts, token), get(starts, token + 1)))
+        start, size = get(starts, token), get(starts, token + 1) - get(starts, token)
+        if size <= 16:  # with no branch on the size
+            last = load64(packed, start + max(size - 8, 0)) << 8 * max(8 - size, 0)
+            put(tokens, token, mix((load64(packed, start) * (size > 8) + size) * _ODD, last))
+        else:
+            put(tokens, token, hash_bytes(packed, start, start + size))
         put(hashes, token, 0)
         put(places, token, token)
 
@@ -134,19 +143,39 @@ def _commonest(
 
 
 @kernel
-def _mark_prefixes(packed: Array, starts: Array, count: int, slots: Array, hashes: Array, repeats: Array) -> None:
-    """`repeats[t]` becomes 1 if the PREFIX bytes from token t on are also found from another token on."""
-    mask = cleared(slots, count)
+def _bound_repeats(
+    packed: Array, starts: Array, count: int, seen: Array, hashes: Array, places: Array, limits: Array
+) -> None:
+    """`limits[t]` becomes a number of bytes from token t on that is found from no other token on.
+
+    It is the first of _PREFIXES whose hash is alone in `seen`. Where hashes meet by chance, that only costs a look-up.
+    """
+    left, mask = count, _SIEVE * slots_for(count) - 1
     for token in range(count):
-        start = get(starts, token)
-        put(hashes, token, mix(mix(0, load64(packed, start)), first_bytes(packed, start + 8, PREFIX - 8)))
-        first = first_equal(slots, mask, hashes, token)
-        put(repeats, first, 1)
-        put(repeats, token, first != token)
+        put(places, token, token)
+        put(hashes, token, 0)
+    for prefix in _PREFIXES:
+        for slot in range(mask + 1):
+            put(seen, slot, 0)
+        for at in range(left):
+            end = get(starts, get(places, at)) + prefix
+            put(hashes, at, mix(get(hashes, at) + load64(packed, end - 8) * _ODD, load64(packed, end - _PREFIXES[0])))
+            slot = get(hashes, at) >> 32 & mask
+            put(seen, slot, get(seen, slot) << 1 | 1)
+        kept = 0
+        for at in range(left):
+            token, found = get(places, at), get(hashes, at)
+            put(limits, token, prefix)
+            put(places, kept, token)
+            put(hashes, kept, found)
+            kept += get(seen, found >> 32 & mask) > 1
+        left = kept
+    for at in range(left):
+        put(limits, get(places, at), _NO_LIMIT)
 
 
 @kernel
-def _can_repeat(n: int, count: int, left: int, starts: Array, repeats: Array, places: Array) -> int:
+def _can_repeat(n: int, count: int, left: int, starts: Array, limits: Array, places: Array) -> int:
     """`places[:left]` has where a shorter n-gram can repeat. It leaves those where one of n tokens can."""
     while left and get(places, left - 1) + n > count:
         left -= 1
@@ -154,7 +183,7 @@ def _can_repeat(n: int, count: int, left: int, starts: Array, repeats: Array, pl
     for at in range(left):
         token = get(places, at)
         put(places, kept, token)
-        kept += get(repeats, token) | (get(starts, token + n) - get(starts, token) < PREFIX)
+        kept += get(starts, token + n) - get(starts, token) < get(limits, token)
     return kept
 
 
