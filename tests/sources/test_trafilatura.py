@@ -12,6 +12,7 @@ from tests.support.projects import project, ran, texts_in
 from tokenmill import InputError
 from tokenmill.core import errors, processes
 from tokenmill.sources import Wanted, inputs
+from tokenmill.sources.readers.batch import UnusableRecord
 from tokenmill.sources.readers.web import by_trafilatura, pages
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:SOCKS support")]
@@ -65,8 +66,9 @@ def test_what_is_no_whole_page_is_dropped_with_its_reason(tmp_path):
 def test_a_page_on_which_the_library_fails_is_dropped(monkeypatch):
     as_fineweb_calls_it("")
     monkeypatch.setattr("trafilatura.extract", lambda *_, **__: 1 / 0)
-    (result,) = by_trafilatura.main_texts([page("a")], {})
-    assert (result.reason, result.detail) == ("undecodable", "trafilatura failed on it, with ZeroDivisionError")
+    with pytest.raises(UnusableRecord) as error:
+        by_trafilatura.main_text(page("a"), {})
+    assert error.value.args == ("undecodable", "trafilatura failed on it, with ZeroDivisionError")
 
 
 def test_the_extractor_and_its_version_are_in_the_key(tmp_path, monkeypatch):

@@ -6,12 +6,12 @@ without a word at a damaged second stream.
 
 import bz2
 import lzma
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import zstandard
+from isal import isal_zlib
 
 from tokenmill.sources.inputs import Compression, FileFault
 
@@ -28,7 +28,7 @@ class _Codec:
 
 
 _CODECS: dict[Compression, _Codec] = {
-    "gzip": _Codec(lambda: zlib.decompressobj(wbits=31), 1 << 14),
+    "gzip": _Codec(lambda: isal_zlib.decompressobj(wbits=31), 1 << 14),
     "zstd": _Codec(lambda: zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj(), 1 << 10),
     "bz2": _Codec(bz2.BZ2Decompressor, 1 << 16, capped=True),
     "xz": _Codec(lzma.LZMADecompressor, 1 << 16, capped=True),
@@ -75,7 +75,7 @@ def _outputs(chunks: Iterable[bytes], compression: Compression, only_first: bool
                     yield decoder.decompress(data, _OUTPUT) if codec.capped else decoder.decompress(data)
                     while codec.capped and not decoder.eof and not decoder.needs_input:
                         yield decoder.decompress(b"", _OUTPUT)
-                except (OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+                except (OSError, isal_zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
                     raise FileFault(
                         f"not valid {compression} data ({error}). Copy the file again, or correct its extension."
                     ) from None

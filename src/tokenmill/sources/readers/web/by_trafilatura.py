@@ -4,7 +4,7 @@ A page's text depends on that page alone. So there is no time limit, and trafila
 """
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -16,7 +16,7 @@ from tokenmill.sources.readers.batch import UnusableRecord
 _version_here = cache(metadata.version)
 
 
-def main_texts(pages: Sequence[str], versions: Mapping[str, str]) -> list[str | UnusableRecord]:
+def main_text(html: str, versions: Mapping[str, str]) -> str:
     """`versions` are those under which the texts will be cached."""
     require("trafilatura", *versions, purpose="extractor: trafilatura")
     for name, theirs in versions.items():
@@ -24,20 +24,16 @@ def main_texts(pages: Sequence[str], versions: Mapping[str, str]) -> list[str | 
             raise InputError(f"A worker has {name} {ours}, and this run has {theirs}. Install the same there.")
     with warnings.catch_warnings(action="ignore"):  # they are about downloading, which it is not asked to do
         import trafilatura
-    return [_main_text(html, trafilatura) for html in pages]
-
-
-def _main_text(html: str, trafilatura: Any) -> str | UnusableRecord:
     try:
         if (tree := trafilatura.load_html(html)) is None:
             return ""
         if unusable := _beyond_limits(tree):
-            return unusable
+            raise unusable
         return trafilatura.extract(tree, favor_precision=True, include_comments=False, deduplicate=False) or ""
-    except (MemoryError, ImportError, OSError):  # the machine's fault, and not the page's
+    except (UnusableRecord, MemoryError, ImportError, OSError):  # the last three are the machine's fault
         raise
     except Exception as error:
-        return UnusableRecord(Unusable.UNDECODABLE, f"trafilatura failed on it, with {type(error).__name__}")
+        raise UnusableRecord(Unusable.UNDECODABLE, f"trafilatura failed on it, with {type(error).__name__}") from None
 
 
 def _beyond_limits(tree: Any) -> UnusableRecord | None:

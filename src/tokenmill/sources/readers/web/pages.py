@@ -1,4 +1,7 @@
-"""Web pages as records, and the format `html`, in which a file is one page."""
+"""Web pages as records, and the format `html`, in which a file is one page.
+
+Both extractors hold the GIL, so they run in other processes.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -20,16 +23,26 @@ _URL = (("link[rel=canonical]", "href"), ("meta[property='og:url']", "content"))
 _DATE = (("meta[property='article:published_time']", "content"), ("meta[itemprop=datePublished]", "content"))
 _MOST_UNKNOWN = 0.25
 """The share of a text that can be U+FFFD. Its spaces, digits and Latin words outlive any wrong charset."""
-_MARKUP_AT_ONCE, _PAGES_AT_ONCE = 1 << 19, 256
+_MARKUP_AT_ONCE, _PAGES_AT_ONCE = 1 << 21, 256
 """How much another process is given in one call."""
 
 
-class Markup(str):
-    """Stands for a page's text until trafilatura has found that."""
+class Markup(NamedTuple):
+    """A page as it was sent, with the charset that its server named.
+
+    If it `states_columns`, its url and date are read from it too.
+    """
+
+    body: bytes
+    charset: str | None = None
+    states_columns: bool = False
 
 
 class Page(NamedTuple):
-    """A record, whose first three fields are its columns. `line` counts from 0."""
+    """A record, whose first three fields are its columns. `line` counts from 0.
+
+    One with `markup` has no text until `finished` has extracted that.
+    """
 
     text: str = ""
     url: str | None = None
@@ -37,6 +50,7 @@ class Page(NamedTuple):
     line: int = 0
     fault: str | None = None
     unusable: UnusableRecord | None = None
+    markup: Markup | None = None
 
 
 _COLUMNS = Page._fields[:3]
@@ -56,31 +70,18 @@ def batch_of(pages: Sequence[Page], reading: Reading) -> Batch:
     return batch
 
 
-def decode(html: bytes, declared: str | None, reading: Reading) -> str:
-    """`declared` is the charset that the page's server named."""
-    return charsets.decode(html, declared, None if reading.encoding == "utf-8" else reading.encoding)
-
-
-def text_of(html: str, reading: Reading, tree: Any = None) -> str:
-    """A page's main text, or Markup, which `finished` replaces. Its `tree` may have been parsed already."""
-    if reading.trafilatura:
-        return Markup(html)
-    return extraction.main_text(extraction.parse(html) if tree is None else tree)
-
-
 def finished(pages: Iterable[Page], reading: Reading) -> Iterator[Page]:
     """The pages, each with a text that can be used, or else the reason why it has none."""
-    if reading.trafilatura:
-        runs = in_processes(partial(_extracted, versions=reading.trafilatura), _in_runs(pages))
-        pages = (page for run in runs for page in run)
-    return map(_if_legible, pages)
+    encoding = None if reading.encoding == "utf-8" else reading.encoding
+    runs = in_processes(partial(_extracted, encoding=encoding, trafilatura=reading.trafilatura), _in_runs(pages))
+    return (page for run in runs for page in run)
 
 
 def _in_runs(pages: Iterable[Page]) -> Iterator[list[Page]]:
     run, size = [], 0
     for page in pages:
         run.append(page)
-        size += len(page.text)
+        size += len(page.markup.body if page.markup else page.text)
         if size >= _MARKUP_AT_ONCE or len(run) == _PAGES_AT_ONCE:
             yield run
             run, size = [], 0
@@ -88,12 +89,22 @@ def _in_runs(pages: Iterable[Page]) -> Iterator[list[Page]]:
         yield run
 
 
-def _extracted(pages: list[Page], versions: dict[str, str]) -> list[Page]:
-    places = [at for at, page in enumerate(pages) if isinstance(page.text, Markup)]
-    texts = by_trafilatura.main_texts([str(pages[at].text) for at in places], versions)
-    for at, text in zip(places, texts, strict=True):
-        pages[at] = pages[at]._replace(text=text) if isinstance(text, str) else Page(line=pages[at].line, unusable=text)
-    return pages
+def _extracted(pages: list[Page], encoding: str | None, trafilatura: dict[str, str] | None) -> list[Page]:
+    """`trafilatura` has the versions of its libraries, if that is the extractor."""
+
+    def with_text(page: Page) -> Page:
+        if page.markup is None:
+            return page
+        try:
+            html = charsets.decode(page.markup.body, page.markup.charset, encoding)
+            tree = extraction.parse(html) if page.markup.states_columns or not trafilatura else None
+            url, date = (_stated(tree, _URL), _stated(tree, _DATE)) if page.markup.states_columns else page[1:3]
+            text = by_trafilatura.main_text(html, trafilatura) if trafilatura else extraction.main_text(tree)
+        except UnusableRecord as unusable:
+            return Page(line=page.line, unusable=unusable.with_traceback(None))
+        return Page(text, url, date, page.line)
+
+    return [_if_legible(with_text(page)) for page in pages]
 
 
 def _if_legible(page: Page) -> Page:
@@ -117,11 +128,5 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
     elif complaint := signatures.not_text(html[: signatures.HEAD], "html", reading):
         page = Page(fault=f"{complaint} Or set clean.bad_records: skip.")
     else:
-        try:
-            markup, only_text = decode(html, None, reading), set(reading.columns) <= {"text", 0}
-            tree = None if only_text else extraction.parse(markup)
-            url, date = (None, None) if only_text else (_stated(tree, _URL), _stated(tree, _DATE))
-            page = Page(text_of(markup, reading, tree), url, date)
-        except UnusableRecord as unusable:
-            page = Page(unusable=unusable)
+        page = Page(markup=Markup(html, states_columns=not set(reading.columns) <= {"text", 0}))
     yield batch_of(list(finished([page], reading)), reading)

@@ -12,7 +12,7 @@ from tokenmill.sources.content import bytes_of, refuse
 from tokenmill.sources.inputs import FileFault, Readable, Reading
 from tokenmill.sources.notes import Unusable
 from tokenmill.sources.readers.batch import Batch, UnusableRecord, too_large
-from tokenmill.sources.readers.web.pages import Page, batch_of, decode, finished, text_of
+from tokenmill.sources.readers.web.pages import Markup, Page, batch_of, finished
 from tokenmill.sources.readers.web.responses import Response
 from tokenmill.sources.streams import ChunkStream, peek
 
@@ -52,8 +52,8 @@ def _pages(chunks: Iterable[bytes], reading: Reading) -> Iterator[Page]:
         url = headers.get("warc-target-uri", "").removeprefix("<").removesuffix(">")
         if headers.get("warc-type") in _KINDS and not url.startswith(_OF_THE_CRAWLER):
             try:
-                text = _text_of(headers, block, reading)
-                yield Page(text, url or None, headers.get("warc-date"), line)
+                page = _page_of(headers, block, reading)
+                yield page._replace(url=url or None, date=headers.get("warc-date"), line=line)
             except UnusableRecord as unusable:
                 # Its traceback would keep the page in memory.
                 yield Page(line=line, unusable=unusable.with_traceback(None))
@@ -94,7 +94,7 @@ def _breaks_ending(data: bytes) -> int:
     return len(data) - len(data.rstrip(b"\r\n"))
 
 
-def _text_of(headers: dict[str, str], block: bytes, reading: Reading) -> str:
+def _page_of(headers: dict[str, str], block: bytes, reading: Reading) -> Page:
     kind, content_type = headers.get("warc-type"), headers.get("content-type", "")
     response = None
     if kind == "response" and (content_type.lower().startswith("application/http") or block.startswith(b"HTTP/")):
@@ -118,13 +118,13 @@ def _text_of(headers: dict[str, str], block: bytes, reading: Reading) -> str:
     if len(body) > limit:
         raise UnusableRecord(Unusable.TOO_LARGE, too_large(reading))
     if is_text:
-        return body.decode(reading.encoding, "replace")
+        return Page(body.decode(reading.encoding, "replace"))
     if what := signatures.binary_kind(body[: signatures.HEAD]):
         raise UnusableRecord(Unusable.NOT_HTML, f"it is {what}")
     if known is None and not _STARTS_AS_HTML.match(body):
         raise UnusableRecord(Unusable.NOT_HTML, "it states no type, and does not start as HTML does")
     charset = _CHARSET.search(content_type)
-    return text_of(decode(body, charset[1] if charset else None, reading), reading)
+    return Page(markup=Markup(body, charset[1] if charset else None))
 
 
 def _bare(content_type: str) -> str:
