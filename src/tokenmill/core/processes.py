@@ -8,6 +8,7 @@ The usual pools will not do. multiprocessing's runs a user's script again, and c
 loky's both report leaked semaphores when their owner is killed.
 """
 
+import gc
 import os
 import pickle
 import socket
@@ -42,6 +43,8 @@ _STDERR = 2
 _SIZE = struct.calcsize("Q")
 _SOCKET_BUFFER = 1 << 22
 _CALLS_AHEAD = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""A call keeps an object or more for each record, and collecting garbage would go through them again and again."""
 _GUARD = "import os, signal; os.read(0, 1); os.killpg(0, signal.SIGKILL)"
 
 _is_over: ContextVar[threading.Event | None] = ContextVar("is_over", default=None)
@@ -229,6 +232,7 @@ def _take() -> _Worker:
 
 
 def _serve(connection: socket.socket) -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with suppress(EOFError, OSError):
         while True:
             _send(connection, _answer(_receive(connection)))

@@ -36,12 +36,12 @@ class Filled(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True)
 class Stencil:
-    """`pattern` has a `%b` for each text. The `gaps` are the special tokens: each one's spot, stop and id."""
+    """`pattern` has a `%b` for each text. The `gaps` are the special tokens: each one's start, stop and id, all as spots."""
 
     pattern: bytes
     bounds: list[Spot]
     counts: list[int]
-    gaps: list[tuple[int, int, int, int]]
+    gaps: list[Spot]
 
     @classmethod
     def of(cls, probe: Marked, turns: list[Turn], counts: list[int], specials: Sequence[AddedToken]) -> Self | None:
@@ -58,9 +58,10 @@ class Stencil:
             return None
         ids, finder = {token.content.encode(): token.id for token in specials}, TokenFinder(specials).pattern
         gaps = [
-            (number, before[number] + found.start(), before[number] + found.end(), ids[found[0]])
+            spot
             for number, piece in enumerate(encoded)
             for found in finder.finditer(piece)
+            for spot in (*((number, before[number] + at) for at in found.span()), (0, ids[found[0]]))
         ]
         return cls(b"%b".join(piece.replace(b"%", b"%%") for piece in encoded), bounds, counts, gaps)
 
@@ -69,9 +70,8 @@ class Stencil:
         cores = tuple([text.strip().encode() for text in texts])
         if not all(cores) or (text := self.pattern % cores) != rendering.encode(errors="surrogatepass"):
             return None
-        moved, gaps = [0, *accumulate(map(len, cores))], list[int]()
-        for number, start, stop, id in self.gaps:
-            gaps += (start + moved[number], stop + moved[number], id)
+        moved = [0, *accumulate(map(len, cores))]
+        gaps = [at + moved[number] for number, at in self.gaps]
         return Filled(text, [at + moved[number] for number, at in self.bounds], self.counts, gaps)
 
 
