@@ -36,7 +36,7 @@ class Filled(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True)
 class Stencil:
-    """`pattern` has a `%b` for each text. The `gaps` are the special tokens: each one's start, stop and id, all as spots."""
+    """`pattern` has a `%b` for each text. `gaps` has each special token's start, stop and id, all as spots."""
 
     pattern: bytes
     bounds: list[Spot]
