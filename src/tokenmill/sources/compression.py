@@ -8,7 +8,7 @@ import bz2
 import lzma
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import zstandard
 from isal import isal_zlib
@@ -16,6 +16,8 @@ from isal import isal_zlib
 from tokenmill.sources.inputs import Compression, FileFault
 
 _OUTPUT = 1 << 20
+_GZIP_DAMAGE = cast(type[Exception], isal_zlib.error)  # its stub calls it an instance
+_DAMAGE = (OSError, _GZIP_DAMAGE, lzma.LZMAError, zstandard.ZstdError)
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def _outputs(chunks: Iterable[bytes], compression: Compression, only_first: bool
                     yield decoder.decompress(data, _OUTPUT) if codec.capped else decoder.decompress(data)
                     while codec.capped and not decoder.eof and not decoder.needs_input:
                         yield decoder.decompress(b"", _OUTPUT)
-                except (OSError, isal_zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+                except _DAMAGE as error:
                     raise FileFault(
                         f"not valid {compression} data ({error}). Copy the file again, or correct its extension."
                     ) from None
