@@ -103,6 +103,7 @@ def test_a_transformers_model_sees_packed_documents_as_separate_ones(family):
     config = AutoConfig.for_model(family, vocab_size=ds.tokenizer.vocab_size, initializer_range=0.2, **sizes)
     model = AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
     batch = next(iter(loader(ds, batch_size=8)))
+    assert batch["source"].tolist() == next(ds.batches(8))["source"].tolist()
     indexes, _ = batch.pop("index"), batch.pop("length")
     packed, losses = model(**batch, use_cache=False), []
     for row, index in enumerate(indexes):

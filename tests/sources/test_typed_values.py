@@ -37,9 +37,12 @@ TYPES = [
 def test_every_arrow_type_can_be_carried(tmp_path):
     columns = {f"c{at}": pa.array([value, value], kind) for at, (kind, value, _) in enumerate(TYPES)}
     pq.write_table(pa.table({"text": ["a", "b"], **columns}), tmp_path / "a.parquet")
-    build(tmp_path, PLAIN | {"sources": "a.parquet", "carry": list(columns), "documents": "jsonl"})
-    (path,) = (tmp_path / "out/current/documents").rglob("*.jsonl*")
-    document = json.loads(pa.input_stream(str(path)).read().splitlines()[0], parse_float=Decimal)
+    # A column that is null in every record would be refused.
+    (tmp_path / "b.jsonl").write_text(json.dumps({"text": "c", **dict.fromkeys(columns, 1)}))
+    build(tmp_path, PLAIN | {"sources": ["a.parquet", "b.jsonl"], "carry": list(columns), "documents": "jsonl"})
+    paths = (tmp_path / "out/current/documents").rglob("*.jsonl*")
+    firsts = (json.loads(pa.input_stream(str(path)).read().splitlines()[0], parse_float=Decimal) for path in paths)
+    (document,) = (one for one in firsts if one["text"] == "a")
     assert [document[name] for name in columns] == [expected for _, _, expected in TYPES]
 
 

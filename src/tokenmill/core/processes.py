@@ -195,10 +195,21 @@ def in_process(function: Callable[P, T], *arguments: P.args, **keywords: P.kwarg
 
 
 def in_processes(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """A function's result for each item, in order. Calls run side by side, and only a few items are taken ahead."""
+    """A function's result for each item, in order. Calls run side by side, and only a few items are taken ahead.
+
+    An error in taking an item is raised in that item's turn, so a reader that stops before it never meets it.
+    """
     processes, calls = _allowed.get(), deque[Future[T]]()
+
+    def taken() -> Iterator[Any]:
+        try:
+            yield from items
+        except Exception as error:
+            calls.append(failed := Future[T]())
+            failed.set_exception(error)
+
     try:
-        for item in items:
+        for item in taken():
             calls.append(_callers(processes).submit(copy_context().run, partial(in_process, function, item)))
             if len(calls) > _CALLS_AHEAD * processes:
                 yield calls.popleft().result()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from tokenmill.core.errors import InputError, require
-from tokenmill.loaders.batches import RankBatch
+from tokenmill.loaders.batches import SOURCE, RankBatch
 from tokenmill.loaders.collate import Batch, Collator, read_rows
 from tokenmill.loaders.shards import Shards
 from tokenmill.shards.columns import Rows
@@ -69,6 +69,17 @@ class _Reading(data.Dataset[tuple[RankBatch, Rows]]):
         return dealt, read_rows(self._shards, dealt.rows, self._position_ids)
 
 
+class _TorchBatch(dict[str, Any]):
+    """`batch["source"]` is not among its items, since `model(**batch)` fails in transformers with that keyword."""
+
+    source: Any = None
+
+    def __missing__(self, key: str) -> Any:
+        if key != SOURCE or self.source is None:
+            raise KeyError(key)
+        return self.source
+
+
 class _Finishing:
     """The function that makes a batch of tensors from what was read."""
 
@@ -78,7 +89,12 @@ class _Finishing:
     def __call__(self, items: list[tuple[RankBatch, Rows]]) -> Batch:
         ((dealt, rows),) = items
         batch = self._collate(rows, dealt.marks)
-        return {key: torch.from_numpy(one) if isinstance(one, np.ndarray) else one for key, one in batch.items()}
+        tensors = _TorchBatch(
+            (key, torch.from_numpy(one) if isinstance(one, np.ndarray) else one) for key, one in batch.items()
+        )
+        if SOURCE in dealt.marks:
+            tensors.source = tensors.pop(SOURCE)
+        return tensors
 
 
 def _unchanged(item: Any) -> Any:
@@ -156,7 +172,7 @@ class Loader(data.DataLoader[Any]):
         for dealt, rows in self._by_workers if self.num_workers else map(self.dataset.__getitem__, self._loops):
             batch = self.collate_fn([(dealt, rows)])
             if self.pin_memory:
-                batch = {key: one.pin_memory() if torch.is_tensor(one) else one for key, one in batch.items()}
+                batch.update({key: one.pin_memory() for key, one in batch.items() if torch.is_tensor(one)})
             self._loops.taken = dealt.after
             is_filled = len(dealt.rows) * self._loops.world_size > dealt.step_rows
             yield batch, self._loops.is_last(dealt), dealt.step_rows if is_filled else 0
