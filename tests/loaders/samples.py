@@ -93,5 +93,9 @@ def sources_of_rows(ds):
 
 
 def plain(batches):
-    """Batches or rows of any framework as lists, which compare with `==`."""
-    return [{key: np.asarray(value).tolist() for key, value in batch.items()} for batch in batches]
+    """Batches or rows of any framework as lists, which compare with `==`. A torch batch's source counts too."""
+
+    def items(batch):
+        return [*batch.items(), *([] if getattr(batch, "source", None) is None else [("source", batch["source"])])]
+
+    return [{key: np.asarray(value).tolist() for key, value in items(batch)} for batch in batches]

@@ -85,7 +85,10 @@ def test_under_accelerate_loops_go_on_and_gradients_are_applied_on_the_last_batc
     ds, accelerator = sample("stream"), Accelerator(cpu=True, gradient_accumulation_steps=1000)
     batches, whole = accelerator.prepare(loader(ds, 24)), plain(ds.batches(24, epochs=3))
     steps, applied = len(batches), []
-    assert plain(accelerator.skip_first_batches(batches, 2)) + plain(batches) == whole[2 : 2 * steps]
+    found = plain(accelerator.skip_first_batches(batches, 2)) + plain(batches)
+    for batch in (*found, *whole):
+        batch.pop("source", None)  # accelerate copies only a batch's items
+    assert found == whole[2 : 2 * steps]
     for _ in batches:
         with accelerator.accumulate():
             applied.append(accelerator.sync_gradients)
