@@ -13,17 +13,21 @@ from tokenmill.core.errors import InputError, require
 from tokenmill.sources.notes import Unusable
 from tokenmill.sources.readers.batch import UnusableRecord
 
-_version_here = cache(metadata.version)
+
+@cache
+def _library(versions: tuple[tuple[str, str], ...]) -> Any:
+    require("trafilatura", *dict(versions), purpose="extractor: trafilatura")
+    for name, theirs in versions:
+        if (ours := metadata.version(name)) != theirs:
+            raise InputError(f"A worker has {name} {ours}, and this run has {theirs}. Install the same there.")
+    with warnings.catch_warnings(action="ignore"):  # they are about downloading, which it is not asked to do
+        import trafilatura
+    return trafilatura
 
 
 def main_text(html: str, versions: Mapping[str, str]) -> str:
     """`versions` are those under which the texts will be cached."""
-    require("trafilatura", *versions, purpose="extractor: trafilatura")
-    for name, theirs in versions.items():
-        if (ours := _version_here(name)) != theirs:
-            raise InputError(f"A worker has {name} {ours}, and this run has {theirs}. Install the same there.")
-    with warnings.catch_warnings(action="ignore"):  # they are about downloading, which it is not asked to do
-        import trafilatura
+    trafilatura = _library(tuple(versions.items()))
     try:
         if (tree := trafilatura.load_html(html)) is None:
             return ""
