@@ -6,13 +6,11 @@ PUBLIC_DIR is the folder of TOKENMILL_TEST_DATA, whose web pages are signed.
 import argparse
 import json
 import subprocess
-import tempfile
 import time
-from pathlib import Path
 from statistics import median
 
 import tokenmill
-from tests.benchmarks.jobs import GPT2, LIMIT, PEERS, Bench
+from tests.benchmarks.jobs import GPT2, LIMIT, PEERS, run_jobs
 from tests.benchmarks.measuring import report, take_turns
 from tests.support.curating import web_records
 from tokenmill.core.ragged import Texts
@@ -74,16 +72,7 @@ JOBS = {job.__name__: job for job in (signatures, records)}
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("public", type=Path)
-    parser.add_argument("--peers", required=True, help="the Python that has datatrove and rensa")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", action="append", choices=JOBS)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=options.corpus) as folder:
-        bench = Bench(options, Path(folder).resolve())
-        for name in options.only or JOBS:
-            JOBS[name](bench, options)
+    run_jobs(parser, JOBS)
 
 
 if __name__ == "__main__":

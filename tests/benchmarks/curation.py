@@ -7,17 +7,15 @@ import argparse
 import json
 import shutil
 import subprocess
-import tempfile
 from functools import partial
 from itertools import count
-from pathlib import Path
 from statistics import median
 
 import numpy as np
 from huggingface_hub import hf_hub_download
 
 import tokenmill
-from tests.benchmarks.jobs import END, GPT2, IDS, LIMIT, PEERS, Bench, files_digest
+from tests.benchmarks.jobs import END, GPT2, IDS, LIMIT, PEERS, files_digest, run_jobs
 from tests.benchmarks.measuring import cpu_seconds, report, take_turns
 from tests.benchmarks.web_text import real_pages, web_files
 from tests.support.building import write_recipe
@@ -161,18 +159,8 @@ JOBS = {job.__name__: job for job in (cores, pipeline, edit, function)}
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("public", type=Path)
-    parser.add_argument("--peers", required=True, help="the Python that has datatrove and spaCy")
     parser.add_argument("--size", type=int, default=10**9, help="bytes of text")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", action="append", choices=JOBS)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=options.corpus) as folder:
-        bench = Bench(options, Path(folder).resolve())
-        for name in options.only or JOBS:
-            JOBS[name](bench, options)
-            bench.clear()
+    run_jobs(parser, JOBS)
 
 
 if __name__ == "__main__":

@@ -96,6 +96,21 @@ class Bench:
             shutil.rmtree(path)
 
 
+def run_jobs(parser, jobs):
+    """The command line of a module whose jobs need the public files and the peers."""
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("public", type=Path)
+    parser.add_argument("--peers", required=True, help="the Python that has the packages of peers.txt")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", action="append", choices=jobs)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=options.corpus) as folder:
+        bench = Bench(options, Path(folder).resolve())
+        for name in options.only or jobs:
+            jobs[name](bench, options)
+            bench.clear()
+
+
 def gpt2(bench):
     peers = bench.peers is not None
     definition = hf_hub_download(GPT2, "tokenizer.json")

@@ -7,7 +7,6 @@ import argparse
 import json
 import shutil
 import sys
-import tempfile
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -22,7 +21,7 @@ import tokenmill
 from tests.benchmarks import make_corpus
 from tests.benchmarks.curation import datatrove_step
 from tests.benchmarks.inputs import made
-from tests.benchmarks.jobs import END, GPT2, IDS, PEERS, Bench
+from tests.benchmarks.jobs import END, GPT2, IDS, PEERS, run_jobs
 from tests.benchmarks.measuring import cpu_seconds, report, take_turns
 from tests.benchmarks.web_text import pages_like, real_pages, warc_files
 from tests.operators.fasttext.trained import lid, train
@@ -158,18 +157,8 @@ JOBS = {job.__name__: job for job in (classifiers, languages, dclm)}
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("public", type=Path)
-    parser.add_argument("--peers", required=True, help="the Python that has datatrove")
     parser.add_argument("--pages", type=int, default=20_000)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", action="append", choices=JOBS)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=options.corpus) as folder:
-        bench = Bench(options, Path(folder).resolve())
-        for name in options.only or JOBS:
-            JOBS[name](bench, options)
-            bench.clear()
+    run_jobs(parser, JOBS)
 
 
 if __name__ == "__main__":
