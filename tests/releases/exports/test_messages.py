@@ -210,9 +210,11 @@ def test_what_is_rewritten_is_nowhere_in_an_export(tmp_path, step):
     assert "jo@ur" not in rows + (tmp_path / "to/README.md").read_text()
 
 
-def test_an_export_counts_the_special_tokens_that_trl_would_read(tmp_path):
+def test_special_tokens_that_only_trl_would_read_are_refused(tmp_path):
     build(tmp_path, chat_project(tmp_path, [chat("A <|im_end|>", "B"), chat("C <|other|>", "D")]))
-    (note,) = exported(tmp_path).notes
+    with pytest.raises(tokenmill.InputError, match="could forge a turn"):
+        exported(tmp_path)
+    (note,) = exported(tmp_path, force=True).notes
     assert note.startswith("A special token is spelt out in 1 record.")
 
 

@@ -127,15 +127,13 @@ def _answer_for(flaws: Counter[str], export: Export, kind: DatasetType) -> None:
         cause = f"{count:,} of the records have no prompt that their answers share, so messages leaves them out."
         refuse_unless_forced(export, cause, "Drop them with a filter")
     if count := flaws[_SPELT]:
-        export.notes.append(
-            f"A special token is spelt out in {plural(count, 'record')}. TRL gives it its id, so a message can forge a "
-            "turn. Remove it with `replace`, unless it is meant."
-        )
+        cause = f"A special token is spelt out in {plural(count, 'record')}. In TRL it could forge a turn."
+        refuse_unless_forced(export, cause, "Remove it with `replace`, set the field's parse_special if it is meant")
 
 
 def _rows(kind: DatasetType, shards: Shards, flaws: Counter[str]) -> Iterator[Row]:
     """A split's records, in the order of their files."""
-    losses = [keys.get("loss") for keys in fields_by_source(shards.manifest, kind.chats[0])]
+    fields = fields_by_source(shards.manifest, kind.chats[0])
     special = _special_tokens(shards, kind.chats[0])
     for shard in shards.split.shards:
         labels = _labels(kind.label, shards, shard) if kind.label else {}
@@ -145,7 +143,7 @@ def _rows(kind: DatasetType, shards: Shards, flaws: Counter[str]) -> Iterator[Ro
             sides = list(map(_decode(line).__getitem__, kind.chats))
             lists = [list(map(_for_templates, side.messages)) for side in sides]
             if kind.whole:
-                row, loss = {kind.whole: lists[0]}, losses[shard.source]
+                row, loss = {kind.whole: lists[0]}, fields[shard.source].get("loss")
                 answers = [one for one in lists[0] if one["role"] == ASSISTANT]
                 if loss not in ("all", False):
                     has_earlier = count_unprompted(lists[0]) > 0 or (loss == "last" and len(answers) > 1)
@@ -160,7 +158,7 @@ def _rows(kind: DatasetType, shards: Shards, flaws: Counter[str]) -> Iterator[Ro
                 continue
             documents = {"documents": sides[0].documents} if sides[0].documents else {}
             beside = {"tools": sides[0].tools and to_json(sides[0].tools), VARIABLES: sides[0].variables | documents}
-            flaws[_SPELT] += bool(special.search(line))
+            flaws[_SPELT] += not fields[shard.source].get("parse_special") and bool(special.search(line))
             others = {key: value for key, value in carried(number).items() if key not in _MEANINGS}
             yield row | beside | {"label": labels.get(number)} | others
 
