@@ -4,10 +4,16 @@ import gzip
 
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.sources.archiving import arrow_of
-from tests.sources.reading import label, read, read_source
+from tests.sources.reading import label, prepare, read, read_source
 from tokenmill.core.errors import InputError
+from tokenmill.sources import Wanted
+from tokenmill.sources.parts import Run
+from tokenmill.sources.readers import columnar
+from tokenmill.sources.readers.batch import PackedBatch
 
 TEXTS = [f"文本\n{number}" for number in range(30)]
 FORMS = [pa.ipc.new_stream, pa.ipc.new_file]
@@ -59,3 +65,38 @@ def test_a_file_that_is_cut_short_or_joined_never_gives_other_rows(tmp_path, for
     for damaged in [*(content[:size] for size in range(0, len(content), 4)), content * 2]:
         with pytest.raises(InputError, match=r"^a.arrow: "):
             read(tmp_path, "a.arrow", damaged, bad_records="skip")
+
+
+GOOD_CELLS = st.sampled_from([b"", b"a", b"a\tb", "文本".encode()])
+BAD_CELLS = st.sampled_from([None, b"x" * 40, b"\xe6\x96", b"\x87", b"\xed\xa0\x80", b"\xc0\x80"])
+CELLS = st.lists(GOOD_CELLS, min_size=1, max_size=5) | st.lists(GOOD_CELLS | BAD_CELLS, min_size=1, max_size=5)
+KINDS = [
+    *(("binary", "string"), ("large_binary", "large_string"), ("binary_view", "string_view")),
+    *(("binary", "binary"), ("large_binary", "large_binary"), ("binary_view", "binary_view")),
+]
+COLUMNS = [["text"], ["page.text", label("number"), "text"], ["text", Wanted.any_value("url")]]
+
+
+@pytest.fixture(scope="module")
+def readings(tmp_path_factory):
+    (folder := tmp_path_factory.mktemp("readings")).joinpath("a.arrow").write_bytes(arrow_of(text=TEXTS))
+    return [prepare(folder, "a.arrow", columns=columns, max_record_size=30)[1] for columns in COLUMNS]
+
+
+@given(
+    cells=CELLS, kind=st.sampled_from(KINDS), encoded=st.booleans(), start=st.integers(0, 2), which=st.integers(0, 2)
+)
+def test_buffers_give_the_cells_and_cuts_that_objects_give(readings, cells, kind, encoded, start, which):
+    stored, seen = (getattr(pa, name)() for name in kind)
+    text, reading = pa.array([b"before"] * start + cells, stored).view(seen), readings[which]
+    if encoded:
+        text = pa.DictionaryArray.from_arrays(pa.array(range(len(text)), pa.int8()), text, safe=False)
+    page = pa.StructArray.from_arrays([text], ["text"])
+    table = pa.record_batch({"text": text, "page": page, "number": range(len(text))}).slice(start)
+    places = columnar.places_in(table.schema, reading)
+    (batch,) = columnar.batches_of(iter([table]), places, reading)
+    expected = columnar._unpacked(table, places, batch.lines, reading)
+    assert isinstance(batch, PackedBatch) == (not expected.faults)
+    ours, theirs = ([column.rows() for column in Run.of(one, 0, None, reading).columns] for one in (batch, expected))
+    assert ours == theirs
+    assert [marks.tolist() for marks in batch.marks()] == [marks.tolist() for marks in expected.marks()]

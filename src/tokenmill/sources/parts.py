@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.core.boundaries import Cutter, marks_of
+from tokenmill.core.boundaries import Cutter
 from tokenmill.core.ragged import Array, Texts, offsets_of
 from tokenmill.sources.archives.members import members_of, name_in
 from tokenmill.sources.cutting import is_enterable
@@ -86,7 +86,7 @@ def read_parts(pieces: tuple[Piece, ...], reading: Reading) -> Iterator[RawPart]
                 notes[found.kind, index] += found.amount
                 continue
             waiting.append(Run.of(found, index, member, reading))
-            yield from map(part, cutter.add(*marks_of(found.records)) if cutter else ())
+            yield from map(part, cutter.add(*found.marks()) if cutter else ())
     yield part(sum(len(run.lines) for run in waiting))
 
 

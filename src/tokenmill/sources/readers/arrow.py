@@ -10,7 +10,7 @@ from tokenmill.sources import signatures
 from tokenmill.sources.content import bytes_of, refuse
 from tokenmill.sources.inputs import FileFault, Readable, Reading
 from tokenmill.sources.readers import columnar
-from tokenmill.sources.readers.batch import Batch
+from tokenmill.sources.readers.batch import Batch, PackedBatch
 from tokenmill.sources.streams import ChunkStream, peek
 
 _FILE_FORM = b"ARROW1"
@@ -19,7 +19,7 @@ _MESSAGE = b"\xff\xff\xff\xff"
 _TRAILER = 4 + len(_FILE_FORM)
 
 
-def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
+def read(readable: Readable, reading: Reading) -> Iterator[Batch | PackedBatch]:
     with columnar.refusing_invalid("Arrow"):
         reader, stream, is_file_form = open_batches(readable)
         places = columnar.places_in(reader.schema, reading)

@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Iterable, Sized
 from dataclasses import dataclass, field
-from itertools import filterfalse, pairwise
+from itertools import filterfalse
 from typing import Self
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
+from tokenmill.core.boundaries import marks_of
 from tokenmill.core.errors import nearest
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.sources.inputs import Reading
@@ -63,22 +65,28 @@ class Batch:
     def sizes(self) -> Array:
         return np.fromiter(map(len, self.records), np.int64, len(self.records))
 
+    def marks(self) -> tuple[Array, Array]:
+        return marks_of(self.records)
+
 
 @dataclass(frozen=True)
 class PackedBatch:
-    """Good lines whose cells are columns already. Line i is `data[offsets[i]:offsets[i + 1]]`, with its line feed."""
+    """Good records whose cells are columns already. Record i is `data[starts[i]:stops[i]]`."""
 
-    data: bytes
-    offsets: Array
+    data: Array
+    starts: Array
+    stops: Array
     lines: Array
     columns: list[Texts]
 
-    @property
-    def records(self) -> list[bytes]:
-        return [self.data[start : stop - 1] for start, stop in pairwise(self.offsets.tolist())]
-
     def sizes(self) -> Array:
-        return np.diff(self.offsets) - 1
+        sizes: Array = self.stops - self.starts
+        return sizes
+
+    def marks(self) -> tuple[Array, Array]:
+        """What `marks_of` gives for the records, none of which is copied."""
+        records = map(self.data.data.__getitem__, map(slice, self.starts.tolist(), self.stops.tolist()))
+        return np.fromiter(map(xxh3_64_intdigest, records), np.uint64, len(self.lines)), self.sizes() + 1
 
 
 def _first_wrong_byte(data: bytes) -> int | None:

@@ -8,11 +8,12 @@ import numpy as np
 from msgspec import Raw
 
 from tokenmill.core.errors import TokenmillError
+from tokenmill.core.ragged import Array, Texts, copy_spans, offsets_of
 from tokenmill.core.settings import as_list
 from tokenmill.sources.fetching import CHUNK
 from tokenmill.sources.inputs import FileFault, MissingColumn, Reading, Wanted
 from tokenmill.sources.readers.arrow_types import class_names, is_json, parser_of, with_times_as_integers
-from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, missing_column, positions_of
+from tokenmill.sources.readers.batch import SKIP, BadRecord, Batch, PackedBatch, missing_column, positions_of
 from tokenmill.sources.readers.cells import cell_of, cells_of_texts
 from tokenmill.sources.readers.framing import Frames
 from tokenmill.sources.readers.paths import ABSENT, WHOLE, find, index_in, paths_in, splits_of
@@ -99,19 +100,92 @@ def rows_at_once(rows: int, size: int) -> int:
     return min(max(CHUNK * rows // max(size, 1), 1), _MOST_ROWS)
 
 
-def batches_of(tables: Iterator[Any], places: list[Place | None], reading: Reading) -> Iterator[Batch]:
+def batches_of(tables: Iterator[Any], places: list[Place | None], reading: Reading) -> Iterator[Batch | PackedBatch]:
+    """A record, which decides where parts end, is its cells with tabs between them."""
     first = 0
     for table in tables:
-        if not table.num_rows:
-            continue
-        faults: dict[int, str] = {}
-        cells = [_cells(table, place, want, faults) for place, want in zip(places, reading.wanted, strict=True)]
-        records = list(map(b"\t".join, zip(*cells, strict=True)))
-        batch = Batch.screened(Frames(records, np.arange(first, first + table.num_rows)), reading)
-        batch.cells, batch.faults = cells, batch.faults | faults
-        batch.lines = np.arange(first, first + table.num_rows)
-        yield batch
-        first += table.num_rows
+        if table.num_rows:
+            lines = np.arange(first, first := first + table.num_rows)
+            yield _packed(table, places, lines, reading) or _unpacked(table, places, lines, reading)
+
+
+def _packed(table: Any, places: list[Place | None], lines: Array, reading: Reading) -> PackedBatch | None:
+    """The rows with their text still in Arrow's buffers, unless they have no such text or one of them is bad."""
+    wanted = list(zip(places, reading.wanted, strict=True))
+    strings = [None if want.as_json else _strings(table, place) for place, want in wanted]
+    if reading.normalize or not any(strings):
+        return None
+    faults: dict[int, str] = {}
+    columns = [
+        texts or Texts.from_bytes(_cells(table, place, want, faults))
+        for texts, (place, want) in zip(strings, wanted, strict=True)
+    ]
+    records = _with_tabs(columns)
+    if faults or records.lengths.max() > reading.max_record_size or not _is_text(records):
+        return None
+    return PackedBatch(records.values, records.offsets[:-1], records.offsets[1:], lines, columns)
+
+
+def _strings(table: Any, place: Place | None) -> Texts | None:
+    """A view of a column that has a string or bytes in every row. They may not be valid UTF-8."""
+    import pyarrow as pa
+
+    if place is None or place.name == WHOLE:
+        return None
+    array, _ = _inside_structs(table, place)
+    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    if kind not in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()):
+        return None
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary.cast(pa.large_binary()).take(array.indices)
+    if array.null_count:
+        return None
+    array = array.cast(pa.large_binary())
+    _, bounds, data = array.buffers()
+    offsets = np.frombuffer(bounds, np.int64, len(array) + 1, 8 * array.offset)
+    return Texts(np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+
+def _with_tabs(columns: list[Texts]) -> Texts:
+    if len(columns) == 1:
+        return columns[0]
+    offsets = offsets_of(sum((column.lengths + 1 for column in columns[1:]), columns[0].lengths))
+    values, at = np.full(offsets[-1], ord("\t"), np.uint8), offsets[:-1]
+    for column in columns:
+        copy_spans(column.values, column.offsets[:-1], column.lengths, values, at)
+        at = at + column.lengths + 1
+    return Texts(values, offsets)
+
+
+def _is_text(texts: Texts) -> bool:
+    import pyarrow as pa
+
+    buffers = [None, pa.py_buffer(texts.offsets), pa.py_buffer(texts.values)]
+    try:
+        pa.Array.from_buffers(pa.large_string(), len(texts), buffers).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _unpacked(table: Any, places: list[Place | None], lines: Array, reading: Reading) -> Batch:
+    faults: dict[int, str] = {}
+    cells = [_cells(table, place, want, faults) for place, want in zip(places, reading.wanted, strict=True)]
+    batch = Batch.screened(Frames(list(map(b"\t".join, zip(*cells, strict=True))), lines.copy()), reading)
+    batch.cells, batch.faults, batch.lines = cells, batch.faults | faults, lines
+    return batch
+
+
+def _inside_structs(table: Any, place: Place) -> tuple[Any, str | None]:
+    """The array that a path leads to through structs, and what is left of the path."""
+    import pyarrow as pa
+
+    array, rest = table[place.name], place.rest
+    while rest is not None and pa.types.is_struct(array.type):
+        members = {member.name: (at, member.type) for at, member in enumerate(array.type)}
+        key, rest = next(way for way in splits_of(rest) if way[0] in members and _can_have(members[way[0]][1], way[1]))
+        array = array.flatten()[members[key][0]]
+    return array, rest
 
 
 def _cells(table: Any, place: Place | None, want: Wanted, faults: dict[int, str]) -> list[bytes]:
@@ -123,15 +197,11 @@ def _cells(table: Any, place: Place | None, want: Wanted, faults: dict[int, str]
         columns = [_cells(table, Place(name, None), want, faults) for name in table.column_names]
         rows = zip(*columns, strict=True)
         return [cell_of(dict(zip(table.column_names, map(Raw, row), strict=True)), WHOLE, want) for row in rows]
-    array, rest, name = table[place.name], place.rest, ".".join(filter(None, place))
-    while rest is not None and pa.types.is_struct(array.type):
-        members = {member.name: (at, member.type) for at, member in enumerate(array.type)}
-        key, rest = next(way for way in splits_of(rest) if way[0] in members and _can_have(members[way[0]][1], way[1]))
-        array = array.flatten()[members[key][0]]
+    (array, rest), name = _inside_structs(table, place), ".".join(filter(None, place))
     if array.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
-        if not array.null_count and not want.as_json:
-            return list(array.cast(pa.large_binary()).to_pylist())
         array = array.cast(pa.large_binary())
+        if not array.null_count and not want.as_json:
+            return list(array.to_pylist())
     cells, parse = [], parser_of(array.type, want.as_json)
     has_classes = not want.as_json and class_names(table.schema, name) is not None
     for row, scalar in enumerate(with_times_as_integers(array)):

@@ -9,10 +9,10 @@ from tokenmill.sources.content import refuse
 from tokenmill.sources.fetching import CHUNK, REMOTE_BLOCK, check_unchanged, opened
 from tokenmill.sources.inputs import FileFault, Member, Readable, Reading
 from tokenmill.sources.readers import columnar
-from tokenmill.sources.readers.batch import Batch
+from tokenmill.sources.readers.batch import Batch, PackedBatch
 
 
-def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
+def read(readable: Readable, reading: Reading) -> Iterator[Batch | PackedBatch]:
     if isinstance(readable, Member):
         assert readable.open is not None
         with readable.open() as stream:
@@ -28,7 +28,7 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch]:
         check_unchanged(readable.file)
 
 
-def _batches(stream: IO[bytes], reading: Reading, buffer_size: int) -> Iterator[Batch]:
+def _batches(stream: IO[bytes], reading: Reading, buffer_size: int) -> Iterator[Batch | PackedBatch]:
     from pyarrow.parquet import ParquetFile
 
     refuse(signatures.mismatch(stream.read(signatures.HEAD), "parquet"))

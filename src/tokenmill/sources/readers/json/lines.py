@@ -53,20 +53,22 @@ def unpack(block: Iterable[bytes | memoryview], keys: list[bytes], first_line: i
     """The strings under some keys or paths in whole lines, unless any line is out of the ordinary."""
     from tokenmill.sources.readers.json.kernel import GIVE_UP, PADDING, extract
 
-    data, columns = b"".join([*block, bytes(PADDING)]), []
+    data, columns = np.frombuffer(b"".join([*block, bytes(PADDING)]), np.uint8), []
     line_offsets, offsets = np.empty((2, len(data) // _SHORTEST_LINE + 1), np.int64)
     line_offsets[0] = offsets[0] = 0
     for key in keys:
         out = np.empty(len(data), np.uint8)
         for steps in dict.fromkeys([(key,), tuple(key.split(b"."))]):
-            lines = extract(np.frombuffer(data, np.uint8), *_path_of(steps), out, offsets, line_offsets)
+            lines = extract(data, *_path_of(steps), out, offsets, line_offsets)
             if lines != GIVE_UP:
                 break
         else:
             return None
         values = out[: offsets[lines]]
         columns.append(Texts(values.copy() if 2 * len(values) < len(out) else values, offsets[: lines + 1].copy()))
-    return PackedBatch(data, line_offsets[: lines + 1], np.arange(first_line, first_line + lines), columns)
+    return PackedBatch(
+        data, line_offsets[:lines], line_offsets[1 : lines + 1] - 1, np.arange(first_line, first_line + lines), columns
+    )
 
 
 @lru_cache(maxsize=64)
