@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import Folder
 from tokenmill.core.storage.store import Store
+from tokenmill.engine.grouping import HANDFUL
 from tokenmill.engine.job import ThreadExecutor
 from tokenmill.engine.keys import key_of
 from tokenmill.engine.runner import Runner, dry_run
@@ -101,7 +102,7 @@ def test_reduce_then_map_gives_every_item_a_figure_of_them_all(tmp_path, count):
         with ThreadPoolExecutor(2) as pool:
             run = Runner(store, ThreadExecutor(pool), 2)
             figures, differences = pipeline(run, count)
-        assert (run.is_large, squares_run(run.journal)) == (count > 200, expected_to_run)
+        assert (run.is_large, squares_run(run.journal)) == (count > HANDFUL, expected_to_run)
         assert (figures.total_value, figures.seen) == (squares.sum(), tuple(squares))
         assert figures.by_parity == {"0": (count + 1) // 2, "1": count // 2}
         assert differences == (squares[-1] - squares).tolist()

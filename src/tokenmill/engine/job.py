@@ -6,7 +6,7 @@ sometimes changes needlessly. That costs little, because the job then finds its 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
@@ -23,6 +23,7 @@ from tokenmill.engine.journal import Outcome
 from tokenmill.engine.keys import code_digest, key_of
 from tokenmill.engine.step import R, Step
 from tokenmill.engine.step_runner import StepRunner
+from tokenmill.engine.threads import SharedThreads
 
 T = TypeVar("T")
 
@@ -48,6 +49,27 @@ class _JobResult(Frozen):
     outcomes: list[Outcome]
 
 
+class JobRunner(StepRunner):
+    """What a job's work is given. It spreads the job's items over the machine's `threads`, if it has any."""
+
+    threads: SharedThreads | None = None
+
+    def each(self, function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+        """`function(run, *given)` for each tuple of arguments. The results, and the journal, keep their order."""
+
+        def call(given: tuple[Any, ...]) -> tuple[T, StepRunner]:
+            own = self._for_item()
+            return function(own, *given), own
+
+        for result, own in (self.threads.map if self.threads else map)(call, arguments):
+            self.journal.add(own.journal.outcomes)
+            self._has_run_a_step |= own._has_run_a_step
+            yield result
+
+    def _for_item(self) -> Self:
+        return type(self)(self.store, self.processes, self.device, self.run_id)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Job:
     """The call `work(run, *arguments)`, which gives items of `item_type`. It can be pickled.
@@ -71,10 +93,11 @@ class Job:
     def with_receipt(self) -> Self:
         return self if self.key else replace(self, key=key_of(code_digest(), self.work, self.arguments, self.fanout))
 
-    def run(self, store: Store, device: Device = "cpu") -> Finished:
+    def run(self, store: Store, device: Device = "cpu", threads: SharedThreads | None = None) -> Finished:
         if stored := self.stored_result(store):
             return stored._replace(was_cached=True)
-        run = StepRunner(store, self.processes, device, self.run_id)
+        run = JobRunner(store, self.processes, device, self.run_id)
+        run.threads = threads
         items = self.work(run, *self.arguments)
         groups = pack(items, self.item_type, self.label, fanout=self.fanout, store=store if self.key else None)
         if self.key is None:
@@ -113,7 +136,7 @@ class _CostlyStep(Exception):
     pass
 
 
-class _Probe(StepRunner):
+class _Probe(JobRunner):
     def _run(self, step: Step[R]) -> R:
         if not step.cheap:
             raise _CostlyStep
@@ -127,14 +150,19 @@ Pending: TypeAlias = Callable[[], Finished]
 class Executor(ABC):
     """Runs jobs somewhere: on threads, as Prefect tasks, on a Dask cluster, or on the GPU pool.
 
-    `notes` is what a run's summary should say about where they ran.
+    `notes` is what a run's summary should say about where they ran. On one machine, they share its `shared_threads`.
     """
 
     notes: Sequence[str] = ()
+    shared_threads: SharedThreads | None = None
 
     @abstractmethod
     def submit(self, jobs: Sequence[Job], store: Store) -> list[Pending]:
         """Start some jobs of one stage."""
+
+    def record_cached(self, jobs: Sequence[Job]) -> str | None:
+        """Show some jobs of one stage, which need not run, as one task. Gives its id, if there is one."""
+        return None
 
     def cancel(self) -> None:  # noqa: B027 - there may be nothing to withdraw
         """Withdraw the jobs that have not finished."""
@@ -161,15 +189,17 @@ def _already(finished: Finished) -> Pending:
 class ThreadExecutor(Executor):
     """Runs jobs on a pool of threads. It needs no server."""
 
-    def __init__(self, pool: ThreadPoolExecutor) -> None:
-        self._pool = pool
+    def __init__(self, pool: ThreadPoolExecutor, shared_threads: SharedThreads | None = None) -> None:
+        self._pool, self.shared_threads = pool, shared_threads
         self._futures: list[Future[Finished]] = []
 
     def submit(self, jobs: Sequence[Job], store: Store) -> list[Pending]:
-        futures = [self._pool.submit(job.run, store) for job in jobs]
+        futures = [self._pool.submit(job.run, store, threads=self.shared_threads) for job in jobs]
         self._futures += futures
         return [future.result for future in futures]
 
     def cancel(self) -> None:
         while self._futures:
             self._futures.pop().cancel()
+        if self.shared_threads:
+            self.shared_threads = self.shared_threads.withdraw()

@@ -20,16 +20,18 @@ from tempfile import TemporaryDirectory
 from typing import Any, ParamSpec, TypeVar, cast, get_args, get_type_hints
 
 from tokenmill.core.errors import DamagedError
+from tokenmill.core.storage.folder import LocalFolder
 from tokenmill.core.storage.store import Store
 from tokenmill.engine import grouping
 from tokenmill.engine.dry_run import ScratchStore
 from tokenmill.engine.group import Collection, Group
-from tokenmill.engine.job import Executor, Finished, InlineExecutor, Job, Pending, ThreadExecutor
+from tokenmill.engine.job import Executor, Finished, InlineExecutor, Job, JobRunner, Pending, ThreadExecutor
 from tokenmill.engine.journal import Journal
 from tokenmill.engine.lineage import Lineage
 from tokenmill.engine.stats import Stats
 from tokenmill.engine.step import R, Step
 from tokenmill.engine.step_runner import StepRunner
+from tokenmill.engine.threads import SharedThreads
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,7 +45,7 @@ _ATTEMPTS_PER_DAMAGED_FILE = 3
 class Runner(StepRunner):
     """Runs a pipeline on an executor that has so many `workers`. Without one, all runs in the calling thread.
 
-    Work that is marked `light` is not worth a task for one part, so in a small build the flow does it itself.
+    Work that is marked `light` is not worth a task unless there are hundreds of parts, so the flow does it itself.
     """
 
     def __init__(
@@ -53,16 +55,23 @@ class Runner(StepRunner):
         self.executor, self.workers = executor, workers
         self.lineage = Lineage()
         self.is_large = False
+        self._has_hundreds_of_parts = False
+        self._width = workers if executor.shared_threads else grouping.TASKS_PER_WORKER * workers
         self._group_count = 0
 
-    def distribute(self, inputs: grouping.Inputs[T], *, passes: int, max_parts: int) -> Collection[T]:
+    def distribute(self, inputs: grouping.Inputs[T], *, passes: int, max_parts: int, width: int = 1) -> Collection[T]:
         """A build's inputs as its first collection. This decides whether the build is large, and what its groups are.
 
         `passes` is the most tasks that the pipeline needs for a group, and `max_parts` the most parts for one task.
+        `width` is the number of tasks that it needs at once, if that may be more than the executor's workers do.
         """
-        self.is_large = grouping.is_large(inputs.weights())
+        weights = inputs.weights()
+        if grouping.is_large(weights, 1):
+            self._width = grouping.widest(max(self._width, width), self.store)
+        self.is_large = grouping.is_large(weights, self._width)
+        self._has_hundreds_of_parts = grouping.is_large(weights, grouping.MAX_UNGROUPED_PARTS)
         groups = []
-        for group in grouping.group_inputs(inputs, self.workers, passes, max_parts):
+        for group in grouping.group_inputs(inputs, self._width, passes, max_parts):
             names = cast(grouping.Inputs[T], group.held).file_names()
             groups.append(replace(group, made_by=self.lineage.behind_input_files(names)))
         self._expect(len(groups))
@@ -77,12 +86,13 @@ class Runner(StepRunner):
     def parallel(self, steps: Iterable[Step[R]], *, count: int = 0, light: bool = False) -> Iterator[R]:
         """The results of some steps of one kind, in order, each from a task.
 
-        Where there may be hundreds, say about how many with `count`. Several then share a task.
+        Where there may be dozens, say about how many with `count`. Several then share a task.
         """
         groups: deque[Group[Step[R]]] = deque()
+        together = bool(self.executor.shared_threads) and (self.is_large or count > grouping.HANDFUL)
 
         def jobs() -> Iterator[Job]:
-            for group in grouping.group_steps(steps, count, self.workers):
+            for group in grouping.group_steps(steps, count, self._width, together=together):
                 groups.append(group)
                 yield self._job_for_steps(group, has_receipt=count > grouping.MAX_UNGROUPED_PARTS)
 
@@ -223,18 +233,35 @@ class Runner(StepRunner):
         return job.with_receipt() if has_receipt else job
 
     def _executor_for(self, light: bool) -> Executor:
-        return _INLINE if light and not self.is_large else self.executor
+        return _INLINE if light and not self._has_hundreds_of_parts else self.executor
 
     def _run_jobs(self, jobs: Iterable[Job], executor: Executor) -> Iterator[Group[Any]]:
         """The jobs' groups, in order. Only a few jobs are submitted ahead of the one that is waited for."""
         ahead = 0 if executor is _INLINE else _JOBS_AHEAD_PER_WORKER * self.workers
-        submitted: deque[tuple[Job, Pending]] = deque()
+        unread: deque[tuple[Job, Pending, bool]] = deque()
+        cached, submitted = _CachedJobs(self._record_cached), 0
         for job in jobs:
-            submitted += self._submit([job], executor)
-            if len(submitted) > ahead:
-                yield from self._wait(*submitted.popleft())
-        while submitted:
-            yield from self._wait(*submitted.popleft())
+            if executor is not _INLINE and (stored := self._stored_result(job)):
+                unread.append((job, cached.add(job, stored), False))
+                continue
+            unread.append((*self._submit([job], executor)[0], True))
+            submitted += 1
+            while submitted > ahead:
+                first, pending, was_submitted = unread.popleft()
+                submitted -= was_submitted
+                yield from self._wait(first, pending)
+        for first, pending, _ in unread:
+            yield from self._wait(first, pending)
+
+    def _stored_result(self, job: Job) -> Finished | None:
+        """The flow reads a job's receipt itself, where that takes much less time than a task does."""
+        is_quick = isinstance(self.store.folder, LocalFolder) and not (self.store.doubts or self.store.damaged)
+        return job.stored_result(self.store) if is_quick else None
+
+    def _record_cached(self, jobs: Sequence[Job]) -> str | None:
+        for job in jobs:
+            self.lineage.started(job.after)
+        return self.executor.record_cached(jobs)
 
     def _run_at_once(self, jobs: Sequence[Job]) -> Iterator[Group[Any]]:
         submitted = self._submit(jobs, self.executor)
@@ -262,6 +289,25 @@ class Runner(StepRunner):
         self.executor.expect(groups)
 
 
+class _CachedJobs:
+    """The jobs of a stage that need not run. When one is waited for, all that have no task yet are recorded as one."""
+
+    def __init__(self, record: Callable[[Sequence[Job]], str | None]) -> None:
+        self._record = record
+        self._unrecorded: list[Job] = []
+        self._tasks: dict[Job, str | None] = {}
+
+    def add(self, job: Job, stored: Finished) -> Pending:
+        self._unrecorded.append(job)
+        return lambda: stored._replace(was_cached=True, task=self._take_task(job))
+
+    def _take_task(self, job: Job) -> str | None:
+        if job not in self._tasks:
+            self._tasks = dict.fromkeys(self._unrecorded, self._record(self._unrecorded))
+            self._unrecorded = []
+        return self._tasks.pop(job)
+
+
 @cache
 def _returned_by(function: Callable[..., Any]) -> Any:
     return get_type_hints(function)["return"]
@@ -275,16 +321,15 @@ def _zipped(arguments: Sequence[Any], kind: type[T], expand: Callable[[T], Itera
         yield tuple(expanded.get(position, argument) for position, argument in enumerate(arguments))
 
 
-def _map_group(run: StepRunner, function: Callable[..., T], arguments: Sequence[Any]) -> Iterator[T]:
-    for given in _zipped(arguments, Group, lambda group: group.items(run.store)):
-        yield function(run, *given)
+def _map_group(run: JobRunner, function: Callable[..., T], arguments: Sequence[Any]) -> Iterator[T]:
+    return run.each(function, _zipped(arguments, Group, lambda group: group.items(run.store)))
 
 
-def _flat_map_group(run: StepRunner, function: Callable[..., Iterable[T]], arguments: Sequence[Any]) -> Iterator[T]:
-    return chain.from_iterable(_map_group(run, function, arguments))
+def _flat_map_group(run: JobRunner, function: Callable[..., Iterable[T]], arguments: Sequence[Any]) -> Iterator[T]:
+    return chain.from_iterable(_map_group(run, lambda *given: list(function(*given)), arguments))
 
 
-def _reduce_group(run: StepRunner, function: Callable[..., S], arguments: Sequence[Any]) -> list[S]:
+def _reduce_group(run: JobRunner, function: Callable[..., S], arguments: Sequence[Any]) -> list[S]:
     each = list(_map_group(run, function, arguments))
     return [type(each[0]).total(each).compact(run)]
 
@@ -293,9 +338,13 @@ def dry_run(store: Store, workers: int, pipeline: Callable[[Runner], object]) ->
     """The journal that a pipeline would leave. Like a real run, it starts again when it meets a damaged file."""
     damaged: set[str] = set()
     while True:
-        with TemporaryDirectory(prefix="tokenmill-plan-") as folder, ThreadPoolExecutor(workers) as pool:
+        with (
+            TemporaryDirectory(prefix="tokenmill-plan-") as folder,
+            SharedThreads(workers) as threads,
+            ThreadPoolExecutor(workers) as pool,
+        ):
             scratch = ScratchStore.over(store, folder, damaged)
-            run = Runner(scratch, ThreadExecutor(pool), workers)
+            run = Runner(scratch, ThreadExecutor(pool, threads), workers)
             try:
                 pipeline(run)
                 return run.journal

@@ -24,6 +24,7 @@ class Router(Executor):
 
     def __init__(self, usual: Executor, progress: Progress) -> None:
         self.usual = self.for_models = usual
+        self.shared_threads = usual.shared_threads
         self.notes: list[str] = []
         self._progress, self._groups = progress, 0
         self._asked = time.monotonic()
@@ -49,6 +50,12 @@ class Router(Executor):
         finished = pending()
         self._progress.finished(stage, finished.was_cached)
         return finished
+
+    def record_cached(self, jobs: Sequence[Job]) -> str | None:
+        for job in jobs:
+            self._progress.started(job.stage, self._groups)
+            self._progress.finished(job.stage, cached=True)
+        return self.usual.record_cached(jobs)
 
     def call(self, name: str, work: Callable[[], T], after: frozenset[str]) -> tuple[T, str | None]:
         return self.usual.call(name, work, after)
