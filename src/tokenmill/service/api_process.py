@@ -18,10 +18,10 @@ from typing import Any
 
 from tokenmill.service import prefect_private
 from tokenmill.service.busy import retry_when_busy
-from tokenmill.service.history import History, UnusableHistory
-from tokenmill.service.server import DATABASE_SETTINGS, THROWAWAY, UNUSABLE_HISTORY
+from tokenmill.service.history import DATABASE_SETTINGS, THROWAWAY, UNUSABLE_HISTORY, History, UnusableHistory
 
 _LOST_EVENT_SECONDS = 15
+_STORING_SECONDS = 0.25
 
 
 def when_orphaned(end: Callable[[], object]) -> None:
@@ -35,6 +35,8 @@ def when_orphaned(end: Callable[[], object]) -> None:
 
 def _app(mode: str) -> Any:
     prefect_private.shorten_wait_for_lost_events(_LOST_EVENT_SECONDS)
+    if mode != "serve":
+        prefect_private.store_task_runs_every(_STORING_SECONDS)
     return prefect_private.create_server_app(embedded=mode != "serve")
 
 

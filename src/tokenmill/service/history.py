@@ -12,6 +12,16 @@ from pathlib import Path
 
 from tokenmill.service import prefect_private
 
+THROWAWAY = "throwaway"
+"""The mode of an embedded server whose history goes with it."""
+UNUSABLE_HISTORY = 65
+"""The exit status of a server that refuses its database. The last line of its log says why."""
+DATABASE_SETTINGS = (
+    "PREFECT_SERVER_DATABASE_CONNECTION_URL",
+    "PREFECT_API_DATABASE_CONNECTION_URL",
+    "PREFECT_SERVER_DATABASE_DRIVER",
+)
+
 FLOW_RUNS_KEPT = 1_000
 TASK_RUNS_KEPT = 20_000
 

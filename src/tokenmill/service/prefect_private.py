@@ -4,7 +4,7 @@ Each function imports what it needs when it is called. Where a name only saves t
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -39,7 +39,17 @@ COUNTING_ARTIFACTS = "SELECT count(*) FROM artifact WHERE key LIKE :start || '%'
 def create_server_app(*, embedded: bool) -> Any:
     from prefect.server.api.server import create_app
 
+    _put_first(("flows", "flow_runs", "task_runs", "logs", "artifacts", "events", "csrf_token", "admin"))
     return create_app(ephemeral=embedded)
+
+
+def _put_first(routers: Sequence[str]) -> None:
+    """FastAPI prepares each router when a request first passes it, so a run's requests should pass few."""
+    with suppress(*_GONE):
+        server = import_module("prefect.server.api.server")
+        first = [import_module(f"prefect.server.api.{name}").router for name in routers]
+        others = [router for router in server.API_ROUTERS if all(router is not one for one in first)]
+        vars(server)["API_ROUTERS"] = (*first, *others)
 
 
 def migrate_database() -> None:
@@ -64,6 +74,14 @@ def shorten_wait_for_lost_events(seconds: float) -> None:
         from prefect.server.events.ordering import memory
 
         vars(memory)["PRECEDING_EVENT_LOOKBACK"] = timedelta(seconds=seconds)
+
+
+def store_task_runs_every(seconds: float) -> None:
+    """A run that has its own server waits for the last. Prefect's setting is rounded down to whole seconds."""
+    with suppress(*_GONE):
+        recorder = import_module("prefect.server.services.task_run_recorder")
+        consumer = recorder.consumer
+        vars(recorder)["consumer"] = lambda **options: consumer(**options | {"flush_every": seconds})
 
 
 def send_queued(seconds: float) -> None:
