@@ -19,13 +19,13 @@ from tokenmill.stages.bucket import bucket
 from tokenmill.stages.build import Build
 from tokenmill.stages.cut import cut
 from tokenmill.stages.divide import hold_out, split_by
-from tokenmill.stages.encode import encode
+from tokenmill.stages.encode import encode, encode_ahead
 from tokenmill.stages.hashing import hash_files
 from tokenmill.stages.load import load
 from tokenmill.stages.losses import refuse_misjudged
 from tokenmill.stages.process import add_scores, process, start_scoring
 from tokenmill.stages.sizes import take
-from tokenmill.stages.vocabulary import fit_vocabulary
+from tokenmill.stages.vocabulary import adopt_tokenizers, fit_vocabulary
 from tokenmill.stages.window import window
 from tokenmill.stages.write import write
 
@@ -35,9 +35,9 @@ def pipeline(run: Runner, build: Build) -> dict[str, Any]:
 
     Stages are lazy, so the first parts can be written while later ones are still being loaded.
     """
-    build = hash_files(run, build)
+    build = adopt_tokenizers(run, hash_files(run, build))
     schema = build.schema
-    loaded = load(run, build, cut(run, build))
+    loaded = load(run, build, cut(run, build), encode_ahead(run, build))
     build, divided = hold_out(run, build, split_by(run, schema, loaded))
     processed = refuse_misjudged(run, build, process(run, divided, schema.processing))
     scoring = [(start_scoring(run, processed, operation), operation) for operation in schema.annotating]

@@ -67,7 +67,8 @@ def pack(
 ) -> list[Group[T]]:
     """Items as at most `fanout` groups of equal size. They are put in the `store`, if one is given.
 
-    A group is named after its first item. `label` is for items that have none.
+    A group is named after its first item. `label` is for items that have none. Items that say `is_streamed`
+    are never parted.
     """
     contents: list[Any] = []
     labels, totals = [], []
@@ -75,6 +76,8 @@ def pack(
         contents.append(_adapter_for(item_type).dump_json(item) + b"\n" if store else item)
         labels.append(getattr(item, "label", None))
         totals.append(totals_of(item))
+        if getattr(item, "is_streamed", False):
+            fanout = 1
     groups: list[Group[T]] = []
     group_count = min(len(contents), fanout)
     for start, stop in pairwise(number * len(contents) // (group_count or 1) for number in range(group_count + 1)):

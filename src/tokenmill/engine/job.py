@@ -16,6 +16,7 @@ from tokenmill.core.errors import DamagedError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.runtime import Device
 from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.memory import Streams
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.dry_run import ScratchStore
 from tokenmill.engine.group import Group, pack
@@ -96,7 +97,8 @@ class Job:
     def run(self, store: Store, device: Device = "cpu", threads: SharedThreads | None = None) -> Finished:
         if stored := self.stored_result(store):
             return stored._replace(was_cached=True)
-        run = JobRunner(store, self.processes, device, self.run_id)
+        streams = Streams(threads.count if threads else 1)
+        run = JobRunner(store.with_memory(streams), self.processes, device, self.run_id)
         run.threads = threads
         items = self.work(run, *self.arguments)
         groups = pack(items, self.item_type, self.label, fanout=self.fanout, store=store if self.key else None)

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 from tokenmill.core.frozen import Frozen
 
+LOAD = "load"
 _MOST_FILES_NAMED = 100
 
 
 class Outcome(NamedTuple):
     """What became of one step, or of all the steps that one job had in one stage.
 
-    `steps` says how many of them are counted, and `ran` how many of those were not cached.
+    `steps` says how many of them are counted, and `ran` how many of those were not cached. For text that the store
+    does not keep, those had to read so many inputs again: the `rereads`.
     """
 
     stage: str
@@ -24,6 +26,7 @@ class Outcome(NamedTuple):
     cheap: bool
     steps: int
     ran: int
+    rereads: int = 0
 
 
 class StepCounts(Frozen):
@@ -44,11 +47,17 @@ class Journal:
         return sorted({outcome.key for outcome in self.outcomes})
 
     def counts(self, stages: Sequence[str], always: Iterable[str] = ()) -> dict[str, StepCounts]:
-        """The counts of the stages that had a step, or are `always` wanted, in the order of `stages`."""
-        steps, ran = Counter[str](), Counter[str]()
+        """The counts of the stages that had a step, or are `always` wanted, in the order of `stages`.
+
+        Inputs that a stage read again count as loaded. Most were loaded in this run too, or read for another stage as
+        well, so the count of `load` is the most that any one stage read.
+        """
+        steps, ran, rereads = Counter[str](), Counter[str](), Counter[str]()
         for outcome in self.outcomes:
             steps[outcome.stage] += outcome.steps
             ran[outcome.stage] += outcome.ran
+            rereads[outcome.stage] += outcome.rereads
+        ran[LOAD] = min(max([ran[LOAD], *rereads.values()]), steps[LOAD])
         wanted = sorted({*always, *+steps}, key=stages.index)
         return {stage: StepCounts(ran=ran[stage], cached=steps[stage] - ran[stage]) for stage in wanted}
 
@@ -62,5 +71,6 @@ class Journal:
             files = dict.fromkeys(file for one in some if one.ran for file in one.files)
             named = tuple(islice(files, _MOST_FILES_NAMED))
             steps, ran = sum(one.steps for one in some), sum(one.ran for one in some)
-            sums.append(Outcome(name, key, label, named, all(one.cheap for one in some), steps, ran))
+            cheap, rereads = all(one.cheap for one in some), sum(one.rereads for one in some)
+            sums.append(Outcome(name, key, label, named, cheap, steps, ran, rereads))
         return sums

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Receipt, Store, digest_of_json, object_path
+from tokenmill.core.storage.texts import IN_KEY
 from tokenmill.engine import keys
 
 R = TypeVar("R", bound=Frozen)
@@ -30,6 +31,8 @@ class Step(Frozen, Generic[R]):
     """Whether it costs so little that `plan` may run it, in order to learn the keys of the steps after it."""
     counted: ClassVar[bool] = True
     """Whether a run's summary counts it. Mere bookkeeping is not counted."""
+    reads_text: ClassVar[bool] = True
+    """False for a step that needs only the lengths of the text columns among its fields."""
     reusable: ClassVar[bool] = True
     """False for a step that is never cached, and runs every time."""
 
@@ -59,7 +62,7 @@ class Step(Frozen, Generic[R]):
 
     def keyed(self) -> dict[str, Any]:
         """The fields that decide the result, as JSON values."""
-        return self.model_dump(mode="json", exclude={"label", "files", "force", *self.unkeyed})
+        return self.model_dump(mode="json", context=IN_KEY, exclude={"label", "files", "force", *self.unkeyed})
 
     def cached_result(self, store: Store, receipt: Receipt | None) -> R | None:
         """The result that spares running the step, given the receipt that the store has for it."""

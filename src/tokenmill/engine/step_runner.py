@@ -4,7 +4,9 @@ from uuid import uuid4
 
 from tokenmill.core.processes import allowing
 from tokenmill.core.runtime import Device
-from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.memory import Streams
+from tokenmill.core.storage.store import Store, found_in
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.dry_run import ScratchStore, foresee
 from tokenmill.engine.journal import Journal, Outcome
 from tokenmill.engine.step import R, Step
@@ -20,7 +22,7 @@ class StepRunner:
     """
 
     def __init__(self, store: Store, processes: int = 1, device: Device = "cpu", run_id: str = "") -> None:
-        self.store, self.processes, self.device = store, processes, device
+        self.store, self.processes, self.device = store.with_memory(), processes, device
         self.run_id = run_id or uuid4().hex
         self.journal = Journal()
         self._has_run_a_step = False
@@ -39,10 +41,19 @@ class StepRunner:
         has_run = result is None or (receipt is not None and receipt.run_id == self.run_id)
         if result is None:
             result = self._run(step)
-            self.store.set(key, result, run_id=self.run_id)
+            self.store.set(key, result, run_id=self.run_id, stage=step.stage)
         steps = int(step.counted)
-        self.journal.add([Outcome(step.stage, key, step.label, step.files, step.cheap, steps, steps if has_run else 0)])
+        ran = steps if has_run else 0
+        self._has_run_a_step |= bool(ran)
+        rereads = self._count_rereads(step) if ran and step.reads_text else 0
+        self.journal.add([Outcome(step.stage, key, step.label, step.files, step.cheap, steps, ran, rereads)])
         return result
+
+    def _count_rereads(self, step: Step[R]) -> int:
+        """The inputs that a step reads again for its text, but for those that this task has counted in its stage."""
+        inputs = {column.source.input for column in found_in(step, TextColumn) if column.source}
+        counted, mark = (self.store.memory.streams or Streams()).counted, object()
+        return sum(counted.setdefault((step.stage, input), mark) is mark for input in inputs)
 
     def _run(self, step: Step[R]) -> R:
         self._has_run_a_step = True

@@ -11,7 +11,7 @@ _ROWS = ("window", "bucket", "write")
 STAGES = ("cut", "load", *_OPERATORS, "count", "tokenizer", "measure", "labels", "encode", "convert", *_ROWS, "merge")
 """All that steps are counted as, in the order that the data meets them."""
 
-_TOKENS = ("count", "tokenizer", "encode", *_ROWS)
+_TOKENS = ("load", "count", "tokenizer", "encode", *_ROWS)
 _SELECTION = ("dedup", "labels", "convert", *_ROWS)
 _PROCESSING = (*_OPERATORS, "labels", "convert", *_TOKENS)
 _EVERYTHING = tuple(stage for stage in STAGES if stage not in ("measure", "merge"))
@@ -24,7 +24,7 @@ def _keys_of(operator: type[Operator]) -> list[str]:
 INVALIDATES: dict[str, tuple[str, ...]] = {
     "extends": _EVERYTHING,
     "output": _EVERYTHING,
-    "seed": ("encode", *_SELECTION),
+    "seed": ("load", "encode", *_SELECTION),
     "part_size": _EVERYTHING,
     "splits": _SELECTION,
     "split_by": ("cut", "load", *_SELECTION),
@@ -40,7 +40,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "clean.max_bad_share": (),
     "process": ("cut", "load", *_PROCESSING),
     **{
-        f"annotate.*.{key}": _ROWS if key in operator.thresholds else ("annotate", *_ROWS)
+        f"annotate.*.{key}": _ROWS if key in operator.thresholds else ("load", "annotate", *_ROWS)
         for operator in MODEL_OPERATORS.values()
         for key in _keys_of(operator)
     },
@@ -54,7 +54,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     **{f"fields.*.{key}": _TOKENS for key in ("chat_template", "variables", "stop")},
     **{f"fields.*.{key}": _ROWS for key in ("max_length", "keep", "start_token", "end_token", "special_tokens")},
     "fields.*.loss": _ROWS,
-    "fields.*.fim": ("encode", *_ROWS),
+    "fields.*.fim": ("load", "encode", *_ROWS),
     **{f"fields.*.{key}": ("load", "labels", "convert", *_ROWS) for key in ("names", "dtype")},
     **{f"layout.{key}": _ROWS for key in ("kind", "length", "stride", "tail", "lanes")},
     "layout.pad_id": ("write",),
@@ -62,7 +62,7 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "layout.count": (),
     "layout.bounds": (),
     "formats": _ROWS,
-    "documents": ("write",),
+    "documents": ("load", "write"),
     "mix": (),
     "checks": (),
     "card": (),

@@ -136,6 +136,10 @@ class Schema:
     def _key(self) -> str:
         return key_of(*(getattr(self, field.name) for field in fields(self)))
 
+    def has_operators_for(self, source: int) -> bool:
+        """Apart from the rules of `clean` and the splits, which need only what loading finds."""
+        return any(source in operation.sources and not operation.builtin for operation in self.operations)
+
     @property
     def processing(self) -> list[Operation]:
         """The operations of `clean` and `process`, which come before the tokenizer."""

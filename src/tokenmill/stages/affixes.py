@@ -42,6 +42,12 @@ class AffixedText(Frozen):
         cells = self.column.read(store)
         return with_spaces(cells) if self.by_word else self.around(cells)
 
+    def read_lengths(self, store: Store) -> Array:
+        """Of what `read` gives."""
+        if self.by_word:
+            return self.read(store).lengths
+        return self.column.read_lengths(store) + len((self.prefix + self.suffix).encode())
+
     def around(self, cells: Texts) -> Texts:
         if not (self.prefix or self.suffix):
             return cells

@@ -40,6 +40,7 @@ class Build:
     """One run of a recipe. It stays with the flow: work on a part is sent only its `schema`.
 
     `given` has the tokenizers that the recipe names by path. With `force`, it is published whatever `checks` say.
+    Its first stages add the `tokenizers` that need no data, and the `division` into splits.
     """
 
     schema: Schema
@@ -51,6 +52,7 @@ class Build:
     given: dict[str, Files]
     force: bool = False
     started: float = field(default_factory=time.time)
+    tokenizers: dict[str, SavedTokenizer] = field(default_factory=dict)
     division: Division = field(default_factory=Division)
 
     @property

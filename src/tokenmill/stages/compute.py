@@ -13,6 +13,7 @@ from tokenmill.core.runtime import Device
 from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import Edit
 from tokenmill.engine.masks import Subset
 from tokenmill.engine.part import Origins, PartColumn, Received
 from tokenmill.engine.splits import TrainColumn
@@ -53,8 +54,8 @@ class Computed(Frozen):
 
     arrays: File | None = None
     others: dict[str, TextColumn | RaggedColumn] = {}
-    texts: tuple[TextColumn, ...] = ()
-    """If it rewrites: a new column for each of the step's `texts`, and then for each of its `messages`."""
+    edits: tuple[Edit | None, ...] = ()
+    """If it rewrites: one for each of the step's `texts`, and then for its `messages`. None has changed nothing."""
 
     def column(self, name: str) -> PartColumn:
         if name in self.others:
@@ -66,7 +67,7 @@ class Computed(Frozen):
 class Compute(Step[Computed]):
     """Gives an operator a batch of one part's records, and stores its columns with an entry for every record."""
 
-    version = 2
+    version = 3
     result = Computed
     unkeyed = frozenset({"operator", "records", "origins", "recipe_key", "device", "processes"})
 
@@ -139,7 +140,7 @@ class Compute(Step[Computed]):
     def _put(self, columns: Columns, batch: Batch, store: Store) -> Computed:
         arrays: dict[str, Array] = {}
         others: dict[str, TextColumn | RaggedColumn] = {}
-        texts: list[TextColumn] = []
+        edits: list[Edit | None] = []
         for name, values in columns.items():
             if isinstance(values, Texts):
                 others[name] = TextColumn.put(self._spread_ragged(values, batch), store, bulk=False)
@@ -148,8 +149,8 @@ class Compute(Step[Computed]):
             elif isinstance(values, np.ndarray):
                 arrays[name] = self._spread(values.astype(np.uint8) if values.dtype == bool else values, batch)
             else:
-                texts = [_merged(old, new, batch, store) for old, new in zip(self._old_texts, values, strict=True)]
-        return Computed(arrays=store.put_arrays(**arrays) if arrays else None, others=others, texts=tuple(texts))
+                edits = [_edit(old, new, batch, store) for old, new in zip(self._old_texts, values, strict=True)]
+        return Computed(arrays=store.put_arrays(**arrays) if arrays else None, others=others, edits=tuple(edits))
 
     @property
     def _old_texts(self) -> Sequence[TextColumn]:
@@ -169,8 +170,12 @@ class Compute(Step[Computed]):
     def estimate(self, store: Store) -> Computed:
         """Rewriting is taken to leave the size of a text as it is."""
         before = self._old_texts if TEXT in self.operator.writes() else []
-        texts = [TextColumn(file=self.unknown_file(str(number)), size=old.size) for number, old in enumerate(before)]
-        return Computed(arrays=self.unknown_file(), texts=tuple(texts))
+        files = [self.unknown_file(str(number)) for number in range(len(before))]
+        edits = (
+            Edit(digest=file.digest, size=old.size, lengths=file, file=file, is_whole=True)
+            for file, old in zip(files, before, strict=True)
+        )
+        return Computed(arrays=self.unknown_file(), edits=tuple(edits))
 
 
 def _emptied(old: Texts, new: Texts) -> Array:
@@ -183,14 +188,14 @@ def _emptied(old: Texts, new: Texts) -> Array:
     return emptied
 
 
-def _merged(old: TextColumn, new: Texts, batch: Batch, store: Store) -> TextColumn:
-    """A text column in which the batch's records have new texts. If none differs, it is the old column itself."""
+def _edit(old: TextColumn, new: Texts, batch: Batch, store: Store) -> Edit | None:
+    """What gives the batch's records their new texts, if any differs."""
     whole = old.read(store)
     given = batch.narrowed(whole)
     if np.array_equal(given.offsets, new.offsets) and np.array_equal(given.values, new.values):
-        return old
+        return None
     if len(batch) < len(whole):
         places = np.arange(len(whole))
         places[batch.rows] = len(whole) + np.arange(len(batch))
         new = Texts.join([whole, new]).take(places)
-    return TextColumn.put(new, store)
+    return old.put_edit(new, store)

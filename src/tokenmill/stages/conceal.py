@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Texts
 from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.store import Store
@@ -27,12 +28,18 @@ _MESSAGE_TEXTS = ("content", REASONING, PIECES)
 _WITH_AT_SIGN = re.compile(r"[^\s'\"@]*@[^\s'\"]*")
 
 
-class Conceal(Step[TextColumn]):
+class Concealed(Frozen):
+    """There is no `column` if nothing had to be masked."""
+
+    column: TextColumn | None
+
+
+class Conceal(Step[Concealed]):
     """Masks the strings in a column of JSON. In conversations it leaves those that the operator has masked itself."""
 
     stage = "process"
-    version = 1
-    result = TextColumn
+    version = 2
+    result = Concealed
     cheap = True
     counted = False
 
@@ -45,12 +52,15 @@ class Conceal(Step[TextColumn]):
     def keyed(self) -> dict[str, Any]:
         return super().keyed() | {"pii": self.pii.key()}
 
-    def run(self, store: Store) -> TextColumn:
+    def run(self, store: Store) -> Concealed:
+        return Concealed(column=self._masked(store))
+
+    def _masked(self, store: Store) -> TextColumn | None:
         if not self.is_json:
             return TextColumn.put(self.pii.rewrite_all(self.column.read(store))[0], store, bulk=False)
         column = self.column.read(store)
         if not (edits := dict(rewrite_within(column, object, self._edited, self.pii.rewrite_all))):
-            return self.column
+            return None
         cells = column.strings()
         for row, value in edits.items():
             cells[row] = msgspec.json.encode(value).decode()
@@ -77,7 +87,7 @@ def conceal(run: StepRunner, part: LoadedPart, schema: Schema) -> LoadedPart:
                 if isinstance(column := part.columns.get(name), TextColumn):
                     form = {"has_conversations": name in chats, "is_json": name not in measured}
                     step = Conceal(**part.about("pii"), pii=pii, column=column, **form)
-                    part = part.with_columns({name: run.cached(step)})
+                    part = part.with_columns({name: run.cached(step).column or column})
     return part
 
 

@@ -8,7 +8,7 @@ from tokenmill.core.display import aligned, literal, plural, some
 from tokenmill.core.errors import MissingError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import digest_of
-from tokenmill.engine.journal import Outcome, StepCounts
+from tokenmill.engine.journal import LOAD, Outcome, StepCounts
 from tokenmill.engine.runner import Runner, dry_run
 from tokenmill.recipe.changes import STAGES, stages_of
 from tokenmill.releases.publish import is_whole
@@ -51,7 +51,12 @@ def forecast(build: Build, pipeline: Callable[[Runner, Build], object]) -> Forec
         store.doubt(MissingError())  # as a run would come to, when it publishes
     journal = dry_run(store, build.runtime.workers, lambda run: pipeline(run, replace(build, store=run.store)))
     redo = tuple(_explain(build, [outcome for outcome in journal.outcomes if outcome.ran]))
-    return Forecast(steps=count_steps(journal), redo=redo, files=history.changed_files, keys=history.changed_keys)
+    steps = count_steps(journal)
+    if rereads := steps[LOAD].ran - sum(one.count for one in redo if one.stage == LOAD):
+        labels = dict.fromkeys(outcome.label for outcome in journal.outcomes if outcome.rereads)
+        why = "text that the store does not keep is read again"
+        redo += (Redo(stage=LOAD, why=why, steps=tuple(labels), count=rereads),)
+    return Forecast(steps=steps, redo=redo, files=history.changed_files, keys=history.changed_keys)
 
 
 def _explain(build: Build, steps: Sequence[Outcome]) -> Iterator[Redo]:

@@ -21,6 +21,8 @@ import numpy as np
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.storage.folder import Folder, LocalFolder
+from tokenmill.core.storage.store import OBJECTS
+from tokenmill.core.storage.texts import decompressed
 from tokenmill.loaders.search import in_threads
 from tokenmill.releases import gc
 from tokenmill.releases.holdings import Holdings, spellings_of
@@ -69,8 +71,10 @@ class Forgetting:
     def _is_known_to_lack(self, output: Folder, release: str) -> bool:
         """A release's steps stay in a shared store only if all that it loaded is there to be looked through."""
         manifest, listed = read_manifest(output, release), self.doomed.listed
-        is_held, count = self._survey.look_in_store(output, release, listed, self._text)
-        return not is_held and count >= manifest.ledger.records.read and not Holdings(output, manifest).has_any(listed)
+        stored = self._survey.stored(output, release)
+        if stored.count < manifest.ledger.records.read or stored.has_any(listed, self._text):
+            return False
+        return not Holdings(output, manifest).has_any(listed)
 
     @property
     def replaces_current(self) -> bool:
@@ -111,7 +115,8 @@ class Forgetting:
             entries, whole = gc.release_entries(self.output), set(stored_releases(self.output))
             kept = [*((self.output, name) for name in whole - set(self.doomed.releases)), *self._spared]
             manifests = [current, *filter(None, starmap(find_manifest, kept))]
-            steps = {key for one in kept for key in read_published(*one).steps}
+            searched = (one for one in kept if self._survey.stored(*one).is_readable)
+            steps = {key for one in searched for key in read_published(*one).steps}
             garbage = list(gc.unneeded(self.output, self.stores, manifests, steps, math.inf, math.inf, alone=True))
             # A folder without a manifest is what a killed run has left.
             going = {
@@ -148,10 +153,10 @@ class Forgetting:
         left, releases = [], [survey.current, *survey.earlier]
         for one in releases:
             is_in_rows = one.has_any(listed) or (text and one.holding(text))
-            if is_in_rows or survey.look_in_store(self.output, one.release, listed, text)[0]:
+            if is_in_rows or survey.stored(self.output, one.release).has_any(listed, text):
                 left.append(f"the records of release {one.release}")
         files = list(self._files([one.manifest for one in releases])) if text else []
-        found = in_threads(lambda file: self.is_in(bytes(file[0].read(file[1]))), files)
+        found = in_threads(lambda file: self.is_in(_content(*file)), files)
         left += [f"{folder}/{path}" for (folder, path), is_in in zip(files, found, strict=True) if is_in]
         return Searched(len(releases), len(files), left)
 
@@ -176,3 +181,8 @@ class Forgetting:
             for path in (entry.path for entry in folder.walk("")):
                 if not (_LINKED.match(path) or path.startswith(f"{TRAINED}/") or path.rpartition("/")[2] in names):
                     yield folder, path
+
+
+def _content(folder: Folder, path: str) -> bytes:
+    content = folder.read(path)
+    return bytes(decompressed(content) if f"{OBJECTS}/" in path else content)

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import InstanceOf
 
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import IN_KEY
 from tokenmill.engine.keys import code_digest, key_of
 from tokenmill.engine.masks import first_reasons
 from tokenmill.engine.part import Part
@@ -18,6 +19,7 @@ from tokenmill.operators.operation import Operation
 
 LOADED = "load"
 """The key of the tally of the parts as they were loaded."""
+_TALLIED = {"source", "records", "columns", "loaded", "masks", "visits"}
 
 
 class Funnel(Stats):
@@ -29,7 +31,7 @@ class Funnel(Stats):
 def tally_part(operations: Sequence[Operation], part: Part, store: Store) -> Funnel:
     reasons = first_reasons(part.masks, part.records, store)
     dropped_by = np.bincount(reasons, minlength=len(part.masks) + 1).tolist()[1:]
-    lengths = cache(lambda column: column.read(store).lengths)
+    lengths = cache(lambda column: column.read_lengths(store))
     tallies = {LOADED: Tally({LEFT: part.records, BYTES_LEFT: sum(text.size for text in part.loaded.values())})}
     for operation in operations:
         visit = part.visits[operation.recipe_key]
@@ -47,7 +49,7 @@ def tally_part(operations: Sequence[Operation], part: Part, store: Store) -> Fun
 
 
 class TallyPart(Step[Funnel]):
-    """A part's tallies are cached, because counting its bytes reads all of its text."""
+    """A part's tallies are cached, because they read all of its masks."""
 
     stage = "publish"
     version = 1
@@ -59,7 +61,7 @@ class TallyPart(Step[Funnel]):
 
     def keyed(self) -> dict[str, Any]:
         """Operators have no version for their tallies, so any change to the code counts."""
-        held = self.part.model_dump_json(include={"source", "records", "columns", "loaded", "masks", "visits"})
+        held = self.part.model_dump_json(include=_TALLIED, context=IN_KEY)
         return {"of": key_of(code_digest(), self.operations, held)}
 
     def run(self, store: Store) -> Funnel:

@@ -1,8 +1,8 @@
 """Load: from an input to parts, whose cells, origins and hashes are row-aligned columns, each in its own file."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, compress, pairwise, starmap
 from typing import Any
 
@@ -19,6 +19,8 @@ from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store, digest_of_json
+from tokenmill.core.storage.texts import TextSource
+from tokenmill.core.threads import map_in_threads
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import BAD_RECORDS, RECORDS, Origins, Rejects, records_of
 from tokenmill.engine.runner import Runner
@@ -43,6 +45,7 @@ from tokenmill.stages.constants import set_columns, uses_names
 from tokenmill.stages.corpus import summarize_files
 from tokenmill.stages.cut import Input
 from tokenmill.stages.parts import LoadedPart
+from tokenmill.stages.rereading import InHand, Reread, is_cheap_to_reread
 
 SKIP_HINT = "Or set clean.bad_records: skip."
 
@@ -61,6 +64,17 @@ class StoredPart(Frozen):
     rejects: Rejects
     members: tuple[tuple[int, str], ...]
     notes: tuple[tuple[Note, int, int], ...]
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether the store has all of its text."""
+        return all(column.files for column in self.columns)
+
+    def with_source(self, source: TextSource, *, of_all: bool = False) -> "StoredPart":
+        """The part with a source for the columns that are not kept, or for all."""
+        given = {"source": source}
+        columns = (one.model_copy(update=given) if of_all or not one.files else one for one in self.columns)
+        return self.model_copy(update={"columns": tuple(columns)})
 
     def read(self, store: Store) -> RawPart:
         """Its records and rejects, as `Load.checked` gave them."""
@@ -110,17 +124,39 @@ def _corpus_text(details: Texts) -> Texts:
     return Texts.of("".join(pieces[::2]).strip() or "".join(pieces) for pieces in rendered)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Ahead:
+    """Work of a later stage, which is done while a part is being loaded. That stage then finds it cached.
+
+    If there are fewer inputs than workers, the parts of each go to several `threads` as they come.
+    """
+
+    threads: int = 1
+
+    def key(self) -> str:
+        """No result depends on it."""
+        return ""
+
+    def work_on(self, run: StepRunner, part: LoadedPart, schema: Schema) -> None:
+        """This one has none."""
+
+
+_NOTHING_AHEAD = Ahead()
+
+
 class Load(Step[Loaded]):
     """The step that reads one input into parts, and checks the cells that are not text.
 
-    Forgotten records are left out here, so that their text never reaches the store.
+    Forgotten records are left out here, so that their text never reaches the store. Unless it `keeps_text`, nor does
+    any text that is just as the source has it. Each part is shown to `ahead` while its text is in memory, on one of so
+    many `threads`.
     """
 
     stage = "load"
-    version = 4
+    version = 5
     result = Loaded
     cheap = True
-    unkeyed = frozenset({"forgotten", "view"})
+    unkeyed = frozenset({"forgotten", "view", "ahead", "threads"})
 
     pieces: tuple[Piece, ...]
     reading: Reading
@@ -129,6 +165,9 @@ class Load(Step[Loaded]):
     pair: PreferencePair | None = None
     forgotten: Forgotten = Forgotten()
     view: View = View()
+    keeps_text: bool = True
+    ahead: Callable[[StoredPart], object] | None = None
+    threads: int = 1
 
     @classmethod
     def of(cls, input: Input, checks: tuple[Check, ...] = (), composers: Mapping[str, Composer] = {}) -> "Load":
@@ -149,14 +188,17 @@ class Load(Step[Loaded]):
     def run(self, store: Store) -> Loaded:
         if self.forgotten and (loaded := self._unaffected(store)):
             return loaded
-        parts = tuple(self.put(part, store) for part in sources.read_parts(self.pieces, self.reading))
+        raws = sources.read_parts(self.pieces, self.reading)
+        parts = tuple(map_in_threads(lambda raw: self.put(raw, store, keep=self.keeps_text), raws, self.threads))
         unnamed = (check for check in self.checks if isinstance(check.values, Names) and check.values.names is None)
         return Loaded(parts=parts, class_names={check.field: self._class_names(check) for check in unnamed})
 
     def _unaffected(self, store: Store) -> Loaded | None:
         """What was loaded before the last `forget`, if that has none of its records. It spares reading the input."""
         loaded = self.model_copy(update={"forgotten": self.forgotten.before()}).stored(store)
-        records = (some for part in (loaded.parts if loaded else ()) for some in self.as_records(part.read(store)))
+        if loaded is None or not all(part.is_kept for part in loaded.parts):
+            return None
+        records = (some for part in loaded.parts for some in self.as_records(part.read(store)))
         return None if any(self.forgotten.traces.matches(some).any() for some in records) else loaded
 
     def stored(self, store: Store) -> Loaded | None:
@@ -200,7 +242,7 @@ class Load(Step[Loaded]):
         part = replace(part, rejects=list(compress(part.rejects, ~is_listed_reject)))
         return _without(part, np.flatnonzero(is_listed).tolist()), [(*place, FORGOTTEN, "") for place in places]
 
-    def put(self, raw: RawPart, store: Store) -> StoredPart:
+    def put(self, raw: RawPart, store: Store, *, keep: bool = True) -> StoredPart:
         part, are_text = self.checked(raw)
         part, forgotten = self._forget(part)
         given = set(raw.rejects)  # whoever read the part has chosen to skip those
@@ -215,10 +257,13 @@ class Load(Step[Loaded]):
         if self.pair:
             prompts = self.pair.prompts(columns)
             facts["prompts"] = np.where(prompts.lengths[:, None] > 0, hash_records([prompts]), facts["hashes"])
-        return StoredPart(
+        stored = StoredPart(
             records=len(part),
             columns=tuple(
-                TextColumn.put(one, store, bulk=text or at >= composed) for at, (one, text) in enumerate(is_text)
+                TextColumn.describe(one, store)
+                if text and not keep and any(one is given for given in raw.columns)
+                else TextColumn.put(one, store, bulk=text or at >= composed)
+                for at, (one, text) in enumerate(is_text)
             ),
             facts=store.put_arrays(**facts),
             origins=store.put_arrays(piece=part.piece, line=part.line),
@@ -231,6 +276,10 @@ class Load(Step[Loaded]):
             members=raw.members,
             notes=tuple((kind, at, count) for (kind, at), count in raw.notes.items()),
         )
+        if self.ahead:
+            in_hand = InHand({one.digest: texts for one, texts in zip(stored.columns, columns, strict=True)})
+            self.ahead(stored.with_source(in_hand, of_all=True))
+        return stored
 
     def _with_set(self, raw: RawPart) -> RawPart:
         if not self.reading.unread:
@@ -284,13 +333,14 @@ def _without(part: RawPart, rows: list[int]) -> RawPart:
     )
 
 
-def load(run: Runner, build: Build, inputs: Collection[Input]) -> Collection[LoadedPart]:
+def load(run: Runner, build: Build, inputs: Collection[Input], ahead: Ahead = _NOTHING_AHEAD) -> Collection[LoadedPart]:
     """The parts of a corpus. When the last is loaded, a corpus that is of no use is refused.
 
     None is handed on before each column that the recipe needs has been seen, so a wrong name costs no other work.
     """
     _refuse_outdated(build)
-    parts = run.flat_map("load", load_input, inputs, build.schema, clashes(build))
+    ahead = replace(ahead, threads=max(run.processes // inputs.count, 1))
+    parts = run.flat_map("load", load_input, inputs, build.schema, clashes(build), ahead)
     parts = parts.validated(lambda loaded: refuse_useless(build, loaded))
     try:
         refuse_absent_columns(build, parts)
@@ -306,15 +356,28 @@ def _count_forgotten(parts: Collection[Any]) -> int:
 
 
 def load_step(schema: Schema, input: Input) -> Load:
+    """Operators go over the text in several tasks, and composing it is costly, so for those it is kept."""
     schema = schema.of_source(input.source)
-    step = Load.of(input, schema.checks, schema.composers)
-    return step.model_copy(update={"pair": schema.pair, "forgotten": schema.forgotten, "view": View.of(schema)})
+    is_plain = not schema.composers and not schema.has_operators_for(input.source)
+    keeps_text = not (is_plain and is_cheap_to_reread(input.pieces, input.reading))
+    settings = {"pair": schema.pair, "forgotten": schema.forgotten, "view": View.of(schema), "keeps_text": keeps_text}
+    return Load.of(input, schema.checks, schema.composers).model_copy(update=settings)
 
 
-def load_input(run: StepRunner, input: Input, schema: Schema, possible: Sequence[Clash] = ()) -> Iterator[LoadedPart]:
-    for part in parts_of(schema, input, run.cached(load_step(schema, input))):
+def load_input(
+    run: StepRunner, input: Input, schema: Schema, possible: Sequence[Clash] = (), ahead: Ahead = _NOTHING_AHEAD
+) -> Iterator[LoadedPart]:
+    def work_ahead(stored: StoredPart) -> None:
+        ahead.work_on(run, next(parts_of(schema, input, Loaded(parts=(stored,)))), schema)
+
+    step = load_step(schema, input).model_copy(update={"ahead": work_ahead, "threads": ahead.threads})
+    loaded = run.cached(step)
+    for number, part in enumerate(parts_of(schema, input, loaded)):
         refuse_clashes(part, possible, run.store)
-        yield part
+        if loaded.parts[number].is_kept:
+            yield part
+        else:
+            yield part.read_from(Reread(input=step.key(), pieces=input.pieces, reading=input.reading, number=number))
 
 
 def parts_of(schema: Schema, input: Input, loaded: Loaded) -> Iterator[LoadedPart]:

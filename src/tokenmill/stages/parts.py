@@ -1,17 +1,18 @@
 """What the stages add to a part: it is loaded, then encoded, then windowed into shards that are ordered and written."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
+from pydantic import model_validator
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.settings import SourceColumn
 from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
 from tokenmill.core.storage.folder import File
-from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.store import Store, found_in
 from tokenmill.engine.part import BAD_RECORDS, Part
 from tokenmill.engine.stats import Stats
 from tokenmill.fields.framing import Frame
@@ -24,6 +25,7 @@ from tokenmill.shards.formats import StoredAs
 from tokenmill.shards.ledger import BAD_RECORD, RecordCounts, TokenCounts
 from tokenmill.sources import FileNote
 from tokenmill.stages.quality import Quality
+from tokenmill.stages.rereading import Reread
 
 BINS_PER_OCTAVE = 4
 DROPPED = "dropped"
@@ -39,6 +41,24 @@ class LoadedPart(Part):
     """What its readers found doubtful."""
     contents: tuple[int, ...] = ()
     """For each piece, a hash of all that numbers its records: its file's content and format. Only sized splits ask."""
+    reread: Reread | None = None
+    """Where its text is, if the store does not keep that."""
+
+    @model_validator(mode="after")
+    def _give_columns_their_source(self) -> Self:
+        """The part is stored with its source once, and not with each column."""
+        for column in found_in((self.columns, self.loaded, self.visits), TextColumn) if self.reread else ():
+            if not column.files:
+                vars(column)["source"] = self.reread
+        return self
+
+    def read_from(self, reread: Reread) -> Self:
+        return type(self)(**dict(self) | {"reread": reread})
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether it must share a task with the other parts of its input."""
+        return self.reread is not None
 
     def cells(self, column: SourceColumn) -> TextColumn:
         """A column of the source that the recipe reads beside its fields, as JSON."""

@@ -49,12 +49,12 @@ def stale_pins(run: Runner, schema: Schema, parts: Collection[LoadedPart], manif
 
 def _texts_of(run: StepRunner, part: Part, schema: Schema, fields: Sequence[str]) -> Listed:
     texts = affixed_texts(schema, part, fields).values()
-    entries = ([text.prefix, text.column.file.digest, text.suffix] for text in texts)
+    entries = ([text.prefix, text.column.digest, text.suffix] for text in texts)
     return Listed(entries=tuple(json.dumps(entry, separators=(",", ":")) for entry in entries))
 
 
 def _cells_of(run: StepRunner, part: Part, field: str) -> Listed:
-    return Listed(entries=(json.dumps(part.column(field, TextColumn).file.digest),))
+    return Listed(entries=(json.dumps(part.column(field, TextColumn).digest),))
 
 
 def _digest(subtotals: Iterable[Listed]) -> str:

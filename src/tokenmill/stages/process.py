@@ -228,9 +228,10 @@ def _with_masks(part: P, operation: Operation) -> P:
 
 def _with_columns(part: P, operation: Operation, operator: Operator, computed: Computed) -> P:
     columns = {operation.name_in_part(name): computed.column(name) for name in operator.writes() if name != TEXT}
-    if computed.texts:
+    if computed.edits:
         columns[operation.name_in_part(EMPTIED)] = computed.column(EMPTIED)
-        columns |= zip([*operation.columns, *_chats(operation).values()], computed.texts, strict=True)
+        edits = zip([*operation.columns, *_chats(operation).values()], computed.edits, strict=True)
+        columns |= {name: part.column(name, TextColumn).edited(edit) for name, edit in edits if edit}
     return part.with_columns(columns)
 
 

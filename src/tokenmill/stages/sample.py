@@ -37,21 +37,21 @@ class Sample(Bounds):
     selection: Selection
     seed: int
 
-    def candidates(self, columns: Sequence[Texts], store: Store) -> tuple[Array, Array, Array]:
-        """The numbers, draws and sizes of the train records."""
+    def candidates(self, lengths: Sequence[Array], store: Store) -> tuple[Array, Array, Array]:
+        """The numbers, draws and sizes of the train records, given all the records' bytes in each column."""
         verdicts = self.selection.verdicts(store)
         rows = verdicts.kept_in(TRAIN)
         hashes = verdicts.hashes[rows]
         # Copies of one text draw apart, or they would all be in the sample or all be out.
         order = np.argsort(hashes[:, 1], kind="stable")
         hashes[order, 1] += positions_in(np.unique(hashes[:, 1], return_counts=True)[1]).astype(np.uint64)
-        return rows, draw(hashes, self.seed, purpose=1), np.sum([column.lengths[rows] for column in columns], axis=0)
+        return rows, draw(hashes, self.seed, purpose=1), np.sum([some[rows] for some in lengths], axis=0)
 
     def take(self, columns: Sequence[Texts], store: Store) -> list[Texts]:
         if self.huge is None:
             rows = self.selection.verdicts(store).kept_in(TRAIN)
             return [column if len(rows) == len(column) else column.take(rows) for column in columns]
-        rows, draws, sizes = self.candidates(columns, store)
+        rows, draws, sizes = self.candidates([column.lengths for column in columns], store)
         huge = sizes >= self.huge
         places = list(zip(rows[huge].tolist(), draws[huge].tolist(), strict=True))
         whole = [column.take(rows[~huge & (draws < self.threshold)]) for column in columns]
@@ -78,12 +78,13 @@ class Survey(Step[Surveyed]):
     stage = "count"
     version = 1
     result = Surveyed
+    reads_text = False
 
     texts: tuple[AffixedText, ...]
     sample: Sample
 
     def run(self, store: Store) -> Surveyed:
-        _, draws, sizes = self.sample.candidates([text.read(store) for text in self.texts], store)
+        _, draws, sizes = self.sample.candidates([text.read_lengths(store) for text in self.texts], store)
         huge = sizes >= self.sample.huge
         listed = ~huge & (draws < self.sample.threshold)
         candidates = store.put_arrays(draws=draws[listed], sizes=sizes[listed])

@@ -16,15 +16,13 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from pydantic import ValidationError
 
 from tokenmill import sources
 from tokenmill.core.display import some
 from tokenmill.core.errors import DamagedError, InputError
-from tokenmill.core.hashing import hash_records, hash_texts
-from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.hashing import hash_texts
+from tokenmill.core.ragged import Array
 from tokenmill.core.settings import TRAIN
-from tokenmill.core.storage.arrays import unpack
 from tokenmill.core.storage.folder import Folder, digest_of
 from tokenmill.core.storage.store import Store, digest_of_json
 from tokenmill.engine.dry_run import ScratchStore
@@ -32,16 +30,15 @@ from tokenmill.engine.runner import Runner
 from tokenmill.loaders.search import in_threads
 from tokenmill.operators.filters.blocklists import SPELLINGS
 from tokenmill.operators.forgotten import URL, Traces, as_keys, hash_of, is_among
-from tokenmill.releases.gc import needed_by_steps
 from tokenmill.releases.holdings import Batch, Holdings, Place
-from tokenmill.releases.listing import read_published
 from tokenmill.releases.why import full_name, split_place
 from tokenmill.shards.ledger import FORGOTTEN
 from tokenmill.shards.manifest import read_manifest, stored_releases
 from tokenmill.sources import RawPart
 from tokenmill.stages.build import Build
 from tokenmill.stages.cut import Input, find_inputs
-from tokenmill.stages.load import Load, Loaded, StoredPart, View, load_step
+from tokenmill.stages.load import Load, load_step
+from tokenmill.stages.stored_records import StoredRecords
 from tokenmill.tokenizers.base import utf8
 
 T = TypeVar("T")
@@ -219,12 +216,12 @@ class Survey:
             self._inputs = self._inputs or find_inputs(Runner(store), replace(self.build, store=store))
             for results in in_threads(lambda input: list(map(look, self._read(input, store))), self._inputs):
                 yield from ((None, result) for result in results)
-        loaded = {part.facts for _, part in self._parts(self.output, self.current.release)}
+        current = self.stored(self.output, self.current.release)
         for holdings in self.earlier:
             yield from ((holdings.release, result) for result in holdings.scan(look, beside=self.current))
         for holdings in self.earlier:
-            parts = (one for one in self._parts(self.output, holdings.release) if one[1].facts not in loaded)
-            yield from ((holdings.release, result) for result in self._scan_parts(look, parts))
+            stored = self.stored(self.output, holdings.release)
+            yield from ((holdings.release, result) for result in stored.scan(look, beside=current))
 
     def _read(self, input: Input, store: Store) -> Iterator[Batch]:
         step = load_step(self.build.schema, input)
@@ -235,43 +232,8 @@ class Survey:
             pieces = np.array([reject.piece for reject in part.rejects], np.int64)
             yield Batch(rejects, [rejects.texts], partial(_name, names, pieces, rejects.places))
 
-    def _parts(self, output: Folder, release: str) -> Iterator[tuple[Folder, StoredPart]]:
-        """A release's parts as they were loaded, as far as the stores still have them."""
-        for folder in self.stores:
-            for path in needed_by_steps(store := Store(folder, output), read_published(output, release).steps):
-                receipt = store.receipt(path.rpartition("/")[2]) if path.startswith("receipts/") else None
-                if receipt and isinstance(receipt.result, dict) and "parts" in receipt.result:
-                    with suppress(ValidationError):
-                        yield from ((folder, part) for part in Loaded.model_validate(receipt.result).parts)
-
-    def _scan_parts(self, look: Callable[[Batch], T], parts: Iterable[tuple[Folder, StoredPart]]) -> Iterator[T]:
-        def of_part(stored: tuple[Folder, StoredPart]) -> list[T]:
-            try:
-                return [look(self._stored(*stored))]
-            except DamagedError:  # some of its files are gone
-                return []
-
-        return (result for results in in_threads(of_part, parts) for result in results)
-
-    def _stored(self, folder: Folder, part: StoredPart) -> Batch:
-        """The recipe that loaded it is not known. Its hashes tell whether it has the columns of one of ours."""
-        columns = [Texts(**unpack(folder.read_checked(column.file))) for column in part.columns]
-        hashes, schema, view = unpack(folder.read_checked(part.facts))["hashes"], self.build.schema, View()
-        for own in map(schema.of_source, range(len(schema.recipe.sources))):
-            if len(own.cells) == len(columns) and part.records:
-                firsts = [columns[at].slice(0, 1) for at in View.of(own).texts]
-                view = View.of(own) if np.array_equal(hash_records(firsts), hashes[:1]) else view
-        return Batch(view.records(columns, np.zeros((part.records, 3), np.uint64)), columns, None)
-
-    def look_in_store(self, output: Folder, release: str, listed: Traces, text: str | None) -> tuple[bool, int]:
-        """Whether the loaded parts of any output's release have a listed record or the text, and how many they have."""
-        is_held, count = False, 0
-        for folder, part in self._parts(output, release):
-            with suppress(DamagedError):
-                batch = self._stored(folder, part)
-                is_held = is_held or bool(listed.matches(batch.records).any() or (text and batch.holds(text).any()))
-                count += part.records + part.rejects.total
-        return is_held, count
+    def stored(self, output: Folder, release: str) -> StoredRecords:
+        return StoredRecords(output, release, self.stores, self.build.schema)
 
 
 def _every_record(step: Load, store: Store) -> Iterator[RawPart]:

@@ -189,8 +189,17 @@ def _own_template(build: Build, name: str) -> str | None:
         raise build.origin.error(key, str(error)) from None
 
 
+def needs_parts(build: Build, name: str) -> bool:
+    """Training does. So does a pinned `char`, which may need more characters, and a pin from before `pii`."""
+    spec, history = build.recipe.tokenizers[name], build.history
+    if not isinstance(spec, TrainedSpec):
+        return False
+    before = history.tokenizer(name)
+    is_pinned = history.standing_pin(before.pin if before else None, settings_of(spec), build.store) is not None
+    return not is_pinned or isinstance(spec, CharSpec) or history.masks_more
+
+
 def _pinned_or_new(run: Runner, build: Build, name: str, parts: Collection[LoadedPart]) -> SavedTokenizer:
-    """Only training, and a pinned `char` that may need more characters, wait for the parts."""
     spec, history = build.recipe.tokenizers[name], build.history
     settings, before = settings_of(spec), history.tokenizer(name)
     pin = history.standing_pin(before.pin if before else None, settings, build.store)

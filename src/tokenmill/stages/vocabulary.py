@@ -1,6 +1,7 @@
 """The vocabulary: the tokenizers, the label maps, and the special tokens that frame each field."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pydantic import InstanceOf
 
@@ -23,7 +24,7 @@ from tokenmill.stages.build import Build
 from tokenmill.stages.labels import fit_label_maps
 from tokenmill.stages.parts import LoadedPart
 from tokenmill.stages.pins import digest_of_text
-from tokenmill.stages.tokenizer import fit_tokenizer, open_tokenizer, read_files
+from tokenmill.stages.tokenizer import fit_tokenizer, needs_parts, open_tokenizer, read_files
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.settings import TrainedSpec
 
@@ -60,12 +61,25 @@ class Vocabulary(Frozen):
         return {name: framing.frame for name, framing in self.framings.items()}
 
 
+def adopt_tokenizers(run: Runner, build: Build) -> Build:
+    """The build with the tokenizers that need no data: those that are given or pinned."""
+    no_parts = Collection[LoadedPart]((), run.store)
+    names = [name for name in build.recipe.tokenizers if not needs_parts(build, name)]
+    return replace(build, tokenizers={name: fit_tokenizer(run, build, name, no_parts) for name in names})
+
+
 def fit_vocabulary(run: Runner, build: Build, parts: Collection[LoadedPart]) -> Vocabulary:
     """Only training a tokenizer and numbering labels go through the parts. What is pinned or given does not wait."""
     tokenizers = {name: _tokenizer(run, build, name, parts) for name in build.recipe.tokenizers}
+    labels = fit_label_maps(run, build, parts)
+    return frame_fields(run, build, tokenizers).model_copy(update={"labels": labels})
+
+
+def frame_fields(run: Runner, build: Build, tokenizers: dict[str, SavedTokenizer]) -> Vocabulary:
+    """The vocabulary without its label maps."""
     return Vocabulary(
         tokenizers=tokenizers,
-        labels=fit_label_maps(run, build, parts),
+        labels={},
         framings=_frame_fields(run, build.origin, build.schema, tokenizers),
         own_framings={
             source: _frame_fields(run, build.origin.of_source(source), schema, tokenizers)
@@ -76,6 +90,8 @@ def fit_vocabulary(run: Runner, build: Build, parts: Collection[LoadedPart]) -> 
 
 def _tokenizer(run: Runner, build: Build, name: str, parts: Collection[LoadedPart]) -> SavedTokenizer:
     """One that was trained before a sized split was chosen is pinned to the text as the next build will find it."""
+    if name in build.tokenizers:
+        return build.tokenizers[name]
     if (saved := build.division.tokenizers.get(name)) is None:
         return fit_tokenizer(run, build, name, parts)
     before = build.history.tokenizer(name)

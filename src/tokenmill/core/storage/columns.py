@@ -5,23 +5,10 @@ from typing import Self
 import numpy as np
 
 from tokenmill.core.frozen import Frozen
-from tokenmill.core.ragged import Array, Ragged, Texts
+from tokenmill.core.ragged import Array, Ragged
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-
-
-class TextColumn(Frozen):
-    """A string for each record. `size` is their bytes in all."""
-
-    file: File
-    size: int
-
-    @classmethod
-    def put(cls, texts: Texts, store: Store, *, bulk: bool = True) -> Self:
-        return cls(file=store.put_texts(texts, bulk=bulk), size=len(texts.values))
-
-    def read(self, store: Store) -> Texts:
-        return store.read_texts(self.file)
+from tokenmill.core.storage.texts import TextColumn as TextColumn
 
 
 class ArrayColumn(Frozen):

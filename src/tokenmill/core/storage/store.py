@@ -9,17 +9,21 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field, is_dataclass, replace
+from typing import Self, TypeVar
 
 from blake3 import blake3
 from pydantic import BaseModel, JsonValue
 
 from tokenmill.core.errors import DamagedError, MissingError
 from tokenmill.core.frozen import Frozen
-from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.ragged import Array
 from tokenmill.core.storage import arrays
 from tokenmill.core.storage.arrays import Buffer
 from tokenmill.core.storage.folder import File, Folder, LocalFolder, digest_of
+from tokenmill.core.storage.memory import Memory, Streams
+
+T = TypeVar("T")
 
 DEFAULT_STORE = ".store"
 OBJECTS = "objects"
@@ -31,24 +35,29 @@ DIGESTS = "digests/v1"
 class Receipt(Frozen):
     """A step's result, and the files that it names. That of a job also lists the keys of its `steps`.
 
-    `run_id` tells which run wrote it.
+    `run_id` tells which run wrote it, and `stage` what it is counted under.
     """
 
     result: JsonValue
     files: tuple[File, ...]
     steps: File | None = None
     run_id: str | None = None
+    stage: str | None = None
+
+
+def found_in(value: object, kind: type[T]) -> Iterator[T]:
+    """Every object of some kind inside a model or a dataclass."""
+    if isinstance(value, kind):
+        yield value
+    elif isinstance(value, BaseModel) or is_dataclass(value):
+        yield from found_in(vars(value), kind)
+    elif isinstance(value, dict | tuple | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from found_in(item, kind)
 
 
 def files_in(value: object) -> Iterator[File]:
-    """Every reference inside a model or a dataclass."""
-    if isinstance(value, File):
-        yield value
-    elif isinstance(value, BaseModel) or is_dataclass(value):
-        yield from files_in(vars(value))
-    elif isinstance(value, dict | tuple | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from files_in(item)
+    return found_in(value, File)
 
 
 def digest_of_json(value: object) -> str:
@@ -84,6 +93,11 @@ class Store:
     output: Folder
     damaged: frozenset[str] = frozenset()
     doubts: set[type[DamagedError]] = field(default_factory=set, compare=False)
+    memory: Memory = field(default_factory=Memory, compare=False, kw_only=True)
+
+    def with_memory(self, streams: Streams | None = None) -> Self:
+        """The store with a memory of its own. That goes on with this one's streams, unless it is given others."""
+        return replace(self, memory=Memory(streams or self.memory.streams or Streams()))
 
     def doubt(self, error: DamagedError) -> None:
         self.doubts.add(type(error))
@@ -143,10 +157,18 @@ class Store:
             with suppress(OSError):
                 os.utime(self.folder.locate(receipt_path(key)))
 
-    def set(self, key: str, result: BaseModel, *, steps: File | None = None, run_id: str | None = None) -> None:
+    def set(
+        self,
+        key: str,
+        result: BaseModel,
+        *,
+        steps: File | None = None,
+        run_id: str | None = None,
+        stage: str | None = None,
+    ) -> None:
         """Write the receipt for a result whose files are all in place."""
         files = tuple(files_in(result))
-        receipt = Receipt(result=result.model_dump(mode="json"), files=files, steps=steps, run_id=run_id)
+        receipt = Receipt(result=result.model_dump(mode="json"), files=files, steps=steps, run_id=run_id, stage=stage)
         self.write_sealed(receipt_path(key), receipt.model_dump_json().encode())
 
     def _home(self, file: File) -> Folder:
@@ -177,9 +199,6 @@ class Store:
 
     def put_arrays(self, **named: Array) -> File:
         return self.put(arrays.pack(named))
-
-    def put_texts(self, texts: Texts, *, bulk: bool) -> File:
-        return (self.put_bulk if bulk else self.put)(arrays.pack({"values": texts.values, "offsets": texts.offsets}))
 
     def put_json(self, value: object) -> File:
         return self.put([json.dumps(value).encode()])
@@ -232,9 +251,6 @@ class Store:
 
     def read_arrays(self, file: File) -> dict[str, Array]:
         return arrays.unpack(self.read(file))
-
-    def read_texts(self, file: File) -> Texts:
-        return Texts(**self.read_arrays(file))
 
     def read_json(self, file: File) -> JsonValue:
         value: JsonValue = json.loads(bytes(self.read(file)))
