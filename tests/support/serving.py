@@ -109,8 +109,8 @@ def deploy_as_released(api, recipe, overrides=(), **variables):
     )
 
 
-def listening(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
+def listening(port, host="127.0.0.1"):
+    with suppress(OSError), socket.create_connection((host, port), 1):
         return True
     return False
 
@@ -139,10 +139,10 @@ class S3:
     The access key `limited`, with the same secret, reaches only what is below `s3://data/team/`.
     """
 
-    def __init__(self, folder):
-        self.folder, self.port, self.secret = Path(folder), free_port(), secrets.token_hex(12)
+    def __init__(self, folder, host="127.0.0.1"):
+        self.folder, self.host, self.port, self.secret = Path(folder), host, free_port(), secrets.token_hex(12)
         self.variables = {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
+            "AWS_ENDPOINT_URL": f"http://{host}:{self.port}",
             "AWS_ACCESS_KEY_ID": "tests",
             "AWS_SECRET_ACCESS_KEY": self.secret,
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -175,10 +175,11 @@ class S3:
         self._stack.close()
 
     def start(self):
-        command = ["weed", "s3", f"-filer={self.filer}", "-ip.bind=127.0.0.1", f"-port={self.port}", "-config=s3.json"]
+        command = ["weed", "s3", f"-filer={self.filer}", f"-ip.bind={self.host}", f"-port={self.port}"]
         command += [f"-port.grpc={free_port()}", "-port.iceberg=0", f"-localSocket={self.folder}/s3.sock"]
+        command += ["-config=s3.json"]
         self._gateway = Service(command, self.folder / "s3.log", cwd=self.folder)
-        eventually(lambda: listening(self.port))
+        eventually(lambda: listening(self.port, self.host))
 
     def stop(self):
         self._gateway.kill()
@@ -193,11 +194,11 @@ class S3:
 class Dask(ExitStack):
     """A scheduler, to which the test adds worker processes."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, host="127.0.0.1"):
         super().__init__()
         self.folder, port = Path(folder), free_port()
-        self.address = f"tcp://127.0.0.1:{port}"
-        command = [DASK, "scheduler", "--host", "127.0.0.1", "--port", port, *QUIET_DASK]
+        self.address = f"tcp://{host}:{port}"
+        command = [DASK, "scheduler", "--host", host, "--port", port, *QUIET_DASK]
         self.enter_context(Service(command, self.folder / "scheduler.log"))
 
     def worker(self, name, *options, env=None):
