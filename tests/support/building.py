@@ -10,6 +10,7 @@ import yaml
 from tokenmill.core.runtime import Runtime
 from tokenmill.engine.job import ThreadExecutor
 from tokenmill.engine.runner import Runner
+from tokenmill.engine.threads import SharedThreads
 from tokenmill.flows.prepare import pipeline
 from tokenmill.recipe.reading import read_recipe
 from tokenmill.releases.leases import running
@@ -62,8 +63,8 @@ class WatchedRunner(Runner):
 @contextmanager
 def runner_for(opened):
     workers = opened.runtime.workers
-    with running(opened.store.output), ThreadPoolExecutor(workers) as pool:
-        yield WatchedRunner(opened.store, ThreadExecutor(pool), workers, opened.runtime.processes)
+    with running(opened.store.output), SharedThreads(workers) as threads, ThreadPoolExecutor(workers) as pool:
+        yield WatchedRunner(opened.store, ThreadExecutor(pool, threads), workers, opened.runtime.processes)
 
 
 def carry_out(opened, work):
