@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenmill.core import array_kernels
-from tokenmill.core.ragged import offsets_of
+from tokenmill.core.ragged import Texts, offsets_of
 
 
 @given(st.sampled_from(["u1", "u2", "u4", "f8"]), st.lists(st.tuples(st.integers(0, 60), st.integers(0, 40))))
@@ -33,3 +33,11 @@ def test_ids_are_marked(dtype):
     assert seen.tolist() == [0, 1, 0, 0, 1]
     with pytest.raises(IndexError):
         array_kernels.mark(np.array([5], dtype), seen)
+
+
+@given(st.lists(st.lists(st.sampled_from(["a", "a" * 61, "é", "水" * 30, "🙂"])).map("".join), max_size=5))
+def test_characters_are_counted_and_bytes_are_found_up_to_the_last(strings):
+    texts = Texts.of(strings)
+    assert array_kernels.count_characters(texts.values, texts.offsets).tolist() == list(map(len, strings))
+    for byte in b"a\xb4":
+        assert array_kernels.places_of(byte, texts.values).tolist() == np.flatnonzero(texts.values == byte).tolist()

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from tokenmill.core.ragged import Array, Texts
+from tokenmill.core.ragged import Array, Texts, numba_is_loaded
 
 _TEXTS_AT_ONCE = 1 << 16
 _BYTES_AT_ONCE = 1 << 20
@@ -33,12 +33,16 @@ def hash_records(fields: Sequence[Texts]) -> Array:
 
 def count_characters(*fields: Texts) -> Array:
     """Each record's code points, in all of these fields together."""
-    counts: Array = np.sum([texts.lengths - _count_continuation_bytes(texts) for texts in fields], axis=0)
+    counts: Array = np.sum([_count_characters(texts) for texts in fields], axis=0)
     return counts
 
 
-def _count_continuation_bytes(texts: Texts) -> Array:
-    """In UTF-8 these are 0x80 to 0xBF, and every other byte starts a character."""
+def _count_characters(texts: Texts) -> Array:
+    """In UTF-8 every byte starts a character, but for those from 0x80 to 0xBF."""
+    if len(texts.values) > _BYTES_AT_ONCE and numba_is_loaded():
+        from tokenmill.core import array_kernels
+
+        return array_kernels.count_characters(texts.values, texts.offsets)
     signed, before = texts.values.view(np.int8), np.zeros(len(texts) + 1, np.int64)
     total = 0
     for start in range(0, len(signed), _BYTES_AT_ONCE):
@@ -46,7 +50,7 @@ def _count_continuation_bytes(texts: Texts) -> Array:
         low, high = np.searchsorted(texts.offsets, [start, start + _BYTES_AT_ONCE], "right")
         before[low:high] = total + np.searchsorted(found, texts.offsets[low:high] - start)
         total += len(found)
-    return np.diff(before)
+    return np.diff(texts.offsets - before)
 
 
 def draw(hashes: Array, seed: int, purpose: int) -> Array:

@@ -1,4 +1,7 @@
-"""Measuring a tokenizer on the cells that it has just encoded, for the report and the notes."""
+"""Measuring a tokenizer on the cells that it has just encoded, for the report and the notes.
+
+All that can show wrong data is counted exactly. Only the share of texts that decode back comes from a sample.
+"""
 
 import re
 from collections import Counter
@@ -18,10 +21,11 @@ from tokenmill.fields.words import encode_by_word, with_spaces
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.runs import TokenFinder
 
-ROUND_TRIP_TEXTS = 200
-"""How many of a part's cells are decoded again."""
+ROUND_TRIP_BYTES = 20_000
+"""How much of a part is decoded again. Decoding takes far longer than encoding."""
 
-_ROUND_TRIP_BYTES = 100_000
+_ROUND_TRIP_TEXTS = 200
+_USUAL_PASSAGE = 500  # bytes
 _IDS_AT_ONCE = 1 << 16
 _BYTES_AT_ONCE = 1 << 18
 _COMMONEST = 8
@@ -88,10 +92,17 @@ def _union(used: Sequence[File], store: Store) -> Array:
 
 
 def measure_quality(
-    tokenizer: Tokenizer, cells: Texts, ids: Ragged, store: Store, *, affixes: str = "", by_word: bool = False
+    tokenizer: Tokenizer,
+    cells: Texts,
+    ids: Ragged,
+    store: Store,
+    *,
+    affixes: str = "",
+    by_word: bool = False,
+    sample: int = ROUND_TRIP_BYTES,
 ) -> Quality:
-    """`ids` are those of the cells with their `affixes`."""
-    exact = list(_round_trips(tokenizer, _passages(cells), by_word))
+    """`ids` are those of the cells with their `affixes`. About `sample` bytes of them are decoded again."""
+    exact = list(_round_trips(tokenizer, _passages(cells, sample), by_word))
     deleted = _count_deleted(tokenizer, cells, by_word)
     return Quality(
         records=len(cells),
@@ -123,10 +134,12 @@ def _used(ids: Array, vocab_size: int) -> Array:
     return used
 
 
-def _passages(cells: Texts) -> Texts:
+def _passages(cells: Texts, budget: int) -> Texts:
     """Cells from all over a part. Of one that is longer than its share of the budget, a passage from anywhere in it."""
-    rows = np.linspace(0, len(cells) - 1, min(len(cells), ROUND_TRIP_TEXTS)).astype(np.int64).tolist()
-    longest, passages = _ROUND_TRIP_BYTES // max(len(rows), 1), []
+    usual = min(len(cells.values) // max(len(cells), 1) + 1, _USUAL_PASSAGE)
+    count = min(len(cells), _ROUND_TRIP_TEXTS, budget // usual)
+    rows = np.linspace(0, len(cells) - 1, count).astype(np.int64).tolist()
+    longest, passages = max(budget // max(count, 1), _USUAL_PASSAGE), []
     for row, place in zip(rows, np.random.default_rng(0).random(len(rows)).tolist(), strict=True):
         start = int(place * max(len(cells[row]) - longest, 0))
         passage = str(cells[row][start : start + longest].data, "utf-8", "ignore")
@@ -181,6 +194,11 @@ def _count_spelt(tokenizer: Tokenizer, cells: Texts) -> dict[str, int]:
 
 def _places_of(wanted: Sequence[int], data: Array) -> Array:
     """Where these bytes are, in no order."""
-    starts = range(0, len(data), _BYTES_AT_ONCE)
-    found = [np.flatnonzero(data[at : at + _BYTES_AT_ONCE] == byte) + at for at in starts for byte in wanted]
+    if len(data) > _BYTES_AT_ONCE and numba_is_loaded():
+        from tokenmill.core.array_kernels import places_of
+
+        found = [places_of(byte, data) for byte in wanted]
+    else:
+        starts = range(0, len(data), _BYTES_AT_ONCE)
+        found = [np.flatnonzero(data[at : at + _BYTES_AT_ONCE] == byte) + at for at in starts for byte in wanted]
     return np.concatenate([np.empty(0, np.int64), *found])

@@ -94,7 +94,8 @@ class Config:
 
     def growth(self, own: Collection[str], vocab: Mapping[str, int]) -> str | None:
         """What to tell the user if the new tokens have ids that the model lacks. `own` tokens are in the main file."""
-        new = set(self.new_tokens).difference(own)
+        if not (new := {token for token in self.new_tokens if token not in own}):
+            return None
         before, after = 1 + max(at for token, at in vocab.items() if token not in new), 1 + max(vocab.values())
         if after <= max(before, self.embeddings or 0):
             return None
