@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from tests.support.golden import cases
 from tokenmill.core.ragged import Ragged
 from tokenmill.core.storage.arrays import pack, unpack
+from tokenmill.fields.segments import Segment, join
 from tokenmill.shards.layouts import Buckets, Pack, Records, Stream, Windows
-from tokenmill.shards.layouts.plan import Plan, gather
+from tokenmill.shards.layouts.plan import Plan, gather, gather_segments
 
 LENGTHS = st.lists(st.integers(0, 12) | st.integers(0, 300), max_size=25)
 WIDTHS = st.integers(1, 10) | st.integers(60, 130)
@@ -132,3 +133,14 @@ def test_a_stored_plan_is_compact_and_comes_back_wide():
 def test_offsets_pass_two_to_the_31():
     plan = Stream(length=2**24).plan(np.array([2**30] * 3, np.int32))
     assert plan.row_lengths.sum() == 3 * 2**30
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 9)] * 3), min_size=1, max_size=6), st.integers(2, 7), st.integers(0, 2))
+def test_segments_give_the_rows_of_the_documents_that_they_make(sizes, width, which):
+    layout = [Stream(length=width), Pack(length=width), Windows(length=width, stride=1, lanes=2)][which]
+    starts, values = np.arange(len(sizes)) * 9, np.arange(1, 200).reshape(1, -1) + 200 * np.arange(3)[:, None]
+    pieces = [Segment(own, starts, lengths) for own, lengths in zip(values, np.array(sizes).T, strict=True)]
+    joined = join(pieces, np.uint16)
+    plan = layout.plan(joined.lengths)
+    expected = gather(plan, joined.values, joined.offsets, width, 0)
+    assert gather_segments(plan, pieces, width, 0, np.uint16).tolist() == expected.tolist()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import accumulate
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -77,22 +77,53 @@ class Plan:
         return np.diff(offsets_of(self.length)[self.offsets])
 
 
+class Segment(Protocol):
+    """A stretch of every document. That of document d is `values[starts[d]:starts[d] + lengths[d]]`."""
+
+    @property
+    def values(self) -> Array: ...
+    @property
+    def starts(self) -> Array: ...
+    @property
+    def lengths(self) -> Array: ...
+
+
 def gather(plan: Plan, values: Array, starts: Array, width: int, pad: int, dtype: DTypeLike | None = None) -> Array:
     """The plan's rows as one [rows, width] array. Document d begins at `values[starts[d]]`."""
-    table = np.empty((len(plan), width), values.dtype if dtype is None else dtype)
-    row_starts = np.arange(len(plan)) * width
-    before = offsets_of(plan.length)
-    targets = before[:-1] + np.repeat(row_starts - before[plan.offsets[:-1]], np.diff(plan.offsets))
-    sources = starts[plan.document].astype(np.int64) + plan.start
+    table, targets = _padded_table(plan, width, pad, values.dtype if dtype is None else dtype)
+    _copy_runs(values, starts[plan.document].astype(np.int64) + plan.start, plan.length, table, targets)
+    return table
 
-    # Spans that are neighbours on both sides move as one, so a stream of whole documents is a single copy.
-    begins_run = np.ones(len(targets), bool)
-    begins_run[1:] = (np.diff(sources) != plan.length[:-1]) | (np.diff(targets) != plan.length[:-1])
-    runs = np.flatnonzero(begins_run)
-    copy_spans(values, sources[runs], np.diff(before[runs], append=before[-1]), table.reshape(-1), targets[runs])
 
+def gather_segments(plan: Plan, segments: Sequence[Segment], width: int, pad: int, dtype: DTypeLike) -> Array:
+    """The same for documents that are still in segments, such as their ids and an end token. No token moves twice."""
+    table, targets = _padded_table(plan, width, pad, dtype)
+    start = plan.start  # of each span, counted from the segment's start
+    for segment in segments:
+        lengths = segment.lengths[plan.document]
+        first = np.maximum(start, 0)
+        shared = np.minimum(start + plan.length, lengths) - first
+        spans = np.flatnonzero(shared > 0)
+        sources = segment.starts[plan.document] + first
+        _copy_runs(segment.values, sources[spans], shared[spans], table, (targets + first - start)[spans])
+        start = start - lengths
+    return table
+
+
+def _padded_table(plan: Plan, width: int, pad: int, dtype: DTypeLike) -> tuple[Array, Array]:
+    """Rows that have only their padding yet, and where each span belongs among all their items."""
+    table = np.empty((len(plan), width), dtype)
+    row_starts, before = np.arange(len(plan)) * width, offsets_of(plan.length)
     lengths = np.diff(before[plan.offsets])
     short = np.flatnonzero(lengths < width)
     padding = np.full(width, pad, table.dtype)
     copy_spans(padding, np.zeros_like(short), width - lengths[short], table.reshape(-1), (row_starts + lengths)[short])
-    return table
+    return table, before[:-1] + np.repeat(row_starts - before[plan.offsets[:-1]], np.diff(plan.offsets))
+
+
+def _copy_runs(values: Array, sources: Array, lengths: Array, table: Array, targets: Array) -> None:
+    """Spans that are neighbours on both sides move as one."""
+    begins_run = np.ones(len(targets), bool)
+    begins_run[1:] = (np.diff(sources) != lengths[:-1]) | (np.diff(targets) != lengths[:-1])
+    runs, before = np.flatnonzero(begins_run), offsets_of(lengths)
+    copy_spans(values, sources[runs], np.diff(before[runs], append=before[-1]), table.reshape(-1), targets[runs])
