@@ -94,10 +94,17 @@ def groups(files, part_size=40_000):
 
 
 def test_the_first_sixteen_files_stand_alone_and_the_rest_share_tasks():
-    sizes = [len(group) for group in groups([described(name) for name in range(2016)])]
+    sizes = [len(group) for group in groups([described(name) for name in range(2016)], 32_000)]
     assert sizes[:16] == [1] * 16
-    assert 70 < len(sizes[16:]) < 140
-    assert max(sizes) <= 80
+    assert 90 < len(sizes[16:]) < 170
+    assert max(sizes) <= 64
+
+
+def test_slight_files_stand_alone_in_a_source_of_few_and_join_one_at_a_time_as_it_grows():
+    files = [described(name) for name in range(50)]
+    each = {count: groups(files[:count], 32_000_000) for count in range(1, 51)}
+    assert [len(each[count]) for count in (12, 16, 17, 24, 32, 50)] == [12, 16, 16, 9, 1, 1]
+    assert all(len(set(each[count + 1]) - set(each[count])) == 1 for count in range(1, 50))
 
 
 def test_an_added_file_changes_at_most_two_groups_and_a_rename_none():
@@ -123,4 +130,4 @@ def test_a_group_is_one_part_that_knows_each_records_file(tmp_path):
     outcome = read_source(tmp_path, ".")
     assert outcome.records == [f"file {number}" for number in range(60)]
     assert outcome.origins[-2:] == [("58.txt", 2), ("59.txt.gz", 2)]
-    assert len(outcome.parts) == 17
+    assert len(outcome.parts) == 1

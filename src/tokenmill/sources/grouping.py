@@ -13,7 +13,9 @@ from tokenmill.sources.inputs import Cut, InputFile, Piece
 from tokenmill.sources.readers import READERS
 
 # A source of a few files gains more from redoing only the one that changed than from having fewer tasks.
-_NEVER_GROUPED = 16
+_FEW_FILES = 16
+# A part of its own costs a file more than its content does, if this many would fit in one.
+_SLIGHT_FILES_IN_PART = 32
 # A tiny file weighs as if this many filled a part, since opening it is the cost.
 _FILES_IN_PART = 4096
 _USUAL_COMPRESSION = 4
@@ -39,7 +41,7 @@ def group_pieces(
     seen: set[str] = set()
     for index, file in enumerate(files):
         weight = _weight(file, part_size)
-        if file.path in cuts or index < _NEVER_GROUPED or weight > part_size:
+        if file.path in cuts or index < _kept_apart(len(files), weight, part_size) or weight > part_size:
             tasks += _bounded(group, part_size)
             tasks += [(Piece(file=file, cut=cut),) for cut in cuts.get(file.path, ())] or [(Piece(file=file),)]
             group = []
@@ -51,6 +53,15 @@ def group_pieces(
             group = []
         seen.add(file.fingerprint)
     return [*tasks, *_bounded(group, part_size)]
+
+
+def _kept_apart(files: int, weight: int, part_size: int) -> int:
+    """How many of a source's first files have a part each, if they weigh so much.
+
+    For slight ones, that is one fewer with each file past the few. So no new file has them all encoded again.
+    """
+    is_slight = weight * _SLIGHT_FILES_IN_PART < part_size
+    return min(_FEW_FILES, 2 * _FEW_FILES - files) if is_slight else _FEW_FILES
 
 
 def _weight(file: InputFile, part_size: int) -> int:
