@@ -4,10 +4,12 @@ An embedded server takes seconds to start, so it is started first, and Prefect i
 """
 
 import os
+import ssl
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,8 +19,9 @@ from tokenmill.core.storage.folder import home
 from tokenmill.core.storage.urls import redact
 from tokenmill.service.announcement import running_serve
 from tokenmill.service.delivery import await_delivery, take_ended
+from tokenmill.service.history import THROWAWAY
 from tokenmill.service.proxies import reach_directly
-from tokenmill.service.server import THROWAWAY, Server, StartError
+from tokenmill.service.server import Server, StartError
 
 _ANSWER_SECONDS = 10
 
@@ -90,6 +93,7 @@ class Connection:
                 self._embedded = _throwaway(error.cause)
                 self._embedded.wait()
             updates |= {"api.url": self._embedded.api_url, "api.auth_string": self._embedded.password}
+            updates |= _one_certificate(self._embedded.log.parent)
         elif self._serve:
             updates |= {"api.url": self._serve[0], "api.auth_string": self._serve[1]}
         else:
@@ -107,6 +111,23 @@ class Connection:
                 _connected.reset(token)
                 if self._embedded:
                     await_delivery(1.5 if isinstance(sys.exception(), KeyboardInterrupt) else 30)
+
+
+def _one_certificate(folder: Path) -> dict[str, str]:
+    """Prefect's setting for a server that speaks plain HTTP, whose own folder this is.
+
+    Each of a run's half a dozen clients would take 40 ms to load every root certificate. They insist on at least one.
+    """
+    path, end = folder / "one-root.pem", b"-----END CERTIFICATE-----"
+    try:
+        if not path.exists():
+            roots, draft = Path(ssl.get_default_verify_paths().cafile or ""), path.with_suffix(f".{os.getpid()}")
+            draft.write_bytes(roots.read_bytes().partition(end)[0] + end)
+            draft.replace(path)
+        ssl.create_default_context(cafile=path)
+    except OSError:
+        return {}
+    return {"api.ssl_cert_file": str(path)}
 
 
 def _throwaway(cause: str) -> Server:

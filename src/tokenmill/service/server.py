@@ -16,19 +16,11 @@ from pathlib import Path
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.storage.folder import home
 from tokenmill.service import NO_TELEMETRY
+from tokenmill.service.history import DATABASE_SETTINGS, THROWAWAY, UNUSABLE_HISTORY
 from tokenmill.service.proxies import reach_directly
 
 LOOPBACK = "127.0.0.1"
-THROWAWAY = "throwaway"
-"""The mode of an embedded server whose history goes with it."""
-UNUSABLE_HISTORY = 65
-"""The exit status of a server that refuses its database. The last line of its log says why."""
 _STARTUP_SECONDS = 600
-DATABASE_SETTINGS = (
-    "PREFECT_SERVER_DATABASE_CONNECTION_URL",
-    "PREFECT_API_DATABASE_CONNECTION_URL",
-    "PREFECT_SERVER_DATABASE_DRIVER",
-)
 
 # Task runs reach a server as events, three for each. One transaction an event would cost more than the tasks do.
 _BATCHED = {
@@ -41,6 +33,7 @@ _BATCHED = {
 _EMBEDDED = {
     "PREFECT_SERVER_UI_ENABLED": "false",
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",  # or it imports every plug-in, and so Dask
     "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
     "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
 }
