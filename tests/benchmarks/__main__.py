@@ -1,7 +1,10 @@
-"""The benchmarks, by subject: python -m tests.benchmarks CORPUS_DIR [SUBJECT]... --peers PYTHON
+"""Runs benchmarks: python -m tests.benchmarks CORPUS_DIR [JOB]... --peers PYTHON [the jobs' own options]
 
-The corpus is made if it is missing. Rows are printed as they come, and kept in its folder `results`. From the latest of
-every subject, `results.md` and `results.svg` are made. Some subjects need the public files of TOKENMILL_TEST_DATA.
+A job is a module, such as `jobs`, or one of the names that its `--only` takes, such as `jobs.llama3`. With none, those
+behind docs/performance.md are run, and `all` is every module. The corpus is made if it is missing.
+
+Rows replace the same rows of earlier runs: all of them in the corpus's `results.md`, with their targets, and some in
+docs/performance.md. Some jobs need the public files of TOKENMILL_TEST_DATA.
 """
 
 import argparse
@@ -11,67 +14,73 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.benchmarks import page
 from tests.benchmarks.inputs import require_corpus
-from tests.benchmarks.results import chart, table
+from tests.benchmarks.results import conditions, table, update
 
-SUBJECTS = {
-    "jobs": ["jobs {corpus} --peers {peers}"],
-    "tokenizers": ["encoding {corpus}", "bpe {corpus}"],
-    "curation": [
-        "curation {corpus} {public} --peers {peers}",
-        "copies {corpus} {public} --peers {peers}",
-    ],
-    "recipes": ["recipes {corpus} {public} --peers {peers}", "passages {corpus}", "ranking"],
-    "finetuning": ["chat {corpus}"],
-    "scale": ["scale {corpus}"],
-    "reading": ["reading {corpus}", "mixing", "exporting {corpus}"],
-    "records": ["looking {corpus}"],
-    "models": ["models {corpus}"],
-    "migration": ["compat {public}/data"],
+_CORPUS, _PEERS = "{corpus}", "{corpus} --peers {peers}"
+_PUBLIC = "{corpus} {public} --peers {peers}"
+MODULES = {
+    "jobs": _PEERS,
+    **dict.fromkeys(["sizes", "curation", "copies", "recipes"], _PUBLIC),
+    **dict.fromkeys(["parsing", "encoding", "bpe", "passages", "chat", "scale", "small_files"], _CORPUS),
+    **dict.fromkeys(["reading", "exporting", "looking", "models"], _CORPUS),
+    **dict.fromkeys(["ranking", "mixing"], ""),
+    "compat": "{public}/data",
 }
-"""Each subject's modules, with their arguments."""
+"""Each module's arguments."""
+
+PAGE_JOBS = [
+    *("jobs.llama3", "jobs.datasets", "jobs.gpt2", "jobs.start_up", "sizes.store", "sizes.large"),
+    *("curation.pipeline", "curation.edit", "recipes.dclm", "chat", "encoding.llama3", "bpe.gpt4", "reading"),
+    "models.classifier",
+]
+"""They run with `--repeats 1`, under which a whole process that takes less than 30 seconds still runs three times."""
 
 
-def rows_from(command, **values):
-    module, *arguments = (word.format(**values) for word in command.split())
-    command = [sys.executable, "-m", f"{__package__}.{module}", *arguments]
+def command_of(job, **values):
+    module, _, only = job.partition(".")
+    arguments = [word.format(**values) for word in MODULES[module].split()]
+    arguments += ["--only", only] if only else []
+    arguments += ["--repeats", "1"] if job in PAGE_JOBS else []
+    return [sys.executable, "-m", f"{__package__}.{module}", *arguments]
+
+
+def rows_from(command):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout:
             print(line, end="", flush=True)
             if line.startswith('{"job"'):
-                yield line
+                yield json.loads(line) | conditions()
     if process.returncode:
-        sys.exit(f"The benchmark {module} failed.")
-
-
-def summarize(corpus):
-    files = {subject: corpus / f"results/{subject}.jsonl" for subject in SUBJECTS}
-    rows = {name: list(map(json.loads, file.read_text().splitlines())) for name, file in files.items() if file.exists()}
-    text = "\n".join(f"### {subject.capitalize()}\n\n{table(some)}" for subject, some in rows.items())
-    (corpus / "results.md").write_text(text)
-    (corpus / "results.svg").write_text(chart([row for some in rows.values() for row in some]))
-    print(text)
+        raise subprocess.CalledProcessError(process.returncode, command)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("subjects", nargs="*", metavar="SUBJECT", help=f"of {', '.join(SUBJECTS)} (default: all)")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of the modules {', '.join(MODULES)}")
     parser.add_argument("--peers", required=True, help="the Python that has datatrove")
-    options = parser.parse_intermixed_args()
-    corpus, public, subjects = options.corpus, os.environ.get("TOKENMILL_TEST_DATA"), options.subjects or SUBJECTS
-    for subject in subjects:
-        if subject not in SUBJECTS:
-            parser.error(f"there is no subject {subject!r}. Choose from {', '.join(SUBJECTS)}.")
-        if not public and "{public}" in "".join(SUBJECTS[subject]):
-            parser.error(f"{subject} needs TOKENMILL_TEST_DATA. Set it, or name other subjects.")
+    options, more = parser.parse_known_args()
+    corpus, public = options.corpus, os.environ.get("TOKENMILL_TEST_DATA")
+    jobs = list(MODULES) if options.jobs == ["all"] else options.jobs or PAGE_JOBS
+    for job in jobs:
+        if (module := job.partition(".")[0]) not in MODULES:
+            parser.error(f"there is no module {module!r}. Choose from {', '.join(MODULES)}.")
+        if not public and "{public}" in MODULES[module]:
+            parser.error(f"{job} needs TOKENMILL_TEST_DATA. Set it, or name other jobs.")
     require_corpus(corpus)
-    (corpus / "results").mkdir(exist_ok=True)
-    for subject in subjects:
-        with (corpus / f"results/{subject}.jsonl").open("w", buffering=1) as file:
-            for command in SUBJECTS[subject]:
-                file.writelines(rows_from(command, corpus=corpus, public=public, peers=options.peers))
-    summarize(corpus)
+    rows, failed = [], []
+    for job in jobs:
+        try:
+            for row in rows_from([*command_of(job, corpus=corpus, public=public, peers=options.peers), *more]):
+                rows.append(row)
+                (corpus / "results.md").write_text(table(update(corpus / "results.jsonl", [row]), targets=True))
+                page.write([row])
+        except subprocess.CalledProcessError:
+            failed.append(job)
+    print(table(rows, targets=True))
+    sys.exit(f"These jobs failed: {', '.join(failed)}." if failed else None)
 
 
 if __name__ == "__main__":

@@ -199,22 +199,26 @@ def compare_encoding(language, name, split, target, options):
         compare(job, start_calls, lambda: partial(deque, map(peer.encode_ordinary, documents), 0), None, options)
 
 
+TRAINING_TARGETS = {"whitespace": {"rustbpe": 3}, "gpt4": {"rustbpe": 4}, "gpt2": {"tokenizers": 8, "gigatoken": 1}}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", help="the folder of en.jsonl and zh.jsonl")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; the default is wall time")
     parser.add_argument("--train", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--only", action="append", choices=[*TRAINING_TARGETS, "encoding"])
     options = parser.parse_args()
     if options.train:
         vocabulary = TRAINERS[options.train[0]](str(Path(options.corpus, "en.jsonl")), options.train[1])
         print("\n", len(vocabulary), hashlib.sha256(repr(vocabulary).encode()).hexdigest())
         return
     # Training goes first: a child's peak memory starts from its parent's.
-    compare_training("whitespace", {"rustbpe": 3}, options)
-    compare_training("gpt4", {"rustbpe": 4}, options)
-    compare_training("gpt2", {"tokenizers": 8, "gigatoken": 1}, options)
-    for split in ("gpt2", "whitespace"):
+    jobs = options.only or [*TRAINING_TARGETS, "encoding"]
+    for split in (split for split in TRAINING_TARGETS if split in jobs):
+        compare_training(split, TRAINING_TARGETS[split], options)
+    for split in ("gpt2", "whitespace") if "encoding" in jobs else ():
         compare_encoding("English", "en", split, 8, options)
         compare_encoding("Chinese", "zh", split, 4, options)
 

@@ -1,4 +1,4 @@
-"""Conversations and nested records: python -m tests.benchmarks.chat CORPUS_DIR [--conversations N] [--only NAME]...
+"""Conversations: python -m tests.benchmarks.chat CORPUS_DIR [--conversations N]
 
 Both sides have SmolLM2's tokenizer and Qwen2.5's template. transformers needs TRL's copy of that, which has
 `generation` blocks and also trains the newline after each turn.
@@ -17,10 +17,8 @@ from huggingface_hub import hf_hub_download
 
 import tokenmill
 from tests.benchmarks.jobs import LIMIT, PEERS, Bench
-from tests.benchmarks.measuring import medians, report, take_turns
-from tests.sources.reading import prepare
+from tests.benchmarks.measuring import report, take_turns
 from tests.support.chats import published_templates
-from tokenmill.sources import read_parts
 
 MODEL, END_OF_TURN = "HuggingFaceTB/SmolLM2-135M-Instruct", 2
 TINY = 4
@@ -78,34 +76,15 @@ def conversations(bench, options):
     report(f"peak memory of {job}", None, cost[2, count].tree, None, "MiB", None, LIMIT, most=True)
 
 
-def nested(bench, options):
-    """Reading alone, in this process."""
-
-    def reading(source, column):
-        tasks, how = prepare(source, "*.jsonl", [column])
-        return lambda: [len(part.columns[0].values) for pieces in tasks for part in read_parts(pieces, how)]
-
-    jobs = {"flat": reading(bench.inputs.jsonl(1), "text"), "nested": reading(bench.inputs.nested(1), "page.body.text")}
-    assert sum(jobs["flat"]()) == sum(jobs["nested"]())
-    seconds = medians(jobs, 2 * bench.repeats + 1)
-    ours, flat = seconds["nested"], seconds["flat"]
-    report("reading a nested column of JSONL, 1×", "a flat one", ours, flat, "s", flat / ours, 0.5)
-
-
-JOBS = {job.__name__: job for job in (conversations, nested)}
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--conversations", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", action="append", choices=JOBS)
     parser.set_defaults(peers=None)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.corpus) as folder:
-        for name in options.only or JOBS:
-            JOBS[name](Bench(options, Path(folder).resolve()), options)
+        conversations(Bench(options, Path(folder).resolve()), options)
 
 
 if __name__ == "__main__":

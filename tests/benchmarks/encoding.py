@@ -5,6 +5,7 @@ peers, whose speed does not depend on how much they have seen, get a sample, and
 """
 
 import argparse
+import re
 import tempfile
 import time
 import unicodedata
@@ -20,7 +21,7 @@ from tests.support import published
 from tests.tokenizers import plain
 from tokenmill.core.ragged import Texts
 from tokenmill.tokenizers import kinds
-from tokenmill.tokenizers.settings import BpeSpec, FileSpec, SentencePieceSpec
+from tokenmill.tokenizers.settings import BpeSpec, FileSpec, PretrainedSpec, SentencePieceSpec
 
 SAMPLE = 4_000_000  # bytes
 DEEPSEEK = "DeepSeek's split, trained here"
@@ -43,7 +44,7 @@ def speed(encode, inputs, size):
     return size / 1e6 / (time.process_time() - start)
 
 
-def compare(name, files, corpus, peers, repeats):
+def compare(name, files, corpus, peers, repeats, engine="tokenmill"):
     """A peer is a function that encodes a list of documents, and a target."""
     expected = kinds.load_tokenizer(files).encode_texts(Texts.of(corpus.sample)).tolist()
     assert all(encode(corpus.sample) == expected for encode, _ in peers.values()), "the ids differ"
@@ -53,7 +54,7 @@ def compare(name, files, corpus, peers, repeats):
         tokenizer = kinds.load_tokenizer(files)
         kinds.warm(tokenizer)
         ours.append(speed(tokenizer.encode_texts, corpus.parts, corpus.size))
-        assert tokenizer.engine == "tokenmill", tokenizer.slow_because
+        assert tokenizer.engine == engine, tokenizer.slow_because
         for peer, (encode, _) in peers.items():
             theirs[peer].append(speed(encode, batches, size))
     for peer, (_, target) in peers.items():
@@ -117,7 +118,17 @@ def model(name, english, chinese, folder, repeats):
     compare(name, files, chinese, {"sentencepiece": (library, None)}, repeats)
 
 
-JOBS = dict.fromkeys([*published.BYTE_BPES, DEEPSEEK], byte_bpe) | dict.fromkeys([MISTRAL, UNIGRAM], model)
+def wordpiece(name, english, chinese, folder, repeats):
+    """Beside the library that would encode it without tokie."""
+    files = kinds.obtain(PretrainedSpec(pretrained="google-bert/bert-base-uncased"), ".")
+    library = by_library(plain.write(files, folder) / "tokenizer.json")
+    for corpus in (english, chinese):
+        compare(name, files, corpus, {"tokenizers": (library, 2)}, repeats, engine="tokie")
+
+
+TOKENIZERS = dict.fromkeys([*published.BYTE_BPES, DEEPSEEK], byte_bpe) | dict.fromkeys([MISTRAL, UNIGRAM], model)
+TOKENIZERS["WordPiece"] = wordpiece
+JOBS = {re.match(r"\w+( \d)?", name)[0].replace(" ", "").lower(): name for name in TOKENIZERS}
 
 
 def main():
@@ -127,9 +138,9 @@ def main():
     parser.add_argument("--only", action="append", choices=JOBS)
     options = parser.parse_args()
     corpora = Corpus("English", options.corpus / "en.jsonl"), Corpus("Chinese", options.corpus / "zh.jsonl")
-    for name in options.only or JOBS:
+    for name in map(JOBS.get, options.only or JOBS):
         with tempfile.TemporaryDirectory() as folder:
-            JOBS[name](name, *corpora, Path(folder), options.repeats)
+            TOKENIZERS[name](name, *corpora, Path(folder), options.repeats)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
 import sentencepiece
+import zstandard
+from pyarrow import parquet
 
 FILES_A_COPY = 10
+FORMS = ("JSONL", "zstd JSONL", "Parquet")
 
 
 def _turned(text, copy):
@@ -35,6 +39,20 @@ def made(path, make):
         make(partial)
         partial.rename(path)
     return path
+
+
+def first_files(source, count):
+    """A folder with the first files of another."""
+
+    def make(folder):
+        for path in sorted(source.iterdir())[:count]:
+            (folder / path.name).hardlink_to(path)
+
+    return made(source.with_name(f"{source.name}-first-{count}"), make)
+
+
+def bytes_in(folder):
+    return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
 
 
 class Inputs:
@@ -72,6 +90,20 @@ class Inputs:
                 (folder / f"{number:03}.jsonl").write_text("".join(lines), encoding="utf-8")
 
         return made(self.corpus / f"jsonl-{copies}x", make)
+
+    def in_form(self, form, copies):
+        """The files of `jsonl` in one of the `FORMS`. Parquet has Snappy, and groups of 1,000 rows."""
+        source = self.jsonl(copies)
+
+        def make(folder):
+            for path in source.iterdir():
+                if form == "Parquet":
+                    table = pa.table({"text": [json.loads(line)["text"] for line in path.read_bytes().splitlines()]})
+                    parquet.write_table(table, folder / f"{path.stem}.parquet", row_group_size=1000)
+                else:
+                    (folder / f"{path.name}.zst").write_bytes(zstandard.compress(path.read_bytes()))
+
+        return source if form == "JSONL" else made(self.corpus / f"{form.split()[0].lower()}-{copies}x", make)
 
     def lists(self, copies):
         """The same as one file of `[text]` lines, which is what `prepare-data` reads."""

@@ -1,7 +1,7 @@
-"""Whole jobs beside their peers: python -m tests.benchmarks.jobs CORPUS_DIR [--peers PYTHON] [--only NAME]...
+"""Whole jobs beside their peers: python -m tests.benchmarks.jobs CORPUS_DIR --peers PYTHON [--only NAME]...
 
 Every figure is a whole process on an embedded server. Leaving start-up out means subtracting the time of the same
-command on a tiny file.
+command on a tiny file. A slow peer is timed once on the first files, and its time without start-up is scaled to all.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import hashlib
 import shutil
 import sys
 import tempfile
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import pyarrow as pa
 from huggingface_hub import hf_hub_download
 
 import tokenmill
-from tests.benchmarks.inputs import Inputs
+from tests.benchmarks.inputs import FORMS, Inputs, bytes_in, first_files
 from tests.benchmarks.measuring import cost_of, report, take_turns
 from tests.support import published
 from tests.support.running import COMMAND, without_server
@@ -25,6 +26,9 @@ from tests.support.running import COMMAND, without_server
 PEERS = Path(__file__).with_name("peers")
 GPT2, END = "openai-community/gpt2", 50256
 LIMIT = 1536  # MiB
+GPT2_SETTING = f"tokenizer={{pretrained: {GPT2}}}"
+PEERS_FILES = 6
+"""How many of the files a slow peer is given."""
 
 
 def files_digest(paths):
@@ -36,11 +40,10 @@ def files_digest(paths):
     return hasher.hexdigest()
 
 
-def documents_digest(runs, end=END):
-    """Of runs of whole documents' ids, in whatever order the documents come."""
+def documents_in(runs, end=END):
+    """The digest of each document in some runs of whole documents' ids."""
     documents = (document for ids in runs for document in np.split(ids, np.flatnonzero(ids == end) + 1)[:-1])
-    digests = sorted(hashlib.sha1(document).digest() for document in documents)
-    return len(digests), hashlib.sha256(b"".join(digests)).hexdigest()
+    return Counter(hashlib.sha1(document).digest() for document in documents)
 
 
 def stream_ids(output):
@@ -96,10 +99,11 @@ class Bench:
             shutil.rmtree(path)
 
 
-def run_jobs(parser, jobs):
-    """The command line of a module whose jobs need the public files and the peers."""
+def run_jobs(parser, jobs, *, public=True):
+    """The command line of a module whose jobs need the peers, and perhaps the public files."""
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("public", type=Path)
+    if public:
+        parser.add_argument("public", type=Path)
     parser.add_argument("--peers", required=True, help="the Python that has the packages of peers.txt")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", action="append", choices=jobs)
@@ -111,90 +115,90 @@ def run_jobs(parser, jobs):
             bench.clear()
 
 
-def gpt2(bench):
-    peers = bench.peers is not None
-    definition = hf_hub_download(GPT2, "tokenizer.json")
+def _text(options):
+    return f"{options.copies * 0.119:.2g} GB of"
 
-    def ours(name, copies, *options):
-        source = bench.inputs.jsonl(copies)
-        return bench.run(bench.output(name, copies), source, f"tokenizer={{pretrained: {GPT2}}}", options=options)
 
-    def script(name, copies, python, file):
-        output = bench.output(name, copies)
-        return bench.side(output, python, PEERS / file, bench.inputs.jsonl(copies), output, definition)
-
-    sides = {}
-    for copies in (0, 1, 10):
-        sides["tokenmill", copies] = ours("tokenmill", copies)
-        sides["lean", copies] = script("lean", copies, sys.executable, "lean.py")
-        if copies and peers:
-            sides["datatrove", copies] = script("datatrove", copies, bench.peers, "by_datatrove.py")
-            sides["HF datasets", copies] = script("HF datasets", copies, sys.executable, "by_datasets.py")
-    sides["one worker", 10] = ours("one worker", 10, "--workers", 1)
+def gpt2(bench, options):
+    definition, sides = hf_hub_download(GPT2, "tokenizer.json"), {}
+    for copies in (0, options.copies):
+        source, output = bench.inputs.jsonl(copies), bench.output("lean", copies)
+        sides["tokenmill", bool(copies)] = bench.run(bench.output("tokenmill", copies), source, GPT2_SETTING)
+        sides["lean", bool(copies)] = bench.side(output, sys.executable, PEERS / "lean.py", source, output, definition)
+    sides["one worker", True] = bench.run(bench.output("one worker"), source, GPT2_SETTING, options=["--workers", 1])
 
     def check():
-        for copies in (1, 10):
-            found = {
-                name: documents_digest(IDS[name](bench.output(name, copies))) for name in IDS if (name, copies) in sides
-            }
-            assert len(set(found.values())) == 1 < found["lean"][0], found
+        ours, theirs = (documents_in(IDS[name](bench.output(name, options.copies))) for name in ("tokenmill", "lean"))
+        assert ours == theirs != Counter()
 
-    sides["tokenmill", 0]()  # makes the server's database, and fills numba's cache
+    sides["tokenmill", False]()  # makes the server's database, and fills numba's cache
     cost = take_turns(sides, bench.repeats, check)
-
-    def net(name, copies, start=None):
-        return cost[name, copies].seconds - cost[start or name, 0].seconds
-
-    for copies in (10, 1):
-        job, target = f"JSONL to gpt2 shards, {copies}×", copies == 10
-        for peer in ("datatrove", "HF datasets") if peers else ():
-            mine, theirs = cost["tokenmill", copies].seconds, cost[peer, copies].seconds
-            report(job, peer, mine, theirs, "s", theirs / mine, 12 if target else None)
-        mine, theirs = net("tokenmill", copies), net("lean", copies)
-        report(
-            f"{job}, no start-up", "a lean script", mine, theirs, "s", mine / theirs, 2 if target else None, most=True
-        )
-    large, small = cost["tokenmill", 10].tree, cost["tokenmill", 1].tree
-    report("peak memory of the gpt2 job, 10×", None, large, None, "MiB", None, LIMIT, most=True)
-    report("peak memory of the gpt2 job, 10×", "itself at 1×", large, small, "MiB", large / small, 1.25, most=True)
-    large, small = net("tokenmill", 10), net("tokenmill", 1)
-    report("the gpt2 job, 10×, no start-up", "itself at 1×", large, small, "s", large / small, 11, most=True)
-    one = net("one worker", 10, "tokenmill")
-    report("the gpt2 job, 10×, no start-up", "one worker", large, one, "s", one / large, 1.6)
+    two, lean = (cost[name, True].seconds - cost[name, False].seconds for name in ("tokenmill", "lean"))
+    one, job = (
+        cost["one worker", True].seconds - cost["tokenmill", False].seconds,
+        f"{_text(options)} JSONL to gpt2 shards",
+    )
+    report(f"{job}, no start-up", "a lean script", two, lean, "s", two / lean, 1.6, most=True)
+    report(f"{job}, no start-up", "one worker", two, one, "s", one / two, 1.7)
+    report(f"peak memory of {job}", None, cost["tokenmill", True].tree, None, "MiB", None, LIMIT, most=True)
 
 
-def with_published(bench, name):
-    """Both sides read the same tokenizer.json, and end each document with the same token."""
-    definition, source = published.definition(name), bench.inputs.jsonl(10)
-    setting = f"tokenizer={{path: {definition}, eos: '{published.END}'}}"
-    ours, theirs = bench.output("tokenmill"), bench.output("datatrove")
-    sides = {"tokenmill": bench.run(ours, source, setting)}
-    if bench.peers:
-        sides["datatrove"] = bench.side(theirs, bench.peers, PEERS / "by_datatrove.py", source, theirs, definition)
+def growth(bench, _):
+    sides = {copies: bench.run(bench.output(copies), bench.inputs.jsonl(copies), GPT2_SETTING) for copies in (0, 1, 10)}
+    sides[0]()
+    tiny, small, large = take_turns(sides, bench.repeats).values()
+    ours, theirs = large.tree, small.tree
+    report("peak memory of the gpt2 job, 10×", "itself at 1×", ours, theirs, "MiB", ours / theirs, 1.25, most=True)
+    ours, theirs = large.seconds - tiny.seconds, small.seconds - tiny.seconds
+    report("the gpt2 job, 10×, no start-up", "itself at 1×", ours, theirs, "s", ours / theirs, 11, most=True)
 
-    def check():
-        end, dtype = published.library(definition).token_to_id(published.END), next(stream_ids(ours)).dtype
-        found = documents_digest(stream_ids(ours), end)
-        assert found[0] > 1
-        assert not bench.peers or documents_digest(datatrove_ids(theirs, dtype), end) == found
 
+def beside_peer(bench, options, name, peer, target, forms=FORMS[:1]):
+    """Both sides read the same files and the same tokenizer.json, and end each document with the same token."""
+    definition, setting = (
+        published.definition(name),
+        f"tokenizer={{path: {published.definition(name)}, eos: '{published.END}'}}",
+    )
+    sources = {form: bench.inputs.in_form(form, options.copies) for form in forms}
     bench.run(bench.output("tiny"), bench.inputs.jsonl(0), setting)()
-    cost = take_turns(sides, bench.repeats, check)
-    job, mine = f"JSONL to {name} shards, 10×", cost["tokenmill"]
-    if bench.peers:
-        other = cost["datatrove"].seconds
-        report(job, "datatrove", mine.seconds, other, "s", other / mine.seconds, 25)
-    else:
-        report(job, None, mine.seconds, None, "s", None, None)
-    report(f"peak memory of {job}", None, mine.tree, None, "MiB", None, LIMIT, most=True)
+    cost = take_turns({form: bench.run(bench.output(form), sources[form], setting) for form in forms}, bench.repeats)
+
+    end = published.library(definition).token_to_id(published.END)
+    expected, *others = (documents_in(stream_ids(bench.output(form)), end) for form in forms)
+    assert all(found == expected for found in others)
+    output, dtype = bench.output("peer"), next(stream_ids(bench.output(forms[0]))).dtype
+    script, read = {
+        "datatrove": ((bench.peers, PEERS / "by_datatrove.py"), partial(datatrove_ids, output, dtype)),
+        "HF datasets": ((sys.executable, PEERS / "by_datasets.py"), partial(arrow_ids, output)),
+    }[peer]
+    lines = sum(
+        path.read_bytes().count(b"\n")
+        for path in first_files(bench.inputs.jsonl(options.copies), PEERS_FILES).iterdir()
+    )
+    for form, source in sources.items():
+        share = first_files(source, PEERS_FILES)
+        tiny = bench.side(output, *script, bench.inputs.in_form(form, 0), output, definition)
+        start = min(tiny().seconds for _ in range(2))
+        seconds = bench.side(output, *script, share, output, definition)().seconds
+        found = documents_in(read(), end)
+        assert found.total() == lines
+        assert found <= expected
+        ours, theirs = cost[form].seconds, start + (seconds - start) * bytes_in(source) / bytes_in(share)
+        job = f"{_text(options)} {form} to {name} shards"
+        report(job, f"{peer}, scaled from {PEERS_FILES} files", ours, theirs, "s", theirs / ours, target)
+        report(f"peak memory of {job}", None, cost[form].tree, None, "MiB", None, LIMIT, most=True)
 
 
-def llama3(bench):
-    with_published(bench, "Llama 3")
+def llama3(bench, options):
+    beside_peer(bench, options, "Llama 3", "datatrove", 25, FORMS)
 
 
-def smollm2(bench):
-    with_published(bench, "SmolLM2")
+def smollm2(bench, options):
+    beside_peer(bench, options, "SmolLM2", "datatrove", 25)
+
+
+def datasets(bench, options):
+    beside_peer(bench, options, "gpt2", "HF datasets", 12)
 
 
 def plain(bench, name, source, copies):
@@ -202,7 +206,7 @@ def plain(bench, name, source, copies):
     return bench.side(output, sys.executable, PEERS / "plain_windows.py", name, source, output, bench.inputs.unigram())
 
 
-def windows(bench):
+def windows(bench, _):
     layout = "layout={kind: windows, length: 512, pad_id: 0}"
     sides = {}
     for copies in (0, 1):
@@ -222,7 +226,7 @@ def windows(bench):
     report(f"peak memory of {job}", None, cost["ours", 1].tree, None, "MiB", None, LIMIT, most=True)
 
 
-def prepare_data(bench):
+def prepare_data(bench, _):
     def ours(copies):
         output, source = bench.output("ours", copies), bench.inputs.lists(copies) / "train.txt"
         paths = ["--spm_model_path", bench.inputs.unigram(), "--raw_data_path", source, "--save_tfrecord_path", output]
@@ -245,7 +249,7 @@ def prepare_data(bench):
         report(f"`prepare-data`, {copies}×", "a plain script", mine, theirs, "s", theirs / mine, target)
 
 
-def rebuilding(bench):
+def rebuilding(bench, _):
     """A cold build on threads, the same again, the same after an edit, and cold builds on Dask and on one thread."""
     source = Path(shutil.copytree(bench.inputs.jsonl(10), bench.folder / "edited.out"))
     tiny, threads, dask = bench.inputs.jsonl(0), bench.output("threads"), bench.output("dask")
@@ -282,14 +286,14 @@ def rebuilding(bench):
     report("unigram, 10×, no start-up", "one worker", net["cold"], one, "s", one / net["cold"], 1.6)
 
 
-def memory(bench):
+def memory(bench, _):
     """Memory varies little between runs, so it runs once."""
     lines = bench.unigram(bench.output("lines"), bench.inputs.lines(10_000_000))()
     assert tokenmill.open(bench.output("lines")).manifest.ledger.records.kept == 10_000_000
     report("peak memory, ten million one-line records", None, lines.tree, None, "MiB", None, LIMIT, most=True)
 
 
-def start_up(bench):
+def start_up(bench, _):
     tiny, output = bench.inputs.jsonl(0), bench.output("tiny")
     bench.env |= {"PREFECT_SERVER_EPHEMERAL_ENABLED": "true", "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "120"}
     sides = {
@@ -309,21 +313,16 @@ def start_up(bench):
         report(name, "importing Prefect", ours, theirs, "s", ours / theirs, target, most=True)
 
 
-JOBS = {job.__name__: job for job in (llama3, smollm2, gpt2, windows, prepare_data, rebuilding, memory, start_up)}
+JOBS = {
+    job.__name__: job
+    for job in (llama3, smollm2, datasets, gpt2, growth, windows, prepare_data, rebuilding, memory, start_up)
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--peers", help="the Python that has datatrove; without it, the slow peers are left out")
-    parser.add_argument("--only", action="append", choices=JOBS)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=options.corpus) as folder:
-        bench = Bench(options, Path(folder).resolve())
-        for name in options.only or JOBS:
-            JOBS[name](bench)
-            bench.clear()
+    parser.add_argument("--copies", type=int, default=10, help="of the corpus, in the jobs that have peers")
+    run_jobs(parser, JOBS, public=False)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def _read_inputs(command):
     """Otherwise the side that goes first would fetch the corpus from the disk for the others."""
     for path in (word for word in command if isinstance(word, Path)):
         for file in path.iterdir() if path.is_dir() else [path]:
-            if file.suffix in (".jsonl", ".txt"):
+            if file.suffix in (".jsonl", ".txt", ".zst", ".parquet"):
                 with file.open("rb") as stream:
                     while stream.read(1 << 22):
                         pass

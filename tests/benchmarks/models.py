@@ -99,14 +99,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--device", choices=TARGETS, default="cuda" if models.local_gpu() else "cpu")
-    parser.add_argument("--kinds", nargs="+", choices=SPECS, default=list(SPECS))
+    parser.add_argument("--only", action="append", choices=SPECS)
     parser.add_argument("--records", type=int)
     parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
     device, peer = arguments.device, "transformers, batches of 32 in file order"
     texts = records(arguments.corpus / "en.jsonl", arguments.records or RECORDS[device])
 
-    for kind in arguments.kinds:
+    for kind in arguments.only or SPECS:
         runs = [[apart(side, SPECS[kind], texts, device) for side in (ours, theirs)] for _ in range(arguments.repeats)]
         (*_, values), (*_, expected) = runs[0]
         tolerance = 1e-3 if device == "cpu" else 0.1

@@ -1,9 +1,35 @@
-"""The benchmarks' rows as the table and the chart of docs/performance.md."""
+"""The benchmarks' rows: how they are stored, and shown as a table."""
 
+import json
 import math
-from html import escape
+import os
+import platform
+import re
+import tomllib
+from pathlib import Path
 
-_LABELS, _BARS, _ROW = 520, 330, 22
+
+def key_of(row):
+    """A peer is the same however it was timed, which is said after a comma."""
+    return row["job"], row["peer"] and row["peer"].partition(",")[0]
+
+
+def conditions():
+    """What a row was measured on."""
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    processor = re.sub(r"\(\w+\)| Processor| CPU", "", named[1]).replace("@", "at") if named else platform.machine()
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    return {"version": project["version"], "cores": os.cpu_count(), "processor": processor}
+
+
+def update(path, rows):
+    """Store rows in a file, each in the place of the same one. Gives all that it has."""
+    stored = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
+    latest = list({key_of(row): row for row in (*stored, *rows)}.values())
+    if rows:
+        path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in latest))
+    return latest
 
 
 def met(row):
@@ -11,7 +37,7 @@ def met(row):
     return row["target"] is None or (figure <= row["target"] if row["most"] else figure >= row["target"])
 
 
-def _number(value):
+def number(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
@@ -24,44 +50,21 @@ def _ratio(row):
         way = "as fast"
     else:
         way = "as much" if row["most"] else "as small"
-    return f"{_number(row['ratio'])}× {way}"
+    return f"{number(row['ratio'])}× {way}"
 
 
-def table(rows):
-    lines = ["| job | beside | tokenmill | the other | ratio | target |", "|---|---|--:|--:|--:|---|"]
+def _target(row):
+    if row["target"] is None:
+        return ""
+    unit = f" {row['unit']}" if row["ratio"] is None else ""
+    return f"{'≤' if row['most'] else '≥'} {number(row['target'])}{unit}{'' if met(row) else ' **missed**'}"
+
+
+def table(rows, *, targets):
+    lines = ["| job | beside | tokenmill | the other | ratio |" + " target |" * targets]
+    lines.append("|---|---|--:|--:|--:|" + "---|" * targets)
     for row in rows:
-        ours, theirs = (
-            "" if row[side] is None else f"{_number(row[side])} {row['unit']}" for side in ("ours", "theirs")
-        )
-        ratio, unit = ("", f" {row['unit']}") if row["ratio"] is None else (_ratio(row), "")
-        target = "" if row["target"] is None else f"{'≤' if row['most'] else '≥'} {_number(row['target'])}{unit}"
-        cells = [row["job"], row["peer"] or "", ours, theirs, ratio, target + ("" if met(row) else " **missed**")]
-        lines.append(f"| {' | '.join(cells)} |")
+        sides = ("" if row[side] is None else f"{number(row[side])} {row['unit']}" for side in ("ours", "theirs"))
+        cells = [row["job"], row["peer"] or "", *sides, "" if row["ratio"] is None else _ratio(row)]
+        lines.append(f"| {' | '.join([*cells, _target(row)] if targets else cells)} |")
     return "\n".join(lines) + "\n"
-
-
-def chart(rows):
-    """How many times as fast as each peer, on a logarithmic scale, with a tick at each target."""
-    shown = [row for row in rows if row["ratio"] and row["target"] and not row["most"] and row["unit"] != "MiB"]
-    top = math.log(max([2, *(max(row["ratio"], row["target"]) for row in shown)]) * 2)
-
-    def x(ratio):
-        return _LABELS + _BARS * math.log(max(ratio, 0.5) * 2) / top
-
-    height = _ROW * (len(shown) + 2)
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_LABELS + _BARS + 60} {height}" font-size="12" '
-        'font-family="system-ui, sans-serif" fill="#24292f"><rect width="100%" height="100%" fill="#fff"/>',
-        f'<text x="{_LABELS}" y="16">times as fast (log scale); the tick is the target</text>',
-    ]
-    for number, row in enumerate(shown, 1):
-        y, label = _ROW * number + 6, escape(f"{row['job']} / {row['peer']}".replace("`", ""))
-        end = max(x(row["ratio"]), x(row["target"]))
-        parts += [
-            f'<text x="{_LABELS - 8}" y="{y + 12}" text-anchor="end">{label}</text>',
-            f'<rect x="{_LABELS}" y="{y}" width="{x(row["ratio"]) - _LABELS:.1f}" height="16" '
-            f'fill="{"#3b7dd8" if met(row) else "#c2410c"}"/>',
-            f'<rect x="{x(row["target"]) - 1:.1f}" y="{y - 2}" width="2" height="20"/>',
-            f'<text x="{end + 6:.1f}" y="{y + 12}">{_number(row["ratio"])}</text>',
-        ]
-    return "\n".join([*parts, "</svg>\n"])

@@ -8,10 +8,14 @@ import gzip
 import json
 import re
 from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import lru_cache, partial
 from itertools import count, cycle, islice
 from pathlib import Path
 
+import msgspec
 import numpy as np
+import zstandard
 
 from tests.benchmarks.inputs import made
 from tests.support.curating import response, web_records
@@ -19,6 +23,7 @@ from tests.support.curating import response, web_records
 _COMMON_WORDS = 200
 _NEAR_COPIES = 10
 _END = "\0"
+FILE_SIZE = 50_000_000
 _PROSE = re.compile(r"<(script|style)\b.*?</\1>|<[^>]*>|([^<&]{40,})", re.DOTALL | re.IGNORECASE)
 
 
@@ -27,15 +32,20 @@ def real_pages(public):
     return [record["text"] for name in names for record in web_records(Path(public), name)]
 
 
-def pages_like(real):
-    """Without end."""
+@lru_cache(1)
+def _words_in(real):
+    """Every distinct piece of the text, the text as their numbers, and the groups of words that may be swapped."""
     pieces = re.split(r"\b([A-Z]?[a-z]+)\b", _END.join(text.replace(_END, "") for text in real))
     numbers = {piece: number for number, piece in enumerate(dict.fromkeys(pieces))}
-    spellings, ids = np.array(list(numbers), object), np.array([numbers[piece] for piece in pieces])
     alike = defaultdict(list)
     for word, _ in Counter(pieces[1::2]).most_common()[_COMMON_WORDS:]:
         alike[len(word), word.islower()].append(numbers[word])
-    rng, before = np.random.default_rng(0), []
+    return np.array(list(numbers), object), np.array([numbers[piece] for piece in pieces]), alike
+
+
+def pages_like(real, seed=0):
+    """Without end."""
+    (spellings, ids, alike), rng, before = _words_in(tuple(real)), np.random.default_rng(seed), []
     for copy in count():
         swapped = np.arange(len(spellings))
         for words in alike.values():
@@ -57,6 +67,22 @@ def web_files(corpus, public, size, files):
             (folder / f"{number:03}.jsonl").write_text("".join(lines), encoding="utf-8")
 
     return made(Path(corpus).resolve() / f"web-{size}-{files}", make)
+
+
+def _write_compressed(folder, real, number):
+    pages = islice(pages_like(real, seed=number), round(FILE_SIZE / np.mean([len(text.encode()) for text in real])))
+    lines = msgspec.json.Encoder().encode_lines([{"text": text} for text in pages])
+    (folder / f"{number:04}.jsonl.zst").write_bytes(zstandard.compress(lines, 1))
+
+
+def compressed_web_files(corpus, public, size):
+    """A folder of zstd files. Each has its own near copies, so their share is the same at any size."""
+
+    def make(folder):
+        with ProcessPoolExecutor() as pool:
+            list(pool.map(partial(_write_compressed, folder, real_pages(public)), range(size // FILE_SIZE)))
+
+    return made(Path(corpus).resolve() / f"web-zstd-{size}", make)
 
 
 def crawl_like(public):

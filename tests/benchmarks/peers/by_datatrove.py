@@ -1,10 +1,10 @@
-"""JSONL to ids with datatrove, on every core and with no shuffle: by_datatrove.py FOLDER OUTPUT TOKENIZER_JSON"""
+"""JSONL or Parquet to ids with datatrove, on every core, unshuffled: by_datatrove.py FOLDER OUTPUT TOKENIZER_JSON"""
 
 import os
 import sys
 
 from datatrove.executor import LocalPipelineExecutor
-from datatrove.pipeline.readers import JsonlReader
+from datatrove.pipeline.readers import JsonlReader, ParquetReader
 from datatrove.pipeline.tokens import DocumentTokenizer
 
 
@@ -20,5 +20,6 @@ if __name__ == "__main__":
     source, output, tokenizer = sys.argv[1:]
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a process for each core does better
     encode = TextTokenizer(output, tokenizer, eos_token="<|endoftext|>", shuffle_documents=False, batch_size=256)
-    pipeline = [JsonlReader(source), encode]
+    reader = ParquetReader if os.listdir(source)[0].endswith(".parquet") else JsonlReader
+    pipeline = [reader(source), encode]
     LocalPipelineExecutor(pipeline, tasks=os.cpu_count(), logging_dir=f"{output}-logs").run()
