@@ -1,11 +1,14 @@
 """What the Prefect UI draws of a run: its name, its tasks, and the edges between them."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from itertools import pairwise
 
 import pytest
 
+from tests.support.building import write_jsonl
 from tests.support.corpora import small_parts
+from tests.support.projects import sentences
 from tokenmill.flows import prepare
 
 SPINE = ["load", "encode", "window", "write", "publish", "report"]
@@ -43,6 +46,34 @@ def test_every_task_leads_to_the_report_cached_or_not(prefect_server, tmp_path, 
             assert edges[f"write {file}"] == {f"window {file}"}
             assert edges[f"window {file}"] >= {f"encode {file}"}
             assert edges[f"encode {file}"] == {f"load {file}", tokenizer}
+
+
+def test_dozens_of_parts_have_a_few_tasks_and_the_cached_groups_of_a_stage_have_one(prefect_server, tmp_path):
+    recipe = small_parts(tmp_path, files=0, part_size=2000, tokenizer={"kind": "char"})
+    for number in range(50):
+        write_jsonl(tmp_path / f"wiki-raw/{number:03}.jsonl", sentences(20, number))
+
+    def tasks_of_a_run():
+        parts = prepare(recipe, workers=2)["steps"]["write"]
+        edges = graph(prefect_server)
+        assert parts["ran"] + parts["cached"] > 40
+        assert ancestors(edges, "report") == set(edges) - {"report"}
+        for before, after in pairwise(SPINE):
+            assert all(before in map(stage, edges[name]) for name in edges if stage(name) == after)
+        states = (
+            task["state_name"]
+            for task in prefect_server.task_runs(prefect_server.flow_runs(limit=1)[0]["id"])
+            if stage(task["name"]) == "write"
+        )
+        return Counter(states)
+
+    assert 2 < tasks_of_a_run().pop("Completed") < 16
+    tasks_of_a_run()  # now the tokenizer is pinned
+    assert tasks_of_a_run() == {"Cached": 1}
+    edited = tmp_path / "wiki-raw/020.jsonl"
+    edited.write_text(edited.read_text().replace("20.11", "20.12"))
+    states = tasks_of_a_run()
+    assert (states["Completed"], states["Cached"] > 0) == (1, True)
 
 
 def test_cuts_operators_labels_and_buckets_are_in_the_graph(prefect_server, tmp_path):

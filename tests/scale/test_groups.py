@@ -11,6 +11,7 @@ from tests.support.building import build, plan, write_jsonl
 from tests.support.projects import LAYOUTS, dropped_in, flip, project, ran, released, sentences, whole_release
 from tokenmill.core.storage.folder import Folder
 from tokenmill.engine import shuffle
+from tokenmill.engine.grouping import HANDFUL
 from tokenmill.releases.gc import collect
 
 
@@ -86,6 +87,15 @@ def test_an_edit_redoes_one_part_of_its_group_as_plan_says(tmp_path, make_large)
     assert ran(result)["write"] <= 2
     assert "004.jsonl" in json.dumps(forecast, default=str)
     assert result["release"] == build(tmp_path, recipe, "output=fresh")["release"]
+
+
+def test_plan_and_a_run_with_fewer_workers_find_the_shuffle_of_a_wider_build(tmp_path):
+    recipe = untidy(tmp_path)
+    first = build(tmp_path, recipe, workers=64)
+    assert first["steps"]["load"]["ran"] > HANDFUL
+    assert plan(tmp_path, recipe, workers=1).redo == ()
+    assert ran(build(tmp_path, recipe, workers=1)) == {}
+    assert build(tmp_path, recipe, "output=narrow", workers=1)["release"] == first["release"]
 
 
 def test_a_copy_names_its_original_after_that_has_moved(tmp_path, make_large):
