@@ -17,10 +17,9 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.client.schemas.sorting import FlowRunSort
-from prefect.context import FlowRunContext
+from prefect.context import FlowRunContext, SettingsContext, get_settings_context
 from prefect.events import emit_event
 from prefect.exceptions import ObjectNotFound, Pause
-from prefect.settings import temporary_settings
 from prefect.states import Cancelled
 
 from tokenmill.core.errors import TokenmillError
@@ -59,8 +58,15 @@ def stop_if_unwanted() -> None:
 
 @contextmanager
 def _quick_client() -> Iterator[SyncPrefectClient]:
+    """It makes one short try. `temporary_settings` would read all the settings again, which takes 0.1 s."""
+    context = get_settings_context()
+    usual = context.settings
+    quick = {
+        "api": usual.api.model_copy(update={"request_timeout": EVERY_SECONDS}),
+        "client": usual.client.model_copy(update={"max_retries": 0}),
+    }
     with (
-        temporary_settings({"client.max_retries": 0, "api.request_timeout": EVERY_SECONDS}),
+        SettingsContext(profile=context.profile, settings=usual.model_copy(update=quick)),
         get_client(sync_client=True) as client,
     ):
         yield client
