@@ -160,9 +160,8 @@ class KeptDocuments:
     records: Array
     store: Store
 
-    def joined(self, dtype: str) -> Ragged:
-        texts = self.content.texts.values()
-        return segments.join([segment for text in texts for segment in text.segments(self.records, self.store)], dtype)
+    def segments(self) -> list[Segment]:
+        return [segment for text in self.content.texts.values() for segment in text.segments(self.records, self.store)]
 
     def loss_mask(self) -> Array:
         return self.content.loss_marks(self.records, self.store).values

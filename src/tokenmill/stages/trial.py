@@ -31,6 +31,7 @@ from tokenmill.tokenizers.settings import TokenizerSpec, TrainedSpec
 
 _HOLDING_OUT = (SplitRange(split="held out", start=0, stop=0.1),)
 _MEASURED_PARTS = 8
+_DECODED_BYTES = 100_000
 _MEASURED_BYTES = 1_000_000
 
 
@@ -54,7 +55,7 @@ class MeasureTokenizer(Step[Quality]):
                 _first_bytes(text.read(store), verdicts.kept_in(TRAIN) if self.on_train else rows, _MEASURED_BYTES)
             )
         tokenizer, texts = open_tokenizer(self.tokenizer, store), Texts.join(samples)
-        return measure_quality(tokenizer, texts, tokenizer.encode_texts(texts), store)
+        return measure_quality(tokenizer, texts, tokenizer.encode_texts(texts), store, sample=_DECODED_BYTES)
 
 
 def _first_bytes(texts: Texts, rows: Array, budget: int) -> Texts:

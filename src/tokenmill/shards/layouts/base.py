@@ -10,17 +10,17 @@ from pydantic import Field
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Ragged, offsets_of
 from tokenmill.shards.columns import Column, Rows
-from tokenmill.shards.layouts.plan import Plan, gather
+from tokenmill.shards.layouts.plan import Plan, Segment, gather, gather_segments
 
 
 class Documents(Protocol):
     """The records of one shard, in the two forms that layouts ask for."""
 
-    def joined(self, dtype: str) -> Ragged:
-        """Each record's text fields, one after another."""
+    def segments(self) -> Sequence[Segment]:
+        """What each record's document is made of: its text fields, and the tokens around them."""
 
     def loss_mask(self) -> Array:
-        """For each token that `joined` gives, 1 if it counts toward the loss."""
+        """For each token of those documents, back to back, 1 if it counts toward the loss."""
 
     def apart(self, columns: Sequence[Column]) -> Rows:
         """Each field on its own."""
@@ -112,13 +112,13 @@ class FixedLayout(Layout):
         return [Column(name="length", dtype="int32", shape="scalar")]
 
     def rows(self, documents: Documents, plan: Plan, columns: Sequence[Column]) -> Rows:
-        ids = documents.joined(columns[0].dtype)
-        starts = ids.offsets[:-1]
+        segments = documents.segments()
         rows: Rows = {
-            "input_ids": gather(plan, ids.values, starts, self.length, columns[0].pad),
+            "input_ids": gather_segments(plan, segments, self.length, columns[0].pad, columns[0].dtype),
             "length": plan.row_lengths.astype(np.int32),
         }
         if columns[-1].name == "loss_mask":
+            starts = offsets_of(np.sum([segment.lengths for segment in segments], axis=0))
             rows["loss_mask"] = gather(plan, documents.loss_mask(), starts, self.length, 0)
         return rows
 
