@@ -2,22 +2,27 @@
 
 That time goes on rebuilding the flow run's context on the worker: its settings, and two HTTP clients that each load
 every root certificate. Here a worker builds the context once for each flow run, and its tasks share it as threads do.
+A task can also be sent again, if it came to nothing for a reason that lay with its worker.
 """
 
 import asyncio
+import atexit
 import contextvars
 import threading
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 from uuid import uuid4
 
 import cloudpickle
+import dask.base
 from distributed import Client, get_worker
 from prefect import Task
+from prefect.client.schemas.objects import State
 from prefect_dask.task_runners import DaskTaskRunner, PrefectDaskFuture
 
-from tokenmill.core.errors import InputError
+from tokenmill.core.errors import InputError, TransientError
 from tokenmill.service.prefect_private import run_task, send_queued, shared_context
 from tokenmill.service.preflight import Needs
 
@@ -26,6 +31,48 @@ _RUNS_REMEMBERED = 64
 
 _contexts: dict[bytes, tuple[contextvars.Context, ExitStack]] = {}
 _lock = threading.Lock()
+
+
+class SentTask(PrefectDaskFuture[Any]):
+    """The future of a task that can be sent again. Its `ending` is fetched once, since its worker may not last.
+
+    That is the task's final state, or else the error that kept it from having one.
+    """
+
+    def __init__(self, send: Callable[[], PrefectDaskFuture[Any]]) -> None:
+        self._send, self._annotations = send, dask.base.get_annotations().copy()
+        self.attempts = 0
+        self.send()
+
+    def send(self, only_to: Collection[str] = ()) -> None:
+        with dask.base.annotate(**self._annotations, **{"workers": list(only_to)} if only_to else {}):
+            future = self._send()
+        super().__init__(task_run_id=future.task_run_id, wrapped_future=future.wrapped_future)
+        self.ending: State[Any] | Exception | None = None
+        self.only_to = frozenset(only_to)
+        self.attempts += 1
+
+    def wait(self, timeout: float | None = None) -> None:
+        if self.ending is None:
+            try:
+                self.ending = self.wrapped_future.result(timeout)
+            except Exception as error:
+                if not isinstance(error, TimeoutError) or self.wrapped_future.status == "error":
+                    self.ending = error
+
+    def result(self, timeout: float | None = None, raise_on_failure: bool = True) -> Any:
+        self.wait(timeout)
+        if not isinstance(self.ending, State):
+            raise self.ending or TimeoutError()
+        return self.ending.result(raise_on_failure=raise_on_failure)
+
+    @property
+    def mishap(self) -> Exception | None:
+        """The error that ended it, if another worker might not have met that."""
+        if not isinstance(self.ending, State):
+            return self.ending
+        error = self.ending.is_failed() and self.result(raise_on_failure=False)
+        return error if isinstance(error, TransientError) else None
 
 
 class SharingRunner(DaskTaskRunner):
@@ -46,15 +93,13 @@ class SharingRunner(DaskTaskRunner):
         self, task: Task[..., Any], parameters: dict[str, Any], wait_for: Any = None, dependencies: Any = None
     ) -> Any:
         if self._context is None or wait_for:
-            return super().submit(task, parameters, wait_for, dependencies)
+            return SentTask(partial(super().submit, task, parameters, wait_for, dependencies))
         client: Client = self.client
         run = uuid4()
         options = {"task_run_id": run, "parameters": parameters, "dependencies": dependencies}
         # Dask would look for keys of its own in a dict, and its scheduler would pickle the quotes again, wrongly.
         call = _Call(self._context, _pickled(task), cloudpickle.dumps(options))
-        return PrefectDaskFuture[Any](
-            wrapped_future=client.submit(call.run, key=f"{task.name}-{run.hex}"), task_run_id=run
-        )
+        return SentTask(lambda: PrefectDaskFuture(run, client.submit(call.run, key=f"{task.name}-{uuid4().hex}")))
 
     def finish(self) -> None:
         """Have the workers send their last events, since they may be stopped as soon as the build is over."""
@@ -95,6 +140,13 @@ def _forget(context: bytes) -> None:
     if context in _contexts:
         entered, stack = _contexts.pop(context)
         entered.run(stack.close)
+
+
+@atexit.register
+def _forget_all() -> None:
+    """Those of runs that failed. Left to the garbage collector, each would print tracebacks."""
+    for context in list(_contexts):
+        _forget(context)
 
 
 async def _finish(context: bytes) -> None:
