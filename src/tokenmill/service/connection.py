@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -128,6 +129,30 @@ def _one_certificate(folder: Path) -> dict[str, str]:
     except OSError:
         return {}
     return {"api.ssl_cert_file": str(path)}
+
+
+def with_connection(runner: Any) -> Any:
+    """A task runner whose task runs reach the server that this code is connected to.
+
+    A process pool passes its tasks' events on from a thread that has none of our settings. Prefect would start a
+    temporary server for that thread, with no password, and the flow run would show none of those tasks.
+    """
+    from prefect.context import SettingsContext
+    from prefect.task_runners import ProcessPoolTaskRunner
+
+    if not isinstance(runner, ProcessPoolTaskRunner) or not (context := SettingsContext.get()):
+        return runner
+    connected = runner.duplicate()
+    connected.subprocess_message_processor_factories += (partial(_enter_settings, context.profile, context.settings),)
+    return connected
+
+
+def _enter_settings(profile: Any, settings: Any) -> Callable[[str, Any], tuple[str, Any]]:
+    """The pool calls this in that thread, for a function to pass each message through. The settings last to its end."""
+    from prefect.context import SettingsContext
+
+    SettingsContext(profile=profile, settings=settings).__enter__()
+    return lambda kind, message: (kind, message)
 
 
 def _throwaway(cause: str) -> Server:
