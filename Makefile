@@ -39,7 +39,7 @@ test-services: $(VENV)/.developing
 bench: $(VENV)/.developing $(PEERS)/.installed
 	infra/install-services.sh $(SERVICES)
 	PATH="$$PATH:$(SERVICES)/bin" PYTHONPATH=$(PEERS)/litdata \
-		$(BIN)/python -m tests.benchmarks $(CORPUS) $(SUBJECT) --peers $(PEERS)/bin/python
+		$(BIN)/python -m tests.benchmarks $(CORPUS) $(JOBS) --peers $(PEERS)/bin/python $(ARGS)
 
 bench-quick: $(VENV)/.developing
 	$(BIN)/python -m tests.benchmarks.quick $(CORPUS) $(BESIDE) $(ARGS)
