@@ -28,7 +28,7 @@ DAMAGE = [
 
 
 def by_kernel(data):
-    batch = json_lines.unpack([data], [b"text"])
+    batch = json_lines.unpack(data + b'41"}\n"}\n', [b"text"])
     return batch and batch.columns[0].strings()
 
 

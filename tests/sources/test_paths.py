@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from tests.sources.reading import read, read_source
 from tokenmill.core.errors import InputError
 from tokenmill.sources import Wanted, fetching
-from tokenmill.sources.readers.json.lines import unpack
+from tokenmill.sources.readers.json import kernel
+from tokenmill.sources.readers.json import lines as json_lines
 from tokenmill.sources.readers.paths import ABSENT, find
 
 RECORDS = [
@@ -99,6 +100,10 @@ def test_in_a_format_of_texts_it_is_a_string(tmp_path, name, content, column):
         tmp_path, name, content, columns=[column, Wanted.any_value(column), Wanted.any_value("other")]
     ).records
     assert [cells[0], *map(json.loads, cells[1:])] == ['a "b"', 'a "b"', None]
+
+
+def unpack(lines, keys):
+    return json_lines.unpack(b"".join([*lines, bytes(kernel.PADDING)]), keys)
 
 
 KEYS = st.sampled_from(["a", "b", "0", "a.b", "ab"])

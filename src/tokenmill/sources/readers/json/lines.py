@@ -25,7 +25,9 @@ def wants_kernel(file: InputFile | Member) -> bool:
 
 
 def warm() -> None:
-    unpack([b'{"a":""}\n'], [b"a"])
+    from tokenmill.sources.readers.json.kernel import PADDING
+
+    unpack(b'{"a":""}\n' + bytes(PADDING), [b"a"])
 
 
 def read(readable: Readable, reading: Reading) -> Iterator[Batch | PackedBatch]:
@@ -34,26 +36,34 @@ def read(readable: Readable, reading: Reading) -> Iterator[Batch | PackedBatch]:
     keys = [column.encode() for column, want in plain if isinstance(column, str) and not want.as_json]
     line, rest = 0, b""
     if wants_kernel(file_of(readable)) and len(keys) == len(reading.columns) and not reading.normalize:
+        from tokenmill.sources.readers.json.kernel import PADDING
+
         for chunk in chunks:
-            if not (end := chunk.rfind(b"\n") + 1):
+            if not (end := chunk.rfind(b"\n", 0, -PADDING) + 1):
                 if len(rest := rest + chunk) > _LONGEST_BLOCK:
                     break  # the general reader knows what to do about a line that may have no end
                 continue
-            block, rest = (rest, memoryview(chunk)[:end]), chunk[end:]
-            if (batch := unpack(block, keys, line)) and batch.sizes().max() <= reading.max_record_size:
-                yield batch
-                line += len(batch.lines)
-            else:
-                yield from _general([whole := b"".join(block)], reading, line)
-                line += whole.count(b"\n")
+            # Only the line that began in an earlier chunk is copied. What follows a block serves as its padding.
+            start, view = chunk.find(b"\n") + 1, memoryview(chunk)
+            blocks, rest = (memoryview(rest + view[: start + PADDING]), view[start : end + PADDING]), chunk[end:]
+            for block in blocks if start < end else blocks[:1]:
+                if (batch := unpack(block, keys, line)) and batch.sizes().max() <= reading.max_record_size:
+                    yield batch
+                    line += len(batch.lines)
+                else:
+                    yield from _general([whole := bytes(block[:-PADDING])], reading, line)
+                    line += whole.count(b"\n")
     yield from _general(chain([rest], chunks), reading, line)
 
 
-def unpack(block: Iterable[bytes | memoryview], keys: list[bytes], first_line: int = 0) -> PackedBatch | None:
-    """The strings under some keys or paths in whole lines, unless any line is out of the ordinary."""
-    from tokenmill.sources.readers.json.kernel import GIVE_UP, PADDING, extract
+def unpack(block: bytes | memoryview, keys: list[bytes], first_line: int = 0) -> PackedBatch | None:
+    """The strings under some keys or paths in whole lines, unless any line is out of the ordinary.
 
-    data, columns = np.frombuffer(b"".join([*block, bytes(PADDING)]), np.uint8), []
+    The lines are followed by the kernel's `PADDING`, which may be any bytes.
+    """
+    from tokenmill.sources.readers.json.kernel import GIVE_UP, extract
+
+    data, columns = np.frombuffer(block, np.uint8), []
     line_offsets, offsets = np.empty((2, len(data) // _SHORTEST_LINE + 1), np.int64)
     line_offsets[0] = offsets[0] = 0
     for key in keys:
