@@ -15,7 +15,7 @@ from prefect.task_runners import ProcessPoolTaskRunner, ThreadPoolTaskRunner
 
 import tokenmill
 from tests.support.corpora import shard_bytes, small_parts
-from tests.support.running import without_server
+from tests.support.running import eventually, without_server
 from tokenmill.flows import prepare
 
 
@@ -81,6 +81,8 @@ def test_other_task_runners_give_the_same_bytes(prefect_server, tmp_path, kind):
     prepare(small_parts(tmp_path, "threads", clean={"dedup": True}))
     prepare.with_options(task_runner=runner)(small_parts(tmp_path, clean={"dedup": True}))
     assert shard_bytes(tmp_path / "wiki") == shard_bytes(tmp_path / "threads")
+    run = prefect_server.flow_runs(limit=1)[0]["id"]
+    eventually(lambda: any(task["name"].startswith("write ") for task in prefect_server.task_runs(run)))
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from tokenmill.core.display import literal, shorten
 from tokenmill.core.errors import TokenmillError
 from tokenmill.core.storage.faults import as_user_error
 from tokenmill.core.storage.urls import redact
-from tokenmill.service.connection import Connection, is_connected
+from tokenmill.service.connection import Connection, is_connected, with_connection
 from tokenmill.service.form import in_form_terms, plain, refuse_relative_folders, shown
 from tokenmill.service.prefect_private import is_random_name
 from tokenmill.service.watch import UnwantedError, is_deployed, watched
@@ -59,6 +59,7 @@ class ServedFlow(Flow[..., dict[str, Any]]):
         with ExitStack() as stack:
             if not is_connected() and not FlowRunContext.get():
                 stack.enter_context(stack.enter_context(Connection()).settings())
+            called.task_runner = with_connection(called.task_runner)
             try:
                 return call()
             except (CancelledRun, ObjectNotFound) as error:  # from Prefect, when it records how the run ended
