@@ -23,7 +23,7 @@ def cut(run: Runner, build: Build) -> list[Input]:
 
 @stage_task
 def load(run: Runner, build: Build, inputs: Sequence[Input]) -> list[Part]:
-    """Read the records of some inputs into the store. Each gives one part, or several if it could not be cut."""
+    """Read the records of some inputs. Each gives one part, or several if it could not be cut."""
     parts = []
     for input in inputs:
         read = load_input(run, input.data, build.schema, clashes(build))

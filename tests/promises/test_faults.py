@@ -3,6 +3,7 @@
 import errno
 import itertools
 import shutil
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -64,9 +65,9 @@ def test_any_one_store_file_can_be_lost_or_damaged(tmp_path, harm):
         assert whole_release(folder / "out") == before
         result = build(folder, recipe, *CHANGE)
         assert result["release"] == whole_release(folder / "out") == clean["release"]
-        extra = sum(ran(result).values()) - sum(ran(clean).values())
-        assert extra <= 1, path
-        mended += extra
+        extra = Counter(ran(result)) - Counter(ran(clean))
+        assert extra.total() <= 1 or extra == {"load": 1, "encode": 1}, path  # lost ids need their text again
+        mended += bool(extra)
     assert mended >= 5
 
 

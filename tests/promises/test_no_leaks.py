@@ -3,6 +3,7 @@
 import pytest
 
 import tokenmill
+from tests.support import forgetting
 from tests.support.building import build, build_of, plan, runner_for, write_jsonl
 from tests.support.chats import chat, chat_project
 from tests.support.projects import project, ran, refusal
@@ -15,7 +16,7 @@ MASKED = {"process": ["pii"]}
 
 
 def files_with(folder, secret):
-    return [path for path in folder.rglob("*") if path.is_file() and secret in path.read_bytes()]
+    return forgetting.files_with(secret.decode(), folder)
 
 
 @pytest.fixture

@@ -221,8 +221,8 @@ def test_records_that_share_the_recipes_own_words_are_no_copies(tmp_path, field)
     assert [text.split()[-1] for text in texts_in(tmp_path / "out")] == ["eight", "nine"]
 
 
-def test_only_the_inputs_that_have_forgotten_records_are_read_again(tmp_path, monkeypatch):
-    recipe = project(tmp_path, 4)
+def test_of_kept_text_only_the_inputs_that_have_forgotten_records_are_read_again(tmp_path, monkeypatch):
+    recipe = project(tmp_path, 4, process=["length"])
     build(tmp_path, recipe)
     read, read_parts = set(), sources.read_parts
 

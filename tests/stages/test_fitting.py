@@ -124,7 +124,7 @@ def test_trying_a_tokenizer_publishes_nothing_and_spares_the_run_its_training(tm
     recipe = project(tmp_path, tokenizer={"vocab_size": 280})
     (trial,) = trials(tmp_path, recipe).tokenizers
     assert not (tmp_path / "out/manifest.json").exists()
-    assert set(ran(build(tmp_path, recipe))) == {"encode", "window", "write"}
+    assert set(ran(build(tmp_path, recipe))) == {"load", "encode", "window", "write"}
     saved = tmp_path / "out/trained/tokenizer-bpe-280"
     assert (trial.path, trial.held_out) == (str(saved), False)
     assert (saved / "tokenizer.json").read_bytes() == (tmp_path / "out/current/tokenizer/tokenizer.json").read_bytes()

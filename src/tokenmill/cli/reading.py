@@ -155,6 +155,10 @@ def gc(arguments: Namespace) -> None:
         *(f"{verb} release {release}" for release in found.removed),
         f"{verb} {plural(found.files, 'file')}, {size(found.size)}. Keeping {', '.join(found.kept)}.",
     ]
+    if found.store:
+        stages = aligned([("stage", "size"), *((stage, size(held)) for stage, held in found.store.items())])
+        lines += ["", f"The store {'would hold' if arguments.dry_run else 'holds'} {size(sum(found.store.values()))}:"]
+        lines += stages
     if found.postponed:
         lines = [
             "A build is running here, or was killed in the last half hour. Nothing was removed: run gc again later."

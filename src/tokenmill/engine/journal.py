@@ -56,7 +56,7 @@ class Journal:
         for outcome in self.outcomes:
             steps[outcome.stage] += outcome.steps
             ran[outcome.stage] += outcome.ran
-            rereads[outcome.stage] += outcome.rereads
+            rereads[outcome.stage] += outcome.rereads if outcome.ran else 0
         ran[LOAD] = min(max([ran[LOAD], *rereads.values()]), steps[LOAD])
         wanted = sorted({*always, *+steps}, key=stages.index)
         return {stage: StepCounts(ran=ran[stage], cached=steps[stage] - ran[stage]) for stage in wanted}
@@ -71,6 +71,6 @@ class Journal:
             files = dict.fromkeys(file for one in some if one.ran for file in one.files)
             named = tuple(islice(files, _MOST_FILES_NAMED))
             steps, ran = sum(one.steps for one in some), sum(one.ran for one in some)
-            cheap, rereads = all(one.cheap for one in some), sum(one.rereads for one in some)
+            cheap, rereads = all(one.cheap for one in some), sum(one.rereads for one in some if one.ran)
             sums.append(Outcome(name, key, label, named, cheap, steps, ran, rereads))
         return sums

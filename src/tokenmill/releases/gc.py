@@ -7,9 +7,10 @@ import math
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
@@ -30,6 +31,7 @@ from tokenmill.shards.manifest import (
     stored_releases,
 )
 
+OTHER = "other"
 _DAY = 24 * 3600
 _CLOCK_TICK = 0.02
 """By so many seconds, a file's time can lag behind the clock."""
@@ -45,6 +47,8 @@ class Collected:
     size: int
     postponed: bool = False
     """Whether it left all alone, because a build is running in object storage."""
+    store: dict[str, int] = field(default_factory=dict)
+    """The bytes that stay in the store, by the stage that made them."""
 
 
 def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
@@ -67,10 +71,24 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
         manifests = [current, *filter(None, (find_manifest(output, name) for name in kept[1:]))]
         keys = {key for name in kept if name in published for key in published[name].steps}
         garbage = list(unneeded(output, own_stores(output, whole), manifests, keys, running, since))
+        held = _held_by_stage(output, own_stores(output, whole), {(str(at), entry.path) for at, entry in garbage})
         removed = [name for name in order if name not in kept]
         if not dry_run:
             remove(output, {name: entries[name] for name in removed}, garbage, current)
-    return Collected(kept, removed, len(garbage), sum(entry.size for _, entry in garbage))
+    return Collected(kept, removed, len(garbage), sum(entry.size for _, entry in garbage), store=held)
+
+
+def _held_by_stage(output: Folder, stores: list[Folder], going: set[tuple[str, str]]) -> dict[str, int]:
+    """The largest first. A file that two stages name counts for one of them, and one that none does as OTHER."""
+    held = Counter[str]()
+    for folder in {real_url(store): store for store in stores}.values():
+        sizes = {entry.path: entry.size for entry in folder.walk("") if (str(folder), entry.path) not in going}
+        for path in sorted(path for path in sizes if path.startswith(RECEIPTS)):
+            receipt = Store(folder, output).receipt(path.rpartition("/")[2])
+            if receipt and receipt.stage:
+                held[receipt.stage] += sum(sizes.pop(one, 0) for one in (path, *(file.path for file in receipt.files)))
+        held[OTHER] += sum(sizes.values())
+    return dict((+held).most_common())
 
 
 def _users(output: Folder) -> list[Folder]:

@@ -163,20 +163,30 @@ class Holdings:
         return any(spelling in operators for spelling in spellings_of(text))
 
     @cached_property
-    def _shares_words(self) -> bool:
+    def shares_words(self) -> bool:
         """Whether its rows have words of the recipe's or a chat template's, which could make any two near copies."""
-        recipe = self.manifest.recipe
-        fields = [field for keys in (recipe, *recipe["sources"]) for field in keys.get("fields", {}).values()]
+        fields = self._fields
         affixes = (f"{one.get('prefix', '')} {one.get('suffix', '')}".split() for one in fields)
         has_template = self.manifest.loss or any(one.get("template") for one in fields)
         return bool(has_template) or any(len(words) >= NGRAM for words in affixes)
+
+    @cached_property
+    def _fields(self) -> list[dict[str, Any]]:
+        recipe = self.manifest.recipe
+        return [field for keys in (recipe, *recipe["sources"]) for field in keys.get("fields", {}).values()]
+
+    def without_affixes(self, text: str) -> str:
+        """A field's decoded ids as its cell was, without the `prefix` and the `suffix`."""
+        for field in self._fields:
+            text = text.removeprefix(field.get("prefix") or "").removesuffix(field.get("suffix") or "")
+        return text
 
     def _kept(self, shard: ShardRecords, documents: Array) -> Batch:
         files, lines = (column[documents] for column in shard.places)
         decoded = (b"\n".join(shard.texts(one)) for one in documents.tolist())
         texts = Texts.of(str(text, "utf-8", "ignore") for text in decoded)
         carried = list(map(shard.carried, documents.tolist()))
-        records = Records(texts, self.places(files, lines), _urls(carried), has_near_copies=not self._shares_words)
+        records = Records(texts, self.places(files, lines), _urls(carried), has_near_copies=not self.shares_words)
         columns = [texts, _values(carried), *(_values([one[n] for n in documents]) for one in _written_out(shard))]
         return Batch(records, columns, lambda row: f"{self.names[files[row]]}:{lines[row]}")
 

@@ -53,7 +53,7 @@ def forecast(build: Build, pipeline: Callable[[Runner, Build], object]) -> Forec
     redo = tuple(_explain(build, [outcome for outcome in journal.outcomes if outcome.ran]))
     steps = count_steps(journal)
     if rereads := steps[LOAD].ran - sum(one.count for one in redo if one.stage == LOAD):
-        labels = dict.fromkeys(outcome.label for outcome in journal.outcomes if outcome.rereads)
+        labels = dict.fromkeys(outcome.label for outcome in journal.outcomes if outcome.ran and outcome.rereads)
         why = "text that the store does not keep is read again"
         redo += (Redo(stage=LOAD, why=why, steps=tuple(labels), count=rereads),)
     return Forecast(steps=steps, redo=redo, files=history.changed_files, keys=history.changed_keys)

@@ -5,6 +5,7 @@ That is each part as it was loaded. Where its text was not kept, the store still
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -17,15 +18,14 @@ from tokenmill.core.ragged import Texts
 from tokenmill.core.storage.columns import RaggedColumn
 from tokenmill.core.storage.folder import File, Folder
 from tokenmill.core.storage.store import RECEIPTS, Store
-from tokenmill.loaders.search import Search, in_threads
+from tokenmill.loaders.search import in_threads
 from tokenmill.loaders.spelling import Speller
 from tokenmill.operators.forgotten import Traces
 from tokenmill.recipe.schema import Schema
 from tokenmill.releases.gc import needed_by_steps
-from tokenmill.releases.holdings import Batch
+from tokenmill.releases.holdings import Batch, Holdings
 from tokenmill.releases.listing import read_published
 from tokenmill.shards.manifest import read_manifest
-from tokenmill.shards.release_folders import Located
 from tokenmill.stages.encode import Encode
 from tokenmill.stages.load import Loaded, StoredPart, View
 from tokenmill.stages.parts import Encoded
@@ -69,7 +69,8 @@ class StoredRecords:
         readers = [partial(self._loaded, store, part) for store, part in self._parts if part.facts not in known]
         if not all(part.is_kept for _, part in self._parts):
             new = [(store, ids) for store, ids in self._ids if ids.values not in known]
-            readers += [partial(self._decoded, *one, speller) for one in new for speller in self._spellers]
+            spellers = self._holdings.search.spellers.values() if new else ()
+            readers += [partial(self._decoded, *one, speller) for one in new for speller in spellers]
 
         def of_batch(read: Callable[[], Batch | None]) -> list[T]:
             with suppress(DamagedError):
@@ -92,15 +93,17 @@ class StoredRecords:
         return _batch(view, columns)
 
     @cached_property
-    def _spellers(self) -> list[Speller]:
-        return list(Search(Located(self._output, read_manifest(self._output, self._release))).spellers.values())
+    def _holdings(self) -> Holdings:
+        return Holdings(self._output, read_manifest(self._output, self._release))
 
     def _decoded(self, store: Store, column: RaggedColumn, speller: Speller) -> Batch | None:
         """A receipt does not say which of the release's tokenizers made the ids, so each is tried."""
         ids = column.read(store)
         if ids.values.max(initial=0) >= len(speller.tokens):
             return None
-        return _batch(View(), [Texts.of(str(speller.spell(ids[row]), "utf-8", "ignore") for row in range(len(ids)))])
+        decoded = (str(speller.spell(ids[row]), "utf-8", "ignore") for row in range(len(ids)))
+        batch = _batch(View(), [Texts.of(map(self._holdings.without_affixes, decoded))])
+        return replace(batch, records=replace(batch.records, has_near_copies=not self._holdings.shares_words))
 
 
 def _batch(view: View, columns: Sequence[Texts]) -> Batch:
