@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.storage.folder import Folder
 from tokenmill.core.storage.store import Store
+from tokenmill.engine.group import Collection, Group
 from tokenmill.engine.grouping import HANDFUL
 from tokenmill.engine.job import ThreadExecutor
 from tokenmill.engine.keys import key_of
@@ -115,6 +117,15 @@ def test_equal_steps_all_count_as_run_whichever_comes_first(tmp_path, count):
         run = Runner(store)
         list(run.parallel([Square(label=str(number), value=number % 2) for number in range(count)], count=count))
         assert squares_run(run.journal) == expected_to_run
+
+
+@given(st.lists(st.integers(1, 9), min_size=1), st.integers(1, 30))
+def test_a_sample_is_the_same_however_the_items_are_grouped(counts, size):
+    items = [Number(label="", value=value) for value in range(sum(counts))]
+    groups = [Group.holding(items[start:stop]) for start, stop in pairwise([0, *accumulate(counts)])]
+    sample = Collection(groups, None).sample(size)
+    assert sample == Collection.of(items, None).sample(size)
+    assert len(set(sample)) == len(sample) == min(size, len(items))
 
 
 @given(st.lists(st.lists(st.integers(0, 99))))

@@ -183,17 +183,16 @@ class Collection(Generic[T_co]):
         return Collection(groups(), self._store, self._on_read)
 
     def sample(self, size: int) -> list[T_co]:
-        """All the items of a small build. Of a large one, about `size` from all over it.
+        """`size` items from all over the build, or all if it has no more. The choice does not depend on the groups.
 
-        For each name among the totals, the sample has an item with that total: for example a part of every source.
+        For each name among the totals, the sample also has the first item with that total: a part of every source, say.
         """
-        groups = list(self.groups())
-        if all(group.file is None for group in groups):
-            return list(self)
-        stride = -(-len(groups) * 4 // size)
+        whole, start = self.count, 0
+        wanted = [number * whole // size for number in range(size)]
         seen, sample = set[str](), list[T_co]()
-        for number, group in enumerate(groups):
-            positions = set() if number % stride else {quarter * group.count // 4 for quarter in range(4)}
+        for group in self.groups():
+            positions = {position - start for position in wanted if start <= position < start + group.count}
+            start += group.count
             if not seen.issuperset(group.totals):
                 positions.update(self._first_with_new_totals(group, seen))
             if positions:

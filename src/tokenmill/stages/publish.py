@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.settings import TRAIN
+from tokenmill.engine import grouping
 from tokenmill.engine.group import Collection
 from tokenmill.engine.journal import StepCounts
+from tokenmill.engine.part import RECORDS
 from tokenmill.engine.runner import Runner
 from tokenmill.fields.chat.field import ChatField
 from tokenmill.recipe.mix import dealt_phases, weight_key
@@ -29,7 +31,8 @@ from tokenmill.stages.parts import WindowedPart
 from tokenmill.stages.pins import stale_pins
 from tokenmill.stages.vocabulary import Vocabulary
 
-_PARTS_IN_SAMPLE = 32
+_PARTS_IN_SAMPLE = 24
+_RECORDS_SHOWN_WHOLE = 100_000
 _MOST_MISFITS = 0.01
 
 
@@ -80,7 +83,7 @@ def publish_parts(run: Runner, build: Build, parts: Collection[WindowedPart], vo
     return Release(
         manifest=manifest,
         part_count=parts.count,
-        sample=parts.sample(_PARTS_IN_SAMPLE),
+        sample=_sample_of(parts),
         figures=inventory.figures,
         histograms=histograms,
         changes=announcement.changes,
@@ -91,6 +94,12 @@ def publish_parts(run: Runner, build: Build, parts: Collection[WindowedPart], vo
         run_notes=tuple(run.executor.notes),
         steps=count_steps(run.journal),
     )
+
+
+def _sample_of(parts: Collection[WindowedPart]) -> list[WindowedPart]:
+    """The parts that the report reads, in every run. Their number bounds what a rebuild spends on it."""
+    is_slight = parts.count <= grouping.MAX_UNGROUPED_PARTS and parts.totals[RECORDS] <= _RECORDS_SHOWN_WHOLE
+    return parts.sample(parts.count if is_slight else _PARTS_IN_SAMPLE)
 
 
 def _assemble(
