@@ -10,7 +10,7 @@ import re
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import lru_cache, partial
-from itertools import count, cycle, islice
+from itertools import count, cycle, groupby, islice
 from pathlib import Path
 
 import msgspec
@@ -19,6 +19,8 @@ import zstandard
 
 from tests.benchmarks.inputs import made
 from tests.support.curating import response, web_records
+from tokenmill.core import array_kernels  # noqa: F401 - once it is loaded, `take` uses it
+from tokenmill.core.ragged import Texts
 
 _COMMON_WORDS = 200
 _NEAR_COPIES = 10
@@ -36,11 +38,14 @@ def real_pages(public):
 def _words_in(real):
     """Every distinct piece of the text, the text as their numbers, and the groups of words that may be swapped."""
     pieces = re.split(r"\b([A-Z]?[a-z]+)\b", _END.join(text.replace(_END, "") for text in real))
-    numbers = {piece: number for number, piece in enumerate(dict.fromkeys(pieces))}
-    alike = defaultdict(list)
-    for word, _ in Counter(pieces[1::2]).most_common()[_COMMON_WORDS:]:
-        alike[len(word), word.islower()].append(numbers[word])
-    return np.array(list(numbers), object), np.array([numbers[piece] for piece in pieces]), alike
+    rare = [word for word, _ in Counter(pieces[1::2]).most_common()[_COMMON_WORDS:]]
+    numbers, alike = {word: number for number, word in enumerate(rare)}, defaultdict(list)
+    for word, number in numbers.items():
+        alike[len(word), word.islower()].append(number)
+    # All that lies between two rare words is one piece.
+    runs = groupby(enumerate(pieces), lambda piece: piece[0] % 2 and piece[1] in numbers and piece[0])
+    ids = [numbers.setdefault("".join(piece for _, piece in run), len(numbers)) for _, run in runs]
+    return Texts.of(numbers), np.array(ids), alike
 
 
 def pages_like(real, seed=0):
@@ -50,7 +55,7 @@ def pages_like(real, seed=0):
         swapped = np.arange(len(spellings))
         for words in alike.values():
             swapped[words] = rng.permutation(words)
-        pages = "".join(spellings[swapped[ids]].tolist()).split(_END)
+        pages = str(spellings.take(swapped[ids]).values.data, "utf-8").split(_END)
         for at in range(copy % _NEAR_COPIES, len(before), _NEAR_COPIES):
             pages[at] = f"{before[at]} Thank you for reading."
         yield from (before := pages)
