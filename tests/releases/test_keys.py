@@ -1,5 +1,11 @@
 """Which keys of two stored recipes count as changed."""
 
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.building import build, plan
+from tests.support.curating import prose, records
 from tokenmill.releases.keys import changes
 
 
@@ -16,3 +22,47 @@ def test_a_key_that_one_recipe_lacks_is_a_change_only_if_the_other_sets_it():
 def test_a_new_language_is_a_change_even_with_no_keys_of_its_own():
     before, after = ({"process": [{"languages": {code: {} for code in codes}}]} for codes in (["de"], ["de", "fr"]))
     assert list(changes(before, after)) == [("process.0.languages.fr", None, {})]
+
+
+A, B, C = ({"kind": kind} for kind in ("c4", "dedup", "pii"))
+LOW, HIGH = ({"kind": "where", "min": least} for least in (1, 2))
+
+
+def told(before, after):
+    return list(map(str, changes({"process": before}, {"process": after})))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ([A, B], [C, A, B], ["process.pii was added"]),
+        ([], [A], ["process.c4 was added"]),
+        ([A, B, C], [B, C], ["process.c4 was removed"]),
+        ([A, B, C], [B, C, A], ["process.c4 was moved from position 0 to 2"]),
+        ([A, B, C], [C, A, B], ["process.pii was moved from position 2 to 0"]),
+        ([A], [B], ["process.c4 was removed", "process.dedup was added"]),
+        ([LOW], [A, HIGH], ["process.c4 was added", "process.1.min changed"]),
+        ([LOW], [HIGH, LOW], ["process.where was added"]),
+        ([A], [LOW, A, HIGH], ["process.where was added", "process.where (2) was added"]),
+        ([B, A, B], [A, B], ["process.dedup was removed"]),
+        ([LOW], [LOW | {"name": "good"}], ["process.0.name changed"]),
+        ([A], [A, LOW | {"name": "good"}], ["process.good was added"]),
+    ],
+)
+def test_an_operator_goes_by_its_name(before, after, expected):
+    assert told(before, after) == expected
+
+
+@given(*[st.lists(st.sampled_from([A, B, C, LOW, HIGH, LOW | {"name": "c4"}]), max_size=6)] * 2)
+def test_operators_differ_just_when_their_lists_do_and_no_key_comes_twice(before, after):
+    keys = [change.key for change in changes({"process": before}, {"process": after})]
+    assert bool(keys) == (before != after)
+    assert len(set(keys)) == len(keys)
+
+
+def test_plan_and_the_summary_name_an_added_operator(tmp_path):
+    recipe = records(tmp_path, [prose(1), prose(2)], ["dedup", {"kind": "length", "min": 1}])
+    build(tmp_path, recipe)
+    recipe["process"].insert(0, "pii")
+    assert plan(tmp_path, recipe).keys == ("process.pii",)
+    assert build(tmp_path, recipe)["changes"][0] == "recipe keys: process.pii was added"

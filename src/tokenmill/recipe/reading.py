@@ -5,12 +5,14 @@ import re
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher, get_close_matches
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, Tag, ValidationError
 
-from tokenmill.core.display import dataset_name, shorten, some
+from tokenmill.core.display import dataset_name, shorten
 from tokenmill.core.errors import InputError, nearest
 from tokenmill.core.settings import Conflict
 from tokenmill.core.storage.urls import is_url, redact, resolve
@@ -21,6 +23,8 @@ from tokenmill.recipe.own_fields import InvalidOwnFields
 from tokenmill.sources.settings import Source
 
 _OF_EXTENDS = re.compile(r"`?\s*extends\s*[=:]")
+_AS_NEAR = 0.05
+"""A key is a guess too if it is only so much less like an unknown one than the nearest is."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ def _explain(error: ValidationError) -> tuple[Key, str]:
     context = details.get("ctx", {})
     match details["type"]:
         case "extra_forbidden":
-            return key, f"unknown key. {_suggest_key(key[-1], siblings)}"
+            return key, f"unknown key. {_suggest_key(key, siblings)}"
         case "missing":
             return key, "this key is required. Add it"
         case "union_tag_invalid":
@@ -122,25 +126,29 @@ def _suggest(word: str, choices: Sequence[str]) -> str:
     return f"Did you mean {guess}?" if guess else f"Choose from {', '.join(choices)}"
 
 
-def _suggest_key(word: str, siblings: Sequence[str]) -> str:
-    """A key that is right somewhere else is no slip of the pen."""
-    homes = list(dict.fromkeys(home for home, key in _every_key(Recipe, "") if key == word))
+def _suggest_key(key: Key, siblings: Sequence[str]) -> str:
+    """The nearest of the keys that may stand here. A key that belongs in just one other place may be astray."""
+    *place, word = key
     if longer := [sibling for sibling in siblings if word in sibling.split("_")]:
         return f"Did you mean {' or '.join(longer)}?"
-    is_shortened = set(word.split("_")) <= set((nearest(word, siblings) or "").split("_"))
-    if homes and not is_shortened:
-        return f"It is a key of {some(homes)}. Here, choose from {', '.join(siblings)}"
-    return _suggest(word, siblings)
+    best = nearest(word, siblings)
+    near = (
+        get_close_matches(word, siblings, cutoff=SequenceMatcher(None, best, word).ratio() - _AS_NEAR) if best else []
+    )
+    advice = f"Did you mean {' or '.join(near)}?" if near else f"Choose from {', '.join(siblings)}"
+    homes = {home for home, key in _every_key(Recipe, "") if key == word}
+    if len(homes) != 1 or fnmatchcase(".".join(place), *homes):  # or it is a key of another `kind`
+        return advice
+    return f"It is a key of {homes.pop() or 'the recipe itself'}. {advice}"
 
 
 def _every_key(annotation: Any, path: str) -> Iterator[tuple[str, str]]:
-    """Each key below a type, after where it stands, such as `fields.* of kind label`."""
+    """Each key below a type, after where it stands, such as `sources.*`."""
     for member in _members(annotation):
         model = get_args(member)[0] if get_origin(member) is Annotated else member
         if isinstance(model, type) and issubclass(model, BaseModel):
-            kind = model.model_fields["kind"].default if "kind" in model.model_fields else None
             for name, field in model.model_fields.items():
-                yield (path or "the recipe itself") + (f" of kind {kind}" if kind else ""), field.alias or name
+                yield path, field.alias or name
                 yield from _every_key(field.annotation, f"{path}.{name}".lstrip("."))
         elif get_origin(model) in (dict, tuple):
             yield from _every_key(get_args(model)[get_origin(model) is dict], f"{path}.*")

@@ -9,9 +9,9 @@ from tokenmill.core.frozen import Frozen
 from tokenmill.core.settings import TRAIN
 from tokenmill.core.storage import arrays
 from tokenmill.core.storage.folder import Folder
-from tokenmill.releases.differences import show_value
+from tokenmill.releases.differences import show_change
 from tokenmill.releases.inputs import Inputs, changed_files
-from tokenmill.releases.keys import changes
+from tokenmill.releases.keys import Change, changes
 from tokenmill.releases.splits import RANGES, count_newly_held_out, ranges_in
 from tokenmill.shards.manifest import Manifest
 from tokenmill.shards.release_folders import Located
@@ -61,7 +61,7 @@ class Comparison(Frozen):
         )
 
     def lines(self) -> list[str]:
-        keys = [f"  {key}: {show_value(one['old'])} → {show_value(one['new'])}" for key, one in self.keys.items()]
+        keys = ["  " + show_change(Change(key, one["old"], one["new"]), ":") for key, one in self.keys.items()]
         files = [f"  {name}: {change}" for name, change in self.files.items()]
         if len(files) > _MOST_FILES:
             files[_MOST_FILES:] = [f"  and {len(files) - _MOST_FILES:,} more; --json has all"]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tokenmill.core.display import plural, shorten, some
 from tokenmill.core.errors import DamagedError
 from tokenmill.releases.history import History
+from tokenmill.releases.keys import Change
 from tokenmill.releases.splits import count_newly_held_out
 from tokenmill.shards.manifest import Manifest
 from tokenmill.shards.release_folders import Located
@@ -32,7 +33,7 @@ def differences(history: History, manifest: Manifest, held_out: int) -> Iterator
     for kind in ("added", "edited", "renamed", "removed"):
         if names := [name for name, change in history.changed_files.items() if change == kind]:
             yield f"{plural(len(names), 'file')} {kind}: {some(names)}"
-    if keys := [f"{key} {show_value(old)} → {show_value(new)}" for key, old, new in history.changed_values]:
+    if keys := [show_change(change) for change in history.changed_values]:
         yield f"recipe keys: {some(keys, 6)}"
     for name, saved in manifest.tokenizers.items():
         if name in before.tokenizers and saved.files != before.tokenizers[name].files:
@@ -51,5 +52,11 @@ def differences(history: History, manifest: Manifest, held_out: int) -> Iterator
     yield f"{records:+,} records, {manifest.ledger.tokens.written - before.ledger.tokens.written:+,} tokens"
 
 
-def show_value(value: object) -> str:
+def show_change(change: Change, after_key: str = "") -> str:
+    if change.is_of_an_operator:
+        return str(change)
+    return f"{change.key}{after_key} {_show_value(change.before)} → {_show_value(change.after)}"
+
+
+def _show_value(value: object) -> str:
     return "none" if value is None else shorten(json.dumps(value, ensure_ascii=False), 60)

@@ -1,24 +1,50 @@
 """The keys at which the stored recipes of two releases differ."""
 
-from collections.abc import Iterator
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
 from typing import Any, NamedTuple
+
+StoredOperator = Mapping[str, Any]
 
 
 class Change(NamedTuple):
-    """A dotted key at which two stored recipes differ, and its values in them."""
+    """A dotted key at which two stored recipes differ, and its values in them.
+
+    A whole operator goes by its name, as in `process.c4`. If it has moved, its values are its two positions.
+    """
 
     key: str
     before: Any
     after: Any
+
+    @property
+    def is_of_an_operator(self) -> bool:
+        return self.key.startswith("process.") and self.key.count(".") == 1
+
+    @property
+    def how(self) -> str:
+        """The words that follow its key in a sentence."""
+        if not self.is_of_an_operator:
+            return "changed"
+        if self.before is None or self.after is None:
+            return "was added" if self.before is None else "was removed"
+        return f"was moved from position {self.before} to {self.after}"
+
+    def __str__(self) -> str:
+        return f"{self.key} {self.how}"
 
 
 def changes(before: Any, after: Any, key: str = "") -> Iterator[Change]:
     """Each key that differs, as deep as both recipes have the same shape. A key that is absent counts as not set."""
     if key.endswith(".header") and (before, after) == (True, None):  # the default of earlier releases, and ours
         return
-    if isinstance(before, list) and isinstance(after, list) and key in ("sources", "process"):
+    if isinstance(before, list) and isinstance(after, list) and key == "sources":
         before, after = dict(enumerate(before)), dict(enumerate(after))
-    if not isinstance(before, dict) or not isinstance(after, dict):
+    if key == "process":
+        yield from _changed_operators(before or [], after or [])
+    elif not isinstance(before, dict) or not isinstance(after, dict):
         if before != after:
             yield Change(key, before, after)
     elif before.get("kind") != after.get("kind") and key not in ("fields", "annotate", "splits"):
@@ -35,3 +61,63 @@ def changes(before: Any, after: Any, key: str = "") -> Iterator[Change]:
 
 def _is_set(value: object) -> bool:
     return value is not None and value is not False and value not in ([], {})
+
+
+def _changed_operators(before: Sequence[StoredOperator], after: Sequence[StoredOperator]) -> Iterator[Change]:
+    """The keys of an operator that both recipes have go by its new position, as `--set` takes them."""
+    old_of = _pair(before, after)
+    in_order = _longest_rising([old_of[new] for new in sorted(old_of)])
+    named = Counter[str]()
+
+    def key_of(operator: StoredOperator) -> str:
+        name = _name(operator)
+        named[name] += 1
+        return f"process.{name}" + f" ({named[name]})" * (named[name] > 1)
+
+    for old, operator in enumerate(before):
+        if old not in old_of.values():
+            yield Change(key_of(operator), operator, None)
+    for new, operator in enumerate(after):
+        if new not in old_of:
+            yield Change(key_of(operator), None, operator)
+            continue
+        if old_of[new] not in in_order:
+            yield Change(key_of(operator), old_of[new], new)
+        yield from changes(before[old_of[new]], operator, f"process.{new}")
+
+
+def _name(operator: StoredOperator) -> str:
+    return str(operator.get("name") or operator.get("kind"))
+
+
+def _pair(before: Sequence[StoredOperator], after: Sequence[StoredOperator]) -> dict[int, int]:
+    """For each new position whose operator was there before, its old one.
+
+    Equal operators are paired first, in their order if they can be; then those of one name; then the renamed ones.
+    """
+
+    def settings(operator: StoredOperator) -> str:
+        return json.dumps({key: value for key, value in operator.items() if _is_set(value)}, sort_keys=True)
+
+    identities: list[Callable[[StoredOperator], object]] = [
+        settings,
+        lambda operator: (operator.get("kind"), _name(operator)),
+        lambda operator: settings({**operator, "name": None}),
+    ]
+    runs = SequenceMatcher(None, [*map(settings, before)], [*map(settings, after)], False).get_matching_blocks()
+    old_of = {new + step: old + step for old, new, length in runs for step in range(length)}
+    for identity in identities:
+        unpaired = {old: identity(operator) for old, operator in enumerate(before) if old not in old_of.values()}
+        for new, operator in enumerate(after):
+            if new not in old_of and (alike := [old for old, one in unpaired.items() if one == identity(operator)]):
+                old_of[new] = alike[0]
+                del unpaired[alike[0]]
+    return old_of
+
+
+def _longest_rising(numbers: Sequence[int]) -> list[int]:
+    """The most of the numbers that rise in their order. Moving the others is the shortest way to tell of a shuffle."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        runs.append([*max((run for run in runs if run[-1] < number), key=len, default=[]), number])
+    return max(runs, key=len, default=[])

@@ -90,9 +90,7 @@ def _shrunk(build: Build, release: Release) -> Iterator[str]:
     for noun, old, new in counts:
         if new < (1 - _MOST) * old:
             files = [f"{name} was {how}" for name, how in history.changed_files.items() if how in ("edited", "removed")]
-            causes = (
-                some(files + [f"{key} changed" for key in history.changed_keys]) or "what an operator keeps changed"
-            )
+            causes = some(files + list(map(str, history.changed_values))) or "what an operator keeps changed"
             yield (
                 f"The dataset shrank sharply, from {plural(old, noun)} to {new:,}: {causes}. If that was not meant, "
                 f"check `sources` and run again; release {history.previous.release} stays until `gc`."
