@@ -42,6 +42,10 @@ class Operation:
     """The numbers of the sources that it applies to."""
 
     def key(self) -> str:
+        return self._key
+
+    @cached_property
+    def _key(self) -> str:
         flags = [self.builtin, self.deferred, self.skips_work]
         given = [self.links, self.writers, self.columns, sorted(self.conversations), sorted(self.sources)]
         return key_of(self.operator, self.recipe_key, self.name, flags, given)

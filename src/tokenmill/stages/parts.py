@@ -204,7 +204,9 @@ class WindowedPart(EncodedPart):
         dropped = self.accounts.records.dropped
         late = {BAD_RECORDS: self.rejects.count + dropped.get(BAD_RECORD, 0)}
         count = self.rejects.total + sum(dropped.values())
-        return super().totals | late | ({DROPPED: count} if count else {})
+        # So that the report's sample of parts has an example of every reason.
+        reasons = {f"{DROPPED} as {reason}": some for reason, some in dropped.items()}
+        return super().totals | late | reasons | ({DROPPED: count} if count else {})
 
     def bad_records(self, store: Store) -> list[tuple[int, int, str]]:
         found = super().bad_records(store)
