@@ -64,5 +64,5 @@ def test_plan_and_the_summary_name_an_added_operator(tmp_path):
     recipe = records(tmp_path, [prose(1), prose(2)], ["dedup", {"kind": "length", "min": 1}])
     build(tmp_path, recipe)
     recipe["process"].insert(0, "pii")
-    assert plan(tmp_path, recipe).keys == ("process.pii",)
+    assert any(line.startswith("process.pii was added: ") for line in plan(tmp_path, recipe).lines())
     assert build(tmp_path, recipe)["changes"][0] == "recipe keys: process.pii was added"

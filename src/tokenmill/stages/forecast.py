@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from pydantic import Field
+
 from tokenmill.core.display import aligned, literal, plural, some
 from tokenmill.core.errors import MissingError
 from tokenmill.core.frozen import Frozen
@@ -30,6 +32,8 @@ class Forecast(Frozen):
     redo: tuple[Redo, ...]
     files: dict[str, str]
     keys: tuple[str, ...]
+    changes: tuple[str, ...] = Field((), exclude=True)
+    """What became of each of the `keys`, in words."""
 
     def lines(self) -> list[str]:
         lines = aligned([("stage", "to run", "cached"), *((stage, n.ran, n.cached) for stage, n in self.steps.items())])
@@ -39,7 +43,7 @@ class Forecast(Frozen):
         reasons = [f"{why}: {', '.join(stages)}" for why, stages in by_reason.items()]
         said = " ".join(by_reason)
         reasons += [f"{name} was {change}: no step" for name, change in self.files.items() if name not in said]
-        reasons += [f"{key} changed: no step" for key in self.keys if key not in said]
+        reasons += [f"{change}: no step" for change in self.changes if change not in said]
         if len(reasons) > _MOST_REASONS:
             reasons[_MOST_REASONS:] = [f"and {plural(len(reasons) - _MOST_REASONS, 'more reason')}; --json has all"]
         return [*lines, "", *map(literal, reasons or ["Nothing has changed, so a run would redo nothing."])]
@@ -56,7 +60,8 @@ def forecast(build: Build, pipeline: Callable[[Runner, Build], object]) -> Forec
         labels = dict.fromkeys(outcome.label for outcome in journal.outcomes if outcome.ran and outcome.rereads)
         why = "text that the store does not keep is read again"
         redo += (Redo(stage=LOAD, why=why, steps=tuple(labels), count=rereads),)
-    return Forecast(steps=steps, redo=redo, files=history.changed_files, keys=history.changed_keys)
+    changes = tuple(map(str, history.changed_values))
+    return Forecast(steps=steps, redo=redo, files=history.changed_files, keys=history.changed_keys, changes=changes)
 
 
 def _explain(build: Build, steps: Sequence[Outcome]) -> Iterator[Redo]:
@@ -81,7 +86,7 @@ def _why(build: Build, step: Outcome, refitted: bool, given: Sequence[str]) -> s
     changes = build.history.changed_files
     own = [f"{name} was {changes[name]}" for name in step.files if name in changes]
     processed = bool(build.recipe.process)
-    keys = [f"{key} changed" for key in build.history.changed_keys if step.stage in stages_of(key, processed=processed)]
+    keys = [str(one) for one in build.history.changed_values if step.stage in stages_of(one.key, processed=processed)]
     if own or keys:
         return some(own + keys)
     if step.stage in stages_of("tokenizer"):
