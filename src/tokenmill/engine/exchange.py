@@ -3,15 +3,18 @@
 Each sender writes one file, with a section for each receiver, and each receiver reads its section of every file. That
 takes senders times receivers reads. So if both are many, a *relay* comes between them. A sender then writes only
 `FAN_OUT` sections, each for a range of receivers. A step of the relay reads one of those from a block of senders, and
-writes it with a section for each receiver. Either way a receiver gets the same rows, in the order of the senders.
+sends it on in the same way: directly, or through another relay. So each level takes at most about `FAN_OUT` reads for
+each sender or receiver. Whatever the levels, a receiver gets the same rows, in the order of the senders.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
+from tempfile import TemporaryFile
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -20,7 +23,8 @@ from pydantic import InstanceOf
 from tokenmill.core.boundaries import Cutter
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array
-from tokenmill.core.storage.folder import File, LocalFolder
+from tokenmill.core.storage.arrays import buffer_of
+from tokenmill.core.storage.folder import File, LocalFolder, digest_of
 from tokenmill.core.storage.sections import put_sections, read_section
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.keys import key_of
@@ -29,7 +33,12 @@ from tokenmill.engine.step import R, Step
 
 RowType: TypeAlias = np.dtype[np.void]
 
-FAN_OUT = 256
+RECORD = [("part", "<u4"), ("row", "<u4")]
+"""The fields that identify a record. Parts are numbered through the whole corpus."""
+
+FAN_OUT = 64
+MOST_BYTES_HELD = 1 << 29
+"""A step that is sent more, as all the copies of one page may be, keeps its rows in a temporary file."""
 _READS_AT_ONCE = 16
 
 
@@ -44,6 +53,12 @@ def join_rows(row_type: RowType, runs: Sequence[Array]) -> Array:
     """They are joined as bytes, since numpy would copy records field by field."""
     raw = np.dtype((np.void, row_type.itemsize))
     return np.concatenate([np.empty(0, raw), *(run.view(raw) for run in runs)]).view(row_type)
+
+
+def records_in(rows: Array) -> Array:
+    """The fields of RECORD as one number, which rises in the corpus's order."""
+    records: Array = rows["part"].astype(np.int64) << 32 | rows["row"]
+    return records
 
 
 class Receivers(ABC):
@@ -75,10 +90,30 @@ class Buckets(Receivers):
 
 
 @dataclass(frozen=True)
+class KeyRanges(Receivers):
+    """Equal ranges of the uint64 `key`, in rising order."""
+
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def start_of(self, number: int) -> int:
+        return (number << 64) // self.count
+
+    def of(self, rows: Array) -> Array:
+        starts = np.array([self.start_of(number) for number in range(self.count)], np.uint64)
+        return np.searchsorted(starts, rows["key"], "right") - 1
+
+    def key(self) -> str:
+        return key_of("ranges", self.count)
+
+
+@dataclass(frozen=True, eq=False)
 class Holders(Receivers):
     """Runs of consecutive parts, of which a row goes to the one that has its `part`."""
 
-    first_parts: tuple[int, ...]
+    first_parts: Array
 
     def __len__(self) -> int:
         return len(self.first_parts)
@@ -91,7 +126,7 @@ class Holders(Receivers):
 
     @cached_property
     def _key(self) -> str:
-        return key_of(self.first_parts)
+        return digest_of(buffer_of(self.first_parts))
 
 
 @dataclass(frozen=True)
@@ -104,16 +139,22 @@ class Outbox:
     width: int = 1
 
     @classmethod
-    def between(cls, senders: int, receivers: Receivers) -> "Outbox":
-        is_relayed = min(senders, len(receivers)) > FAN_OUT
-        return cls(receivers, 0, len(receivers), -(-len(receivers) // FAN_OUT) if is_relayed else 1)
+    def between(cls, senders: int, receivers: Receivers, among: range | None = None) -> "Outbox":
+        among = among or range(len(receivers))
+        is_relayed = min(senders, len(among)) > FAN_OUT
+        return cls(receivers, among.start, among.stop, -(-len(among) // FAN_OUT) if is_relayed else 1)
 
     def key(self) -> str:
         return key_of(self.receivers, self.start, self.stop, self.width)
 
-    def put(self, rows: Array, store: Store) -> "Sections":
-        sections = (self.receivers.of(rows) - self.start) // self.width
-        return Sections(file=put_sections(store, rows, sections, -(-(self.stop - self.start) // self.width)))
+    @property
+    def ranges(self) -> list[range]:
+        """The receivers that each section is for."""
+        return [range(start, stop) for start, stop in pairwise([*range(self.start, self.stop, self.width), self.stop])]
+
+    def put(self, runs: Iterable[Array], store: Store) -> "Sections":
+        placed = ((rows, (self.receivers.of(rows) - self.start) // self.width) for rows in runs)
+        return Sections(file=put_sections(store, placed, -(-(self.stop - self.start) // self.width)))
 
 
 @dataclass(frozen=True)
@@ -129,6 +170,9 @@ class FileList:
     @cached_property
     def _key(self) -> str:
         return key_of([file.digest for file in self.files], self.first_parts)
+
+    def some(self, positions: Sequence[int]) -> "FileList":
+        return FileList(tuple(self.files[at] for at in positions), tuple(self.first_parts[at] for at in positions))
 
     def blocks(self) -> list["FileList"]:
         """Runs of about `FAN_OUT`. Their content decides where they end, so a new file changes only its own."""
@@ -149,16 +193,36 @@ class Inbox:
     def key(self) -> str:
         return key_of(self.files, self.section, str(self.row_type))
 
-    def read(self, store: Store) -> Array:
-        def section_of(file: File) -> Array:
-            return read_section(store, file, self.section, self.row_type)
+    def runs(self, store: Store) -> Iterator[tuple[Array, int]]:
+        """Each file's rows in turn, and what is to be added to their `part`."""
+        first_parts = self.files.first_parts or [0] * len(self.files.files)
+        return zip(self._sections(store), first_parts, strict=True)
 
+    def _sections(self, store: Store) -> Iterator[Array]:
+        if isinstance(store.folder, LocalFolder):
+            yield from (read_section(store, file, self.section, self.row_type) for file in self.files.files)
+            return
         with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-            runs = list((map if isinstance(store.folder, LocalFolder) else pool.map)(section_of, self.files.files))
-        rows = join_rows(self.row_type, runs)
-        if any(self.files.first_parts):
-            rows["part"] += np.repeat(np.array(self.files.first_parts, np.uint32), [len(run) for run in runs])
-        return rows
+            reading: deque[Future[Array]] = deque()
+            for file in self.files.files:
+                reading.append(pool.submit(read_section, store, file, self.section, self.row_type))
+                if len(reading) == _READS_AT_ONCE:
+                    yield reading.popleft().result()
+            yield from (future.result() for future in reading)
+
+    def read(self, store: Store) -> Array:
+        held, counts = bytearray(), []
+        with TemporaryFile(prefix="tokenmill-rows-") as spilled:
+            for rows in self._sections(store):
+                counts.append(len(rows))
+                held += buffer_of(rows)
+                if len(held) > MOST_BYTES_HELD or spilled.tell():
+                    spilled.write(held)
+                    held.clear()
+            rows = np.memmap(spilled, self.row_type, "r+") if spilled.tell() else np.frombuffer(held, self.row_type)
+        for first_part, stop, count in zip(self.files.first_parts, accumulate(counts), counts, strict=False):
+            rows["part"][stop - count : stop] += first_part
+        return np.asarray(rows)
 
 
 Sent: TypeAlias = Sequence[Inbox]
@@ -177,7 +241,7 @@ class ShuffleStep(Step[R]):
     counted: ClassVar[bool] = False
 
     def keyed(self) -> dict[str, Any]:
-        own = {name: value for name, value in self if name not in Step.model_fields}
+        own = {name: value for name, value in self if name not in (*Step.model_fields, *self.unkeyed)}
         return {name: str(value) if name == "row_type" else key_of(value) for name, value in own.items()}
 
 
@@ -189,27 +253,45 @@ class Relay(ShuffleStep[Sections]):
     outbox: InstanceOf[Outbox]
 
     def run(self, store: Store) -> Sections:
-        return self.outbox.put(self.inbox.read(store), store)
+        return self.outbox.put([self.inbox.read(store)], store)
 
 
 def exchange(run: Runner, written: FileList, outbox: Outbox, row_type: RowType, label: str) -> Sent:
     """What the receivers are to read of the files that senders have written to this outbox."""
-    if outbox.width == 1:
-        return [Inbox(written, section, row_type) for section in range(outbox.stop)]
-    blocks = written.blocks()
-    ranges = list(pairwise([*range(0, outbox.stop, outbox.width), outbox.stop]))
+    level = [(written, outbox)]
+    while any(outbox.width > 1 for _, outbox in level):
+        level = _relayed(run, level, row_type, label)
+    return [Inbox(files, section, row_type) for files, outbox in level for section in range(len(outbox.ranges))]
+
+
+def _relayed(
+    run: Runner, level: Sequence[tuple[FileList, Outbox]], row_type: RowType, label: str
+) -> list[tuple[FileList, Outbox]]:
+    """Some lists of files, each with the outbox that it was written to, after one more level of relays."""
+    relays: list[tuple[FileList, list[FileList], int, Outbox]] = []
+    for files, outbox in level:
+        if outbox.width == 1:
+            relays.append((files, [], 0, outbox))
+            continue
+        blocks = files.blocks()
+        for section, among in enumerate(outbox.ranges):
+            relays.append((files, blocks, section, Outbox.between(len(blocks), outbox.receivers, among)))
     steps = (
-        Relay(
-            label=f"{label}: relay {section + 1} of {len(ranges)}",
-            inbox=Inbox(block, section, row_type),
-            outbox=Outbox(outbox.receivers, start, stop),
-        )
-        for section, (start, stop) in enumerate(ranges)
+        Relay(label=f"{label}: relay {number} of {len(relays)}", inbox=Inbox(block, section, row_type), outbox=outbox)
+        for number, (_, blocks, section, outbox) in enumerate(relays, 1)
         for block in blocks
     )
-    relayed = [result.file for result in run.parallel(steps, count=len(ranges) * len(blocks))]
-    inboxes = []
-    for section, (start, stop) in enumerate(ranges):
-        files = FileList(tuple(relayed[section * len(blocks) : (section + 1) * len(blocks)]))
-        inboxes += [Inbox(files, number, row_type) for number in range(stop - start)]
-    return inboxes
+    count = sum(len(blocks) for _, blocks, _, _ in relays)
+    written = iter([result.file for result in run.parallel(steps, count=count)])
+    return [
+        (FileList(tuple(islice(written, len(blocks)))) if blocks else files, outbox)
+        for files, blocks, _, outbox in relays
+    ]
+
+
+def send(
+    run: Runner, steps: Iterable[Step[Sections]], count: int, outbox: Outbox, row_type: RowType, label: str
+) -> Sent:
+    """Run `count` steps that write to this outbox, and give what its receivers are to read."""
+    written = FileList(tuple(result.file for result in run.parallel(steps, count=count)))
+    return exchange(run, written, outbox, row_type, label)

@@ -7,28 +7,34 @@
 An algorithm that needs more rounds can `forward` rows from part to part in between, or `repartition` them by new keys.
 
 A *sender* is a run of consecutive parts: a group, or in a small build several. No step holds more than one sender's
-rows or one bucket's. `exchange.py` has how they travel.
+rows or one bucket's. `exchange.py` has how they travel, and `increment.py` how a later build spares most of the work.
+
+A whole shuffle has a receipt, which names its first round and its last rows. The next build needs nothing else, so `gc`
+removes the rounds between.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from pydantic import InstanceOf, SkipValidation
 
+from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array
 from tokenmill.core.storage.folder import File
-from tokenmill.core.storage.sections import put_sections, read_section
-from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.store import Store, files_in
+from tokenmill.engine.delivery import Deliveries, Directory, Gathered, ListParts, Opened, Sender, name_origins
+from tokenmill.engine.delivery import Delivery as Delivery
+from tokenmill.engine.delivery import Receive as Receive
 from tokenmill.engine.exchange import (
     Buckets,
     FileList,
     Holders,
     Inbox,
+    KeyRanges,
     Outbox,
     Receivers,
     RowType,
@@ -37,38 +43,39 @@ from tokenmill.engine.exchange import (
     ShuffleStep,
     exchange,
     join_rows,
+    send,
 )
 from tokenmill.engine.group import Collection, Group
+from tokenmill.engine.increment import Change, Ending, Stretch, narrow, read_stretches
+from tokenmill.engine.journal import Outcome
 from tokenmill.engine.keys import key_of
-from tokenmill.engine.part import Part, Received
+from tokenmill.engine.part import RECORDS, Part
 from tokenmill.engine.runner import Runner
-from tokenmill.engine.step import R, Step
+from tokenmill.engine.step import R
 
-B = TypeVar("B")
+B = TypeVar("B", bound=Opened)
 
 KEYS_PER_TASK = 4_000_000
-
-RECORD = [("part", "<u4"), ("row", "<u4")]
-"""The fields that identify a record. Parts are numbered through the whole corpus."""
-ORIGIN = [("origin_part", "<u4"), ("origin_file", "<u4"), ("origin_line", "<i8")]
-"""The fields that tell a record where another one is from. On the way, `origin_file` is a piece of `origin_part`."""
+_VERSION = 1
+"""Of a whole shuffle's receipt. Raise it with the version of any of its steps."""
 
 
-@dataclass(frozen=True)
-class Delivery:
-    """Where one part's rows are after `route_back`: in section `number` of its sender's file."""
+class _Finished(Frozen):
+    """A whole shuffle's result, with the counts of its `steps` and of those that `ran`."""
 
-    file: File
-    names: File
-    number: int
-    row_type: RowType
+    ending: Ending
+    steps: int
+    ran: int
 
-    def key(self) -> str:
-        return key_of(self.file.digest, self.names.digest, self.number)
+
+class _Latest(Frozen):
+    """The `key` of the shuffle that an output had last, in one place of its recipe."""
+
+    key: str
 
 
 class Shuffle(Generic[B]):
-    """One shuffle of all the parts. Its methods run the rounds, and wait for them.
+    """One shuffle of all the parts. `run` calls an algorithm, whose calls of the other methods are its rounds.
 
     The functions that work at a part are given what `open_part` makes of it. A part for which that is None sends
     nothing. All the functions are in cache keys, so they should be methods of an object whose `key` has a version.
@@ -83,41 +90,111 @@ class Shuffle(Generic[B]):
         count_keys: Callable[[Mapping[str, int]], float],
         label: str,
     ) -> None:
-        self._run, self._open_part, self._label = run, open_part, label
+        self._run, self._count_keys, self._label = run, count_keys, label
         self._groups = list(parts.groups())
         keys = [count_keys(Counter(group.totals)) for group in self._groups]
-        self._senders = self._groups if run.is_large else list(_joined(self._groups, keys, run.store))
-        self._holders = Holders((0, *accumulate(sender.count for sender in self._senders[:-1])))
-        # A power of two, which seldom changes as a corpus grows.
-        self._buckets = Buckets(1 << (max(int(sum(keys)) - 1, 0) // KEYS_PER_TASK).bit_length())
-        self._names = FileList(())
-        self._first_round: Sent = ()
+        joined = self._groups if run.is_large else _joined(self._groups, keys, run.store)
+        self._senders = [Sender(group, open_part) for group in joined]
+        self._counts = tuple(sender.group.count for sender in self._senders)
+        self._holders = Holders(np.array([0, *accumulate(self._counts[:-1])], np.uint32))
+        self._keys, self._buckets = sum(keys), _buckets_for(sum(keys))
+        self._last: Ending | None = None
+        self._kept: Sequence[tuple[Stretch, ...]] = [()] * len(self._senders)
+        self._counted: Sent = ()
+        self._lasting: list[Outcome] = []
 
-    def partition(self, work: Callable[[B], Array], row_type: RowType) -> Sent:
+    def run(self, algorithm: Callable[["Shuffle[B]"], Ending]) -> Collection[Delivery]:
+        """A delivery for each part, to be opened with the step `Receive`. No byte of that depends on earlier builds."""
+        store, journal = self._run.store, self._run.journal
+        key = key_of(_VERSION, algorithm, self._senders, self._buckets)
+        pointer = key_of(_VERSION, algorithm, self._label, store.output.url)
+        latest = _Latest.model_validate(receipt.result) if (receipt := store.get(pointer)) else None
+        if not (finished := self._finished(key)):
+            last = self._finished(latest.key) if latest else None
+            self._last = last.ending if last else None
+            first = len(journal.outcomes)
+            ending = algorithm(self)
+            rounds, journal.outcomes[first:] = journal.outcomes[first:], []
+            steps, ran = sum(one.steps for one in rounds), sum(one.ran for one in rounds)
+            finished = _Finished(ending=ending, steps=steps, ran=ran)
+            lasting = store.put_keys(sorted({outcome.key for outcome in self._lasting}))
+            store.set(key, finished, steps=lasting, run_id=self._run.run_id)
+        if latest != _Latest(key=key):
+            store.set(pointer, _Latest(key=key))
+        whole = Outcome(ShuffleStep.stage, key, self._label, (), True, finished.steps, finished.ran)
+        journal.add([whole, whole._replace(key=pointer, steps=0, ran=0)])
+        return Collection(list(self._deliveries(finished.ending)), store)
+
+    def _finished(self, key: str) -> _Finished | None:
+        """The shuffle with this key, if its last rows are all there. If another run did it, no step counts as run."""
+        store = self._run.store
+        if not (receipt := store.get(key)):
+            return None
+        finished = _Finished.model_validate(receipt.result)
+        if not all(map(store.has, set(files_in(finished)))):
+            return None
+        return finished if receipt.run_id == self._run.run_id else finished.model_copy(update={"ran": 0})
+
+    def _deliveries(self, ending: Ending) -> Iterator[Group[Delivery]]:
+        groups = iter(self._groups)
+        for count, gathered in zip(ending.counts, ending.gathered, strict=True):
+            made_by, start = self._run.lineage.behind(gathered), 0
+            while start < count:
+                group = next(groups)
+                held = Deliveries(Delivery(gathered, start, ending.row_type), group.count)
+                yield Group(group.label, group.count, Delivery, held=held, made_by=made_by)
+                start += group.count
+
+    def partition(self, work: Callable[[B], Array], row_type: RowType, *, by_key: bool = False) -> Sent:
         """Have each part send rows to the buckets of their `key`. Their field `part` is filled in here.
 
-        A sender numbers its parts from 0, so that a new part changes no other sender's file.
+        If the last build has left enough, only the rows are given that must be compared again. `by_key` says that a
+        cluster is the rows with one key, and has that as its number. Otherwise it is whole records.
         """
+        run, first = self._run, len(self._run.journal.outcomes)
+        results, written, outbox = self._partition(work, row_type)
+        keys = exchange(run, written, outbox, row_type, self._label)
+        self._lasting = run.journal.outcomes[first:]
+        listing = ListParts(label=f"{self._label}: parts", listings=FileList(tuple(one.listing for one in results)))
+        self._directory = run.cached(listing)
+        if not (change := self._change()):
+            self._counted = keys
+            return keys
+        with_new = np.flatnonzero(np.logical_or.reduceat(change.is_new, self._holders.first_parts)).tolist()
+        new_keys = exchange(run, written.some(with_new), outbox, row_type, self._label)
+        self._senders, old = narrow(
+            run, change, self._senders, self._holders, keys=keys, new_keys=new_keys, by_key=by_key, label=self._label
+        )
+        self._kept = change.kept
+        old_keys = old if by_key else self._count_keys({RECORDS: old})
+        self._buckets = _buckets_for(self._keys * change.is_new.mean() + old_keys)
+        _, written, outbox = self._partition(work, row_type)
+        return exchange(run, written, outbox, row_type, self._label)
+
+    def _change(self) -> Change | None:
+        store, ids = self._run.store, self._directory.ids
+        is_known = store.has(ids)  # in a dry run it may be a placeholder
+        return Change.since(self._last, ids, self._counts, store) if self._last and is_known else None
+
+    def _partition(self, work: Callable[[B], Array], row_type: RowType) -> tuple[list["Listed"], FileList, Outbox]:
+        """A sender numbers its parts from 0, so that a new part changes no other sender's file."""
         outbox = Outbox.between(len(self._senders), self._buckets)
         steps = (
             Partition(**self._at(sender, "keys"), work=work, row_type=row_type, outbox=outbox)
             for sender in self._senders
         )
         results = list(self._run.parallel(steps, count=len(self._senders)))
-        self._names = FileList(tuple(result.names for result in results))
-        written = FileList(tuple(result.file for result in results), self._holders.first_parts)
-        self._first_round = exchange(self._run, written, outbox, row_type, self._label)
-        return self._first_round
+        return results, FileList(tuple(one.file for one in results), tuple(self._holders.first_parts.tolist())), outbox
 
     def reduce(self, work: Callable[[Array], Array], row_type: RowType, sent: Sent) -> Sent:
         """Give each bucket's rows to a function, in the corpus's order. What it returns is sent to parts."""
-        kind, outbox = Reduce if sent is self._first_round else ReduceAgain, Outbox.between(len(sent), self._holders)
+        kind, outbox = Reduce if sent is self._counted else ReduceAgain, Outbox.between(len(sent), self._holders)
         label = f"{self._label}: {_name_of(work)} in bucket"
         steps = (
             kind(label=f"{label} {number} of {len(sent)}", work=work, row_type=row_type, inbox=inbox, outbox=outbox)
             for number, inbox in enumerate(sent, 1)
         )
-        return self._send(steps, len(sent), outbox, row_type)
+        return send(self._run, steps, len(sent), outbox, row_type, self._label)
 
     def forward(self, work: Callable[..., Array], row_type: RowType, *sent: Sent) -> Sent:
         """Call `work(opened part, *rows)` at each part that has been sent rows in any of these rounds.
@@ -126,12 +203,15 @@ class Shuffle(Generic[B]):
         """
         return self._forward(work, row_type, sent, self._holders)
 
-    def repartition(self, work: Callable[..., Array], row_type: RowType, *sent: Sent, whole: bool = False) -> Sent:
-        """Like `forward`, but the rows go to the buckets of their `key`, for another `reduce`.
+    def repartition(self, work: Callable[..., Array], row_type: RowType, *sent: Sent) -> Sent:
+        """Like `forward`, but the rows go to the buckets of their `key`, for another `reduce`."""
+        return self._forward(work, row_type, sent, self._buckets)
 
-        One that must see them `whole` has a single bucket.
-        """
-        return self._forward(work, row_type, sent, Buckets(1) if whole else self._buckets)
+    def repartition_by_range(self, work: Callable[..., Array], row_type: RowType, *sent: Sent) -> Sent:
+        """Like `repartition`, but each bucket has a range of the keys, and there are as few as the rows allow."""
+        (inbox,) = whole = self._forward(work, row_type, sent, KeyRanges(1))
+        count = -(-sum(file.size for file in inbox.files.files) // (row_type.itemsize * KEYS_PER_TASK))
+        return whole if count <= 1 else self._forward(work, row_type, sent, KeyRanges(count))
 
     def _forward(self, work: Callable[..., Array], row_type: RowType, sent: Sequence[Sent], to: Receivers) -> Sent:
         count = len(self._senders)
@@ -140,16 +220,27 @@ class Shuffle(Generic[B]):
             Forward(**self._receiving(number, _name_of(work), sent), work=work, row_type=row_type, outbox=outbox)
             for number in range(count)
         )
-        return self._send(steps, count, outbox, row_type)
+        return send(self._run, steps, count, outbox, row_type, self._label)
 
-    def _send(self, steps: Iterable[Step[Sections]], count: int, outbox: Outbox, row_type: RowType) -> Sent:
-        written = FileList(tuple(result.file for result in self._run.parallel(steps, count=count)))
-        return exchange(self._run, written, outbox, row_type, self._label)
+    def sweep(self, work: Callable[[Array, int], Array], sent: Sent, *, downwards: bool = False) -> Sent:
+        """Call `work(rows, least key)` for one range of keys after another. What it returns is sent to ranges too.
 
-    def route_back(
-        self, row_type: RowType, *sent: Sent, work: Callable[..., Array] | None = None
-    ) -> Collection[Delivery]:
-        """The end of the shuffle: a delivery for each part, to be opened with the step `Receive`.
+        A range gets the rows that were `sent` to it, and those that the ranges before it have sent.
+        """
+        ranges, row_type, written = KeyRanges(len(sent)), sent[0].row_type, list[File]()
+        for number in sorted(range(len(sent)), reverse=downwards):
+            step = Sweep(
+                label=f"{self._label}: {_name_of(work)} in range {number + 1} of {len(sent)}",
+                work=work,
+                least_key=ranges.start_of(number),
+                inboxes=(sent[number], Inbox(FileList(tuple(written)), number, row_type)),
+                outbox=Outbox(ranges, 0, len(sent)),
+            )
+            written.append(self._run.in_task(step).file)
+        return [Inbox(FileList(tuple(written)), number, row_type) for number in range(len(sent))]
+
+    def route_back(self, row_type: RowType, *sent: Sent, work: Callable[..., Array] | None = None) -> Ending:
+        """The last round, whose rows have the fields of RECORD and CLUSTER.
 
         A part gets the rows of one round as they are, or else what `work`, called as in `forward`, makes of them.
         """
@@ -158,27 +249,26 @@ class Shuffle(Generic[B]):
                 **self._receiving(number, "results", sent),
                 work=work,
                 row_type=row_type,
-                names=self._names,
-                holders=self._holders,
+                directory=self._directory,
+                kept=kept,
             )
-            for number in range(len(self._senders))
+            for number, kept in enumerate(self._kept)
         )
-        groups, remaining = [], iter(self._groups)
-        for sender, gathered in zip(self._senders, self._run.parallel(steps, count=len(self._senders)), strict=True):
-            made_by, start = self._run.lineage.behind(gathered.file), 0
-            while start < sender.count:
-                group = next(remaining)
-                held = _Deliveries(Delivery(gathered.file, gathered.names, start, row_type), group.count)
-                groups.append(Group(group.label, group.count, Delivery, held=held, made_by=made_by))
-                start += group.count
-        return Collection(groups, self._run.store)
+        gathered = tuple(self._run.parallel(steps, count=len(self._senders)))
+        fields = tuple((name, row_type[name].str) for name in row_type.names or ())
+        return Ending(ids=self._directory.ids, counts=self._counts, gathered=gathered, fields=fields)
 
-    def _at(self, sender: Group[Part], what: str) -> dict[str, Any]:
-        return {"label": f"{self._label}: {what} of {sender.label}", "sender": sender, "open_part": self._open_part}
+    def _at(self, sender: Sender, what: str) -> dict[str, Any]:
+        return {"label": f"{self._label}: {what} of {sender.group.label}", "sender": sender, "group": sender.group}
 
     def _receiving(self, number: int, what: str, sent: Sequence[Sent]) -> dict[str, Any]:
-        own = {"first_part": self._holders.first_parts[number], "inboxes": [inboxes[number] for inboxes in sent]}
+        own = {"first_part": int(self._holders.first_parts[number]), "inboxes": [inboxes[number] for inboxes in sent]}
         return self._at(self._senders[number], what) | own
+
+
+def _buckets_for(keys: float) -> Buckets:
+    """A power of two, which seldom changes as a corpus grows."""
+    return Buckets(1 << (max(int(keys) - 1, 0) // KEYS_PER_TASK).bit_length())
 
 
 def _name_of(work: Callable[..., Any]) -> str:
@@ -200,49 +290,41 @@ def _joined(groups: Sequence[Group[Part]], keys: Sequence[float], store: Store) 
         yield replace(sender, made_by=frozenset[str]().union(*(group.made_by for group in run)))
 
 
-@dataclass(frozen=True)
-class _Deliveries:
-    """The deliveries of `count` consecutive parts. They are made only where a task needs them."""
-
-    first: Delivery
-    count: int
-
-    def __iter__(self) -> Iterator[Delivery]:
-        return (replace(self.first, number=self.first.number + position) for position in range(self.count))
-
-    def key(self) -> str:
-        return key_of(self.first, self.count)
-
-
-class NamedSections(Sections):
-    """A file of sections, and a JSON list with the names of the input files that its rows refer to."""
-
-    names: File
-
-
 class SenderStep(ShuffleStep[R]):
-    sender: InstanceOf[Group]  # type: ignore[type-arg]
-    open_part: SkipValidation[Callable[[Part, Store], Any]]
+    unkeyed = frozenset({"group"})
+
+    sender: InstanceOf[Sender]
+    group: InstanceOf[Group]  # type: ignore[type-arg]
+    """The sender's, by which the runner knows which tasks came before."""
     row_type: InstanceOf[np.dtype]
 
 
-class Partition(SenderStep[NamedSections]):
-    version = 1
-    result = NamedSections
+class Listed(Sections):
+    """A file of sections, and a JSON list with each part's id and the names of its pieces."""
+
+    listing: File
+
+
+class Partition(SenderStep[Listed]):
+    version = 2
+    result = Listed
 
     work: SkipValidation[Callable[[Any], Array]]
     outbox: InstanceOf[Outbox]
 
-    def run(self, store: Store) -> NamedSections:
-        runs, names = [], []
-        for number, part in enumerate(self.sender.items(store)):
-            names.append([name for name, _ in part.origins.pieces])
-            if (opened := self.open_part(part, store)) is not None:
-                runs.append(self.work(opened))
-                runs[-1]["part"] = number
-        rows = runs[0] if len(runs) == 1 else join_rows(self.row_type, runs)
-        runs.clear()
-        return NamedSections(file=self.outbox.put(rows, store).file, names=store.put_json(names))
+    def run(self, store: Store) -> Listed:
+        listing, scoped = [], self.sender.scoped_keys(store)
+
+        def runs() -> Iterator[Array]:
+            for position, part, opened in self.sender.opened(store):
+                listing.append([key_of(opened or part.origins), [name for name, _ in part.origins.pieces]])
+                if opened is not None:
+                    rows = self.work(opened)
+                    rows["part"] = position
+                    is_whole = scoped is None or position in scoped[0]
+                    yield rows if is_whole else np.compress(np.isin(rows["key"], scoped[1]), rows)
+
+        return Listed(file=self.outbox.put(runs(), store).file, listing=store.put_json(listing))
 
 
 class Reduce(ShuffleStep[Sections]):
@@ -256,11 +338,25 @@ class Reduce(ShuffleStep[Sections]):
     outbox: InstanceOf[Outbox]
 
     def run(self, store: Store) -> Sections:
-        return self.outbox.put(self.work(self.inbox.read(store)), store)
+        return self.outbox.put([self.work(self.inbox.read(store))], store)
 
 
 class ReduceAgain(Reduce):
     counted = False
+
+
+class Sweep(ShuffleStep[Sections]):
+    version = 1
+    result = Sections
+
+    work: SkipValidation[Callable[[Array, int], Array]]
+    least_key: int
+    inboxes: tuple[InstanceOf[Inbox], ...]
+    outbox: InstanceOf[Outbox]
+
+    def run(self, store: Store) -> Sections:
+        rows = join_rows(self.inboxes[0].row_type, [inbox.read(store) for inbox in self.inboxes])
+        return self.outbox.put([self.work(rows, self.least_key)], store)
 
 
 class ReceivingStep(SenderStep[R]):
@@ -269,16 +365,13 @@ class ReceivingStep(SenderStep[R]):
     first_part: int
     inboxes: tuple[InstanceOf[Inbox], ...]
 
-    def apply(self, work: Callable[..., Array], store: Store) -> Array:
-        """All that a function returns for the parts that have been sent any rows."""
+    def apply(self, work: Callable[..., Array], store: Store) -> Iterator[Array]:
+        """What a function returns for each part that has been sent any rows."""
         rounds = [self._by_part(inbox.read(store)) for inbox in self.inboxes]
+        nothing = [np.empty(0, inbox.row_type) for inbox in self.inboxes]
         positions = sorted({position for by_part in rounds for position in by_part})
-        results = []
-        for position, part in zip(positions, self.sender.items(store, positions), strict=True):
-            nothing = (np.empty(0, inbox.row_type) for inbox in self.inboxes)
-            given = [by_part.get(position, empty) for by_part, empty in zip(rounds, nothing, strict=True)]
-            results.append(work(self.open_part(part, store), *given))
-        return join_rows(self.row_type, results)
+        for position, _, opened in self.sender.opened(store, positions):
+            yield work(opened, *(by_part.get(position, empty) for by_part, empty in zip(rounds, nothing, strict=True)))
 
     def _by_part(self, rows: Array) -> dict[int, Array]:
         rows = np.take(rows, np.argsort(rows["part"], kind="stable"))
@@ -297,61 +390,21 @@ class Forward(ReceivingStep[Sections]):
         return self.outbox.put(self.apply(self.work, store), store)
 
 
-class Gather(ReceivingStep[NamedSections]):
-    """Puts a sender's rows in a section for each of its parts, sorted by `row`.
+class Gather(ReceivingStep[Gathered]):
+    """Joins a sender's last rows with those that are `kept` from the last build, for records outside the scope."""
 
-    They are left with no number of a part. So the file stays the same when other parts are added, and the stages after
-    the shuffle find their results cached.
-    """
-
-    version = 1
-    result = NamedSections
+    version = 2
+    result = Gathered
 
     work: SkipValidation[Callable[..., Array] | None]
-    names: InstanceOf[FileList]
-    holders: InstanceOf[Holders]
+    directory: Directory
+    kept: tuple[InstanceOf[Stretch], ...]
 
-    def run(self, store: Store) -> NamedSections:
-        rows = self.apply(self.work, store) if self.work else self.inboxes[0].read(store)
-        # Sorting by every field makes the order independent of the buckets.
-        fields = [name for name in self.row_type.names or () if name not in ("part", "row")]
-        rows = np.take(rows, np.lexsort([rows[name] for name in (*fields, "row", "part")]))
-        names = self._name_origins(rows, store) if "origin_part" in fields else []
-        positions = rows["part"] - self.first_part
-        rows["part"] = 0
-        return NamedSections(file=put_sections(store, rows, positions, self.sender.count), names=store.put_json(names))
-
-    def _name_origins(self, rows: Array, store: Store) -> list[str]:
-        """The files that rows name as origins. Their `origin_file` becomes a position in this list."""
-        read: Callable[[File], Any] = cache(store.read_json)
-        pieces, piece_of_row = np.unique(
-            rows["origin_part"].astype(np.int64) << 32 | rows["origin_file"], return_inverse=True
+    def run(self, store: Store) -> Gathered:
+        rows = join_rows(
+            self.row_type, list(self.apply(self.work, store)) if self.work else [self.inboxes[0].read(store)]
         )
-        first_parts = self.holders.first_parts
-        senders = np.searchsorted(first_parts, pieces >> 32, "right") - 1
-        positions: dict[str, int] = {}
-        position_of_piece = []
-        for sender, piece in zip(senders.tolist(), pieces.tolist(), strict=True):
-            name = read(self.names.files[sender])[(piece >> 32) - first_parts[sender]][piece & 0xFFFFFFFF]
-            position_of_piece.append(positions.setdefault(name, len(positions)))
-        rows["origin_file"] = np.array(position_of_piece, np.uint32)[piece_of_row]
-        rows["origin_part"] = 0
-        return list(positions)
-
-
-class Receive(ShuffleStep[Received]):
-    """Puts one part's rows in a file of their own, which no change to another part's will alter."""
-
-    version = 1
-    result = Received
-
-    delivery: InstanceOf[Delivery]
-
-    def run(self, store: Store) -> Received:
-        delivery = self.delivery
-        rows = read_section(store, delivery.file, delivery.number, delivery.row_type)
-        if not len(rows):
-            return Received(count=0, file=None)
-        fields = {name: rows[name] for name in delivery.row_type.names or () if name not in ("part", "origin_part")}
-        names = delivery.names if "origin_file" in fields else None
-        return Received(count=len(rows), file=store.put_arrays(**fields), names=names)
+        rows["part"] -= self.first_part
+        runs = [(rows, name_origins(rows, self.directory, store))]
+        runs += [(self.sender.outside_scope(old, store), names) for old, names in read_stretches(self.kept, store)]
+        return Gathered.put(runs, self.group.count, store)

@@ -2,19 +2,22 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from tokenmill.core.ragged import Array, Ragged
 from tokenmill.core.settings import SourceColumn
 from tokenmill.core.storage.store import Store
+from tokenmill.engine.delivery import Delivery
 from tokenmill.engine.group import Collection
+from tokenmill.engine.increment import Ending
+from tokenmill.engine.keys import key_of
 from tokenmill.engine.masks import KEPT, first_reasons
 from tokenmill.engine.part import Part
-from tokenmill.engine.shuffle import Delivery, Shuffle
+from tokenmill.engine.shuffle import Shuffle
 from tokenmill.engine.splits import Verdicts
 from tokenmill.operators.base import Operator
 from tokenmill.operators.cells import CLASS, classes_of, when_of
@@ -28,6 +31,14 @@ class Candidates:
     recipe_key: str
     part: Part
     store: Store
+    scope: Array | None = None
+    """If it is given, only these rows can be candidates."""
+
+    def key(self) -> str:
+        return key_of(self.recipe_key, self.part.model_dump_json(exclude={"label", "source", "visits"}))
+
+    def among(self, rows: Array) -> Self:
+        return replace(self, scope=rows)
 
     @cached_property
     def _verdicts(self) -> Verdicts:
@@ -36,7 +47,8 @@ class Candidates:
     @cached_property
     def rows(self) -> Array:
         passing_by = first_reasons(when_of(self.part, self.recipe_key), self.part.records, self.store)
-        return np.flatnonzero((self._verdicts.reason == KEPT) & (passing_by == KEPT))
+        is_candidate = (self._verdicts.reason == KEPT) & (passing_by == KEPT)
+        return np.flatnonzero(is_candidate) if self.scope is None else self.scope[is_candidate[self.scope]]
 
     @cached_property
     def precedence(self) -> Array:
@@ -66,7 +78,7 @@ class Candidates:
 class Comparison(Operator):
     """An operator that works in three turns.
 
-    Its `helpers` write columns in each part. `compare` sends those through a shuffle, which ends with some rows for
+    Its `helpers` write columns in each part. `rounds` sends those through a shuffle, which ends with some rows for
     each part. `compute` gets these as the column RECEIVED.
     """
 
@@ -78,8 +90,11 @@ class Comparison(Operator):
         """About how many keys it sends for parts with these totals."""
 
     @abstractmethod
-    def compare(self, shuffle: Shuffle[Candidates]) -> Collection[Delivery]:
+    def rounds(self, shuffle: Shuffle[Candidates]) -> Ending:
         """Run the rounds of the shuffle."""
+
+    def compare(self, shuffle: Shuffle[Candidates]) -> Collection[Delivery]:
+        return shuffle.run(self.rounds)
 
     def reads(self) -> Sequence[ColumnName]:
         return (RECEIVED,)

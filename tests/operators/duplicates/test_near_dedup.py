@@ -1,4 +1,5 @@
 import random
+from functools import wraps
 from itertools import combinations
 
 import numpy as np
@@ -9,8 +10,9 @@ from hypothesis import strategies as st
 from tests.support.building import build, plan, write_jsonl
 from tests.support.projects import LAYOUTS, dropped_in, project, ran, refusal, texts_in
 from tokenmill.core.ragged import Texts
-from tokenmill.engine import exchange, shuffle
+from tokenmill.engine import shuffle
 from tokenmill.operators.duplicates import minhash
+from tokenmill.operators.duplicates.near_dedup import NearDedup
 
 
 def words(count, seed):
@@ -148,16 +150,12 @@ def test_a_million_short_texts_have_no_twins():
 
 
 def test_copies_of_one_page_send_the_keys_of_one(tmp_path, monkeypatch):
-    sent, put_sections = [], exchange.put_sections
-
-    def watched(store, rows, *sections):
-        if "has_twins" in rows.dtype.names:
-            sent.append(len(rows))
-        return put_sections(store, rows, *sections)
-
-    monkeypatch.setattr(exchange, "put_sections", watched)
-    build(tmp_path, recipe_for(tmp_path, [" ".join(words(20, 0))] * 3000 + ["something else"]))
-    assert (sent, set(copies_in(tmp_path / "out").values())) == ([2 * 16], {(0, 1)})
+    sent, pairs = [], NearDedup.pairs
+    monkeypatch.setattr(
+        NearDedup, "pairs", wraps(pairs)(lambda self, rows: sent.append(len(rows)) or pairs(self, rows))
+    )
+    build(tmp_path, recipe_for(tmp_path, [" ".join(words(40, 0))] * 3000 + ["something else"]))
+    assert (sent, set(copies_in(tmp_path / "out").values())) == ([16 + 1], {(0, 1)})
     assert "2,999" in (tmp_path / "out/report.html").read_text().partition("The largest clusters")[2][:600]
 
 

@@ -9,14 +9,15 @@ import numpy as np
 from tokenmill.core.blocks import Block, Quoted, Samples, Table
 from tokenmill.core.display import excerpt
 from tokenmill.core.ragged import Array
-from tokenmill.engine.shuffle import ORIGIN, RECORD
+from tokenmill.engine.delivery import CLUSTER, ORIGIN
+from tokenmill.engine.exchange import RECORD
 from tokenmill.operators.base import Operator
 from tokenmill.operators.columns import RECEIVED, Batch, Columns, Rule
 from tokenmill.operators.comparison import Candidates, ComparisonBy
 from tokenmill.operators.duplicates.keep import PREFERENCE, WORDS, Keep, Prefer
 from tokenmill.operators.evidence import Evidence, Passage
 
-COPY = [*RECORD, *ORIGIN]
+COPY = [*RECORD, *ORIGIN, *CLUSTER]
 """The fields of a row that tells a copy where the record is from that was kept in its place."""
 _IS_COPY, _COPIES = ".is_copy", ".copies"
 _SHOWN = 5

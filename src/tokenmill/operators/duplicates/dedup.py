@@ -10,10 +10,10 @@ from typing import Literal, Self
 import numpy as np
 
 from tokenmill.core.ragged import Array
-from tokenmill.engine.exchange import RowType, join_rows, make_rows
-from tokenmill.engine.group import Collection
+from tokenmill.engine.exchange import RECORD, RowType, join_rows, make_rows
+from tokenmill.engine.increment import Ending
 from tokenmill.engine.part import RECORDS
-from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle
+from tokenmill.engine.shuffle import Shuffle
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.comparison import Candidates
 from tokenmill.operators.duplicates.copies import COPY, DropCopies
@@ -47,7 +47,7 @@ class ExactCopies(DropCopies):
     def _copy_row(self) -> RowType:
         return np.dtype([*COPY, *self.copies_field])
 
-    def compare(self, shuffle: Shuffle[Candidates]) -> Collection[Delivery]:
+    def rounds(self, shuffle: Shuffle[Candidates]) -> Ending:
         hashes = shuffle.partition(self.hashes, self._key_row)
         copies = shuffle.reduce(self.copies, self._copy_row, hashes)
         return shuffle.route_back(self._copy_row, copies)
@@ -65,16 +65,17 @@ class ExactCopies(DropCopies):
         keeper_of_each = order[run_starts(rows["key"][order], rows["rest"][order])]
         goes = (keeper_of_each != order) & self.gives_way(rows["precedence"][order], rows["precedence"][keeper_of_each])
 
-        def told(records: Array, keepers: Array, **fields: Array) -> Array:
+        def told(records: Array, keepers: Array, **fields: Array | bool) -> Array:
             fields |= {name: rows[name][records] for name in ("part", "row")}
             fields |= {name: rows[name][keepers] for name in ("origin_file", "origin_line")}
-            return make_rows(self._copy_row, len(records), origin_part=rows["part"][keepers], **fields)
+            fields |= {"origin_part": rows["part"][keepers], "cluster": rows["key"][records]}
+            return make_rows(self._copy_row, len(records), **fields)
 
-        copies = told(order[goes], keeper_of_each[goes])
+        verdicts = told(order, keeper_of_each, is_told=goes)
         if not self.counts:
-            return copies
+            return verdicts
         keepers, counts = np.unique(keeper_of_each[goes], return_counts=True)
-        return join_rows(self._copy_row, [copies, told(keepers, keepers, copies=counts)])
+        return join_rows(self._copy_row, [verdicts, told(keepers, keepers, copies=counts, is_told=True)])
 
 
 class Dedup(ExactCopies):

@@ -9,10 +9,11 @@ from xxhash import xxh3_128_digest
 
 from tokenmill.core.blocks import Section
 from tokenmill.core.ragged import Array, Ragged, Texts
-from tokenmill.engine.exchange import make_rows
-from tokenmill.engine.group import Collection
+from tokenmill.engine.delivery import CLUSTER
+from tokenmill.engine.exchange import RECORD, make_rows
+from tokenmill.engine.increment import Ending
 from tokenmill.engine.part import BYTES
-from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle
+from tokenmill.engine.shuffle import Shuffle
 from tokenmill.operators.base import Operator
 from tokenmill.operators.columns import Batch, Columns
 from tokenmill.operators.comparison import Candidates
@@ -21,7 +22,7 @@ from tokenmill.operators.duplicates.runs import repeated_keys, run_starts
 from tokenmill.operators.evidence import Evidence
 from tokenmill.operators.sections import edit_blocks
 
-_LINE = np.dtype([*RECORD, ("number", "<u4")])
+_LINE = np.dtype([*RECORD, ("number", "<u4"), *CLUSTER])
 """A line's number counts through all of its record's fields."""
 _KEY = np.dtype([("key", "<u8"), ("rest", "<u8"), *RECORD, ("number", "<u4")])
 _LINES = ".lines"
@@ -65,8 +66,8 @@ class LineDedup(Removal):
     def count_keys(self, totals: Mapping[str, int]) -> float:
         return totals[BYTES] / min(max(_USUAL_LINE_BYTES, self.min_chars), 4 * self.min_chars)
 
-    def compare(self, shuffle: Shuffle[Candidates]) -> Collection[Delivery]:
-        lines = shuffle.partition(self.lines, _KEY)
+    def rounds(self, shuffle: Shuffle[Candidates]) -> Ending:
+        lines = shuffle.partition(self.lines, _KEY, by_key=True)
         repeats = shuffle.reduce(self.repeats, _LINE, lines)
         return shuffle.route_back(_LINE, repeats)
 
@@ -78,15 +79,15 @@ class LineDedup(Removal):
         return make_rows(_KEY, len(key), key=key, rest=rest, row=rows, number=number)
 
     def repeats(self, rows: Array) -> Array:
-        """The lines to remove. A record that has a line twice counts as one holder of it."""
+        """The lines that repeat. Those to remove are told. A record that has a line twice counts as one holder."""
         order = repeated_keys(rows["key"])
         order = order[np.lexsort((rows["rest"][order], rows["key"][order]))]
         line = rows["key"][order], rows["rest"][order]
         is_new_holder = run_starts(*line, rows["part"][order], rows["row"][order]) == np.arange(len(order))
         holders = np.cumsum(is_new_holder)
         earlier_holders = holders - holders[run_starts(*line)]
-        late = order[earlier_holders >= self.max_repeats]
-        return make_rows(_LINE, len(late), part=rows["part"][late], row=rows["row"][late], number=rows["number"][late])
+        places = {name: rows[name][order] for name in ("part", "row", "number")}
+        return make_rows(_LINE, len(order), cluster=line[0], is_told=earlier_holders >= self.max_repeats, **places)
 
     def remove(self, batch: Batch, places: Mapping[str, Array]) -> tuple[Sequence[Texts], Array]:
         removed: dict[int, set[int]] = {}

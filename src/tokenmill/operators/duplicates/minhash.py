@@ -13,6 +13,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tokenmill.core.kernels import get, inlined, kernel, put
 from tokenmill.core.ragged import Array, Ragged, Texts
@@ -22,6 +23,7 @@ from tokenmill.operators.quality.characters import character_at, hash_bytes, mix
 HASHES, BINS = 128, 512
 FEWEST_WORDS = 32
 """In a shorter text one sign or accent can be the whole point, so it is like another only if they are equal."""
+_SHORT_SIGNATURE = 8
 _MARK_BITS, _MARKS = 7, 127
 _NO_GRAM = 1 << 62
 _SPACE = -1
@@ -53,14 +55,26 @@ class Signed(NamedTuple):
 
 def sign(texts: Texts, n: int) -> Signed:
     """A short text is a single n-gram."""
+    return _signed(texts, n)[0]
+
+
+def sign_compactly(texts: Texts, n: int) -> tuple[Ragged, Ragged]:
+    """The same, with only the start of a short text's signature. That is enough to tell whether two are equal."""
+    (signatures, sketches), is_short = _signed(texts, n)
+    lengths = np.where(is_short, _SHORT_SIGNATURE, HASHES)
+    return Ragged.from_spans(signatures.reshape(-1), np.arange(len(texts)) * HASHES, lengths), sketches
+
+
+def _signed(texts: Texts, n: int) -> tuple[Signed, Array]:
     most_words = texts.lengths // 2 + 1
     words, grams = np.empty((2, int(most_words.max(initial=0)) + 8), np.int64)
     signatures, filled = np.empty((len(texts), HASHES), np.uint16), np.zeros(len(texts) + 1, np.int64)
     sketches = np.empty(int(np.minimum(most_words, BINS).sum()) + 1, np.uint16)
     tables = folding_table(), _lower_case_table(), _MULTIPLIERS
     scratch = words, grams, np.empty(HASHES, np.uint32), np.empty(BINS, np.int64)
-    _sign(texts.values, texts.offsets, n, *tables, *scratch, signatures.reshape(-1), sketches, filled)
-    return Signed(signatures, Ragged(sketches[: filled[-1]], filled))
+    is_short = np.empty(len(texts), bool)
+    _sign(texts.values, texts.offsets, n, *tables, *scratch, signatures.reshape(-1), sketches, filled, is_short)
+    return Signed(signatures, Ragged(sketches[: filled[-1]], filled)), is_short
 
 
 @cache
@@ -74,11 +88,12 @@ def _lower_case_table() -> Array:
 @kernel
 def _sign(
     data: Array, bounds: Array, n: int, folded: Array, lower_case: Array, multipliers: Array, words: Array,
-    grams: Array, least: Array, bins: Array, signatures: Array, sketches: Array, filled: Array,
+    grams: Array, least: Array, bins: Array, signatures: Array, sketches: Array, filled: Array, is_short: Array,
 ) -> None:  # fmt: skip
     for record in range(len(bounds) - 1):
         start, stop = bounds[record], bounds[record + 1]
         count = hash_words(data, start, stop, folded, words, grams)
+        is_short[record] = count < FEWEST_WORDS
         if count >= FEWEST_WORDS:
             count = _hash_grams(words, count, min(n, count), grams)
         else:
@@ -172,61 +187,83 @@ def band_width(threshold: float) -> int:
     return max(_FEWEST_ROWS, *found)
 
 
-def band_keys(signatures: Array, width: int) -> Array:
-    """For each signature, a hash of each whole band of it."""
+def band_keys(signatures: Array | Ragged, width: int) -> Array:
+    """For each signature, a hash of each whole band of it. One that was cut short stands for each of its bands."""
+    if not isinstance(signatures, Ragged):
+        signatures = Ragged(signatures.reshape(-1), np.arange(len(signatures) + 1) * HASHES)
     keys = np.empty((len(signatures), HASHES // width), np.int64)
-    _hash_bands(signatures.reshape(-1).view(np.uint8), width, keys.reshape(-1))
+    _hash_bands(signatures.values.view(np.uint8), signatures.offsets, width, keys.reshape(-1))
     return keys.view(np.uint64)
 
 
 @kernel
-def _hash_bands(data: Array, width: int, keys: Array) -> None:
+def _hash_bands(data: Array, bounds: Array, width: int, keys: Array) -> None:
     bands = HASHES // width
-    for at in range(len(keys)):
-        start = 2 * (at // bands * HASHES + at % bands * width)
-        keys[at] = mix(hash_bytes(data, start, start + 2 * width), at % bands)
+    for record in range(len(bounds) - 1):
+        first, stop = 2 * bounds[record], 2 * bounds[record + 1]
+        size, step = (2 * width, 2 * width) if stop - first == 2 * HASHES else (stop - first, 0)
+        for band in range(bands):
+            start = first + band * step
+            put(keys, record * bands + band, mix(hash_bytes(data, start, start + size), band))
 
 
-def find_keepers(bands: Array, sketches: Array, threshold: float, settled: int = 0) -> tuple[Array, Array]:
-    """Goes through some records in order, and keeps each that is like no kept one with which it shares a band.
+def find_keepers(
+    bands: Array,
+    sketches: Array,
+    threshold: float,
+    settled: int = 0,
+    *,
+    order: Array | None = None,
+    classes: Array | None = None,
+) -> tuple[Array, Array]:
+    """Goes through some records in `order`, and keeps each that is like no kept one with which it shares a band.
 
-    It gives each record's keeper, which is the kept record most like it or else -1, and their similarity. If the
-    first so many are `settled`, those are kept, and the others are compared with them alone.
+    For each in that order, it gives its keeper, which is the place of the kept record most like it or else -1, and
+    their similarity. If the first so many are `settled`, those are kept, and the others are compared with them alone.
+    Records of different `classes` share no band. The sketches are read where they lie, which may be on a disk.
     """
-    distinct, numbers = np.unique(bands.reshape(-1), return_inverse=True)
-    keepers, compared_with = np.full((2, len(bands)), -1)
-    similarities, last, before = np.zeros(len(bands)), np.full(len(distinct), -1), np.empty(bands.size, np.int64)
-    lists = last, before, compared_with
-    _find_keepers(numbers, bands.shape[1], sketches.reshape(-1), threshold, settled, *lists, keepers, similarities)
+    order = np.arange(len(bands)) if order is None else order
+    shape = bands.shape[1], len(order)
+    numbers = np.empty(shape, np.int32)
+    for band, of_band in enumerate(numbers):
+        keys = bands[:, band][order]
+        of_band[:] = np.unique(keys if classes is None else keys ^ classes, return_inverse=True)[1]
+    last, before = np.full((len(numbers), numbers.max(initial=0) + 1), -1, np.int32), np.empty(shape, np.int32)
+    (keepers, compared_with), similarities = np.full((2, len(order)), -1), np.zeros(len(order))
+    # A kernel is quick only on plain bytes, so it is given all of them from the first sketch to the last.
+    stride = sketches.strides[0]
+    marks = as_strided(sketches, ((len(sketches) - 1) * stride + BINS if len(sketches) else 0,), (1,))
+    _find_keepers(
+        numbers, marks, order * stride, threshold, settled, last, before, compared_with, keepers, similarities
+    )
     return keepers, similarities
 
 
 @kernel
 def _find_keepers(
-    bands: Array, each: int, sketches: Array, threshold: float, settled: int, last: Array, before: Array,
+    numbers: Array, marks: Array, starts: Array, threshold: float, settled: int, last: Array, before: Array,
     compared_with: Array, keepers: Array, similarities: Array,
 ) -> None:  # fmt: skip
-    """The kept records with one band are a list of places in `bands`: the `last`, and the one `before` each."""
+    """The kept records that have one number in a band are a list: the `last`, and the one `before` each."""
     for record in range(len(keepers)):
-        for place in range(record * each, (record + 1) * each):
-            theirs, compared = last[bands[place]], 0
-            while record >= settled and theirs >= 0 and compared < _MOST_COMPARED:
-                other = theirs // each
+        for band in range(len(numbers)):
+            other, compared = last[band, numbers[band, record]], 0
+            while record >= settled and other >= 0 and compared < _MOST_COMPARED:
                 if compared_with[other] != record:
-                    compared_with[other], similarity = record, _similarity(sketches, record, other)
+                    compared_with[other], similarity = record, _similarity(marks, starts[record], starts[other])
                     if similarity >= threshold and similarity > similarities[record]:
                         keepers[record], similarities[record] = other, similarity
-                theirs, compared = before[theirs], compared + 1
+                other, compared = before[band, other], compared + 1
         if keepers[record] < 0 and (record < settled or settled == 0):
-            for place in range(record * each, (record + 1) * each):
-                before[place], last[bands[place]] = last[bands[place]], place
+            for band in range(len(numbers)):
+                before[band, record], last[band, numbers[band, record]] = last[band, numbers[band, record]], record
 
 
 @inlined
-def _similarity(sketches: Array, one: int, other: int) -> float:
+def _similarity(marks: Array, one: int, other: int) -> float:
     equal = empty = 0
     for number in range(BINS):
-        ours, theirs = get(sketches, one * BINS + number), get(sketches, other * BINS + number)
+        ours, theirs = get(marks, one + number), get(marks, other + number)
         equal += ours == theirs
         empty += ours | theirs == 0
     return (equal - empty) / (BINS - empty)

@@ -2,8 +2,8 @@
 
 Records have a *rank*: by their precedence, and then in the corpus's order. Going down the ranks, a record is dropped if
 it shares a band of its signature with a kept one, and their sketches agree enough. That needs all the records which
-shared bands connect, a *cluster*, in one task. So the first rounds of `compare` only find the clusters. The best-ranked
-record with a band is its *leader*, a record's *hub* is the best of its leaders, and a cluster's *root* is its best.
+shared bands connect, a *cluster*, in one task. So the first `rounds` only find the clusters. The best-ranked
+record with a band is its *leader*, a record's *hub* is the best of its leaders, and one leader is the cluster's *root*.
 
 Of a part's records with one signature, only the best-ranked takes part. The others are its *twins*, and follow it. So
 a page that is copied a million times does not flood one bucket.
@@ -20,16 +20,15 @@ import numpy as np
 from pydantic import Field
 
 from tokenmill.core.blocks import Section
-from tokenmill.core.kernels import inlined, kernel
-from tokenmill.core.ragged import Array
-from tokenmill.engine.exchange import RowType, join_rows, make_rows
-from tokenmill.engine.group import Collection
+from tokenmill.core.ragged import Array, Ragged
+from tokenmill.engine.exchange import RECORD, RowType, join_rows, make_rows
+from tokenmill.engine.increment import Ending
 from tokenmill.engine.part import RECORDS
-from tokenmill.engine.shuffle import RECORD, Delivery, Shuffle
+from tokenmill.engine.shuffle import Shuffle
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import DIALOGUE, TEXT, Batch, Columns, joined, view_of
 from tokenmill.operators.comparison import Candidates
-from tokenmill.operators.duplicates import minhash
+from tokenmill.operators.duplicates import clusters, minhash
 from tokenmill.operators.duplicates.copies import COPY, DropCopies, largest_clusters
 from tokenmill.operators.duplicates.runs import distinct_pairs, repeated_keys, run_starts
 from tokenmill.operators.evidence import Evidence
@@ -42,22 +41,16 @@ _PAIR = np.dtype([("part", "<u4"), ("rank", "<i8"), ("leader", "<i8"), ("role", 
 _PAIRED, _FOLLOWED, _HAS_TWINS = range(3)
 """The roles of a row of _PAIR. It tells a record of a leader; or tells a leader that it has followers in the part of
 `rank`; or only makes sure that a part with twins is visited at the end."""
-_LINK = np.dtype([("key", "u1"), ("hub", "<i8"), ("leader", "<i8")])
 _ROOT = np.dtype([("part", "<u4"), ("leader", "<i8"), ("root", "<i8")])
-_MEMBER = [
-    ("key", "<u8"),
-    ("rank", "<i8"),
-    *_PLACE,
-    ("signature", "<u2", minhash.HASHES),
-    ("sketch", "u1", minhash.BINS),
-]
-_SCATTER = np.uint64(0x9E3779B97F4A7C15)
+_MEMBER = [("key", "<u8"), ("rank", "<i8"), *_PLACE, ("sketch", "u1", minhash.BINS)]
+_SCATTER = 0x9E3779B97F4A7C15
+"""Multiplying by it spreads ranks evenly over the uint64, and can be undone."""
 
 
 class Sign(Operator):
     """Gives every record a signature and a sketch, dropped or not, so that no threshold makes it run again."""
 
-    version = 2
+    version = 3
 
     ngram: int
     chats: dict[int, str]
@@ -74,12 +67,12 @@ class Sign(Operator):
         fields = list(batch.fields)
         for position, name in self.chats.items():
             fields[position] = batch[view_of(name, DIALOGUE)]
-        signatures, sketches = minhash.sign(joined(fields), self.ngram)
+        signatures, sketches = minhash.sign_compactly(joined(fields), self.ngram)
         return {_SIGNATURE: signatures, _SKETCH: sketches}
 
 
 class NearDedup(DropCopies):
-    version = 2
+    version = 3
     passes = 8
 
     kind: Literal["near_dedup"] = "near_dedup"
@@ -99,39 +92,43 @@ class NearDedup(DropCopies):
     def _member_row(self) -> RowType:
         """A member's `copies` are its twins and itself."""
         class_field = [] if self.by is None else [("class_", "<u8")]
-        return np.dtype([*_MEMBER, *self.preference_field, *self.copies_field, *class_field])
+        return np.dtype(
+            [*_MEMBER, ("bands", "<u8", self._band_count), *self.preference_field, *self.copies_field, *class_field]
+        )
 
     @property
     def _copy_row(self) -> RowType:
         return np.dtype([*COPY, ("value", "<f8"), *self.copies_field])
 
-    def count_keys(self, totals: Mapping[str, int]) -> float:
-        return totals[RECORDS] * (minhash.HASHES // minhash.band_width(self.threshold))
+    @property
+    def _band_count(self) -> int:
+        return minhash.HASHES // minhash.band_width(self.threshold)
 
-    def compare(self, shuffle: Shuffle[Candidates]) -> Collection[Delivery]:
+    def count_keys(self, totals: Mapping[str, int]) -> float:
+        return totals[RECORDS] * self._band_count
+
+    def rounds(self, shuffle: Shuffle[Candidates]) -> Ending:
         bands = shuffle.partition(self.bands, _BAND)
         pairs = shuffle.reduce(self.pairs, _PAIR, bands)
-        links = shuffle.repartition(self.links, _LINK, pairs, whole=True)
-        roots = shuffle.reduce(self.roots, _ROOT, links)
+        links = shuffle.repartition_by_range(self.links, clusters.LINK, pairs)
+        roots = shuffle.reduce(self.roots, _ROOT, clusters.flatten(shuffle, links))
         passed_on = shuffle.forward(self.followed_roots, _ROOT, pairs, roots)
         members = shuffle.repartition(self.members, self._member_row, pairs, passed_on)
         copies = shuffle.reduce(self.copies, self._copy_row, members)
         return shuffle.route_back(self._copy_row, pairs, copies, work=self.with_twins)
 
     def bands(self, candidates: Candidates) -> Array:
-        """A key for each band of each signature."""
+        """A key for each band of each signature. A short text shares all its bands or none, so it sends one."""
         signatures = candidates.read(_SIGNATURE)
-        follows = self._first_twins(candidates, signatures)
+        follows, _ = self._first_twins(candidates, signatures)
         is_first = follows == np.arange(len(follows))
-        firsts = np.flatnonzero(is_first)
-        signatures = signatures if is_first.all() else signatures[firsts]
-        bands = minhash.band_keys(signatures, minhash.band_width(self.threshold))
-        del signatures  # they are as large as the rows
-        rows = np.zeros(bands.shape, _BAND)
-        rows["key"], rows["row"] = bands, candidates.rows[firsts, None]
-        rows["precedence"] = candidates.precedence[firsts, None]
-        rows["has_twins"][:, 0] = np.isin(firsts, follows[~is_first])
-        return rows.reshape(-1)
+        counts = np.where(signatures.lengths < minhash.HASHES, 1, self._band_count) * is_first
+        each = make_rows(_BAND, len(follows), row=candidates.rows, precedence=candidates.precedence)
+        rows = np.repeat(each.view((np.void, _BAND.itemsize)), counts).view(_BAND)
+        keys = minhash.band_keys(signatures, minhash.band_width(self.threshold))
+        rows["key"] = keys[np.arange(self._band_count) < counts[:, None]]
+        rows["has_twins"][(np.cumsum(counts) - counts)[follows[~is_first]]] = True
+        return rows
 
     def pairs(self, rows: Array) -> Array:
         """Pairs each record that shares a band with that band's leader, which may be itself."""
@@ -150,17 +147,14 @@ class NearDedup(DropCopies):
         )
 
     def links(self, candidates: Candidates, pairs: Array) -> Array:
-        """A record with several leaders puts them in one cluster. Most have only one, so one task can take these."""
+        """A record with several leaders puts them in one cluster. Most have only one."""
         _, leaders, hubs = _with_hubs(pairs)
         hubs, leaders = distinct_pairs(hubs[hubs != leaders], leaders[hubs != leaders])
-        return make_rows(_LINK, len(hubs), hub=hubs, leader=leaders)
+        return clusters.links_between(_scattered(hubs), _scattered(leaders))
 
     def roots(self, links: Array) -> Array:
         """Tells each leader its cluster's root, unless it is that itself."""
-        leaders, numbers = np.unique(np.concatenate([links["hub"], links["leader"]]), return_inverse=True)
-        parents = np.arange(len(leaders))
-        _connect(numbers[: len(links)], numbers[len(links) :], parents)
-        leaders, roots = leaders[leaders[parents] != leaders], leaders[parents][leaders[parents] != leaders]
+        leaders, roots = map(_unscattered, clusters.roots_in(links))
         return make_rows(_ROOT, len(leaders), part=_part_in(leaders), leader=leaders, root=roots)
 
     def followed_roots(self, candidates: Candidates, pairs: Array, roots: Array) -> Array:
@@ -179,94 +173,105 @@ class NearDedup(DropCopies):
         if self.by is not None:
             fields["class_"] = candidates.classes[positions]
         if self.counts:
-            fields["copies"] = np.bincount(self._first_twins(candidates, candidates.read(_SIGNATURE)))[positions]
+            fields["copies"] = np.bincount(self._first_twins(candidates, candidates.read(_SIGNATURE))[0])[positions]
+        scattered = _scattered(_roots_of(hubs, roots))
         return make_rows(
             self._member_row,
             len(ranks),
-            key=_roots_of(hubs, roots).astype(np.uint64) * _SCATTER >> np.uint64(32),
+            key=scattered ^ scattered >> np.uint64(32),
             rank=ranks,
-            signature=candidates.read(_SIGNATURE, rows),
+            bands=minhash.band_keys(candidates.read(_SIGNATURE, rows), minhash.band_width(self.threshold)),
             sketch=minhash.spread_sketches(candidates.read(_SKETCH, rows)),
             **candidates.origins(rows),
             **fields,
         )
 
     def copies(self, members: Array) -> Array:
-        """The records to drop from some whole clusters, each as a copy of one that is kept."""
-        ranks = members["rank"]
+        """A row for each member of some whole clusters. Those to drop are told which kept record they are a copy of."""
+        ranks = np.ascontiguousarray(members["rank"])
         order = np.lexsort((ranks, *self.by_preference(members, np.arange(len(ranks))), _precedence_in(ranks)))
         keepers, similarities = self._find_keepers(members, order)
         is_copy = keepers >= 0
-        dropped, kept = order[is_copy], order[keepers[is_copy]]
+        kept = np.where(is_copy, order[keepers], order)
 
-        def told(records: Array, keepers: Array, **fields: Array) -> Array:
+        def told(records: Array, keepers: Array, **fields: Array | bool) -> Array:
             fields |= {"part": _part_in(ranks[records]), "row": _row_in(ranks[records])}
             fields |= {name: members[name][keepers] for name, _ in _PLACE}
-            return make_rows(self._copy_row, len(records), origin_part=_part_in(ranks[keepers]), **fields)
+            fields |= {"origin_part": _part_in(ranks[keepers]), "cluster": members["key"][records]}
+            return make_rows(self._copy_row, len(records), **fields)
 
-        copies = told(dropped, kept, value=similarities[is_copy])
+        verdicts = told(order, kept, value=similarities, is_told=is_copy)
         if not self.counts:
-            return copies
-        keepers, positions = np.unique(kept, return_inverse=True)
-        counts = np.bincount(positions, members["copies"][dropped])
-        return join_rows(self._copy_row, [copies, told(keepers, keepers, copies=counts)])
+            return verdicts
+        keepers, positions = np.unique(kept[is_copy], return_inverse=True)
+        counts = np.bincount(positions, members["copies"][order[is_copy]])
+        return join_rows(self._copy_row, [verdicts, told(keepers, keepers, copies=counts, is_told=True)])
 
     def _find_keepers(self, members: Array, order: Array) -> tuple[Array, Array]:
         """As `minhash.find_keepers`, for the members in this order."""
-        bands = minhash.band_keys(members["signature"][order], minhash.band_width(self.threshold))
-        sketches = members["sketch"][order]
+        bands, sketches = members["bands"], members["sketch"]
         if self.by is None:
-            return minhash.find_keepers(bands, sketches, self.threshold)
+            return minhash.find_keepers(bands, sketches, self.threshold, order=order)
         keepers, similarities = np.full(len(order), -1), np.zeros(len(order))
         precedence, classes = _precedence_in(members["rank"][order]), members["class_"][order]
 
-        def compare(some: Array, their_bands: Array, settled: int = 0) -> None:
-            found, similarities[some] = minhash.find_keepers(their_bands, sketches[some], self.threshold, settled)
+        def compare(some: Array, settled: int = 0, classes: Array | None = None) -> None:
+            found, similarities[some] = minhash.find_keepers(
+                bands, sketches, self.threshold, settled, order=order[some], classes=classes
+            )
             keepers[some] = np.where(found >= 0, some[found], -1)
 
         for level in np.unique(precedence):
             if better := np.count_nonzero((precedence < level) & (keepers < 0)):
-                some = np.flatnonzero((precedence <= level) & (keepers < 0))
-                compare(some, bands[some], int(better))
+                compare(np.flatnonzero((precedence <= level) & (keepers < 0)), settled=int(better))
             some = np.flatnonzero((precedence == level) & (keepers < 0))
-            compare(some, bands[some] ^ classes[some, None])
+            compare(some, classes=classes[some])
         return keepers, similarities
 
     def with_twins(self, candidates: Candidates, pairs: Array, told: Array) -> Array:
         """Each twin is a copy of the record that it follows, or if that is a copy, of the same keeper."""
         if not (pairs["role"] == _HAS_TWINS).any():
             return told
-        part, copies = pairs["part"][0], told[told["copies"] == 0] if self.counts else told
-        follows = self._first_twins(candidates, candidates.read(_SIGNATURE))
+        follows, hashes = self._first_twins(candidates, candidates.read(_SIGNATURE))
         twins = np.flatnonzero(follows != np.arange(len(follows)))
-        followed = candidates.rows[follows[twins]]
-        rows = make_rows(
-            self._copy_row, len(twins), part=part, origin_part=part, value=1, **candidates.origins(followed)
-        )
-        copy_in_row = np.full(candidates.part.records, -1)
-        copy_in_row[copies["row"]] = np.arange(len(copies))
-        is_dropped = copy_in_row[followed] >= 0
-        rows[is_dropped] = copies[copy_in_row[followed[is_dropped]]]
-        rows["row"] = candidates.rows[twins]
-        if not self.counts:
-            return join_rows(self._copy_row, [told, rows])
-        keepers, counts = np.unique(followed[~is_dropped], return_counts=True)
-        own = {"part": part, "origin_part": part, **candidates.origins(keepers)}
-        counted = make_rows(self._copy_row, len(keepers), row=keepers, copies=counts, **own)
-        return join_rows(self._copy_row, [told, rows, counted])
+        firsts, first_of_twin, counts = np.unique(follows[twins], return_inverse=True, return_counts=True)
 
-    def _first_twins(self, candidates: Candidates, signatures: Array) -> Array:
-        """For each candidate, the position of the best one with its signature and class. As a rule that is its own."""
+        # The row that each record with twins has been sent. One that has none is a cluster with its twins alone.
+        part, rows = pairs["part"][0], candidates.rows[firsts]
+        own = {"part": part, "row": rows, "cluster": hashes[firsts], "origin_part": part, **candidates.origins(rows)}
+        verdicts = make_rows(self._copy_row, len(rows), **own)
+        sent = np.compress(np.isin(told["row"], rows) & (told["copies"] == 0 if self.counts else True), told)
+        verdicts[np.searchsorted(rows, sent["row"])] = sent
+        is_kept = ~verdicts["is_told"]
+
+        copies = np.take(verdicts, first_of_twin)
+        copies["row"], copies["is_told"] = candidates.rows[twins], True
+        copies["value"][is_kept[first_of_twin]] = 1
+        keepers = np.compress(is_kept, verdicts)
+        if self.counts:
+            keepers["copies"], keepers["is_told"] = counts[is_kept], True
+        return join_rows(self._copy_row, [told, copies, keepers])
+
+    def _first_twins(self, candidates: Candidates, signatures: Ragged) -> tuple[Array, Array]:
+        """For each candidate, the position of the best one with its signature and class, and a hash of those two."""
         follows = np.arange(len(signatures))
         hashes = minhash.band_keys(signatures, minhash.HASHES)[:, 0] ^ candidates.classes
         order = repeated_keys(hashes)
         preferred = self.by_preference(self.preferences(candidates), order)
         order = order[np.lexsort((*preferred, candidates.precedence[order], hashes[order]))]
         follows[order] = order[run_starts(hashes[order])]
-        return follows
+        return follows, hashes
 
     def section(self, evidence: Evidence) -> Section:
         return Section(evidence.section_key, f"Near copies: {evidence.name}", largest_clusters(evidence))
+
+
+def _scattered(ranks: Array) -> Array:
+    return ranks.astype(np.uint64) * np.uint64(_SCATTER)
+
+
+def _unscattered(numbers: Array) -> Array:
+    return (numbers * np.uint64(pow(_SCATTER, -1, 1 << 64))).astype(np.int64)
 
 
 def _rank_of(bands: Array) -> Array:
@@ -299,21 +304,3 @@ def _roots_of(leaders: Array, roots: Array) -> Array:
     found, is_named = leaders.copy(), np.isin(leaders, roots["leader"])
     found[is_named] = roots["root"][np.searchsorted(roots["leader"], leaders[is_named])]
     return found
-
-
-@kernel
-def _connect(ones: Array, others: Array, parents: Array) -> None:
-    """Union-find. It leaves each number's parent as the least of those that the pairs connect it with."""
-    for link in range(len(ones)):
-        one, other = _root(ones[link], parents), _root(others[link], parents)
-        parents[max(one, other)] = min(one, other)
-    for number in range(len(parents)):
-        parents[number] = parents[parents[number]]
-
-
-@inlined
-def _root(number: int, parents: Array) -> int:
-    while parents[number] != number:
-        parents[number] = parents[parents[number]]
-        number = parents[number]
-    return number

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tokenmill.core.ragged import Array
+from tokenmill.engine.increment import KeySet
 
 
 def run_starts(*keys: Array) -> Array:
@@ -15,14 +16,10 @@ def run_starts(*keys: Array) -> Array:
 def repeated_keys(keys: Array) -> Array:
     """The rows whose key another row has too, rising. Nearly all keys are alone, so this spares sorting most rows."""
     ordered = np.sort(keys)
-    repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
-    if not len(repeated):
-        return np.zeros(0, np.int64)
-    sieve = np.zeros(1 << 24, bool)  # by the top 24 bits of a key
-    sieve[repeated >> np.uint64(40)] = True
-    likely = np.flatnonzero(sieve[keys >> np.uint64(40)])
-    found: Array = likely[np.isin(keys[likely], repeated)]
-    return found
+    is_second = np.zeros(len(keys), bool)
+    is_second[1:] = ordered[1:] == ordered[:-1]
+    is_second[1:] &= ~is_second[:-1]
+    return KeySet(ordered[is_second]).find(keys)
 
 
 def distinct_pairs(first: Array, second: Array) -> tuple[Array, Array]:
