@@ -22,7 +22,7 @@ _CORPUS, _PEERS = "{corpus}", "{corpus} --peers {peers}"
 _PUBLIC = "{corpus} {public} --peers {peers}"
 MODULES = {
     "jobs": _PEERS,
-    **dict.fromkeys(["sizes", "curation", "copies", "recipes"], _PUBLIC),
+    **dict.fromkeys(["sizes", "curation", "copies", "living", "recipes"], _PUBLIC),
     **dict.fromkeys(["parsing", "encoding", "bpe", "passages", "chat", "scale", "small_files"], _CORPUS),
     **dict.fromkeys(["reading", "exporting", "looking", "models"], _CORPUS),
     **dict.fromkeys(["ranking", "mixing"], ""),
@@ -32,7 +32,16 @@ MODULES = {
 
 PAGE_JOBS = [
     *("jobs.llama3", "jobs.datasets", "jobs.gpt2", "jobs.start_up", "sizes.store", "sizes.large"),
-    *("curation.pipeline", "curation.edit", "recipes.dclm", "chat", "encoding.llama3", "bpe.gpt4", "reading"),
+    *(
+        "curation.pipeline",
+        "curation.edit",
+        "living.more_files",
+        "recipes.dclm",
+        "chat",
+        "encoding.llama3",
+        "bpe.gpt4",
+        "reading",
+    ),
     "models.classifier",
 ]
 """They run with `--repeats 1`, under which a whole process that takes less than 30 seconds still runs three times."""

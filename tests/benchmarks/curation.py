@@ -88,9 +88,8 @@ def edit(bench, options):
     sides["tiny"]()
     cost = take_turns(sides | {"edited": edited}, bench.repeats)
     cold, warm = (cost[name].seconds - cost["tiny"].seconds for name in ("cold", "edited"))
-    report(
-        "that job with one file of 100 edited, no start-up", "a cold run", warm, cold, "s", warm / cold, 0.1, most=True
-    )
+    job = f"curating {options.size / 1e9:g} GB again with one file of 100 edited, no start-up"
+    report(job, "a cold run", warm, cold, "s", warm / cold, 0.08, most=True)
 
 
 def function(bench, options):

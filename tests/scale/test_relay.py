@@ -1,25 +1,12 @@
 """A shuffle with many senders and buckets goes through a relay, which changes no verdict and spares most requests."""
 
-from collections import Counter
 
 import pytest
 
-from tests.support.building import build, plan, write_jsonl
-from tests.support.curating import prose
-from tests.support.projects import dropped_in, project, ran
-from tokenmill.core.storage.folder import LocalFolder
+from tests.support.building import build, plan
+from tests.support.projects import dropped_in, ran
+from tests.support.shuffling import RECORDS, repetitive, shuffle_requests
 from tokenmill.engine import exchange, shuffle
-
-RECORDS = 6
-
-
-def corpus(folder, files, **keys):
-    """Each file is a source, so a part. Its records repeat, or nearly repeat, those of far earlier files."""
-    for file in range(files):
-        texts = [prose(RECORDS * file + number, 6) for number in range(RECORDS - 2)]
-        copies = [prose(RECORDS * (file // 2), 6), f"{prose(RECORDS * (file // 3) + 1, 6)} Indeed{file}."]
-        write_jsonl(folder / f"raw/{file}.jsonl", [*texts, *copies])
-    return project(folder, files=0, sources=[f"raw/{file}.jsonl" for file in range(files)], **keys)
 
 
 @pytest.fixture
@@ -32,11 +19,11 @@ def relays(monkeypatch):
 
 @pytest.mark.parametrize("operator", ["dedup", "near_dedup", "line_dedup", "span_dedup"])
 def test_a_relay_changes_no_verdict(tmp_path, monkeypatch, relays, operator):
-    recipe = corpus(tmp_path, 11, process=[operator], splits={"dev": 0.2})
+    recipe = repetitive(tmp_path, 11, process=[operator], splits={"dev": 0.2})
     direct = build(tmp_path, recipe, "output=direct")
     assert not relays
     monkeypatch.setattr(shuffle, "KEYS_PER_TASK", RECORDS * (1 if operator == "dedup" else 16))
-    monkeypatch.setattr(exchange, "FAN_OUT", 3)
+    monkeypatch.setattr(exchange, "FAN_OUT", 2)
     relayed = build(tmp_path, recipe)
     assert relays
     assert relayed["release"] == direct["release"]
@@ -45,17 +32,7 @@ def test_a_relay_changes_no_verdict(tmp_path, monkeypatch, relays, operator):
 
 
 @pytest.mark.slow
-def test_a_relay_spares_most_reads(tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffle, "KEYS_PER_TASK", 16 * RECORDS)
-    reads, read_range = Counter(), LocalFolder.read_range
-
-    def counted(folder, *arguments):
-        reads[exchange.FAN_OUT] += 1
-        return read_range(folder, *arguments)
-
-    monkeypatch.setattr(LocalFolder, "read_range", counted)
-    recipe = corpus(tmp_path, 64, process=["near_dedup"])
-    for fan_out in (64, 8):
-        monkeypatch.setattr(exchange, "FAN_OUT", fan_out)
-        assert build(tmp_path, recipe, f"output={fan_out}.out")["steps"]["dedup"]["ran"] == 64
-    assert reads[8] < reads[64] / 2
+def test_relays_spare_most_requests(tmp_path, monkeypatch):
+    direct = shuffle_requests(tmp_path / "direct", 64)
+    monkeypatch.setattr(exchange, "FAN_OUT", 8)
+    assert shuffle_requests(tmp_path / "relayed", 64) < direct / 2
