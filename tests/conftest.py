@@ -1,10 +1,12 @@
 """Fixtures that every test shares."""
 
+import gc
 import os
 import re
 import shutil
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -23,6 +25,7 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     TF_CPP_MIN_LOG_LEVEL="2",
+    OMP_WAIT_POLICY="PASSIVE",  # or torch's idle threads spin, on the core that the other tests need
 )
 
 settings.register_profile(
@@ -34,6 +37,8 @@ settings.load_profile("seeded")
 _FRAMEWORKS = ("torch", "tensorflow", "transformers", "sentence_transformers", "datasets", "megatron")
 _IMPORTS_A_FRAMEWORK = re.compile(rf"^\s*(import|from) (\S+\.)?({'|'.join(_FRAMEWORKS)})\b", re.MULTILINE)
 _SLOW_FOLDERS = ("services", "promises", "models", "scale", "benchmarks")
+# The files of services/ that mostly wait for a schedule, a heartbeat or a timeout.
+_WAITING = ("test_serve.py", "test_recovery.py", "test_suspending.py", "test_hosts.py", "test_slurm.py")
 
 
 def pytest_addoption(parser):
@@ -57,6 +62,17 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make a million lasting objects, which the garbage collector would go through again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def pytest_unconfigure():
     shutil.rmtree(_HOME, ignore_errors=True)
 
@@ -67,13 +83,26 @@ def _is_slow(item):
     )
 
 
+def _rough_seconds(item):
+    return 20 if item.get_closest_marker("services") else 2 if _is_slow(item) else 0.1
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
+        if item.path.parent.name == "services" and item.path.name in _WAITING:
+            item.add_marker(pytest.mark.waits)
         if "public" in item.fixturenames:
             item.add_marker(pytest.mark.public_data)
     if config.getoption("quick"):
         config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
         items[:] = [item for item in items if not _is_slow(item)]
+    yield
+    if hasattr(config, "workerinput"):  # the longest files come first, so that no worker is left alone with one
+        seconds = Counter()
+        for item in items:
+            seconds[item.path] += _rough_seconds(item)
+        items.sort(key=lambda item: (-seconds[item.path], item.path))
 
 
 @pytest.fixture(scope="session")
