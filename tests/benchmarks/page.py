@@ -36,6 +36,7 @@ COSTS = [
     ("a run on a tiny file", "an empty Prefect flow"),
     ("1.2 GB of JSONL to gpt2 shards, no start-up", "one worker"),
     ("curating 1 GB again with one file of 100 edited, no start-up", "a cold run"),
+    ("curating 1 GB again with 1% more files, no start-up", "a cold run"),
     (f"{_LARGE}, no start-up", "itself at 1 GB"),
     (f"peak memory of {_JSONL}", None),
     (f"peak memory of {_CURATION}", None),
