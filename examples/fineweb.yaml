@@ -2,7 +2,6 @@
 # It needs the extras `web` and `language`. docs/curation.md says where it differs from the original.
 output: data/fineweb
 sources: crawl/*.warc.gz
-clean: {bad_records: skip}        # a crawl has responses that cannot be decoded
 carry: [url, date]
 process:
   # FineWeb has a list of millions of domains here. A `filter` of your own can read such a list.

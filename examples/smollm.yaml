@@ -10,7 +10,7 @@ sources:
   - {name: books, path: books/*.txt, format: paragraphs}
 splits:
   val: {tokens: 200k, per: source}
-clean: {dedup: true}
+process: [dedup]
 tokenizer: {kind: bpe, vocab_size: 8192, special_tokens: ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"]}
 layout: {kind: stream, length: 512}
 mix:

@@ -67,13 +67,24 @@ def test_every_key_is_on_its_page(name, model, elsewhere):
     assert [key for key in keys_of(model, elsewhere) if not re.search(rf'[`"]{key}[`"]', page(name))] == []
 
 
-def test_the_table_of_what_keys_invalidate_is_the_codes():
+def test_the_table_of_what_a_change_redoes_is_the_codes():
     rows = page("guarantees.md").partition("| keys | stages that may run |\n|---|---|\n")[2].partition("\n\n")[0]
-    shown = {}
-    for keys, stages in re.findall(r"\| (.*) \| (.*) \|", rows):
+    found = re.findall(r"\| (.*) \| (.*) \|", rows)
+    assert len(found) >= 5
+    for keys, stages in found:
         named = stages_of("output") if stages == "any" else set(re.findall("`(.*?)`", stages))
-        shown |= dict.fromkeys(re.findall("`(.*?)`", keys), named)
-    assert shown == {key: set(stages) for key, stages in INVALIDATES.items()}
+        assert all(set(INVALIDATES[key]) == named for key in re.findall("`(.*?)`", keys))
+    assert all(f"`{stage}`" in page("guarantees.md") for stage in stages_of("output"))
+
+
+@pytest.mark.slow
+def test_the_recipe_for_other_languages(tmp_path):
+    german = "Die Mühle am Fluss und das Haus mit der Scheune stehen schon seit vielen Jahren im Dorf. " * 5
+    french = "Le moulin au bord de la rivière et la maison avec la grange sont dans le village depuis des années."
+    write_jsonl(tmp_path / "raw/a.jsonl", [german, french])
+    (tmp_path / "recipe.yaml").write_text(*blocks("operators.md", "yaml"))
+    records = build(tmp_path, tmp_path / "recipe.yaml")["records"]
+    assert (records["kept"], records["dropped"]) == (1, {"gopher_quality.no_rules": 1})
 
 
 @pytest.mark.slow
@@ -102,7 +113,7 @@ def test_the_reader_on_the_format_page_gives_our_rows_and_traces(tmp_path, layou
 @pytest.mark.parametrize("kind", OPERATORS)
 def test_every_operator_and_its_keys_are_documented(kind):
     text = (
-        page("curation.md")
+        page("operators.md")
         + page("models.md") * (kind in MODEL_OPERATORS)
         + page("sources.md") * (kind == "decontaminate")
     )

@@ -74,7 +74,7 @@ def as_text(folder):
     ("suffix", "workers", "is_grouped"), [("jsonl", 2, False), ("jsonl.zst", 3, False), ("parquet", 2, True)]
 )
 def test_a_plain_build_reads_each_input_once_for_a_stage(tmp_path, make_large, reads, suffix, workers, is_grouped):
-    recipe = project(tmp_path, files=0, part_size=8000, splits={"dev": 0.2}, clean={"dedup": True})
+    recipe = project(tmp_path, files=0, part_size=8000, splits={"dev": 0.2}, process=["dedup"])
     for number in range(1 + is_grouped):
         save(tmp_path / f"raw/{number}.{suffix}", [*pages(40, number), "", *pages(1, number)])
     if is_grouped:

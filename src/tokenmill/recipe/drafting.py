@@ -46,8 +46,9 @@ class Draft:
             yield _noted(f"carry: {_yaml(carried)}", "kept with each record, for `trace` and `find`")
         if self.bad_records:
             yield from _comment("", "bad records are dropped, and listed", [self.bad_records])
-        if clean := _clean(task is PRETRAINING, self.bad_records):
-            yield _noted(f"clean: {_yaml(clean)}", "drops exact copies; `process` adds filters" * ("dedup" in clean))
+            yield "clean: {bad_records: skip}"
+        if task is PRETRAINING:
+            yield _noted("process: [dedup]", "drops exact copies; filters go here too")
         shared = {name: keys | (fields[0][name] if are_alike else {}) for name, (keys, _) in task.fields.items()}
         if shared != {"text": {}}:
             yield "fields:"
@@ -69,10 +70,6 @@ class Draft:
             yield from (line for name, own in fields.items() if own for line in _field("      ", name, own))
         unread = dict.fromkeys(column for finding in group.findings for column in finding.unread(carried))
         yield from _comment("    ", "not read", list(map(repr, unread)))
-
-
-def _clean(dedup: bool, bad_records: str | None) -> Keys:
-    return ({"dedup": True} if dedup else {}) | ({"bad_records": "skip"} if bad_records else {})
 
 
 def _field(indent: str, name: str, keys: Keys, comment: str = "") -> Iterator[str]:

@@ -138,7 +138,7 @@ _ABOUT_TEXT = ("title", "name", "author", "source", "subject", "headline", "date
 _LABELS = ("label", "labels", "class", "category", "intent", "sentiment", "topic", "target")
 _TRANSCRIPT = re.compile(r"(^|\n)[# ]*Human:.*(^|\n)[# ]*Assistant:", re.DOTALL)
 _SHORTEST_PROMPT = 8  # bytes
-_USE_FUNCTION = "A chat field's `function` reads any shape: see docs/shapes.md"
+_USE_FUNCTION = "A chat field's `function` reads any shape: see docs/chat.md"
 
 
 @dataclass

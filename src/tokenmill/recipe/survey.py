@@ -145,7 +145,7 @@ def _look_at(file: InputFile, source: Source, **options: object) -> Finding:
         cause, _, advice = str(unknown).partition(". ")
         raise InputError(
             f"{file.name}: init cannot tell how to read this: {cause}. Its columns are {listed(columns)}. "
-            f"{advice or 'Write the `fields` by hand: docs/shapes.md and docs/recipe.md have the keys'}."
+            f"{advice or 'Write the `fields` by hand: docs/chat.md and docs/recipe.md have the keys'}."
         ) from None
     for name, keys in reading.fields.items() if reading else ():
         if keys.get("column") == name:

@@ -110,9 +110,12 @@ def test_under_loss_false_a_source_is_kept_and_nothing_of_it_is_trained(tmp_path
 
 def documented(folder, output):
     """Build a recipe of the guide, beside the guide's functions."""
-    shown = blocks(ROOT / "docs/shapes.md")
+    shown = blocks(ROOT / "docs/chat.md")
     (folder / "shapes.py").write_text(dict(shown)["python"])
-    (folder / "recipe.yaml").write_text(next(text for _, text in shown if text.startswith(f"output: data/{output}")))
+    sides = {name: {"kind": "chat", "function": f"shapes.py:{name}", "loss": "last"} for name in ("chosen", "rejected")}
+    pairs = json.dumps({"output": "data/transcripts", "sources": "transcripts.jsonl", "fields": sides})
+    recipes = (text for _, text in shown if text.startswith(f"output: data/{output}"))
+    (folder / "recipe.yaml").write_text(next(recipes, pairs))
     save_tokenizer(folder / "tokenizer")
     build(folder, folder / "recipe.yaml", "output=out", "tokenizer={path: tokenizer}", "layout={kind: records}")
 

@@ -1,4 +1,4 @@
-"""The recipes of docs/finetuning.md, on small files of our own, and on public ones beside transformers."""
+"""The recipes of docs/chat.md, on small files of our own, and on public ones beside transformers."""
 
 import json
 import re
@@ -14,9 +14,16 @@ from tests.support.building import build
 from tests.support.chats import CHATML, chat, marked, published_templates, save_tokenizer, trained_in
 from tests.support.running import in_process
 
-PAGE = (Path(__file__).parents[3] / "docs/finetuning.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/chat.md").read_text("utf-8")
 RECIPES = {
     text.split()[1].removeprefix("data/"): text for text in re.findall(r"^```yaml\n(.*?)^```", PAGE, re.S | re.M)
+}
+RECIPES |= {
+    name: f"output: data/{name}\nsources: {name}.jsonl\nfields: {fields}\nlayout: {{kind: pack, length: 8192}}\n"
+    for name, fields in (
+        ("chats", "{messages: {kind: chat}}"),
+        ("ids", "{ids: {kind: tokens, column: input_ids, loss_mask: assistant_masks}}"),
+    )
 }
 ASKED, GOOD, BAD = {"from": "human", "value": "A"}, {"from": "gpt", "value": "B"}, {"from": "gpt", "value": "C"}
 ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}

@@ -1,4 +1,4 @@
-"""Shard formats, each a writer beside its reader. Row i is the same row in all. docs/shards.md gives the bytes."""
+"""Shard formats, each a writer beside its reader. Row i is the same row in all. docs/format.md gives the bytes."""
 
 from collections.abc import Sequence
 from typing import Literal
