@@ -12,7 +12,7 @@ from tests.support.building import build, plan, write_jsonl
 from tests.support.projects import dropped_in, flip, project, ran
 from tests.support.scaling import make_large
 from tokenmill.core.storage.folder import Folder
-from tokenmill.engine import exchange, shuffle
+from tokenmill.engine import exchange, grouping, shuffle
 from tokenmill.operators.duplicates.dedup import Dedup
 from tokenmill.operators.duplicates.line_dedup import LineDedup
 from tokenmill.operators.duplicates.near_dedup import NearDedup
@@ -148,6 +148,34 @@ def test_an_added_source_is_compared_with_the_others_alone(tmp_path, monkeypatch
     write_jsonl(tmp_path / "more/a.jsonl", [text(0)])
     build(tmp_path, recipe | {"sources": [{"path": "more"}, {"path": "raw"}]})
     assert set(compared) == {(0, 0), (1, 0), (6, 0)}
+
+
+def test_a_new_file_changes_few_relays_wherever_it_sorts(tmp_path, monkeypatch):
+    make_large(monkeypatch)
+    monkeypatch.setattr(grouping, "isqrt", lambda parts: 0)
+    monkeypatch.setattr(grouping, "MAX_TASKS", 2000)
+    monkeypatch.setattr(grouping, "most_groups", lambda width: 64)
+    monkeypatch.setattr(shuffle, "KEYS_PER_TASK", 30)
+    monkeypatch.setattr(exchange, "FAN_OUT", 3)
+    for file in range(24):
+        write_jsonl(tmp_path / f"raw/{file + 10}.jsonl", [text(4 * file + row) for row in range(4)])
+    recipe = project(tmp_path, files=0, part_size=PART_SIZE, process=["dedup"])
+    relayed, run = [], exchange.Relay.run
+
+    def watched(step, store):
+        relayed.append(len(step.inbox.read(store)) if "rest" in step.inbox.row_type.names else 0)
+        return run(step, store)
+
+    monkeypatch.setattr(exchange.Relay, "run", watched)
+    build(tmp_path, recipe)
+    cold = sum(relayed)
+    relayed.clear()
+    write_jsonl(tmp_path / "raw/00.jsonl", [text(50)])
+    build(tmp_path, recipe)
+    assert 0 < sum(relayed) < cold / 2
+    assert [(entry["file"], entry["of"]["file"]) for entry in dropped_in(tmp_path / "out")] == [
+        ("raw/22.jsonl", "raw/00.jsonl")
+    ]
 
 
 def test_sources_that_change_places_change_the_verdicts(tmp_path):

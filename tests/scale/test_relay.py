@@ -1,6 +1,5 @@
 """A shuffle with many senders and buckets goes through a relay, which changes no verdict and spares most requests."""
 
-
 import pytest
 
 from tests.support.building import build, plan

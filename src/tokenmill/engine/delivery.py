@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from pydantic import InstanceOf
@@ -39,13 +39,32 @@ class Opened(Protocol):
         """The same, as if the part had only these rows."""
 
 
+class Scope(NamedTuple):
+    """What a sender compares: the `new` parts, by their positions, and some sorted `records` of its other parts.
+
+    If there are `keys`, those records take part with these keys alone.
+    """
+
+    new: Array
+    records: Array
+    keys: Array | None = None
+
+    def sent_of(self, rows: Array, position: int) -> Array:
+        """Those of a part's first rows that are to be compared."""
+        if self.keys is None or position in self.new:
+            return rows
+        return np.compress(np.isin(rows["key"], self.keys), rows)
+
+    def outside(self, rows: Array) -> Array:
+        """Those of the last build's rows that this one does not work out again."""
+        if self.keys is None:
+            return np.compress(~np.isin(records_in(rows), self.records), rows)
+        return np.compress(~np.isin(rows["cluster"], self.keys), rows)
+
+
 @dataclass(frozen=True, eq=False)
 class Sender:
-    """A run of consecutive parts. If it has a `scope`, only the records that this file lists take part.
-
-    A scope has the positions of the `new` parts, which take part whole, and the sorted `records` of other parts. If it
-    has `keys` too, those records take part with these keys alone.
-    """
+    """A run of consecutive parts. Without the file of a `scope`, they all take part whole."""
 
     group: Group[Part]
     open_part: Callable[[Part, Store], Opened | None]
@@ -60,28 +79,18 @@ class Sender:
 
     def opened(self, store: Store, positions: Sequence[int] | None = None) -> Iterator[tuple[int, Part, Any]]:
         """Each part that takes part, or those at some positions: its position, itself, and what it opens as."""
-        new, records = list(range(self.group.count)), np.zeros(0, np.int64)
-        if self.scope:
-            scope = store.read_arrays(self.scope)
-            new, records = scope["new"].tolist(), scope["records"]
+        new, records, _ = self.read_scope(store)
         if positions is None:
-            positions = sorted({*new, *np.unique(records >> 32).tolist()})
+            positions = np.union1d(new, records >> 32).tolist()
         for position, part in zip(positions, self.group.items(store, positions) if positions else (), strict=True):
             opened = self.open_part(part, store)
             start, stop = np.searchsorted(records, [position << 32, position + 1 << 32])
             yield position, part, opened.among(records[start:stop] & 0xFFFFFFFF) if opened and start < stop else opened
 
-    def scoped_keys(self, store: Store) -> tuple[Array, Array] | None:
-        """If its scope has keys: the new parts, and those keys."""
-        scope = store.read_arrays(self.scope) if self.scope else {}
-        return (scope["new"], scope["keys"]) if "keys" in scope else None
-
-    def outside_scope(self, rows: Array, store: Store) -> Array:
-        """Those of the last build's rows that this one has not worked out again."""
-        assert self.scope
-        scope = store.read_arrays(self.scope)
-        ours, scoped = (rows["cluster"], scope["keys"]) if "keys" in scope else (records_in(rows), scope["records"])
-        return np.compress(~np.isin(ours, scoped), rows)
+    def read_scope(self, store: Store) -> Scope:
+        if self.scope is None:
+            return Scope(np.arange(self.group.count), np.zeros(0, np.int64))
+        return Scope(**store.read_arrays(self.scope))
 
 
 class Directory(Frozen):

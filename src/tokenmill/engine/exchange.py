@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, islice, pairwise
@@ -174,12 +175,19 @@ class FileList:
     def some(self, positions: Sequence[int]) -> "FileList":
         return FileList(tuple(self.files[at] for at in positions), tuple(self.first_parts[at] for at in positions))
 
-    def blocks(self) -> list["FileList"]:
-        """Runs of about `FAN_OUT`. Their content decides where they end, so a new file changes only its own."""
+    def blocks(self) -> tuple[list["FileList"], tuple[int, ...]]:
+        """Runs of about `FAN_OUT`, each of which numbers its parts from 0, and the first part of each.
+
+        Their content decides where they end, so a new file changes only its own.
+        """
         hashes = np.array([int(file.digest[:16], 16) for file in self.files], np.uint64)
         counts = Cutter(2 * FAN_OUT).add(hashes, np.ones(len(hashes), np.int64))
-        bounds = pairwise([0, *accumulate(counts), len(hashes)])
-        return [FileList(self.files[start:stop], self.first_parts[start:stop]) for start, stop in bounds]
+        blocks, firsts = [], list[int]()
+        for start, stop in pairwise([0, *accumulate(counts), len(hashes)]):
+            parts = self.first_parts[start:stop]
+            blocks.append(FileList(self.files[start:stop], tuple(part - parts[0] for part in parts)))
+            firsts += parts[:1]
+        return blocks, tuple(firsts)
 
 
 @dataclass(frozen=True)
@@ -212,14 +220,16 @@ class Inbox:
 
     def read(self, store: Store) -> Array:
         held, counts = bytearray(), []
-        with TemporaryFile(prefix="tokenmill-rows-") as spilled:
+        with ExitStack() as files:
+            spilled = None
             for rows in self._sections(store):
                 counts.append(len(rows))
-                held += buffer_of(rows)
-                if len(held) > MOST_BYTES_HELD or spilled.tell():
+                if not spilled and len(held) + rows.nbytes > MOST_BYTES_HELD:
+                    spilled = files.enter_context(TemporaryFile(prefix="tokenmill-rows-"))
                     spilled.write(held)
                     held.clear()
-            rows = np.memmap(spilled, self.row_type, "r+") if spilled.tell() else np.frombuffer(held, self.row_type)
+                (spilled.write if spilled else held.extend)(buffer_of(rows))
+            rows = np.memmap(spilled, self.row_type, "r+") if spilled else np.frombuffer(held, self.row_type)
         for first_part, stop, count in zip(self.files.first_parts, accumulate(counts), counts, strict=False):
             rows["part"][stop - count : stop] += first_part
         return np.asarray(rows)
@@ -268,25 +278,17 @@ def _relayed(
     run: Runner, level: Sequence[tuple[FileList, Outbox]], row_type: RowType, label: str
 ) -> list[tuple[FileList, Outbox]]:
     """Some lists of files, each with the outbox that it was written to, after one more level of relays."""
-    relays: list[tuple[FileList, list[FileList], int, Outbox]] = []
+    steps: list[Relay] = []
+    planned = []
     for files, outbox in level:
-        if outbox.width == 1:
-            relays.append((files, [], 0, outbox))
-            continue
-        blocks = files.blocks()
+        blocks, first_parts = files.blocks()
         for section, among in enumerate(outbox.ranges):
-            relays.append((files, blocks, section, Outbox.between(len(blocks), outbox.receivers, among)))
-    steps = (
-        Relay(label=f"{label}: relay {number} of {len(relays)}", inbox=Inbox(block, section, row_type), outbox=outbox)
-        for number, (_, blocks, section, outbox) in enumerate(relays, 1)
-        for block in blocks
-    )
-    count = sum(len(blocks) for _, blocks, _, _ in relays)
-    written = iter([result.file for result in run.parallel(steps, count=count)])
-    return [
-        (FileList(tuple(islice(written, len(blocks)))) if blocks else files, outbox)
-        for files, blocks, _, outbox in relays
-    ]
+            onward = Outbox.between(len(blocks), outbox.receivers, among)
+            named = f"{label}: relay to {among.start + 1}-{among.stop} of {len(outbox.receivers)}"
+            steps += (Relay(label=named, inbox=Inbox(block, section, row_type), outbox=onward) for block in blocks)
+            planned.append((len(blocks), first_parts, onward))
+    written = iter([result.file for result in run.parallel(steps, count=len(steps))])
+    return [(FileList(tuple(islice(written, count)), first_parts), onward) for count, first_parts, onward in planned]
 
 
 def send(

@@ -137,7 +137,7 @@ class Change:
 def _old_places(old: Array, new: Array) -> Array:
     """Where each id was among the old ones, or else -1. Order decides verdicts, so one that has lost its own is new."""
     order = np.argsort(old, kind="stable")
-    places = order[np.searchsorted(old[order], new).clip(max=len(old) - 1)]
+    places: Array = order[np.searchsorted(old[order], new).clip(max=len(old) - 1)]
     places[old[places] != new] = -1
     places[1:][places[1:] <= np.maximum.accumulate(places)[:-1]] = -1
     return places
@@ -230,7 +230,8 @@ class LookUp(ShuffleStep[Sections]):
         bounds = np.array(self.new_parts, np.uint32)
 
         def is_new(parts: Array) -> Array:
-            return np.searchsorted(bounds, parts, "right") & 1 == 1
+            passed: Array = np.searchsorted(bounds, parts, "right")
+            return passed % 2 == 1
 
         wanted = [rows["key"][is_new(rows["part"] + first)] for rows, first in self.new_keys.runs(store)]
         new = KeySet(np.concatenate([np.zeros(0, np.uint64), *wanted]))
@@ -302,23 +303,23 @@ class Spread(ShuffleStep[Sections]):
         return self.outbox.put([np.compress(is_reached, members)], store)
 
 
-class Scope(Frozen):
+class StoredScope(Frozen):
     file: File
     size: int
 
 
-class PutScope(ShuffleStep[Scope]):
+class PutScope(ShuffleStep[StoredScope]):
     version = 1
-    result = Scope
+    result = StoredScope
 
     new: tuple[int, ...]
     first_part: int
     inboxes: tuple[InstanceOf[Inbox], ...]
     by_key: bool
 
-    def run(self, store: Store) -> Scope:
+    def run(self, store: Store) -> StoredScope:
         told = join_rows(_MEMBER, [inbox.read(store) for inbox in self.inboxes])
         records = np.unique(records_in(told)) - (self.first_part << 32)
         keys = {"keys": np.unique(told["key"])} if self.by_key else {}
         file = store.put_arrays(new=np.array(self.new, np.int64), records=records, **keys)
-        return Scope(file=file, size=len(told if self.by_key else records))
+        return StoredScope(file=file, size=len(told if self.by_key else records))

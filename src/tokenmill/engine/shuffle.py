@@ -156,7 +156,7 @@ class Shuffle(Generic[B]):
         keys = exchange(run, written, outbox, row_type, self._label)
         self._lasting = run.journal.outcomes[first:]
         listing = ListParts(label=f"{self._label}: parts", listings=FileList(tuple(one.listing for one in results)))
-        self._directory = run.cached(listing)
+        (self._directory,) = run.parallel([listing], light=True)
         if not (change := self._change()):
             self._counted = keys
             return keys
@@ -313,7 +313,7 @@ class Partition(SenderStep[Listed]):
     outbox: InstanceOf[Outbox]
 
     def run(self, store: Store) -> Listed:
-        listing, scoped = [], self.sender.scoped_keys(store)
+        listing, scope = [], self.sender.read_scope(store)
 
         def runs() -> Iterator[Array]:
             for position, part, opened in self.sender.opened(store):
@@ -321,8 +321,7 @@ class Partition(SenderStep[Listed]):
                 if opened is not None:
                     rows = self.work(opened)
                     rows["part"] = position
-                    is_whole = scoped is None or position in scoped[0]
-                    yield rows if is_whole else np.compress(np.isin(rows["key"], scoped[1]), rows)
+                    yield scope.sent_of(rows, position)
 
         return Listed(file=self.outbox.put(runs(), store).file, listing=store.put_json(listing))
 
@@ -406,5 +405,6 @@ class Gather(ReceivingStep[Gathered]):
         )
         rows["part"] -= self.first_part
         runs = [(rows, name_origins(rows, self.directory, store))]
-        runs += [(self.sender.outside_scope(old, store), names) for old, names in read_stretches(self.kept, store)]
+        scope = self.sender.read_scope(store)
+        runs += [(scope.outside(old), names) for old, names in read_stretches(self.kept, store)]
         return Gathered.put(runs, self.group.count, store)

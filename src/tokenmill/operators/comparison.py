@@ -23,6 +23,9 @@ from tokenmill.operators.base import Operator
 from tokenmill.operators.cells import CLASS, classes_of, when_of
 from tokenmill.operators.columns import RECEIVED, Batch, Cell, ColumnName, Columns, name_in_part
 
+_DECISIVE = {"records", "origins", "columns", "hashes", "splitting", "masks"}
+"""The fields of a part that a comparison may go by. While they stay the same, its records are not compared again."""
+
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
@@ -35,7 +38,7 @@ class Candidates:
     """If it is given, only these rows can be candidates."""
 
     def key(self) -> str:
-        return key_of(self.recipe_key, self.part.model_dump_json(exclude={"label", "source", "visits"}))
+        return key_of(self.recipe_key, self.part.model_dump_json(include=_DECISIVE))
 
     def among(self, rows: Array) -> Self:
         return replace(self, scope=rows)

@@ -161,7 +161,8 @@ class SpanDedup(Removal):
         stops = np.maximum.accumulate(firsts + windows["length"][order] + self.min_words - 1)
         is_gap = np.ones(len(firsts) + 1, bool)
         is_gap[1:-1] = firsts[1:] > stops[:-1]
-        return *np.divmod(firsts[is_gap[:-1]], 1 << 32), stops[is_gap[1:]] % (1 << 32)
+        rows, firsts = np.divmod(firsts[is_gap[:-1]], 1 << 32)
+        return rows, firsts, stops[is_gap[1:]] % (1 << 32)
 
     def section(self, evidence: Evidence) -> Section:
         return Section(evidence.section_key, f"Repeated passages: {evidence.name}", edit_blocks(evidence))
