@@ -14,7 +14,7 @@ from tokenmill.core.storage.folder import Folder
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection, Group
 from tokenmill.engine.grouping import HANDFUL
-from tokenmill.engine.job import ThreadExecutor
+from tokenmill.engine.job import InlineExecutor, ThreadExecutor
 from tokenmill.engine.keys import key_of
 from tokenmill.engine.runner import Runner, dry_run
 from tokenmill.engine.stats import Stats
@@ -117,6 +117,22 @@ def test_equal_steps_all_count_as_run_whichever_comes_first(tmp_path, count):
         run = Runner(store)
         list(run.parallel([Square(label=str(number), value=number % 2) for number in range(count)], count=count))
         assert squares_run(run.journal) == expected_to_run
+
+
+def test_a_model_has_dozens_of_jobs_in_a_build_of_few_groups_and_its_results_line_up(tmp_path):
+    labels = []
+
+    class Watched(InlineExecutor):
+        def submit(self, jobs, store):
+            labels.extend(job.label for job in jobs if job.wants_gpu)
+            return super().submit(jobs, store)
+
+    run = Runner(Store(Folder.at(str(tmp_path / "store")), Folder.at(str(tmp_path / "out"))), Watched())
+    numbers = run.distribute(Numbers(range(100)), passes=3, max_parts=100)
+    squares = run.map("square", square, numbers, gpu=True)
+    assert [number.value for number in squares] == [value**2 for value in range(100)]
+    assert [group.count for group in squares.groups()] == [group.count for group in numbers.groups()]
+    assert len(list(numbers.groups())) <= 16 < 32 <= len(labels)
 
 
 @given(st.lists(st.integers(1, 9), min_size=1), st.integers(1, 30))

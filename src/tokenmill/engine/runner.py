@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, islice
 from tempfile import TemporaryDirectory
 from typing import Any, ParamSpec, TypeVar, cast, get_args, get_type_hints
 
@@ -24,7 +24,7 @@ from tokenmill.core.storage.folder import LocalFolder
 from tokenmill.core.storage.store import Store
 from tokenmill.engine import grouping
 from tokenmill.engine.dry_run import ScratchStore
-from tokenmill.engine.group import Collection, Group
+from tokenmill.engine.group import Collection, Group, pack
 from tokenmill.engine.job import Executor, Finished, InlineExecutor, Job, JobRunner, Pending, ThreadExecutor
 from tokenmill.engine.journal import Journal
 from tokenmill.engine.lineage import Lineage
@@ -59,15 +59,14 @@ class Runner(StepRunner):
         self._width = workers if executor.shared_threads else grouping.TASKS_PER_WORKER * workers
         self._group_count = 0
 
-    def distribute(self, inputs: grouping.Inputs[T], *, passes: int, max_parts: int, width: int = 1) -> Collection[T]:
+    def distribute(self, inputs: grouping.Inputs[T], *, passes: int, max_parts: int) -> Collection[T]:
         """A build's inputs as its first collection. This decides whether the build is large, and what its groups are.
 
         `passes` is the most tasks that the pipeline needs for a group, and `max_parts` the most parts for one task.
-        `width` is the number of tasks that it needs at once, if that may be more than the executor's workers do.
         """
         weights = inputs.weights()
         if grouping.is_large(weights, 1):
-            self._width = grouping.widest(max(self._width, width), self.store)
+            self._width = grouping.widest(self._width, self.store)
         self.is_large = grouping.is_large(weights, self._width)
         self._has_hundreds_of_parts = grouping.is_large(weights, grouping.MAX_UNGROUPED_PARTS)
         groups = []
@@ -114,7 +113,10 @@ class Runner(StepRunner):
         An argument that is itself a collection, with a value for each item, gives the function that item's value. The
         function must be one of a module, and declare the type that it returns. The options are those of `_apply`.
         """
-        return self._apply(stage, _map_group, function, _returned_by(function), items, arguments, **options)
+        apply = partial(
+            self._apply, stage, _map_group, function, _returned_by(function), arguments=arguments, **options
+        )
+        return self._in_shares(items, apply) if self.is_large and options.get("gpu") else apply(items)
 
     def flat_map(
         self, stage: str, function: Callable[..., Iterable[T]], items: Collection[Any], *arguments: Any
@@ -218,6 +220,29 @@ class Runner(StepRunner):
 
         groups = self._run_at_once(list(jobs())) if gpu else self._run_jobs(jobs(), executor)
         return Collection(groups, self.store, on_read)
+
+    def _in_shares(self, items: Collection[Any], apply: Callable[[Collection[Any]], Collection[T]]) -> Collection[T]:
+        """Apply a map to groups that are cut into some dozens of shares in all, and join each group's results again.
+
+        A model takes a group's parts one at a time, so a few groups would keep only a few GPUs busy.
+        """
+        groups = list(items.groups())
+        if (fanout := grouping.USUAL_GROUPS // max(len(groups), 1)) < 2:
+            return apply(items)
+
+        def repacked(some: Sequence[Group[Any]], label: str, fanout: int) -> list[Group[Any]]:
+            made_by = frozenset[str]().union(*(group.made_by for group in some))
+            every = chain.from_iterable(group.items(self.store) for group in some)
+            packed = pack(every, some[0].item_type, label, fanout=fanout, store=self.store)
+            return [replace(group, made_by=made_by) for group in packed]
+
+        shares = [repacked([group], group.label, fanout) for group in groups]
+        results = apply(Collection(chain.from_iterable(shares), self.store)).groups()
+        joined = (
+            repacked(list(islice(results, len(some))), group.label, 1)[0]
+            for group, some in zip(groups, shares, strict=True)
+        )
+        return Collection(joined, self.store)
 
     def _job_for_steps(self, group: Group[Step[Any]], *, has_receipt: bool) -> Job:
         first = next(iter(group.held))

@@ -17,7 +17,6 @@ from tokenmill.core.ragged import Array
 from tokenmill.core.storage.folder import digest_of
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection
-from tokenmill.engine.grouping import USUAL_GROUPS
 from tokenmill.engine.keys import key_of
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step
@@ -147,9 +146,7 @@ def cut(run: Runner, build: Build) -> Collection[Input]:
     """The inputs of a build."""
     passes = _PASSES + sum(map(_passes_of, build.schema.operations)) + _passes_of_sizes(build.recipe)
     max_parts = _MOST_BYTES_IN_TASK // build.recipe.part_size
-    # Models work through a group one part at a time, on GPUs that may be many.
-    width = USUAL_GROUPS if any(operation.operator.wants_gpu for operation in build.schema.operations) else 1
-    return run.distribute(find_inputs(run, build), passes=passes, max_parts=max_parts, width=width)
+    return run.distribute(find_inputs(run, build), passes=passes, max_parts=max_parts)
 
 
 def _passes_of(operation: Operation) -> int:

@@ -10,7 +10,7 @@ import yaml
 
 import tokenmill
 from tests.operators.models import plain, tiny
-from tests.support.building import build, write_jsonl, write_recipe
+from tests.support.building import build, plan, write_jsonl, write_recipe
 from tests.support.exporting import export
 from tests.support.projects import project
 from tests.support.reporting import report
@@ -223,3 +223,13 @@ def test_a_score_is_for_the_records_that_meet_its_when_and_can_be_carried(recipe
         for text, score in zip(TEXTS, scores.tolist(), strict=True)
     ]
     assert carried == expected
+
+
+def test_a_model_that_is_added_to_a_grouped_build_scores_each_record_and_compares_none_again(recipe, tmp_path, scores):
+    recipe["sources"] = [write_jsonl(tmp_path / f"{n}.jsonl", [text]).name for n, text in enumerate([*TEXTS, TEXTS[0]])]
+    recipe["clean"] = {"dedup": True}
+    build(tmp_path, {key: value for key, value in recipe.items() if key != "annotate"})
+    foreseen = plan(tmp_path, recipe).steps
+    steps = build(tmp_path, recipe)["steps"]
+    assert (steps["dedup"]["ran"], foreseen["dedup"].ran, foreseen["annotate"].ran) == (0, 0, steps["annotate"]["ran"])
+    np.testing.assert_allclose([row["ppl"] for row in tokenmill.open(tmp_path / "out")], scores, rtol=1e-3)
