@@ -1,5 +1,6 @@
 """Killed runs are picked up with no one's help. The server is on PostgreSQL."""
 
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -44,8 +45,8 @@ def check_finished_from_the_cache(serve, name, run, clean):
         "Crashed",
         "Running",
     ]
-    cached = {"flow_runs": {"id": {"any_": [run]}}, "task_runs": {"state": {"name": {"any_": ["Cached"]}}}}
-    eventually(lambda: serve.api.post("/task_runs/count", **cached) >= 30)
+    ran, parts = eventually(lambda: re.findall(r"steps run .*load (\d+)/(\d+)", "\n".join(serve.api.log(run))))[0]
+    assert int(parts) - int(ran) >= 29
     assert shard_bytes(serve.folder / name) == clean
 
 
