@@ -97,9 +97,12 @@ def test_cuts_operators_labels_and_buckets_are_in_the_graph(prefect_server, tmp_
     assert reads["encode"] >= {"process", "tokenizer", "labels"}
 
 
-def test_a_run_is_named_after_its_dataset_and_links_to_its_summary(prefect_server, tmp_path):
+def test_a_run_is_named_after_its_dataset_and_its_summary_comes_first(prefect_server, tmp_path):
     prepare(small_parts(tmp_path, "recipes", files=1, output="data/中文语料"))
     run = prefect_server.flow_runs(limit=1)[0]
     assert run["name"] == "中文语料"
-    artifacts = {key.rpartition("-")[2]: found for key, found in prefect_server.artifacts(run["id"]).items()}
-    assert re.search(rf"\(\.\./\.\./artifacts/artifact/{artifacts['summary']['id']}\)", artifacts["link"]["data"])
+    listed = prefect_server.artifacts(run["id"]).values()  # in the UI's order
+    summary, *others = (one for one in listed if one["type"] != "progress")
+    assert summary["key"].endswith("-summary")
+    sections = {one["id"] for one in others}
+    assert set(re.findall(r"\(\.\./\.\./artifacts/artifact/([\w-]+)\)", summary["data"])) == sections != set()

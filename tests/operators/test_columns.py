@@ -42,7 +42,7 @@ def test_a_language_is_text_for_where_and_for_a_function(tmp_path):
     process += [{"kind": "where", "name": "language", "column": "language", "not_in": ["en", "un"]}]
     made = report(tmp_path, records(tmp_path, [ENGLISH, GERMAN, "123"], process, **keys))
     assert documents(tmp_path, "language") == [("de",)]
-    assert {"Cell": '"de"', "is": "kept", "records": 1} in made.table("process-3")
+    assert {"Cell": '"de"', "is": "kept", "records": 1} in made.table("language-2")
 
 
 def test_without_in_min_is_for_the_main_language(tmp_path):
@@ -135,5 +135,5 @@ def test_a_score_may_be_a_string_and_pii_masks_it(tmp_path):
     made = report(tmp_path, records(tmp_path, texts, process, carry="author", documents="jsonl"))
     masked = texts_in(tmp_path / "out")[2].removeprefix("d:")
     assert documents(tmp_path, "author") == [('"é"',), (None,), (masked,), ('"é"',)]
-    assert made.table("process-1")[0] == {"Value": '"é"', "records": 2, "share": "40.0%"}
+    assert made.table("author")[0] == {"Value": '"é"', "records": 2, "share": "40.0%"}
     assert "mill.org" not in masked + made.page

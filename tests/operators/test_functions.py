@@ -65,12 +65,12 @@ def test_the_three_kinds_in_one_recipe(tmp_path):
         ("filter", None),
         ("score", 6),
     ]
-    assert made.sections["process-1"].blocks[1].texts == [("dropped: raw/a.jsonl:1", "a")]
-    assert made.sections["process-2"].blocks[1].texts[:2] == [
+    assert made.sections["filter"].blocks[1].texts == [("dropped: raw/a.jsonl:1", "a")]
+    assert made.sections["map"].blocks[1].texts[:2] == [
         ("before: raw/a.jsonl:2", "ab"),
         ("after: raw/a.jsonl:2", "AB?!"),
     ]
-    assert sum(made.sections["process-3"].blocks[0].counts) == 3
+    assert sum(made.sections["score"].blocks[0].counts) == 3
     assert not list(tmp_path.rglob("__pycache__"))
 
 

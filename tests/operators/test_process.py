@@ -55,8 +55,8 @@ def test_replace_rewrites_each_field_apart_and_drops_what_it_empties(tmp_path):
     made = report(tmp_path, records(tmp_path, rows, process, fields={"a": {}, "b": {}}))
     assert (texts_in(tmp_path / "out", field="a"), texts_in(tmp_path / "out", field="b")) == (["ba"], ["ab"])
     assert reasons(tmp_path) == {2: "empty"}
-    assert made.table("process-1") == [{"Records": "read", "count": 2}, {"Records": "changed", "count": 1}]
-    edit = made.sections["process-1"].blocks[1].texts
+    assert made.table("replace") == [{"Records": "read", "count": 2}, {"Records": "changed", "count": 1}]
+    edit = made.sections["replace"].blocks[1].texts
     assert edit == [("before: raw/a.jsonl:1", "ab\nba"), ("after: raw/a.jsonl:1", "ba\nab")]
 
 

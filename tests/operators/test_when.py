@@ -55,7 +55,7 @@ def test_a_function_is_not_called_for_the_others(tmp_path):
     own = {"kind": "filter", "function": "own.py:own", "when": {"column": "length", "min": 2}}
     made = report(tmp_path, records(tmp_path, ["a", "bb", "ccc"], ["length", own]))
     assert reasons(tmp_path) == {2: "filter"}
-    assert made.table("process-2")[0] == {"Records": "read", "count": 2}
+    assert made.table("filter")[0] == {"Records": "read", "count": 2}
 
 
 def test_operators_of_one_name_fill_one_column(tmp_path):

@@ -31,6 +31,7 @@ def test_the_page_on_a_phone(tmp_path):
     build(tmp_path, project(tmp_path, records=500, sources=sources, layout=LAYOUTS["buckets"]))
     with chromium_page(viewport={"width": 390, "height": 800}) as page:
         page.goto((tmp_path / "out/report.html").as_uri())
+        page.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
         too_wide = "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).length"
         assert page.locator("html, .scroll, pre").evaluate_all(too_wide) == 0
         assert page.locator("#lengths svg:visible text").first.bounding_box()["height"] >= 11
@@ -44,7 +45,11 @@ def test_the_funnel_and_its_rules_fit_the_page(tmp_path, width):
     build(tmp_path, records(tmp_path, texts, ["gopher_repetition", "gopher_quality", "c4", "near_dedup"]))
     with chromium_page(viewport={"width": width, "height": 800}) as page:
         page.goto((tmp_path / "out/report.html").as_uri())
+        assert page.locator("#funnel table").is_visible()
+        assert page.evaluate("document.documentElement.scrollHeight") < 2000
         rule = page.locator(".fold", has_text="gopher_short_doc: 1 dropped")
+        assert not rule.is_visible()
+        page.locator("#gopher-quality > summary").click()
         assert not rule.locator("pre.dropped").is_visible()
         rule.locator("summary").click()
         assert (rule.locator("pre.dropped").inner_text(), rule.locator("svg:visible").count()) == ("short", 1)

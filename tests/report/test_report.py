@@ -25,7 +25,7 @@ def test_every_layout_has_a_report_and_an_overview(tmp_path, layout, texts):
     write_jsonl(tmp_path / "raw/a.jsonl", texts)
     made = report(tmp_path, project(tmp_path, files=0, layout=LAYOUTS[layout]))
     dataset, kept = tokenmill.open(tmp_path / "out"), sum(map(bool, texts))
-    assert made.table("summary")[-1] == {"Records": "= kept", "count": kept}
+    assert made.table("ledger")[-1] == {"Records": "= kept", "count": kept}
     assert sum(row["rows"] for row in made.table("shards")) == len(dataset)
     histogram = made.sections["lengths"].blocks[0]
     assert sum(histogram.counts) == kept

@@ -108,9 +108,9 @@ def test_a_run_is_started_from_the_form_and_shows_its_artifacts(serve, tmp_path)
         for ui, version in ((serve.address, "v1"), (f"{serve.address}/v2", "v2")):
             page.context.clear_cookies()
             page.context.add_cookies([{"name": "prefect_ui_version", "value": version, "url": serve.address}])
-            page.goto(f"{ui}/artifacts/artifact/{artifacts['link']['id']}")
-            link = page.get_by_role("link", name="This run's summary").first
-            assert link.evaluate("link => link.href") == f"{ui}/artifacts/artifact/{artifacts['summary']['id']}"
+            page.goto(f"{ui}/artifacts/artifact/{artifacts['summary']['id']}")
+            link = page.get_by_role("link", name="Document lengths").first
+            assert link.evaluate("link => link.href") == f"{ui}/artifacts/artifact/{artifacts['lengths']['id']}"
         page.goto(f"{serve.address}/v2/artifacts/artifact/{artifacts['summary']['id']}")
         page.get_by_text("written").first.wait_for()
         page.screenshot(path=shots / "summary.png")

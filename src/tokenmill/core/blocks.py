@@ -38,11 +38,15 @@ def _is_figure(cell: str) -> bool:
 
 @dataclass(frozen=True)
 class Samples:
-    """Texts, each under a heading that says where it is from. If they are `marked`, TRAINED is never a corpus's own."""
+    """Texts, each under a heading that says where it is from. If they are `marked`, TRAINED is never a corpus's own.
+
+    If they are `paired`, every second one stands beside the one before it.
+    """
 
     texts: Sequence[tuple[str, str]]
     caption: str = ""
     marked: bool = False
+    paired: bool = False
 
     def stretches(self, text: str) -> list[str]:
         """The text, cut so that every second stretch is a trained one, with its brackets."""
@@ -63,8 +67,13 @@ Block: TypeAlias = Table | Samples | Histogram | Fold
 
 @dataclass(frozen=True)
 class Section:
-    """`key` names the section's anchor in the page, and its artifact."""
+    """`key` names the section's anchor in the page, and its artifact.
+
+    A report opens with those that are `leading`. Of the others it shows the title and the `gist`, until asked.
+    """
 
     key: str
     title: str
     blocks: Sequence[Block]
+    gist: str = ""
+    leading: bool = False

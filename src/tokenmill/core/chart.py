@@ -29,7 +29,7 @@ class Histogram:
     caption: str = ""
     width: int = WIDE
 
-    @property
+    @cached_property
     def _range(self) -> tuple[float, float]:
         shown = [self.edges[0], self.edges[-1], *(value for _, value in self._marks)]
         return min(shown), max(shown)
@@ -39,7 +39,8 @@ class Histogram:
         return [(name, value) for name, value in self.marks if math.isfinite(value) and (value > 0 or not self.log)]
 
     def _x(self, value: float) -> float:
-        low, high, at = (math.log(number) if self.log else number for number in (*self._range, value))
+        low, high = self._range
+        low, high, at = (math.log(low), math.log(high), math.log(value)) if self.log else (low, high, value)
         return _LEFT + (self.width - _LEFT - _RIGHT) * (at - low) / (high - low or 1)
 
     def _x_ticks(self) -> list[float]:
@@ -69,7 +70,8 @@ class Histogram:
         """Whether most bars would be too low to compare. Beside a threshold, those are the ones that matter."""
         counts = [count for count in self.counts if count]
         has_threshold = any(name in ("min", "max") for name, _ in self.marks)
-        return has_threshold and 2 * sum(count < _HIDDEN_SHARE * max(counts) for count in counts) >= len(counts) > 0
+        hidden = _HIDDEN_SHARE * max(counts, default=0)
+        return has_threshold and 2 * sum(count < hidden for count in counts) >= len(counts) > 0
 
     def height_of(self, count: float) -> float:
         return math.log1p(count) if self.has_long_tail else count

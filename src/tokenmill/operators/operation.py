@@ -14,6 +14,7 @@ from tokenmill.operators.columns import EMPTIED, TEXT, VALUE, Cell, ColumnName, 
 from tokenmill.operators.comparison import Candidates, Comparison
 from tokenmill.operators.evidence import Evidence, Passage, Tally
 from tokenmill.operators.filters.where import Meets
+from tokenmill.operators.quoting import PartReader
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,6 @@ class Operation:
     recipe_key: str
     """Where the recipe has it, such as `process.2`."""
     name: str
-    section_key: str
-    """The key of its section in the report."""
     builtin: bool = False
     """Whether it only looks at what loading has found, as the rules of `clean` do."""
     deferred: bool = False
@@ -100,14 +99,14 @@ class Operation:
         """What a comparison's shuffle is given of a part."""
         return Candidates(self.recipe_key, part, store) if self.covers(part) else None
 
-    def passage(self, part: Part, store: Store) -> Passage:
-        return Passage(self.recipe_key, part, store, self.writers)
+    def passage(self, part: Part, store: Store, reader: PartReader) -> Passage:
+        return Passage(self.recipe_key, part, store, self.writers, reader)
 
-    def evidence(self, parts: Iterable[Part], tally: Tally, store: Store) -> Evidence:
+    def evidence(self, parts: Iterable[Part], tally: Tally, store: Store, reader: PartReader) -> Evidence:
         """What its section of the report is made from, given some finished parts and the tally of all."""
-        passages = [self.passage(part, store) for part in parts if self.covers(part)]
+        passages = [self.passage(part, store, reader) for part in parts if self.covers(part)]
         kind = getattr(self.operator, "kind", "")
-        return Evidence(self.recipe_key, self.name, kind, self.section_key, self.deferred, self.rules, passages, tally)
+        return Evidence(self.recipe_key, self.name, kind, self.deferred, self.rules, passages, tally)
 
 
 def writers_among(operations: Iterable[Operation], column: SourceColumn) -> tuple[Writer, ...]:

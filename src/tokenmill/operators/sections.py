@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,13 +15,21 @@ from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.columns import CHANGED, VALUE, Rule
 from tokenmill.operators.evidence import Evidence, Passage, Tally
 
+T = TypeVar("T")
+
 SHOWN = 3
 """How many records are shown as examples of one thing."""
 RECORDS_CHANGED = "records changed"
 _CONTEXT = 60
 _BINS = 50
-_EACH_SIDE = 2
 _TEXTS_SHOWN = 12
+_WITHIN = {
+    (False, False): "",
+    (True, False): ", at least the min",
+    (False, True): ", at most the max",
+    (True, True): ", between the min and the max",
+}
+"""By whether a rule has a min, and a max."""
 
 
 class ReportHooks:
@@ -47,10 +55,35 @@ class ReportHooks:
         return text
 
 
-def dropped_examples(passages: Iterable[Passage], reason: str) -> Iterator[tuple[Passage, int]]:
-    """The first few records that were dropped for a reason, each as its part's passage and its row."""
-    found = ((passage, row) for passage in passages for row in passage.dropped(reason)[:SHOWN].tolist())
+def quotable(passages: Iterable[Passage], rows_of: Callable[[Passage], Array]) -> list[tuple[Passage, Array]]:
+    """Those with such rows whose text the report can afford. If that is none, it tries the one that has the most."""
+    found = [(passage, rows) for passage in passages if len(rows := rows_of(passage))]
+    if (allowed := [one for one in found if one[0].may_quote()]) or not found:
+        return allowed
+    best = max(found, key=lambda one: len(one[1]))
+    return [best] if best[0].may_quote(is_needed=True) else []
+
+
+def examples(passages: Iterable[Passage], rows_of: Callable[[Passage], Array]) -> Iterator[tuple[Passage, int]]:
+    """The first few such records that can be quoted, each as its part's passage and its row."""
+    found = ((passage, row) for passage, rows in quotable(passages, rows_of) for row in rows[:SHOWN].tolist())
     return islice(found, SHOWN)
+
+
+def dropped_examples(passages: Iterable[Passage], reason: str) -> Iterator[tuple[Passage, int]]:
+    return examples(passages, lambda passage: passage.dropped(reason))
+
+
+def evenly(items: Sequence[T], count: int) -> list[T]:
+    """The first, the last, and some at equal steps between them."""
+    return [
+        items[at] for at in sorted({round(step * (len(items) - 1) / (count - 1)) for step in range(count)}) if items
+    ]
+
+
+def where_they_differ(one: str, other: str) -> int:
+    """A little before the first difference of two texts, or 0 if they have none."""
+    return 0 if one == other else max(len(os.path.commonprefix([one, other])) - _CONTEXT, 0)  # noqa: RUF071 - not paths
 
 
 def dropped_samples(passages: Iterable[Passage], reason: str) -> Samples:
@@ -66,10 +99,10 @@ def drop_blocks(evidence: Evidence, caption: str) -> list[Block]:
     return [table, samples] if samples.texts else [table]
 
 
-def _changed(passage: Passage) -> list[int]:
+def _changed(passage: Passage) -> Array:
     """The rows of the records that an operator has rewritten and kept."""
     kept = passage.kept()
-    rows: list[int] = kept[passage.read(CHANGED)[kept] > 0].tolist()
+    rows: Array = kept[passage.read(CHANGED)[kept] > 0]
     return rows
 
 
@@ -80,14 +113,14 @@ def tally_changes(passage: Passage) -> Tally:
 def edit_blocks(evidence: Evidence, *, with_before: bool = True) -> list[Block]:
     """How many records changed, and some of them, each from a little before its first change."""
     count, texts = evidence.tally[RECORDS_CHANGED], []
-    changed = ((passage, row) for passage in evidence.passages for row in _changed(passage))
-    for passage, row in islice(changed, min(SHOWN, count)):
+    for passage, row in examples(evidence.passages if count else (), _changed):
         before, after = passage.text(row), passage.text(row, after=True)
-        start = max(len(os.path.commonprefix([before, after])) - _CONTEXT, 0)  # noqa: RUF071 - not paths
+        start = where_they_differ(before, after)
         if with_before:
             texts.append((f"before: {passage.origin(row)}", excerpt(before, start)))
         texts.append((f"after: {passage.origin(row)}", excerpt(after, start)))
-    return [Table(["Records", "count"], [("read", evidence.given), ("changed", count)]), Samples(texts)]
+    table = Table(["Records", "count"], [("read", evidence.given), ("changed", count)])
+    return [table, Samples(texts, paired=with_before)]
 
 
 class Measured(NamedTuple):
@@ -124,7 +157,7 @@ def _commonest(texts: Counter[str], caption: str) -> Table:
 def histogram(
     measured: Sequence[Measured], rule: Rule, label: str, caption: str = "", *, log: bool = False
 ) -> Iterator[Block]:
-    """A histogram, and the records on either side of each bound. It gives nothing if no value is finite."""
+    """A histogram, and records from across the range on each side of the bounds. Nothing if no value is finite."""
     every = np.concatenate([some.values for some in measured])
     finite = every[np.isfinite(every)]
     if not len(finite):
@@ -145,23 +178,27 @@ def histogram(
     edges = (np.geomspace if log else np.linspace)(low, high, _BINS + 1)
     counts, edges = np.histogram(np.minimum(shown, high), edges)
     yield Histogram(edges.tolist(), counts.tolist(), label, "records", log, marks, caption.strip())
-    sides = marks or [("median", float(np.median(finite)))]
-    yield Samples([text for key, limit in sides for text in _beside(measured, key, limit)])
+    yield Samples([text for stretch in _stretches(rule) for text in _across(measured, *stretch)])
 
 
-def _beside(measured: Sequence[Measured], key: str, limit: float) -> Iterator[tuple[str, str]]:
-    """The records nearest to a limit. Only the first parts are searched, since a part's text is fetched whole."""
-    for side in ("below", "above"):
-        verdict = ", dropped" if (key, side) in (("min", "below"), ("max", "above")) else ""
-        nearest: list[tuple[float, int, int]] = []
-        for number, (_, _, values) in enumerate(measured):
-            if number >= _EACH_SIDE and len(nearest) >= _EACH_SIDE:
-                break
-            below = values < limit if key == "min" else values <= limit
-            found = np.flatnonzero(below if side == "below" else ~below & ~np.isnan(values))
-            best = found[np.argsort(np.abs(values[found] - limit), kind="stable")[:_EACH_SIDE]]
-            nearest += [(abs(values[at] - limit), number, at) for at in best.tolist()]
-        for _, number, at in sorted(nearest)[:_EACH_SIDE]:
-            passage, rows, values = measured[number]
-            heading = f"{values[at]:.6g}, {side} the {key}{verdict}: {passage.origin(rows[at])}"
-            yield heading, excerpt(passage.text(rows[at]))
+def _stretches(rule: Rule) -> Iterator[tuple[str, Callable[[Array], Array]]]:
+    """Those into which a rule's bounds cut the values: what to say of a value in each, and how to tell one."""
+    low, high = -np.inf if rule.min is None else rule.min, np.inf if rule.max is None else rule.max
+    if rule.min is not None:
+        yield ", below the min, dropped", lambda values: values < low
+    yield _WITHIN[rule.min is not None, rule.max is not None], lambda values: (values >= low) & (values <= high)
+    if rule.max is not None:
+        yield ", above the max, dropped", lambda values: values > high
+
+
+def _across(measured: Sequence[Measured], words: str, is_in: Callable[[Array], Array]) -> Iterator[tuple[str, str]]:
+    """The lowest, the median and the highest of a stretch, among the records that can be quoted."""
+    by_passage = {some.passage: some for some in measured}
+    if not (found := quotable(by_passage, lambda passage: np.flatnonzero(is_in(by_passage[passage].values)))):
+        return
+    values = np.concatenate([by_passage[passage].values[at] for passage, at in found])
+    rows = np.concatenate([by_passage[passage].rows[at] for passage, at in found])
+    ends, order = np.cumsum([len(at) for _, at in found]), np.argsort(values, kind="stable")
+    for chosen in order[evenly(range(len(order)), SHOWN)]:
+        passage, row = found[np.searchsorted(ends, chosen, "right")][0], rows[chosen]
+        yield f"{values[chosen]:.6g}{words}: {passage.origin(row)}", excerpt(passage.text(row))

@@ -55,8 +55,8 @@ def _cleaning(clean: Clean) -> Iterator[Operation]:
         (clean.dedup, "duplicate", Dedup()),
     ]
     wanted = ((name, operator) for is_wanted, name, operator in rules if is_wanted)
-    for number, (name, operator) in enumerate(wanted, 1):
-        yield Operation(operator, f"clean.{name}", name, f"clean-{number}", builtin=True)
+    for name, operator in wanted:
+        yield Operation(operator, f"clean.{name}", name, builtin=True)
 
 
 def _processing(process: Sequence[Operator], clean: Clean, splits: Sequence[frozenset[str]]) -> Iterator[Operation]:
@@ -64,23 +64,23 @@ def _processing(process: Sequence[Operator], clean: Clean, splits: Sequence[froz
     first_rewrite = next((at for at, operator in enumerate(process) if TEXT in operator.writes()), len(process))
     yield from _named(process, range(first_rewrite), clean)
     if _can_leak(splits, was_rewritten=False):
-        yield Operation(HeldOut(), "splits.loaded", HELD_OUT, "splits-1", builtin=True)
+        yield Operation(HeldOut(), "splits.loaded", HELD_OUT, builtin=True)
     if first_rewrite == len(process):
         return
     yield from _named(process, range(first_rewrite, len(process)), clean)
     if clean.min_chars:  # for the records that had nothing but white space to lose
-        yield Operation(SummedLength(min=1), "process.empty", EMPTY, f"process-{len(process) + 1}")
+        yield Operation(SummedLength(min=1), "process.empty", EMPTY)
     if _can_leak(splits, was_rewritten=True):
-        yield Operation(HeldOut(), "splits.rewritten", HELD_OUT, "splits-2")
+        yield Operation(HeldOut(), "splits.rewritten", HELD_OUT)
 
 
 def _named(process: Sequence[Operator], numbers: range, clean: Clean) -> Iterator[Operation]:
     for number in numbers:
-        operator, key, section = process[number], f"process.{number}", f"process-{number + 1}"
+        operator, key = process[number], f"process.{number}"
         name = operator.name or operator.kind_name
-        yield Operation(operator, key, name, section)
+        yield Operation(operator, key, name)
         if clean.min_chars and TEXT in operator.writes():
-            yield Operation(Emptied(by=name, sources=operator.sources), f"{key}.{EMPTY}", EMPTY, f"{section}-{EMPTY}")
+            yield Operation(Emptied(by=name, sources=operator.sources), f"{key}.{EMPTY}", EMPTY)
 
 
 def _can_leak(splits: Sequence[frozenset[str]], *, was_rewritten: bool) -> bool:
@@ -90,8 +90,8 @@ def _can_leak(splits: Sequence[frozenset[str]], *, was_rewritten: bool) -> bool:
 
 
 def _annotating(annotate: Mapping[str, Operator]) -> Iterator[Operation]:
-    for number, (name, operator) in enumerate(annotate.items(), 1):
-        yield Operation(operator, f"annotate.{name}", name, f"score-{number}", deferred=True)
+    for name, operator in annotate.items():
+        yield Operation(operator, f"annotate.{name}", name, deferred=True)
 
 
 def _links(reader: Operation, earlier: Sequence[Operation]) -> Iterator[tuple[str, str]]:

@@ -1,14 +1,18 @@
 """The report's sections and notes on what the operators did. A preview has them too."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, count, pairwise
+from typing import NamedTuple
 
 from tokenmill.core.blocks import Block, Cell, Fold, Quoted, Samples, Section, Table
-from tokenmill.core.display import share, size
+from tokenmill.core.display import plural, share, size
 from tokenmill.engine.part import Part
 from tokenmill.operators.evidence import BYTES_LEFT, LEFT, Evidence
 from tokenmill.operators.operation import Operation
+from tokenmill.operators.quoting import PartReader
+from tokenmill.operators.sections import RECORDS_CHANGED
 from tokenmill.stages.build import Build
 from tokenmill.stages.funnel import LOADED
 
@@ -16,11 +20,13 @@ Tallies = Mapping[str, Mapping[str, int]]
 
 
 def curation_sections(build: Build, parts: Sequence[Part], tallies: Tallies) -> Iterator[Section]:
+    """The funnel, and the operators' sections. Those are keyed by their names, so see `with_distinct_keys`."""
+    costs = _costs(build.schema.operations, tallies) if build.recipe.process else {}
     if build.recipe.process:
-        yield Section("funnel", "Funnel", [_funnel(build.schema.operations, tallies)])
+        yield Section("funnel", "Funnel", [_funnel(build.schema.operations, tallies, costs)], leading=True)
     for operation, evidence in _evidence(build, parts, tallies):
         if section := operation.operator.section(evidence):
-            yield section
+            yield replace(section, gist=_gist(evidence, costs[operation.recipe_key]) if costs else "")
 
 
 def curation_notes(build: Build, parts: Sequence[Part], tallies: Tallies) -> Iterator[str]:
@@ -28,35 +34,72 @@ def curation_notes(build: Build, parts: Sequence[Part], tallies: Tallies) -> Ite
         yield from operation.operator.notes(evidence)
 
 
+def with_distinct_keys(sections: Iterable[Section], taken: Iterable[str] = ()) -> Iterator[Section]:
+    """A key that is taken gets a number: a second `where` has `where-2`."""
+    taken = set(taken)
+    for section in sections:
+        keys = chain([section.key], (f"{section.key}-{number}" for number in count(2)))
+        taken.add(key := next(key for key in keys if key not in taken))
+        yield replace(section, key=key)
+
+
 def _evidence(build: Build, parts: Sequence[Part], tallies: Tallies) -> Iterator[tuple[Operation, Evidence]]:
     """For each operation that applies to any of the parts."""
+    reader = PartReader()
     for operation in build.schema.operations:
-        evidence = operation.evidence(parts, Counter(tallies.get(operation.recipe_key, {})), build.store)
+        reader.start_section()
+        evidence = operation.evidence(parts, Counter(tallies.get(operation.recipe_key, {})), build.store, reader)
         if evidence.passages:
             yield operation, evidence
 
 
-def _funnel(operations: Sequence[Operation], tallies: Tallies) -> Table:
+class _Cost(NamedTuple):
+    """How many fewer records and bytes are left after an operator. One that rewrites may add bytes."""
+
+    records: int
+    size: int
+
+    @property
+    def text(self) -> str:
+        return size(self.size) if self.size >= 0 else f"{size(-self.size)} added"
+
+
+def _costs(operations: Sequence[Operation], tallies: Tallies) -> dict[str, _Cost]:
+    return {
+        key: _Cost(tallies[before][LEFT] - tallies[key][LEFT], tallies[before][BYTES_LEFT] - tallies[key][BYTES_LEFT])
+        for before, key in pairwise([LOADED, *(operation.recipe_key for operation in operations)])
+    }
+
+
+def _gist(evidence: Evidence, cost: _Cost) -> str:
+    changed = evidence.tally[RECORDS_CHANGED]
+    facts = [f"{plural(cost.records, 'record')} dropped"] if cost.records else []
+    facts += [f"{plural(changed, 'record')} changed"] if changed else []
+    facts += [f"{cost.text} lost" if cost.size > 0 else cost.text] if cost.size else []
+    return ", ".join(facts) or "nothing dropped"
+
+
+def _funnel(operations: Sequence[Operation], tallies: Tallies, costs: Mapping[str, _Cost]) -> Table:
     """An operator that the recipe does not list under `process` is shown only if it dropped something."""
-    whole = before = tallies[LOADED]
-    steps: list[tuple[Cell, Cell, Mapping[str, int]]] = [("loading", "", whole)]
+    whole = tallies[LOADED]
+    steps: list[tuple[Cell, Cell, Cell, Mapping[str, int]]] = [("loading", "", "", whole)]
     for operation in operations:
-        tally = tallies[operation.recipe_key]
-        if (dropped := before[LEFT] - tally[LEFT]) or operation.recipe_key.removeprefix("process.").isdecimal():
-            steps.append((Quoted(operation.name), dropped, tally))
-        before = tally
+        cost = costs[operation.recipe_key]
+        if cost.records or operation.recipe_key.removeprefix("process.").isdecimal():
+            steps.append((Quoted(operation.name), cost.records, cost.text, tallies[operation.recipe_key]))
     rows = [
         (
             name,
             dropped,
-            t[LEFT],
-            share(t[LEFT], whole[LEFT]),
-            size(t[BYTES_LEFT]),
-            share(t[BYTES_LEFT], whole[BYTES_LEFT]),
+            left[LEFT],
+            share(left[LEFT], whole[LEFT]),
+            lost,
+            size(left[BYTES_LEFT]),
+            share(left[BYTES_LEFT], whole[BYTES_LEFT]),
         )
-        for name, dropped, t in steps
+        for name, dropped, lost, left in steps
     ]
-    header = ["After", "dropped", "records left", "of the records", "text left", "of the text"]
+    header = ["After", "dropped", "records left", "of the records", "text lost", "text left", "of the text"]
     return Table(header, rows, bars=[tally[LEFT] / max(whole[LEFT], 1) for *_, tally in steps])
 
 

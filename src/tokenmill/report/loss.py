@@ -35,6 +35,11 @@ def loss_lines(manifest: Manifest) -> Iterator[tuple[str, str]]:
             yield "roles", f"{field}: {', '.join(roles)}"
 
 
+def loss_gist(manifest: Manifest) -> str:
+    shares = [share(counts["trained"], counts["tokens"]) for counts in (manifest.loss or {}).values()]
+    return f"{' and '.join(shares)} of the tokens are trained"
+
+
 def loss_tables(manifest: Manifest) -> Iterator[Table]:
     for field, counts in (manifest.loss or {}).items():
         rows: list[tuple[Cell, Cell]] = [("tokens", counts["tokens"]), ("tokens trained", counts["trained"])]

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from tokenmill.core.blocks import Block, Cell, Fold, Quoted, Samples, Section, Table
 from tokenmill.core.display import literal
@@ -63,12 +63,21 @@ def _block(block: Block) -> Iterator[str]:
 
 
 def render_section(section: Section) -> str:
-    return "\n\n".join([f"## {_words(section.title)}", *(text for block in section.blocks for text in _block(block))])
+    gist = [f"{_words(section.gist)}."] if section.gist and not section.leading else []
+    blocks = (text for block in section.blocks for text in _block(block))
+    return "\n\n".join([f"## {_words(section.title)}", *gist, *blocks])
 
 
-def render_heading(name: str, summary: Summary, announcement: Announcement | None) -> str:
+def render_contents(links: Iterable[tuple[Section, str]]) -> str:
+    """A list of sections, each with the address that shows it."""
+    lines = (f"- [{_words(one.title)}]({link})" + (f": {_words(one.gist)}" if one.gist else "") for one, link in links)
+    return "## Details\n\n" + "\n".join(lines)
+
+
+def render_heading(name: str, summary: Summary, figures: Mapping[str, Cell], announcement: Announcement | None) -> str:
     where = f"is {'not ' * summary.is_refused}in {code(summary.output)}"
     paragraphs = [f"# {code(name)}", f"Release `{summary.release}` ({summary.status}) {where}."]
+    paragraphs += _block(Table(list(figures), [list(figures.values())]))
     paragraphs += [f"**Note:** {_words(note)}" for note in summary.notes]
     if announcement and announcement.changes:
         paragraphs.append(f"## Since the release before, {code(str(announcement.replaces))}")

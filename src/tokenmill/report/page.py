@@ -1,6 +1,7 @@
 """The HTML page that shows a report's sections. It needs no other file, and runs no script."""
 
 from collections.abc import Sequence
+from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined, Template
@@ -9,6 +10,7 @@ from tokenmill.core.blocks import Quoted, Section
 from tokenmill.core.display import literal
 
 
+@cache
 def page_template() -> Template:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["plain"] = lambda value: f"{value:,}" if isinstance(value, int) else literal(value, lines=True)

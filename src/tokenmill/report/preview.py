@@ -26,7 +26,7 @@ from tokenmill.operators.comparison import Comparison
 from tokenmill.operators.evidence import LEFT
 from tokenmill.operators.operation import writers_among
 from tokenmill.recipe.reading import RecipeFile
-from tokenmill.report.curation import curation_notes, curation_sections, hidden
+from tokenmill.report.curation import curation_notes, curation_sections, hidden, with_distinct_keys
 from tokenmill.report.files import read_sample
 from tokenmill.report.sample import Sample, record_of
 from tokenmill.shards.ledger import BAD_RECORD, FORGOTTEN, RecordCounts
@@ -64,7 +64,7 @@ def preview_recipe(origin: RecipeFile, runtime: Runtime, count: int, *, with_rec
             *curation_notes(build, parts, tallies),
             *_limits(build, count, parts),
         ]
-        sections = [hidden(section, operations) for section in curation_sections(build, parts, tallies)]
+        sections = [hidden(one, operations) for one in with_distinct_keys(curation_sections(build, parts, tallies))]
         records = list(_records(build, parts, reasons, count)) if with_records else []
     dropped = ", ".join(f"{number:,} as {name}" for name, number in counts.dropped_by_operator().items())
     title = f"Kept {counts.kept:,} of {plural(counts.read, 'sampled record')}{f'; dropped {dropped}' * bool(dropped)}."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from tokenmill.core.blocks import Section
+from tokenmill.core.blocks import Cell, Section
 from tokenmill.core.display import dataset_name, share
 from tokenmill.core.storage.folder import Folder
 from tokenmill.releases.announcement import Announcement, find_announcement
@@ -20,24 +20,28 @@ from tokenmill.stages.build import Build
 from tokenmill.stages.publish import Release
 
 
-def render_page(
-    name: str, manifest: Manifest, summary: Summary, announcement: Announcement | None, sections: Sequence[Section]
-) -> str:
+def headline(summary: Summary) -> dict[str, Cell]:
+    """The dataset's size, in the figures that a report opens with."""
     tokens = summary.tokens
-    figures = {
+    return {
         "tokens": tokens.written,
         "rows": sum(summary.rows.values()),
         "records kept": summary.records.kept,
         "records dropped": summary.records.read - summary.records.kept,
         "padding": share(tokens.padding, tokens.written + tokens.padding),
     }
+
+
+def render_page(
+    name: str, manifest: Manifest, summary: Summary, announcement: Announcement | None, sections: Sequence[Section]
+) -> str:
     return page_template().render(
         mark=REPORT_MARK,
         name=name,
         shape=describe_rows(manifest),
         summary=summary,
         announcement=announcement,
-        figures=figures,
+        figures=headline(summary),
         sections=sections,
         recipe=yaml.safe_dump(manifest.recipe, sort_keys=False, allow_unicode=True),
     )
@@ -45,7 +49,7 @@ def render_page(
 
 @dataclass(frozen=True)
 class Report:
-    """A release's summary and sections. The first section is the ledger.
+    """A release's summary and sections. The leading sections come first.
 
     The `announcement` says what changed when the release was made, which may have been in an earlier run.
     """
@@ -75,8 +79,8 @@ class Report:
         output.delete(REFUSED_REPORT)
 
     def heading(self) -> str:
-        """What the summary's artifact starts with, in markdown."""
-        return render_heading(self.name, self.summary, self.announcement)
+        """What the summary's artifact has before the leading sections, in markdown."""
+        return render_heading(self.name, self.summary, headline(self.summary), self.announcement)
 
     def page(self) -> str:
         return render_page(self.name, self.manifest, self.summary, self.announcement, self.sections)

@@ -1,7 +1,8 @@
 """Rows of a dataset as text, for the report and for `inspect`."""
 
-from collections.abc import Iterator
-from itertools import islice, pairwise
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise, starmap
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from tokenmill.tokenizers.base import Tokenizer
 _ROWS = 4
 _MOST_TOKENS = 400
 _MOST_CHARACTERS = 600
-_MOST_STRETCHES = 16
+_MOST_STRETCHES, _END_STRETCHES = 16, 3
+_MOST_DOCUMENTS = 3
 _EACH_END = 160
 _WITHOUT_BRACKETS = {ord(bracket): ascii(bracket)[1:-1] for bracket in TRAINED}
 
@@ -36,10 +38,23 @@ def _samples(dataset: Dataset, row: int) -> Iterator[tuple[str, str]]:
     """A field's name is in the heading: before its text, it would set that text's direction."""
     heading = f"{dataset.split} row {row:,}, from {origins(dataset, row)}"
     if dataset.manifest.layout.row_length:
-        yield heading, decoded(dataset, row)
+        spans = dataset.trace(row)
+        yield from _documents(dataset, row, spans) if len(spans) > 1 else [(heading, decoded(dataset, row))]
         return
     for number, (name, text) in enumerate(_fields(dataset, row)):
         yield f"its {name}" if number else f"{heading}: its {name}", text
+
+
+def _documents(dataset: Dataset, row: int, spans: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
+    """A row's first documents, each apart and with both of its ends, so that it shows where two meet."""
+    values = dataset[row]
+    ids, mask = values["input_ids"], values.get("loss_mask")
+    for number, span in enumerate(spans[:_MOST_DOCUMENTS]):
+        start, stop = span["start"], span["start"] + span["length"]
+        lead = "then, " if number else f"{dataset.split} row {row:,}, "
+        heading = f"{lead}from {span['file']}:{span['line']}: document {number + 1} of {len(spans):,}"
+        text = _text(dataset.tokenizer, ids[start:stop], None if mask is None else mask[start:stop], both_ends=True)
+        yield f"{heading}, tokens {start:,} to {stop - 1:,}", text
 
 
 def origins(dataset: Dataset, row: int) -> str:
@@ -53,20 +68,33 @@ def decoded(dataset: Dataset, row: int) -> str:
     return "\n".join(f"{name}: {text}" for name, text in _fields(dataset, row))
 
 
-def _text(tokenizer: Tokenizer, ids: Array, mask: Array | None) -> str:
+def _text(tokenizer: Tokenizer, ids: Array, mask: Array | None, *, both_ends: bool = False) -> str:
     """With a mask, the trained stretches are in brackets. A long stretch loses its middle, so that its ends show."""
+    if mask is None and both_ends:
+        return _ends(tokenizer.decode(ids))
     if mask is None:
         return shorten(tokenizer.decode(ids[:_MOST_TOKENS]) + " …" * (len(ids) > _MOST_TOKENS), _MOST_CHARACTERS)
-    bounds = [0, *(np.flatnonzero(np.diff(mask[: len(ids)])) + 1).tolist(), len(ids)]
-    shown = []
-    for start, stop in islice(pairwise(bounds), _MOST_STRETCHES):
-        # A token at the start of a text may lose its space, so each stretch is decoded after the token before it.
-        before = tokenizer.decode(ids[max(start - 1, 0) : start])
-        text = tokenizer.decode(ids[max(start - 1, 0) : stop]).removeprefix(before).translate(_WITHOUT_BRACKETS)
-        if len(text) > 2 * _EACH_END:
-            text = f"{text[:_EACH_END]} … {text[-_EACH_END:]}"
-        shown.append(f"{TRAINED[0]}{text}{TRAINED[1]}" if stop > start and mask[start] else text)
-    return "".join(shown) + " …" * (len(bounds) - 1 > _MOST_STRETCHES)
+
+    def shown(start: int, stop: int) -> str:
+        text = _ends(_decoded_from(tokenizer, ids, start, stop).translate(_WITHOUT_BRACKETS))
+        return f"{TRAINED[0]}{text}{TRAINED[1]}" if stop > start and mask[start] else text
+
+    stretches = list(pairwise([0, *(np.flatnonzero(np.diff(mask[: len(ids)])) + 1).tolist(), len(ids)]))
+    if not both_ends:
+        return "".join(starmap(shown, stretches[:_MOST_STRETCHES])) + " …" * (len(stretches) > _MOST_STRETCHES)
+    first, last = stretches[:_END_STRETCHES], stretches[_END_STRETCHES:][-_END_STRETCHES:]
+    gap = " … " * (len(stretches) > len(first) + len(last))
+    return "".join(starmap(shown, first)) + gap + "".join(starmap(shown, last))
+
+
+def _decoded_from(tokenizer: Tokenizer, ids: Array, start: int, stop: int) -> str:
+    """A token at the start of a text may lose its space, so a stretch is decoded after the token before it."""
+    before = tokenizer.decode(ids[max(start - 1, 0) : start])
+    return tokenizer.decode(ids[max(start - 1, 0) : stop]).removeprefix(before)
+
+
+def _ends(text: str) -> str:
+    return f"{text[:_EACH_END]} … {text[-_EACH_END:]}" if len(text) > 2 * _EACH_END else text
 
 
 def has_masks(manifest: Manifest) -> bool:

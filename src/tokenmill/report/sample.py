@@ -55,7 +55,7 @@ _WIDTH = 160
 
 
 def render_lines(section: Section) -> Iterator[str]:
-    yield literal(section.title)
+    yield literal(section.title + (f" ({section.gist})" if section.gist else ""))
     yield from (_INDENT + line for block in section.blocks for line in _block(block))
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from tokenmill.core.blocks import Block, Cell, Quoted, Section, Table
 from tokenmill.core.chart import Histogram
-from tokenmill.core.display import plural, share, size
+from tokenmill.core.display import plural, share, size, some
 from tokenmill.core.settings import TRAIN
-from tokenmill.report.curation import curation_sections, hidden
-from tokenmill.report.loss import loss_tables
+from tokenmill.report.curation import curation_sections, hidden, with_distinct_keys
+from tokenmill.report.loss import loss_gist, loss_tables
 from tokenmill.report.mixing import mix_table
 from tokenmill.report.padding import BATCH, padding_needed
 from tokenmill.report.quality import TokenizerQuality, tokenizer_quality
@@ -25,24 +25,42 @@ from tokenmill.stages.publish import Release
 _MOST_SHARDS = 500
 _MOST_LABELS = 200
 _MOST_PARTS = 64
+_OTHER_KEYS = ("summary", "progress", "changes", "recipe")
+"""Those of artifacts and parts of the page that are no sections."""
 
 
 def sections(build: Build, release: Release, summary: Summary) -> list[Section]:
-    manifest = release.manifest
-    every = [
-        Section("summary", "Ledger and steps", list(_ledger(summary))),
-        *curation_sections(build, release.sample, release.figures.tallies),
-        Section("lengths", "Document lengths", [_lengths(build, release)]),
-        Section("sources", "Sources and splits", [_sources(build, release), _splits(manifest)]),
-        Section("mix", "Mix", list(map(mix_table, summary.mix if manifest.mix else ()))),
-        Section("tokenizer", "Tokenizer", [_tokenizer(tokenizer) for tokenizer in tokenizer_quality(build, release)]),
+    """The leading ones come first: the mix, or else the sources; and the funnel, or else the ledger."""
+    manifest, records = release.manifest, summary.records
+    tokenizers, lengths = tokenizer_quality(build, release), _lengths(build, release)
+    shards = sum(len(split.shards) for split in manifest.splits.values())
+    mix = Section("mix", "Mix", list(map(mix_table, summary.mix if manifest.mix else ())), leading=True)
+    sources = Section(
+        "sources",
+        "Sources and splits",
+        [_sources(build, release), _splits(manifest)],
+        f"{plural(len(manifest.sources), 'source')}, {plural(len(manifest.splits), 'split')}",
+        leading=not manifest.mix,
+    )
+    kept = f"{records.kept:,} of {plural(records.read, 'record')} kept"
+    details = [
+        Section("ledger", "Ledger and steps", list(_ledger(summary)), kept, leading=not build.recipe.process),
+        Section("lengths", "Document lengths", [lengths], f"up to {plural(release.figures.lengths.longest, 'token')}"),
+        Section("tokenizer", "Tokenizer", list(map(_tokenizer, tokenizers)), some([*map(_vocabulary, tokenizers)])),
         Section("buckets", "Buckets", list(_buckets(release))),
         Section("labels", "Labels", [_labels(release, field) for field in manifest.labels]),
-        Section("loss", "Loss", list(loss_tables(manifest))),
+        Section("loss", "Loss", list(loss_tables(manifest)), loss_gist(manifest)),
         Section("rows", "Decoded rows", [sample_rows(build.store.output, manifest)]),
-        Section("shards", "Shards", [_shards(manifest)]),
+        Section("shards", "Shards", [_shards(manifest)], plural(shards, "shard")),
     ]
-    return [hidden(section, build.schema.operations) for section in every if section.blocks]
+    taken = [*_OTHER_KEYS, *(section.key for section in [mix, sources, *details])]
+    curation = with_distinct_keys(curation_sections(build, release.sample, release.figures.tallies), taken)
+    every = [hidden(one, build.schema.operations) for one in [mix, sources, *curation, *details] if one.blocks]
+    return sorted(every, key=lambda section: not section.leading)
+
+
+def _vocabulary(tokenizer: TokenizerQuality) -> str:
+    return f"{tokenizer.kind} with {tokenizer.vocab_size:,} entries"
 
 
 def _ledger(summary: Summary) -> Iterator[Block]:

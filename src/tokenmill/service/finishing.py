@@ -8,7 +8,7 @@ from tokenmill.core.errors import InputError
 from tokenmill.engine.group import Collection
 from tokenmill.engine.runner import Runner
 from tokenmill.report.report import Report
-from tokenmill.service.artifacts import create_artifact, link_to_summary
+from tokenmill.service.artifacts import create_artifacts
 from tokenmill.service.events import NOT_STORED, announce
 from tokenmill.service.form import in_form_terms
 from tokenmill.service.run_log import tell
@@ -43,10 +43,6 @@ def report(build: Build, release: Release) -> dict[str, Any]:
     made, output = Report.of(build, release), build.store.output
     made.save(output)
     if TaskRunContext.get():
-        first, *others = made.sections
-        summary = create_artifact(first, output, made.heading() + "\n\n", in_form_terms)
-        for section in others:
-            create_artifact(section, output)
-        link_to_summary(summary, output)
+        create_artifacts(made, output, in_form_terms)
         tell(in_form_terms("\n".join(made.summary.lines())))
     return made.summary.model_dump(mode="json")

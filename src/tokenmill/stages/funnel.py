@@ -1,21 +1,22 @@
 """The funnel: how many records and bytes each operator was given of a finished part, and how many it left."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 from pydantic import InstanceOf
 
+from tokenmill.core.ragged import Array
 from tokenmill.core.storage.store import Store
-from tokenmill.core.storage.texts import IN_KEY
+from tokenmill.core.storage.texts import IN_KEY, TextColumn
 from tokenmill.engine.keys import code_digest, key_of
-from tokenmill.engine.masks import first_reasons
 from tokenmill.engine.part import Part
 from tokenmill.engine.stats import Stats
 from tokenmill.engine.step import Step
-from tokenmill.operators.evidence import BYTES_LEFT, GIVEN, LEFT, Tally, dropped_as, outlast
+from tokenmill.operators.evidence import BYTES_LEFT, GIVEN, LEFT, Tally, bytes_dropped_as, dropped_as, outlast
 from tokenmill.operators.operation import Operation
+from tokenmill.operators.quoting import PartReader
 
 LOADED = "load"
 """The key of the tally of the parts as they were loaded."""
@@ -29,21 +30,27 @@ class Funnel(Stats):
 
 
 def tally_part(operations: Sequence[Operation], part: Part, store: Store) -> Funnel:
-    reasons = first_reasons(part.masks, part.records, store)
+    reader = PartReader()
+    reasons = reader.reasons(part, store)
     dropped_by = np.bincount(reasons, minlength=len(part.masks) + 1).tolist()[1:]
     lengths = cache(lambda column: column.read_lengths(store))
+
+    def size_of(texts: Mapping[str, TextColumn], chosen: Array) -> int:
+        return sum(text.size if chosen.all() else int(lengths(text)[chosen].sum()) for text in texts.values())
+
     tallies = {LOADED: Tally({LEFT: part.records, BYTES_LEFT: sum(text.size for text in part.loaded.values())})}
     for operation in operations:
         visit = part.visits[operation.recipe_key]
         left = outlast(reasons, visit.stop_mask)
-        size = sum(text.size if left.all() else int(lengths(text)[left].sum()) for text in visit.after.values())
-        tally = tallies[operation.recipe_key] = Tally({LEFT: int(left.sum()), BYTES_LEFT: size})
+        tally = tallies[operation.recipe_key] = Tally({LEFT: int(left.sum()), BYTES_LEFT: size_of(visit.after, left)})
         if operation.covers(part):
-            passage = operation.passage(part, store)
+            passage = operation.passage(part, store, reader)
             given = passage.reaching() if operation.meets else np.flatnonzero(outlast(reasons, visit.first_mask))
             tally[GIVEN] = len(given)
-            for number in range(visit.first_mask, visit.stop_mask):
-                tally[dropped_as(part.masks[number].reason)] += dropped_by[number]
+            for number in filter(dropped_by.__getitem__, range(visit.first_mask, visit.stop_mask)):
+                reason = part.masks[number].reason
+                tally[dropped_as(reason)] += dropped_by[number]
+                tally[bytes_dropped_as(reason)] += size_of(visit.after | visit.before, reasons == number + 1)
             tally.update(operation.operator.tally(passage))
     return Funnel.model_validate({"tallies": tallies})
 

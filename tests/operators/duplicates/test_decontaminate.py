@@ -60,8 +60,8 @@ def test_it_ignores_case_punctuation_and_spacing_keeps_digits_and_indexes_every_
     texts = [f"Solve this. {QUESTION} Thanks.", shouted, ANSWER, QUESTION.replace("3", "4"), "Too short?"]
     made = report(tmp_path, records(tmp_path, texts, against({"path": "test.jsonl", "columns": ["q", "a"]})))
     assert reasons(tmp_path) == dict.fromkeys([1, 2, 3], "decontaminate")
-    assert [list(row.values()) for row in made.table("process-1")] == [["test.jsonl", 3, 1, 1, "33.3%", 3]]
-    assert made.sections["process-1"].blocks[1].texts[0] == ("raw/a.jsonl:1 and test.jsonl:1", f"… {QUESTION} …")
+    assert [list(row.values()) for row in made.table("decontaminate")] == [["test.jsonl", 3, 1, 1, "33.3%", 3]]
+    assert made.sections["decontaminate"].blocks[1].texts[0] == ("raw/a.jsonl:1 and test.jsonl:1", f"… {QUESTION} …")
 
 
 def test_an_item_counts_once_over_all_parts_and_each_benchmark_has_its_row(tmp_path):
@@ -71,9 +71,9 @@ def test_an_item_counts_once_over_all_parts_and_each_benchmark_has_its_row(tmp_p
     made = report(
         tmp_path, records(tmp_path, texts, against("a.txt.gz", {"path": "b.csv", "name": "b"}), part_size=150)
     )
-    rows = [(row["Benchmark"], row["items found"], row["records dropped"]) for row in made.table("process-1")]
+    rows = [(row["Benchmark"], row["items found"], row["records dropped"]) for row in made.table("decontaminate")]
     assert rows == [("a.txt.gz", 2, 6), ("b", 1, 1)]
-    assert "and 1 more item" in made.sections["process-1"].blocks[1].texts[0][0]
+    assert "and 1 more item" in made.sections["decontaminate"].blocks[1].texts[0][0]
     assert "cannot keep most of b out: 2 of its 3 items have fewer than 8 words" in made.notes
 
 
@@ -95,8 +95,10 @@ def test_a_short_item_is_found_whole_from_eight_words(tmp_path):
     texts = [f"Quiz. {eight.upper()} Think.", eight.replace("daily", "weekly"), seven, "How many sacks", eight[15:]]
     made = report(tmp_path, records(tmp_path, texts, against({"path": "test.jsonl", "columns": ["q", "a"]})))
     assert reasons(tmp_path) == {1: "decontaminate"}
-    assert [list(row.values()) for row in made.table("process-1")] == [["test.jsonl", 2, 1, 1, "50.0%", 1]]
-    assert made.sections["process-1"].blocks[1].texts == [("raw/a.jsonl:1 and test.jsonl:1", f"… {eight.upper()} …")]
+    assert [list(row.values()) for row in made.table("decontaminate")] == [["test.jsonl", 2, 1, 1, "50.0%", 1]]
+    assert made.sections["decontaminate"].blocks[1].texts == [
+        ("raw/a.jsonl:1 and test.jsonl:1", f"… {eight.upper()} …")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -175,4 +177,4 @@ def test_every_question_of_gsm8k_is_found_and_no_innocent_page(tmp_path, public)
     texts = pages + [f"{pages[at % 50][:300]}\n{question}" for at, question in enumerate(questions)]
     made = report(tmp_path, records(tmp_path, texts, against({"path": path, "columns": ["question", "answer"]})))
     assert texts_in(tmp_path / "out") == pages
-    assert made.table("process-1")[0]["items found"] == len(questions) == 1319
+    assert made.table("decontaminate")[0]["items found"] == len(questions) == 1319

@@ -28,7 +28,7 @@ def test_it_keeps_the_wanted_languages_under_their_iso_codes(tmp_path):
         [ENGLISH, CHINESE, HEBREW],
         {2: "language", 5: "language"},
     )
-    assert {(row["Main language"], row["code"]) for row in made.table("process-1")} == {
+    assert {(row["Main language"], row["code"]) for row in made.table("language")} == {
         *[("English", "en"), ("German", "de"), ("Chinese", "zh"), ("Hebrew", "he"), ("Unknown", "un")]
     }
 

@@ -83,14 +83,14 @@ def test_only_the_records_that_reach_it_with_a_number_count(tmp_path):
     made = report(tmp_path, records(tmp_path, rows, [{"kind": "length", "min": 2}, *ranked(top=0.5)]))
     assert texts_in(tmp_path / "out") == ["bb", "cc"]
     assert [entry.get("value") for entry in dropped_in(tmp_path / "out")] == [1, None, None, 1, 2]
-    assert made.table("process-2") == [{"Records": "all", "ranked": 4, "kept": 2, "value at the cut": "3.5"}]
+    assert made.table("where") == [{"Records": "all", "ranked": 4, "kept": 2, "value at the cut": "3.5"}]
     assert "Most records" not in made.notes
 
 
 def test_the_report_has_a_cut_for_each_value_of_by(tmp_path):
     rows = [{"text": f"{n}", "n": n, "kind": kind} for n, kind in enumerate(["a", "a", 3, "3", 3.0, "3"])]
     made = report(tmp_path, records(tmp_path, rows, ranked(bottom=0.5, by="kind")))
-    assert [tuple(row.values()) for row in made.table("process-1")] == [('"3"', 4, 2, "3"), ('"a"', 2, 1, "0")]
+    assert [tuple(row.values()) for row in made.table("where")] == [('"3"', 4, 2, "3"), ('"a"', 2, 1, "0")]
 
 
 def test_a_new_share_redoes_only_the_parts_whose_records_change(tmp_path):

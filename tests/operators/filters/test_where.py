@@ -175,11 +175,11 @@ def test_bad_keys_are_refused_at_their_line(tmp_path, keys, message):
 def test_the_report_shows_the_numbers_or_the_commonest_cells(tmp_path):
     cells = rows([1, 2, 3, 3, "me@mill.org"])
     made = report(tmp_path, records(tmp_path, cells, [where(not_in=[2]), where(min=2), "pii"]))
-    assert [tuple(row.values()) for row in made.table("process-1")[:3]] == [
+    assert [tuple(row.values()) for row in made.table("where")[:3]] == [
         ("3", "kept", 2),
         ("2", "dropped", 1),
         ("1", "kept", 1),
     ]
-    histogram = made.sections["process-2"].blocks[0]
+    histogram = made.sections["where-2"].blocks[0]
     assert (sum(histogram.counts), histogram.marks) == (3, [("min", 2)])
     assert "me@mill.org" not in made.page + made.markdown

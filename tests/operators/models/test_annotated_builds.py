@@ -180,10 +180,11 @@ def test_the_report_in_a_browser(recipe, tmp_path, scores):
     recipe["annotate"]["ppl"]["max"] = between(scores, 12)
     with chromium_page() as page:
         page.set_content(reported(tmp_path, recipe)[1])
-        section = page.locator("#score-1")
+        section = page.locator("#ppl")
+        section.locator("summary").click()
         assert section.locator("svg:visible").count() == 1
         page.screenshot(path=tmp_path / "report.png", full_page=True)
-        assert section.inner_text().count("<b>") == 4
+        assert section.inner_text().count("<b>") == 6
 
 
 @pytest.mark.services

@@ -140,8 +140,13 @@ def test_small_parts_give_the_same_records_and_when_spares_a_record(tmp_path):
 def test_the_report_says_what_each_language_lost(tmp_path):
     rows = labelled(("de", written(GERMAN)), ("de", GERMAN), ("fr", prose(1)))
     made = report(tmp_path, records(tmp_path, rows, [{"kind": "fineweb", "languages": {"deu_Latn": {}}}]))
-    assert made.table("process-1")[0] == {"Rule": "no_rules", "dropped": 1, "share": "33.3%"}
-    by_language = made.sections["process-1"].blocks[1].rows
+    assert made.table("fineweb")[0] == {
+        "Rule": "no_rules",
+        "dropped": 1,
+        "share": "33.3%",
+        "text lost": f"{len(prose(1))} bytes",
+    }
+    by_language = made.sections["fineweb"].blocks[1].rows
     assert [row[:4] for row in by_language] == [["de", "deu_Latn", 2, 1], ["fr", "none", 1, 1]]
     assert "meant for English" not in made.notes
 

@@ -59,11 +59,12 @@ def test_a_new_threshold_or_a_rule_turned_off_measures_nothing_again(tmp_path):
 def test_the_report_has_each_rules_count_distribution_and_samples(tmp_path):
     made = report(tmp_path, records(tmp_path, [prose(1), prose(2, 3), prose(3, 1)], ["gopher_quality"]))
     first = {"Rule": "gopher_short_doc", "keeps": "≥ 50 (min_doc_words)", "dropped": 2, "share": "66.7%"}
-    assert made.table("process-1")[0] == first
-    chart, samples = made.sections["process-1"].blocks[1].blocks
+    first["text lost"] = f"{len(prose(2, 3) + prose(3, 1))} bytes"
+    assert made.table("gopher-quality")[0] == first
+    chart, samples = made.sections["gopher-quality"].blocks[1].blocks
     assert (sum(chart.counts), chart.marks) == (3, [("min", 50)])
-    assert samples.texts[0] == ("42, below the min, dropped: raw/a.jsonl:2", prose(2, 3))
-    assert sum(made.sections["process-1"].blocks[2].blocks[0].counts) == 1
+    assert samples.texts[1] == ("42, below the min, dropped: raw/a.jsonl:2", prose(2, 3))
+    assert sum(made.sections["gopher-quality"].blocks[2].blocks[0].counts) == 1
 
 
 def test_the_run_says_when_the_rules_meet_text_that_is_not_english(tmp_path):

@@ -18,7 +18,7 @@ from tokenmill.core.storage.folder import digest_of
 from tokenmill.core.storage.urls import is_on_web, redact
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import Batch, Cell, Columns, Rule
-from tokenmill.operators.evidence import Evidence
+from tokenmill.operators.evidence import COST, Evidence
 from tokenmill.operators.filters.blocklists import SPELLINGS, Blocklist, Kind, check_file
 from tokenmill.operators.sections import dropped_examples
 from tokenmill.sources import find_files
@@ -96,12 +96,12 @@ class Block(Operator):
         return {f".{one.kind}": np.isin(np.arange(len(batch)), owners[one.blocks(urls)]) for one in self._lists}
 
     def section(self, evidence: Evidence) -> Section:
-        counts = [("read", evidence.given), *((f"dropped as {one}", evidence.dropped(one)) for one in evidence.rules)]
+        costs = [(Quoted(reason), *evidence.cost(reason)) for reason in evidence.rules]
         examples = [
             (Quoted(shorten(passage.read(Cell(self.column)).string(row), 120)), reason, Quoted(passage.origin(row)))
             for reason in evidence.rules
             for passage, row in dropped_examples(evidence.passages, reason)
         ]
-        blocks: list[ReportBlock] = [Table(["Records", "count"], counts)]
+        blocks: list[ReportBlock] = [Table(["Rule", *COST], costs)]
         blocks += [Table(["Address", "dropped as", "record"], examples)] if examples else []
         return Section(evidence.section_key, f"Blocked addresses: {evidence.name}", blocks)

@@ -17,7 +17,7 @@ from tokenmill.engine.keys import key_of, library_version
 from tokenmill.operators.base import Operator
 from tokenmill.operators.cells import each_cell
 from tokenmill.operators.columns import TEXT, Batch, Cell, ColumnName, Columns, Rule
-from tokenmill.operators.evidence import Evidence, Passage, Tally
+from tokenmill.operators.evidence import COST, Evidence, Passage, Tally
 from tokenmill.operators.quality.codes import Tag, best_match, tag_of
 from tokenmill.operators.quality.splitters import ENGLISH, Splitter, splitter_for_script
 from tokenmill.operators.sections import dropped_samples
@@ -169,8 +169,8 @@ def language_blocks(book: Rulebook, evidence: Evidence) -> Iterator[Block]:
     """What each rule dropped, what each language lost, and some of the records."""
     counts = {rule.name: evidence.dropped(reason) for reason, rule in evidence.rules.items()}
     caption = f"{evidence.kind} was given {plural(evidence.given, 'record')}. Each goes for the first rule it breaks."
-    by_rule = [(Quoted(name), count, share(count, evidence.given)) for name, count in counts.items()]
-    yield Table(["Rule", "dropped", "share"], by_rule, caption)
+    by_rule = [(Quoted(rule.name), *evidence.cost(reason)) for reason, rule in evidence.rules.items()]
+    yield Table(["Rule", *COST], by_rule, caption)
     given = {key.removeprefix(_GIVEN): count for key, count in evidence.tally.items() if key.startswith(_GIVEN)}
     rows = []
     for name in sorted(given, key=lambda name: (-given[name], name))[:_MOST_SHOWN]:

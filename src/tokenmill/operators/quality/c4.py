@@ -1,14 +1,15 @@
 """`c4`: removes lines that are not prose, and drops texts with code or few sentences (Raffel et al. 2020)."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Literal, Self, cast
 
 import numpy as np
 from pydantic import Field
 
-from tokenmill.core.blocks import Section
+from tokenmill.core.blocks import Fold, Quoted, Samples, Section, Table
+from tokenmill.core.display import excerpt, plural, share, size
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.columns import CHANGED, TEXT, Batch, Columns
 from tokenmill.operators.evidence import Evidence, Passage, Tally
@@ -16,18 +17,26 @@ from tokenmill.operators.quality.by_language import LANGUAGE
 from tokenmill.operators.quality.fineweb2 import Published
 from tokenmill.operators.quality.rule_set import Limit, QualityRule, RuleSet
 from tokenmill.operators.quality.splitters import Splitter
-from tokenmill.operators.sections import edit_blocks, tally_changes
+from tokenmill.operators.sections import edit_blocks, examples, tally_changes
+
+if TYPE_CHECKING:
+    from tokenmill.operators.quality.lines import KeptLines
 
 _Count = Annotated[int, Field(ge=0, lt=2**63, strict=True)] | None
-_KEYS = (
-    *("max_word_length", "remove_citations", "filter_no_terminal_punct", "min_words_per_line", "filter_lorem_ipsum"),
-    *("filter_javascript", "filter_curly_bracket", "filter_policy"),
+LINE_RULES = (
+    *("max_word_length", "min_words_per_line", "remove_citations", "filter_no_terminal_punct", "filter_javascript"),
+    "filter_policy",
 )
+"""The keys of the rules that take text out of a record, in the order that a line meets them."""
+_KEYS = (*LINE_RULES, "filter_lorem_ipsum", "filter_curly_bracket")
 """Those that say what becomes of a line."""
+_REMOVED = {rule: f".removed_by_{rule}" for rule in LINE_RULES}
+"""The columns with the bytes that each has taken out of each record."""
+_LINES_SHOWN = 4
 
 
 class C4(RuleSet):
-    version = 2
+    version = 3
     thresholds = frozenset({"min_num_sentences"})
     fineweb2 = Published((), dict.fromkeys([*_KEYS, "min_num_sentences"]))
     """It does without these rules."""
@@ -56,6 +65,9 @@ class C4(RuleSet):
             ),
         ]
 
+    def measured(self) -> list[str]:
+        return [*super().measured(), *_REMOVED.values()]
+
     def writes(self) -> list[str]:
         return [*super().writes(), TEXT, CHANGED]
 
@@ -70,8 +82,7 @@ class C4(RuleSet):
             return fields
         return cast("Sequence[Texts]", self.columns_of(fields, splitter)[TEXT])
 
-    def columns_of(self, fields: Sequence[Texts], splitter: Splitter) -> Columns:
-        """The rules go line by line, so the fields apart give what they would give joined."""
+    def _keep_lines(self, texts: Texts, splitter: Splitter) -> "KeptLines":
         from tokenmill.operators.quality import lines
 
         phrases = {
@@ -89,7 +100,14 @@ class C4(RuleSet):
             any_script=not splitter.is_english,
             is_unspaced=splitter.library is not None,
         )
-        kept, sentences, spoilers = zip(*(lines.keep_lines(texts, rules) for texts in fields), strict=True)
+        return lines.keep_lines(texts, rules)
+
+    def columns_of(self, fields: Sequence[Texts], splitter: Splitter) -> Columns:
+        """The rules go line by line, so the fields apart give what they would give joined."""
+        from tokenmill.operators.quality import lines
+
+        kept, sentences, spoilers, removed = zip(*(self._keep_lines(texts, splitter) for texts in fields), strict=True)
+        by_rule = zip(_REMOVED.values(), np.sum(removed, axis=0).T, strict=True)
         spoilt = spoilers[0]
         for later in spoilers[1:]:
             spoilt = np.where(spoilt, spoilt, later)
@@ -99,14 +117,53 @@ class C4(RuleSet):
             ".lorem_ipsum": (spoilt == lines.LOREM_IPSUM).astype(np.uint8),
             ".curly_bracket": (spoilt == lines.CURLY_BRACKET).astype(np.uint8),
             ".sentences": np.sum(sentences, axis=0),
+            **{column: sizes.astype(np.min_scalar_type(sizes.max(initial=0))) for column, sizes in by_rule},
         }
 
     def tally(self, passage: Passage) -> Tally:
-        return super().tally(passage) + tally_changes(passage)
+        tally, kept = super().tally(passage) + tally_changes(passage), passage.kept()
+        for rule, column in _REMOVED.items():
+            sizes = passage.read(column)[kept]
+            tally.update({f"records of {rule}": int(np.count_nonzero(sizes)), f"bytes of {rule}": int(sizes.sum())})
+        return tally
 
     def section(self, evidence: Evidence) -> Section:
-        rules = super().section(evidence)
-        return replace(rules, blocks=[*rules.blocks, *edit_blocks(evidence)])
+        rules, tally = super().section(evidence), evidence.tally
+        counts = {rule: (tally[f"records of {rule}"], tally[f"bytes of {rule}"]) for rule in LINE_RULES}
+        rows = [
+            (Quoted(rule), records, share(records, evidence.given), size(lost))
+            for rule, (records, lost) in counts.items()
+            if self._book or getattr(self, rule)
+        ]
+        caption = "What each line rule took out of the records that were kept, not counting the space between lines."
+        folds = [
+            Fold(f"{rule}: {size(lost)} removed", [Samples(texts)])
+            for rule, (_, lost) in counts.items()
+            if lost and (texts := list(self._removed_lines(evidence, rule)))
+        ]
+        table = Table(["Line rule", "records", "share", "text lost"], rows, caption)
+        return replace(rules, blocks=[*rules.blocks, *([table] if rows else []), *folds, *edit_blocks(evidence)])
+
+    def _removed_lines(self, evidence: Evidence, rule: str) -> Iterator[tuple[str, str]]:
+        """Some records' lines that a rule has removed or cut. The kernel tells which, given each as a text."""
+
+        def rows_of(passage: Passage) -> Array:
+            kept = passage.kept()
+            rows: Array = kept[passage.read(_REMOVED[rule])[kept] > 0]
+            return rows
+
+        for passage, row in examples(evidence.passages, rows_of):
+            rules, splitter = self, self.splitter
+            if self._book:
+                ((entry, _),) = self._book.groups(passage.read(LANGUAGE).take(np.array([row])))
+                rules, splitter = cast("Self", entry.rules), entry.splitter
+            lines = passage.text(row).splitlines()
+            hit = np.flatnonzero(rules._keep_lines(Texts.of(lines), splitter).removed[:, LINE_RULES.index(rule)])
+            shown = [excerpt(lines[at].strip(), most=200) for at in hit[:_LINES_SHOWN]]
+            yield (
+                f"{plural(len(hit), 'line')} of {passage.origin(row)}",
+                "\n".join(shown + ["…"] * (len(hit) > len(shown))),
+            )
 
 
 def _changed(fields: Sequence[Texts], kept: Sequence[Texts]) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tokenmill.core.kernels import get, inlined, kernel, load64, put
 from tokenmill.core.ragged import Array, Texts
+from tokenmill.operators.quality.c4 import LINE_RULES
 from tokenmill.operators.quality.characters import (
     DIGIT,
     KIND,
@@ -22,6 +23,7 @@ from tokenmill.operators.quality.characters import (
 LOREM_IPSUM, JAVASCRIPT, CURLY_BRACKET, POLICY = 1, 2, 4, 8
 POLICIES = ("terms of use", "privacy policy", "cookie policy", "uses cookies", "use of cookies", "use cookies")
 
+_LONG_WORD, _FEW_WORDS, _CITATIONS, _NO_END, _JAVASCRIPT, _POLICY = range(len(LINE_RULES))
 _PHRASES = {"lorem ipsum": LOREM_IPSUM, "javascript": JAVASCRIPT, **dict.fromkeys(POLICIES, POLICY)}
 _SPELT = np.array([list(phrase.encode().ljust(16, b"\0")) for phrase in _PHRASES], np.uint8)
 _SIGNS = np.array([list(sign) for sign in (b"ipsu", b"vasc", b"f us", b"vacy", b"okie")], np.uint8)
@@ -50,18 +52,28 @@ class LineRules(NamedTuple):
     is_unspaced: bool
 
 
-def keep_lines(texts: Texts, rules: LineRules) -> tuple[Texts, Array, Array]:
-    """The new texts, their sentences, and what each first met of LOREM_IPSUM and CURLY_BRACKET, or else 0."""
+class KeptLines(NamedTuple):
+    """The new texts; their sentences; what each first met of LOREM_IPSUM and CURLY_BRACKET, or else 0; and for each a
+    row with the bytes that every one of LINE_RULES has removed."""
+
+    texts: Texts
+    sentences: Array
+    spoilt: Array
+    removed: Array
+
+
+def keep_lines(texts: Texts, rules: LineRules) -> KeptLines:
     kept, offsets = np.empty(len(texts.values) + len(texts) + 8, np.uint8), np.zeros(len(texts) + 1, np.int64)
     sentences, spoilt = np.zeros(len(texts), np.int64), np.zeros(len(texts), np.uint8)
-    _keep(texts.values, texts.offsets, character_table(), rules, kept, offsets, sentences, spoilt)
-    return Texts(kept[: offsets[-1]], offsets), sentences, spoilt
+    removed = np.zeros((len(texts), len(LINE_RULES)), np.int64)
+    _keep(texts.values, texts.offsets, character_table(), rules, kept, offsets, sentences, spoilt, removed)
+    return KeptLines(Texts(kept[: offsets[-1]], offsets), sentences, spoilt, removed)
 
 
 @kernel
 def _keep(
     data: Array, offsets: Array, table: Array, rules: LineRules, kept: Array, ends: Array, sentences: Array,
-    spoilt: Array,
+    spoilt: Array, removed: Array,
 ) -> None:  # fmt: skip
     for record in range(len(offsets) - 1):
         at, stop, filled = offsets[record], offsets[record + 1], ends[record]
@@ -72,15 +84,20 @@ def _keep(
             enough = rules.fewest_words if end - start <= rules.longest_word else end - start
             words, longest = _count_words(data, start, end, table, enough, rules.is_unspaced)
             if longest > rules.longest_word or words < rules.fewest_words:
+                removed[record, _LONG_WORD if longest > rules.longest_word else _FEW_WORDS] += end - start
                 continue
             last = _copy_line(data, start, end, table, rules.remove_citations, kept, filled)
             has_end = _has_end(kept, filled, last) or (rules.any_script and _has_other_end(kept, filled, last, table))
             if rules.needs_end and not has_end:
+                removed[record, _NO_END] += end - start
                 continue
             found = _find_phrases(kept, filled, last) & rules.phrases
             spoils = LOREM_IPSUM if found & LOREM_IPSUM else 0 if found & JAVASCRIPT else found & CURLY_BRACKET
             spoilt[record] = spoilt[record] or spoils
-            if not found:
+            if found:
+                removed[record, _JAVASCRIPT if found & JAVASCRIPT else _POLICY] += 0 if spoils else end - start
+            else:
+                removed[record, _CITATIONS] += end - start - (last - filled)
                 sentences[record] += _count_sentences(kept, filled, last, table)
                 if rules.any_script:
                     sentences[record] += _count_other_ends(kept, filled, last, table)

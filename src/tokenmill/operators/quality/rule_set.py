@@ -17,7 +17,7 @@ from tokenmill.core.storage.urls import redact
 from tokenmill.engine.keys import key_of, library_version
 from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import TEXT, Batch, ColumnName, Columns, Rule, joined
-from tokenmill.operators.evidence import Evidence, Passage, Tally
+from tokenmill.operators.evidence import COST, Evidence, Passage, Tally
 from tokenmill.operators.quality.by_language import (
     LANGUAGE,
     Entry,
@@ -167,7 +167,7 @@ class RuleSet(Operator):
         return [TEXT] if self.languages is None else [TEXT, LANGUAGE]
 
     def writes(self) -> list[str]:
-        return [*dict.fromkeys(rule.column for rule in self.all_rules()), FOREIGN] if self.languages is None else []
+        return [*self.measured(), FOREIGN] if self.languages is None else []
 
     def compute(self, batch: Batch) -> Columns:
         return {**self.columns_of(batch.fields, self.splitter), FOREIGN: foreign_weights(batch.fields)}
@@ -207,14 +207,14 @@ class RuleSet(Operator):
             return Section(evidence.section_key, f"Rules: {evidence.name}", list(language_blocks(self._book, evidence)))
         rows, folds = [], []
         for rule in self._own_rules():
-            count = evidence.dropped(rule.reason(evidence.name))
-            rows.append((Quoted(rule.name), Quoted(rule.describe()), count, share(count, evidence.given)))
+            count, *_ = cost = evidence.cost(rule.reason(evidence.name))
+            rows.append((Quoted(rule.name), Quoted(rule.describe()), *cost))
             if blocks := list(_blocks_of(rule, evidence)):
                 folds.append(Fold(f"{rule.name}: {count:,} dropped", blocks, minor=not count))
         caption = (
             f"{evidence.kind} was given {plural(evidence.given, 'record')}. Each goes for the first rule it breaks."
         )
-        table = Table(["Rule", "keeps", "dropped", "share"], rows, caption)
+        table = Table(["Rule", "keeps", *COST], rows, caption)
         return Section(evidence.section_key, f"Rules: {evidence.name}", [table, *folds])
 
 

@@ -13,8 +13,10 @@ from tokenmill.operators.rewrites.addresses import Kind, mask_addresses
 from tokenmill.operators.rewrites.rewrite import Rewrite
 from tokenmill.operators.sections import edit_blocks
 
-_CUT_OFF = re.compile(r"(?:[\w.%+'-]{1,64}@[\w.-]{0,255}|\+?\(?\d[\d.:() -]{5,40})(?= ?…)")
-"""What is left of an address where a sample was cut in the middle of it."""
+_CUT_OFF = re.compile(
+    r"(?:[\w.%+'-]{1,64}@[\w.-]{0,255}|\+?\(?\d[\d.:() -]{5,40})(?= ?…)|(?<=… )[\d.:()-][\d.:() -]{2,40}\d"
+)
+"""What is left of an address where a sample ends or starts in the middle of it."""
 
 
 class Pii(Rewrite):
