@@ -13,7 +13,7 @@ from tests.support.projects import dropped_in, flip, project, ran
 from tests.support.scaling import make_large
 from tokenmill.core.storage.folder import Folder
 from tokenmill.engine import exchange, grouping, shuffle
-from tokenmill.operators.duplicates.dedup import Dedup
+from tokenmill.operators.duplicates.dedup import ExactCopies
 from tokenmill.operators.duplicates.line_dedup import LineDedup
 from tokenmill.operators.duplicates.near_dedup import NearDedup
 from tokenmill.operators.duplicates.span_dedup import SpanDedup
@@ -27,7 +27,7 @@ OPERATORS = {
 }
 COMPARING = {
     "near_dedup": (NearDedup, "pairs"),
-    "dedup": (Dedup, "copies"),
+    "dedup": (ExactCopies, "copies"),
     "line_dedup": (LineDedup, "repeats"),
     "span_dedup": (SpanDedup, "shared_stretches"),
 }
@@ -139,6 +139,18 @@ def test_after_gc_only_the_clusters_that_change_are_compared(tmp_path, monkeypat
     living = build(tmp_path, recipe)
     assert set(compared) == {(5, row) for row in range(4)}
     assert living["release"] == build(tmp_path, recipe, "output=cold")["release"]
+
+
+def test_each_comparison_of_a_recipe_starts_from_its_own_last(tmp_path, monkeypatch):
+    """Held-out records are compared with train's before a rewrite, and again after it."""
+    recipe = pairs_of_copies(tmp_path, "dedup") | {"process": ["pii"], "splits": {"dev": 0.2}}
+    write_jsonl(tmp_path / "test/a.jsonl", [text(0)])
+    recipe["sources"].append({"path": "test", "split": "test"})
+    build(tmp_path, recipe)
+    compared = watch(monkeypatch, "dedup")
+    write_jsonl(tmp_path / "raw/15.jsonl", [text(99)])
+    assert ran(build(tmp_path, recipe))["dedup"] == 2
+    assert set(compared) == {(2, 0)}
 
 
 def test_an_added_source_is_compared_with_the_others_alone(tmp_path, monkeypatch):

@@ -48,6 +48,7 @@ def shuffle_requests(folder, count):
             monkeypatch.setattr(LocalFolder, name, counted(getattr(LocalFolder, name)))
         last = operations[-1]
         each_alone = Collection.of(parts, build.store)
-        last.operator.compare(shuffle.Shuffle(run, each_alone, last.candidates, last.operator.count_keys, last.name))
+        whole = shuffle.Shuffle(run, each_alone, last.candidates, last.operator.count_keys, last.name)
+        whole.run(last.operator.rounds, last.recipe_key)
     assert run.journal.counts(["cut", "load", "select", "process", "dedup", "encode"])["dedup"].ran == count
     return requests

@@ -26,9 +26,7 @@ from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store, files_in
-from tokenmill.engine.delivery import Deliveries, Directory, Gathered, ListParts, Opened, Sender, name_origins
-from tokenmill.engine.delivery import Delivery as Delivery
-from tokenmill.engine.delivery import Receive as Receive
+from tokenmill.engine.delivery import Deliveries, Delivery, Directory, Gathered, ListParts, Opened, Sender, name_origins
 from tokenmill.engine.exchange import (
     Buckets,
     FileList,
@@ -103,11 +101,14 @@ class Shuffle(Generic[B]):
         self._counted: Sent = ()
         self._lasting: list[Outcome] = []
 
-    def run(self, algorithm: Callable[["Shuffle[B]"], Ending]) -> Collection[Delivery]:
-        """A delivery for each part, to be opened with the step `Receive`. No byte of that depends on earlier builds."""
+    def run(self, algorithm: Callable[["Shuffle[B]"], Ending], place: str) -> Collection[Delivery]:
+        """A delivery for each part, to be opened with the step `Receive`.
+
+        It starts from the output's last shuffle at this `place` in the recipe, but no byte that is received shows that.
+        """
         store, journal = self._run.store, self._run.journal
         key = key_of(_VERSION, algorithm, self._senders, self._buckets)
-        pointer = key_of(_VERSION, algorithm, self._label, store.output.url)
+        pointer = key_of(_VERSION, algorithm, place, store.output.url)
         latest = _Latest.model_validate(receipt.result) if (receipt := store.get(pointer)) else None
         if not (finished := self._finished(key)):
             last = self._finished(latest.key) if latest else None

@@ -11,8 +11,6 @@ import numpy as np
 from tokenmill.core.ragged import Array, Ragged
 from tokenmill.core.settings import SourceColumn
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.delivery import Delivery
-from tokenmill.engine.group import Collection
 from tokenmill.engine.increment import Ending
 from tokenmill.engine.keys import key_of
 from tokenmill.engine.masks import KEPT, first_reasons
@@ -95,9 +93,6 @@ class Comparison(Operator):
     @abstractmethod
     def rounds(self, shuffle: Shuffle[Candidates]) -> Ending:
         """Run the rounds of the shuffle."""
-
-    def compare(self, shuffle: Shuffle[Candidates]) -> Collection[Delivery]:
-        return shuffle.run(self.rounds)
 
     def reads(self) -> Sequence[ColumnName]:
         return (RECEIVED,)

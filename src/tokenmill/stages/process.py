@@ -11,11 +11,12 @@ from typing import TypeVar
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.engine.delivery import Delivery, Receive
 from tokenmill.engine.group import Collection
 from tokenmill.engine.masks import ALL_RECORDS, Mask, Select
 from tokenmill.engine.part import Part, PartColumn, Received, Visit
 from tokenmill.engine.runner import Runner
-from tokenmill.engine.shuffle import Delivery, Receive, Shuffle
+from tokenmill.engine.shuffle import Shuffle
 from tokenmill.engine.splits import TrainColumn
 from tokenmill.engine.step_runner import StepRunner
 from tokenmill.fields.composing import detail_of
@@ -56,9 +57,8 @@ def process(run: Runner, parts: Collection[P], operations: Sequence[Operation]) 
             parts = run.map("process", process_part, parts, together, about=about, light=_is_light(together))
         together = []
         if isinstance(operator, Comparison):
-            deliveries = operator.compare(
-                Shuffle(run, parts, operation.candidates, operator.count_keys, operation.name)
-            )
+            shuffle = Shuffle(run, parts, operation.candidates, operator.count_keys, operation.name)
+            deliveries = shuffle.run(operator.rounds, operation.recipe_key)
             light = not operation.rewrites
             parts = run.map("process", _conclude, parts, deliveries, operation, about=operation.name, light=light)
         elif operator.ranking():
