@@ -17,11 +17,10 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from functools import cache, partial
 from multiprocessing.connection import wait
 from typing import Any, ParamSpec, TypeVar
@@ -31,6 +30,7 @@ import cloudpickle
 import numpy as np
 
 from tokenmill.core.errors import TokenmillError
+from tokenmill.core.threads import map_in_pool
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -195,29 +195,9 @@ def in_process(function: Callable[P, T], *arguments: P.args, **keywords: P.kwarg
 
 
 def in_processes(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """A function's result for each item, in order. Calls run side by side, and only a few items are taken ahead.
-
-    An error in taking an item is raised in that item's turn, so a reader that stops before it never meets it.
-    """
-    processes, calls = _allowed.get(), deque[Future[T]]()
-
-    def taken() -> Iterator[Any]:
-        try:
-            yield from items
-        except Exception as error:
-            calls.append(failed := Future[T]())
-            failed.set_exception(error)
-
-    try:
-        for item in taken():
-            calls.append(_callers(processes).submit(copy_context().run, partial(in_process, function, item)))
-            if len(calls) > _CALLS_AHEAD * processes:
-                yield calls.popleft().result()
-        while calls:
-            yield calls.popleft().result()
-    finally:
-        for call in calls:
-            call.cancel()
+    """A function's result for each item, in order. Calls run side by side, and only a few items are taken ahead."""
+    processes = _allowed.get()
+    yield from map_in_pool(_callers(processes), partial(in_process, function), items, _CALLS_AHEAD * processes + 1)
 
 
 @cache

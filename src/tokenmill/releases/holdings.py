@@ -13,7 +13,8 @@ import numpy as np
 
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.storage.folder import Folder
-from tokenmill.loaders.search import Search, ShardRecords, in_threads
+from tokenmill.core.threads import in_threads
+from tokenmill.loaders.search import Search, ShardRecords
 from tokenmill.operators.forgotten import NGRAM, URL, Records, Traces, as_keys, places_of
 from tokenmill.releases.inputs import Inputs
 from tokenmill.shards.formats import MESSAGES

@@ -23,7 +23,7 @@ from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.storage.folder import Folder, LocalFolder
 from tokenmill.core.storage.store import OBJECTS
 from tokenmill.core.storage.texts import decompressed
-from tokenmill.loaders.search import in_threads
+from tokenmill.core.threads import in_threads
 from tokenmill.releases import gc
 from tokenmill.releases.holdings import Holdings, spellings_of
 from tokenmill.releases.leases import leases

@@ -20,7 +20,7 @@ from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store, digest_of_json
 from tokenmill.core.storage.texts import TextSource
-from tokenmill.core.threads import map_in_threads
+from tokenmill.core.threads import in_threads
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import BAD_RECORDS, RECORDS, Origins, Rejects, records_of
 from tokenmill.engine.runner import Runner
@@ -189,7 +189,7 @@ class Load(Step[Loaded]):
         if self.forgotten and (loaded := self._unaffected(store)):
             return loaded
         raws = sources.read_parts(self.pieces, self.reading)
-        parts = tuple(map_in_threads(lambda raw: self.put(raw, store, keep=self.keeps_text), raws, self.threads))
+        parts = tuple(in_threads(lambda raw: self.put(raw, store, keep=self.keeps_text), raws, self.threads))
         unnamed = (check for check in self.checks if isinstance(check.values, Names) and check.values.names is None)
         return Loaded(parts=parts, class_names={check.field: self._class_names(check) for check in unnamed})
 

@@ -18,7 +18,7 @@ from tokenmill.core.ragged import Texts
 from tokenmill.core.storage.columns import RaggedColumn
 from tokenmill.core.storage.folder import File, Folder
 from tokenmill.core.storage.store import RECEIPTS, Store
-from tokenmill.loaders.search import in_threads
+from tokenmill.core.threads import in_threads
 from tokenmill.loaders.spelling import Speller
 from tokenmill.operators.forgotten import Traces
 from tokenmill.recipe.schema import Schema
