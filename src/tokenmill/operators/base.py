@@ -48,6 +48,8 @@ class Operator(Frozen, ReportHooks):
     cheap: ClassVar[bool] = False
     """Whether it costs so little that `plan` may run it."""
     wants_gpu: ClassVar[bool] = False
+    needs_text: ClassVar[bool] = True
+    """False if it goes by what loading finds, spares no encoding and quotes no record. The text is then not kept."""
     measures: ClassVar[tuple[str, ...]] = (VALUE, SCORE)
     """The columns that a recipe can name, as in `where` or `carry`, if it or a helper writes them."""
 
