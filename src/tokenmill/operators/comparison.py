@@ -11,6 +11,7 @@ import numpy as np
 from tokenmill.core.ragged import Array, Ragged
 from tokenmill.core.settings import SourceColumn
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import IN_KEY
 from tokenmill.engine.increment import Ending
 from tokenmill.engine.keys import key_of
 from tokenmill.engine.masks import KEPT, first_reasons
@@ -36,7 +37,7 @@ class Candidates:
     """If it is given, only these rows can be candidates."""
 
     def key(self) -> str:
-        return key_of(self.recipe_key, self.part.model_dump_json(include=_DECISIVE))
+        return key_of(self.recipe_key, self.part.model_dump_json(include=_DECISIVE, context=IN_KEY))
 
     def among(self, rows: Array) -> Self:
         return replace(self, scope=rows)

@@ -80,6 +80,7 @@ class ExactCopies(DropCopies):
 
 class Dedup(ExactCopies):
     version = 3
+    needs_text = False
 
     kind: Literal["dedup"] = "dedup"
 
