@@ -12,6 +12,9 @@ from pathlib import Path
 
 from dask_jobqueue import SLURMCluster
 
+# The scheduler would import this for the first task. From a shared disk that can take longer than workers wait for it.
+from tokenmill.flows import prepare  # noqa: F401
+
 LOGS = Path("slurm-logs").resolve()
 POLL_SECONDS = 10
 QUEUE_SECONDS = 7 * 24 * 3600
@@ -72,17 +75,20 @@ def ended_jobs(cluster: SLURMCluster) -> list[str]:
 
 with start_cluster() as cluster, start_build(cluster) as build:
     try:
-        has_had_workers = False
+        has_had_workers, replaced = False, 0
         while build.poll() is None:
             for name in ended_jobs(cluster):
-                if not has_had_workers:
-                    sys.exit(f"A job ended before any worker had connected. Its log is in {LOGS}.")
+                replaced += 1
+                if replaced > options.jobs and not has_had_workers:
+                    sys.exit(f"{replaced} jobs have ended, and no worker has connected. Their logs are in {LOGS}.")
                 cluster.worker_spec.update(cluster.new_worker_spec())  # first, so that it gets another name
                 del cluster.worker_spec[name]
             cluster.scale(jobs=options.jobs)
             with suppress(subprocess.TimeoutExpired):
                 build.wait(POLL_SECONDS)
             has_had_workers |= any(event["action"] == "add-worker" for _, event in cluster.scheduler.get_events("all"))
+    except KeyboardInterrupt:  # the build has had it too
+        build.wait()
     finally:
         build.terminate()
 sys.exit(build.returncode)

@@ -147,7 +147,7 @@ def with_connection(runner: Any) -> Any:
     return connected
 
 
-def _enter_settings(profile: Any, settings: Any) -> Callable[[str, Any], tuple[str, Any]]:
+def _enter_settings(profile: Any, settings: Any) -> Any:
     """The pool calls this in that thread, for a function to pass each message through. The settings last to its end."""
     from prefect.context import SettingsContext
 
