@@ -58,7 +58,7 @@ def test_the_shares_are_met_by_hash_and_seed(tmp_path):
     assert 1130 < len(pieces) < 1270
     assert 0.26 < sum(not prefix for _, prefix, _, _ in pieces) / len(pieces) < 0.36  # some prefixes are empty anyway
     assert {len(suffix) for _, _, suffix, _ in pieces} == set(range(len(texts[0]) + 1))
-    assert ran(build(tmp_path, recipe, "seed=1")).keys() == {"encode", "window", "write"}
+    assert ran(build(tmp_path, recipe, "seed=1")).keys() == {"load", "encode", "window", "write"}
     assert Counter(map(str.__eq__, rows, shown(tmp_path)))[True] < 500
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, compress, pairwise, starmap
+from math import ceil
 from typing import Any
 
 import msgspec
@@ -128,10 +129,14 @@ def _corpus_text(details: Texts) -> Texts:
 class Ahead:
     """Work of a later stage, which is done while a part is being loaded. That stage then finds it cached.
 
-    If there are fewer inputs than workers, the parts of each go to several `threads` as they come.
+    The parts of one input go to several threads as they come, if it has more than a worker's share of the corpus.
     """
 
-    threads: int = 1
+    corpus_size: int | None = None
+
+    def threads_for(self, input: Input, workers: int) -> int:
+        size = sum(piece.file.size for piece in input.pieces if not piece.cut)
+        return max(ceil(workers * size / self.corpus_size), 1) if self.corpus_size else 1
 
     def key(self) -> str:
         """No result depends on it."""
@@ -339,7 +344,7 @@ def load(run: Runner, build: Build, inputs: Collection[Input], ahead: Ahead = _N
     None is handed on before each column that the recipe needs has been seen, so a wrong name costs no other work.
     """
     _refuse_outdated(build)
-    ahead = replace(ahead, threads=max(run.processes // inputs.count, 1))
+    ahead = replace(ahead, corpus_size=sum(file.size for files in build.corpus.files for file in files))
     parts = run.flat_map("load", load_input, inputs, build.schema, clashes(build), ahead)
     parts = parts.validated(lambda loaded: refuse_useless(build, loaded))
     try:
@@ -356,9 +361,9 @@ def _count_forgotten(parts: Collection[Any]) -> int:
 
 
 def load_step(schema: Schema, input: Input) -> Load:
-    """Operators go over the text in several tasks, and composing it is costly, so for those it is kept."""
+    """Text is kept if it was costly to compose, or if several tasks go over it: for operators, and for tagged words."""
     schema = schema.of_source(input.source)
-    is_plain = not schema.composers and not schema.has_operators_for(input.source)
+    is_plain = not (schema.composers or schema.recipe.tagged_fields or schema.has_operators_for(input.source))
     keeps_text = not (is_plain and is_cheap_to_reread(input.pieces, input.reading))
     settings = {"pair": schema.pair, "forgotten": schema.forgotten, "view": View.of(schema), "keeps_text": keeps_text}
     return Load.of(input, schema.checks, schema.composers).model_copy(update=settings)
@@ -370,7 +375,8 @@ def load_input(
     def work_ahead(stored: StoredPart) -> None:
         ahead.work_on(run, next(parts_of(schema, input, Loaded(parts=(stored,)))), schema)
 
-    step = load_step(schema, input).model_copy(update={"ahead": work_ahead, "threads": ahead.threads})
+    threads = ahead.threads_for(input, run.processes)
+    step = load_step(schema, input).model_copy(update={"ahead": work_ahead, "threads": threads})
     loaded = run.cached(step)
     for number, part in enumerate(parts_of(schema, input, loaded)):
         refuse_clashes(part, possible, run.store)

@@ -1,7 +1,7 @@
 """Reading a source again, for the text that the store does not keep.
 
 An input that gives several parts, such as a compressed file, can only be read from its start. So its parts stay in one
-task, which takes them in order from one stream.
+task, which takes them in order from one stream. Where that cannot be arranged, `KeepText` keeps them after all.
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,8 +13,9 @@ from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Texts
 from tokenmill.core.storage.memory import Streams
 from tokenmill.core.storage.store import Store
-from tokenmill.core.storage.texts import TextSource, digest_of_texts
+from tokenmill.core.storage.texts import TextColumn, TextSource, digest_of_texts
 from tokenmill.core.storage.urls import redact
+from tokenmill.engine.step import Step
 from tokenmill.sources import Piece, RawPart, Reading
 
 _MAY_BE_PAGES = ("warc", "html", None)
@@ -100,3 +101,17 @@ class InHand(TextSource):
 
     def texts(self, digest: str, store: Store) -> Texts:
         return self._columns[digest]
+
+
+class KeepText(Step[TextColumn]):
+    """The same column, with its text in the store."""
+
+    stage = "load"
+    version = 1
+    result = TextColumn
+    counted = False
+
+    column: TextColumn
+
+    def run(self, store: Store) -> TextColumn:
+        return TextColumn.put(self.column.read(store), store)

@@ -10,6 +10,7 @@ from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.settings import TRAIN
+from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.group import Collection
@@ -35,18 +36,18 @@ _DECODED_BYTES = 100_000
 _MEASURED_BYTES = 1_000_000
 
 
-class MeasureTokenizer(Step[Quality]):
-    """A tokenizer's quality on the records outside the train split, or with `on_train` on those in it."""
+class SampleToMeasure(Step[TextColumn]):
+    """Some parts' first records outside the train split, or with `on_train` in it. All the sizes share one reading."""
 
     stage = "measure"
-    version = 2
-    result = Quality
+    version = 1
+    result = TextColumn
+    counted = False
 
-    tokenizer: dict[str, File]
     parts: tuple[tuple[AffixedText, Selection], ...]
     on_train: bool
 
-    def run(self, store: Store) -> Quality:
+    def run(self, store: Store) -> TextColumn:
         samples = [Texts.of([])]
         for text, selection in self.parts:
             verdicts = selection.verdicts(store)
@@ -54,7 +55,19 @@ class MeasureTokenizer(Step[Quality]):
             samples.append(
                 _first_bytes(text.read(store), verdicts.kept_in(TRAIN) if self.on_train else rows, _MEASURED_BYTES)
             )
-        tokenizer, texts = open_tokenizer(self.tokenizer, store), Texts.join(samples)
+        return TextColumn.put(Texts.join(samples), store)
+
+
+class MeasureTokenizer(Step[Quality]):
+    stage = "measure"
+    version = 3
+    result = Quality
+
+    tokenizer: dict[str, File]
+    sample: TextColumn
+
+    def run(self, store: Store) -> Quality:
+        tokenizer, texts = open_tokenizer(self.tokenizer, store), self.sample.read(store)
         return measure_quality(tokenizer, texts, tokenizer.encode_texts(texts), store, sample=_DECODED_BYTES)
 
 
@@ -149,14 +162,9 @@ def _measure(
     texts = tuple(
         (text, part.selection) for part in chosen for text in affixed_texts(build.schema, part, fields).values()
     )
+    sample = run.in_task(SampleToMeasure(label=f"sample for {name}", parts=texts, on_train=on_train))
     steps = (
-        MeasureTokenizer(
-            label=f"{name} of {saved.vocab_size:,}",
-            tokenizer=saved.files,
-            parts=texts,
-            on_train=on_train,
-        )
-        for saved in fitted
+        MeasureTokenizer(label=f"{name} of {one.vocab_size:,}", tokenizer=one.files, sample=sample) for one in fitted
     )
     return list(run.parallel(steps))
 

@@ -37,7 +37,8 @@ class Streams:
     """What the `threads` of one task share: the inputs that it is reading again, and those that it has `counted`."""
 
     def __init__(self, threads: int = 1) -> None:
-        self.threads, self.open = threads, Recent(threads)
+        # An input that is still wanted has been followed by at most those just before it and those just after.
+        self.threads, self.open = threads, Recent(2 * threads - 1)
         self.counted: dict[tuple[str, str], object] = {}
 
 
