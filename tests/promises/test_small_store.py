@@ -1,7 +1,9 @@
 """The store keeps what is costly to make again. Other text is read again, once for each stage that needs it."""
 
+import itertools
 import json
 import random
+import threading
 from collections import Counter
 
 import pyarrow as pa
@@ -9,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import zstandard
 
-from tests.support.building import build, build_release, plan, write_jsonl
+from tests.support.building import build, build_of, build_release, carry_out, plan, write_jsonl, write_recipe
 from tests.support.forgetting import files_with, forget
 from tests.support.projects import project, ran, released
 from tests.support.web import WebServer
@@ -17,11 +19,19 @@ from tokenmill import sources
 from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import Folder
 from tokenmill.core.storage.texts import decompressed
+from tokenmill.flows.tokenizer import compare_sizes
 from tokenmill.releases.gc import collect
 from tokenmill.sources import ChangedError
+from tokenmill.stages.load import Load
+from tokenmill.tasks.build import open_build
+from tokenmill.tasks.encode import encode
+from tokenmill.tasks.load import cut, load
+from tokenmill.tasks.tokenizer import tokenizer
 
 WORDS = [random.Random(number).randbytes(3).hex() for number in range(3000)]
 MARK = "a marked phrase"
+FIM = ["<pre>", "<suf>", "<mid>"]
+FILLING = {"rate": 1, "tokens": FIM}
 
 
 def pages(count, seed=0):
@@ -98,6 +108,59 @@ def test_a_plain_build_reads_each_input_once_for_a_stage(tmp_path, make_large, r
     assert times_read("tokenizer={kind: bpe, vocab_size: 260, sample_size: 20000}") == set()
 
 
+@pytest.mark.parametrize("is_known_to_be_large", [True, False])
+def test_a_flow_of_ones_own_takes_the_parts_of_a_stream_in_any_order(tmp_path, reads, is_known_to_be_large):
+    recipe = project(tmp_path, files=0, part_size=8000, tokenizer={"vocab_size": 300})
+    save(tmp_path / "raw/a.jsonl.zst", texts := pages(40) if is_known_to_be_large else pages(1) * 40)
+    with open_build(write_recipe(tmp_path, recipe)) as opened:
+        parts = load.fn(opened, cut.fn(opened))
+        assert len(parts) > 3
+        assert [text for part in reversed(parts) for text in reversed(part.texts())] == texts[::-1]
+        vocabulary = tokenizer.fn(opened, parts)
+        for part in reversed(parts):
+            encode.fn(opened, [part], vocabulary)
+    assert list(reads().values()) == [1 if is_known_to_be_large else 2]
+
+
+def test_tokenizers_of_several_sizes_share_their_readings(tmp_path, reads):
+    save(tmp_path / "raw/a.jsonl.zst", pages(40))
+    recipe = project(tmp_path, files=0, part_size=8000, tokenizer={"vocab_size": 300}, splits={"dev": 0.2})
+    opened = build_of(tmp_path, recipe)
+    carry_out(opened, lambda run: compare_sizes(run, opened, [260, 270, 280, 290]))
+    assert list(reads().values()) == [3]  # to load, to count and to measure
+
+
+def test_a_large_file_among_small_ones_is_encoded_on_several_threads(tmp_path, monkeypatch):
+    recipe = project(tmp_path, files=0, part_size=8000)
+    for name, count in (("a", 60), ("b", 4), ("c", 4)):
+        save(tmp_path / f"raw/{name}.jsonl.zst", pages(count, count + ord(name)))
+    meeting, put, calls = threading.Barrier(2, timeout=30), Load.put, itertools.count()
+
+    def meet(step, *arguments, **keywords):
+        if step.files == ("raw/a.jsonl.zst",) and next(calls) < 2:
+            meeting.wait()
+        return put(step, *arguments, **keywords)
+
+    monkeypatch.setattr(Load, "put", meet)
+    assert build(tmp_path, recipe, workers=2)["records"]["kept"] == 68
+    assert next(calls) > 2
+
+
+@pytest.mark.parametrize("process", [[], [{"kind": "replace", "pattern": " +", "with": " "}, "c4"]])
+def test_any_damaged_file_of_text_or_lengths_is_made_again_with_no_encoding(tmp_path, process):
+    recipe = project(tmp_path, files=0, process=process)
+    save(tmp_path / "raw/a.jsonl", pages(20))
+    _, release = build_release(tmp_path, recipe, "documents=jsonl")
+    whole, column = released(tmp_path / "out"), release.sample[0].column("text", TextColumn)
+    assert len(column.files) == (3 if process else 0)
+    for file in (*column.files, column.lengths):
+        (tmp_path / "out/.store" / file.path).write_bytes(bytes(file.size))
+        for documents in tmp_path.glob("out/shards/*.jsonl*"):
+            documents.unlink()
+        assert "encode" not in ran(build(tmp_path, recipe, "documents=jsonl"))
+        assert released(tmp_path / "out") == whole
+
+
 def test_text_that_was_read_again_gives_the_bytes_of_text_that_was_kept(tmp_path):
     for name, process in (("plain", []), ("kept", ["length"])):
         recipe = project(tmp_path / name, files=0, part_size=8000, process=process, tokenizer={"vocab_size": 300})
@@ -172,3 +235,23 @@ def test_forget_finds_a_dropped_record_of_which_only_the_ids_are_left(tmp_path, 
     doomed, _ = forget(tmp_path, "a.jsonl:2") if by_place else forget(tmp_path, text=MARK)
     assert held in doomed.releases
     assert not files_with(MARK, tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"tokenizer": {"kind": "bpe", "vocab_size": 260, "special_tokens": FIM}, "fields": {"text": {"fim": FILLING}}},
+        {"fields": {"text": {}, "title": {}}, "layout": {"kind": "records"}},
+    ],
+)
+def test_forget_removes_the_ids_that_it_cannot_look_through(tmp_path, keys):
+    recipe = project(tmp_path, files=0, clean={"max_chars": 20}, checks={"max_shrink": 1}, **keys)
+    secret = {"text": f"Too long, and with {MARK}", "title": "Its title"}
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"text": "one", "title": "a"}, secret])
+    _, release = build_release(tmp_path, recipe)
+    ids = tmp_path / "out/.store" / release.sample[0].encoded["text"].numbers.values.path
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"text": "two", "title": "b"}, secret])
+    build(tmp_path, recipe)
+    forget(tmp_path, "a.jsonl:2")
+    assert not ids.exists()
+    assert ran(build(tmp_path, recipe)) == {}

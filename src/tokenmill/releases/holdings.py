@@ -171,6 +171,12 @@ class Holdings:
         has_template = self.manifest.loss or any(one.get("template") for one in fields)
         return bool(has_template) or any(len(words) >= NGRAM for words in affixes)
 
+    @property
+    def spells_exactly(self) -> bool:
+        """Whether its ids give back their text unchanged, and in its order."""
+        is_reordered = any(field.get("fim") for field in self._fields)
+        return not is_reordered and all(speller.is_exact for speller in self.search.spellers.values())
+
     @cached_property
     def _fields(self) -> list[dict[str, Any]]:
         recipe = self.manifest.recipe

@@ -72,9 +72,9 @@ class Forgetting:
         """A release's steps stay in a shared store only if all that it loaded is there to be looked through."""
         manifest, listed = read_manifest(output, release), self.doomed.listed
         stored = self._survey.stored(output, release)
-        if stored.count < manifest.ledger.records.read or stored.has_any(listed, self._text):
+        if not stored.is_searchable or stored.count < manifest.ledger.records.read:
             return False
-        return not Holdings(output, manifest).has_any(listed)
+        return not stored.has_any(listed, self._text) and not Holdings(output, manifest).has_any(listed)
 
     @property
     def replaces_current(self) -> bool:
@@ -115,8 +115,9 @@ class Forgetting:
             entries, whole = gc.release_entries(self.output), set(stored_releases(self.output))
             kept = [*((self.output, name) for name in whole - set(self.doomed.releases)), *self._spared]
             manifests = [current, *filter(None, starmap(find_manifest, kept))]
-            searched = (one for one in kept if self._survey.stored(*one).is_readable)
-            steps = {key for one in searched for key in read_published(*one).steps}
+            # The new release was built without the records. Another's steps stay only if they were looked through.
+            clean = (one for one in kept if one == (self.output, release) or self._survey.stored(*one).is_searchable)
+            steps = {key for one in clean for key in read_published(*one).steps}
             garbage = list(gc.unneeded(self.output, self.stores, manifests, steps, math.inf, math.inf, alone=True))
             # A folder without a manifest is what a killed run has left.
             going = {

@@ -40,8 +40,7 @@ class StoredRecords:
         self._output, self._release, self._schema = output, release, schema
         self._parts: list[tuple[Store, StoredPart]] = []
         self._ids: list[tuple[Store, RaggedColumn]] = []
-        self.is_readable = True
-        """False if another version of tokenmill has loaded some of them."""
+        self._is_of_other_version = False
         for store in (Store(folder, output) for folder in stores):
             for path in needed_by_steps(store, read_published(output, release).steps):
                 receipt = store.receipt(path.rpartition("/")[2]) if path.startswith(RECEIPTS) else None
@@ -51,7 +50,15 @@ class StoredRecords:
                     elif receipt and receipt.stage == Encode.stage:
                         self._ids.append((store, Encoded.model_validate(receipt.result).numbers))
                 except ValidationError:
-                    self.is_readable = False
+                    self._is_of_other_version = True
+
+    @property
+    def is_searchable(self) -> bool:
+        """Whether a record that is there would be found. Ids must give back each whole record, just as it was."""
+        if self._is_of_other_version:
+            return False
+        unkept = [sum(not column.files for column in part.columns) for _, part in self._parts]
+        return not any(unkept) or (max(unkept) == 1 and self._holdings.spells_exactly)
 
     @property
     def count(self) -> int:
