@@ -2,6 +2,7 @@
 
 import gzip
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -49,6 +50,14 @@ def test_a_file_form_with_no_stream_inside_is_refused_with_a_remedy(tmp_path):
     content = arrow_of(pa.ipc.new_file, text=TEXTS)
     with pytest.raises(InputError, match=r"Polars.*Save it as an Arrow stream"):
         read(tmp_path, "a.feather", content[:8] + content[16:])
+
+
+def test_a_text_does_not_hold_on_to_the_rest_of_its_batch(readings):
+    stored = pa.py_buffer(arrow_of(text=["short"] * 5, image=[bytes(100_000)] * 5))
+    table = next(iter(pa.ipc.open_stream(stored))).select(["text"])
+    (batch,) = columnar.batches_of(iter([table]), columnar.places_in(table.schema, readings[0]), readings[0])
+    assert batch.columns[0].strings() == ["short"] * 5
+    assert not np.shares_memory(batch.columns[0].values, np.frombuffer(stored, np.uint8))
 
 
 def test_a_bad_cell_costs_one_record(tmp_path):

@@ -143,7 +143,10 @@ def _strings(table: Any, place: Place | None) -> Texts | None:
     array = array.cast(pa.large_binary())
     _, bounds, data = array.buffers()
     offsets = np.frombuffer(bounds, np.int64, len(array) + 1, 8 * array.offset)
-    return Texts(np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0])
+    values = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    # In an Arrow file the buffer is a piece of the whole batch, and a view would keep its images, say, in memory.
+    is_small_piece = data and data.parent and data.parent.size > 2 * data.size
+    return Texts(values.copy() if is_small_piece else values, offsets - offsets[0])
 
 
 def _with_tabs(columns: list[Texts]) -> Texts:
