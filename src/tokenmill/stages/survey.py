@@ -25,9 +25,9 @@ from tokenmill.core.ragged import Array
 from tokenmill.core.settings import TRAIN
 from tokenmill.core.storage.folder import Folder, digest_of
 from tokenmill.core.storage.store import Store, digest_of_json
+from tokenmill.core.threads import in_threads
 from tokenmill.engine.dry_run import ScratchStore
 from tokenmill.engine.runner import Runner
-from tokenmill.loaders.search import in_threads
 from tokenmill.operators.filters.blocklists import SPELLINGS
 from tokenmill.operators.forgotten import URL, Traces, as_keys, hash_of, is_among
 from tokenmill.releases.holdings import Batch, Holdings, Place
