@@ -52,7 +52,7 @@ class PartReader:
         """Whether these parts' text may be read. It never may if that would mean reading their source again."""
         if not (new := [part for part in parts if id(part) not in self._quoted]):
             return True
-        if any(column.source for part in new for column in part.loaded.values()):
+        if not all(column.files for part in new for column in part.loaded.values()):
             return False
         spent = sum(self._quoted.values())
         if spent >= FREELY_QUOTED and not (is_needed and (spent < MOST_QUOTED or self._may_add_one)):
