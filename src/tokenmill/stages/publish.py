@@ -31,7 +31,8 @@ from tokenmill.stages.parts import WindowedPart
 from tokenmill.stages.pins import stale_pins
 from tokenmill.stages.vocabulary import Vocabulary
 
-_PARTS_IN_SAMPLE = 24
+_PARTS_IN_SAMPLE = 32
+_FEWEST_IN_SAMPLE = 12
 _RECORDS_SHOWN_WHOLE = 100_000
 _MOST_MISFITS = 0.01
 
@@ -98,8 +99,9 @@ def publish_parts(run: Runner, build: Build, parts: Collection[WindowedPart], vo
 
 def _sample_of(parts: Collection[WindowedPart]) -> list[WindowedPart]:
     """The parts that the report reads, in every run. Their number bounds what a rebuild spends on it."""
-    is_slight = parts.count <= grouping.MAX_UNGROUPED_PARTS and parts.totals[RECORDS] <= _RECORDS_SHOWN_WHOLE
-    return parts.sample(parts.count if is_slight else _PARTS_IN_SAMPLE)
+    if parts.count <= grouping.MAX_UNGROUPED_PARTS and parts.totals[RECORDS] <= _RECORDS_SHOWN_WHOLE:
+        return parts.sample(parts.count)
+    return parts.sample(min(max(parts.count // 8, _FEWEST_IN_SAMPLE), _PARTS_IN_SAMPLE))
 
 
 def _assemble(
