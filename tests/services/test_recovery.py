@@ -1,7 +1,8 @@
 """Killed runs are picked up with no one's help. The server is on PostgreSQL."""
 
-import re
+import json
 import signal
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -45,8 +46,12 @@ def check_finished_from_the_cache(serve, name, run, clean):
         "Crashed",
         "Running",
     ]
-    ran, parts = eventually(lambda: re.findall(r"steps run .*load (\d+)/(\d+)", "\n".join(serve.api.log(run))))[0]
-    assert int(parts) - int(ran) >= 29
+    written = (
+        path.read_bytes().partition(b"\n")[2] for path in (serve.folder / name).glob(".store/receipts/*/*/[0-9a-f]*")
+    )
+    by_attempt = Counter(json.loads(receipt)["run_id"] for receipt in written)
+    assert len(by_attempt) == 2
+    assert min(by_attempt.values()) > 30
     assert shard_bytes(serve.folder / name) == clean
 
 
