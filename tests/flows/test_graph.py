@@ -101,8 +101,7 @@ def test_a_run_is_named_after_its_dataset_and_its_summary_comes_first(prefect_se
     prepare(small_parts(tmp_path, "recipes", files=1, output="data/中文语料"))
     run = prefect_server.flow_runs(limit=1)[0]
     assert run["name"] == "中文语料"
-    listed = prefect_server.artifacts(run["id"]).values()  # in the UI's order
-    summary, *others = (one for one in listed if one["type"] != "progress")
+    summary, *others = prefect_server.artifacts(run["id"]).values()  # in the UI's order
     assert summary["key"].endswith("-summary")
-    sections = {one["id"] for one in others}
+    sections = {one["id"] for one in others if one["type"] != "progress"}
     assert set(re.findall(r"\(\.\./\.\./artifacts/artifact/([\w-]+)\)", summary["data"])) == sections != set()

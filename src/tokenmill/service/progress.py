@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from tokenmill.core.display import literal
 from tokenmill.core.storage.folder import Folder
-from tokenmill.service.artifacts import dataset_key, describe
+from tokenmill.service.artifacts import dataset_key, describe, placed
 from tokenmill.service.run_log import tell
 
 _SECONDS_BETWEEN_UPDATES = 3
@@ -34,7 +34,8 @@ class Progress:
         self._updated = time.monotonic()
         self._description = describe("Tasks finished", output)
         self._logged = time.monotonic()
-        self._artifact: Any = create_progress_artifact(0, f"{dataset_key(output)}-progress", self._description)
+        key = f"{dataset_key(output)}-progress"
+        self._artifact = placed(lambda: create_progress_artifact(0, key, self._description))
 
     def say(self, text: str) -> None:
         if self._deployed:
