@@ -98,11 +98,19 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
         items[:] = [item for item in items if not _is_slow(item)]
     yield
-    if hasattr(config, "workerinput"):  # the longest files come first, so that no worker is left alone with one
-        seconds = Counter()
-        for item in items:
-            seconds[item.path] += _rough_seconds(item)
-        items.sort(key=lambda item: (-seconds[item.path], item.path))
+    if hasattr(config, "workerinput"):
+        _order_files(items)
+
+
+def _order_files(items):
+    """The longest come first, so that no worker is left alone with one.
+
+    Those with services come after all others. They have deadlines, so they should find the kernels compiled.
+    """
+    seconds, with_services = Counter(), {item.path for item in items if item.get_closest_marker("services")}
+    for item in items:
+        seconds[item.path] += _rough_seconds(item)
+    items.sort(key=lambda item: (item.path in with_services, -seconds[item.path], item.path))
 
 
 @pytest.fixture(scope="session")
