@@ -18,7 +18,6 @@ from tokenmill.fields.values import Names, Numbers
 from tokenmill.operators.base import Context
 from tokenmill.operators.cells import Writer
 from tokenmill.operators.columns import cells_of
-from tokenmill.operators.duplicates.dedup import Dedup
 from tokenmill.operators.forgotten import Forgotten
 from tokenmill.operators.models.operators import ModelOperator
 from tokenmill.operators.operation import Operation, writers_among
@@ -138,9 +137,8 @@ class Schema:
         return key_of(*(getattr(self, field.name) for field in fields(self)))
 
     def has_operators_for(self, source: int) -> bool:
-        """Whether any needs its text. The rules of `clean` and of the splits, and `dedup`, go by what loading finds."""
-        needing = (one for one in self.operations if not one.builtin and not isinstance(one.operator, Dedup))
-        return any(source in operation.sources for operation in needing)
+        """Whether any needs its text. The rules of `clean` and of the splits go by what loading finds."""
+        return any(source in one.sources and one.operator.needs_text and not one.builtin for one in self.operations)
 
     @property
     def processing(self) -> list[Operation]:
