@@ -2,20 +2,18 @@
 
 import json
 import unicodedata
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from tokenmill.core.display import excerpt, shorten
 from tokenmill.core.errors import InputError
 from tokenmill.core.ragged import Array, Ragged, offsets_of
-from tokenmill.core.runtime import cores
 from tokenmill.core.storage.arrays import unpack
+from tokenmill.core.threads import in_threads
 from tokenmill.loaders.shards import Shards
 from tokenmill.loaders.spelling import Pattern, Speller
 from tokenmill.loaders.unfilling import Unfilling
@@ -25,25 +23,8 @@ from tokenmill.shards.release_folders import Located
 from tokenmill.tokenizers.base import Files, utf8
 from tokenmill.tokenizers.kinds import load_tokenizer
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 _AROUND = 60
 """The characters of context on each side of a match."""
-
-
-def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """The results in order, from a thread for each core. Only a few are worked out ahead."""
-    pool, waiting = ThreadPoolExecutor(workers := cores()), deque[Future[R]]()
-    try:
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > 2 * workers:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 @dataclass(frozen=True, eq=False)
