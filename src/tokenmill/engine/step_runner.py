@@ -6,7 +6,7 @@ from tokenmill.core.processes import allowing
 from tokenmill.core.runtime import Device
 from tokenmill.core.storage.memory import Streams
 from tokenmill.core.storage.store import Store, found_in
-from tokenmill.core.storage.texts import TextColumn
+from tokenmill.core.storage.texts import TextColumn, TextSource
 from tokenmill.engine.dry_run import ScratchStore, foresee
 from tokenmill.engine.journal import Journal, Outcome
 from tokenmill.engine.step import R, Step
@@ -48,6 +48,12 @@ class StepRunner:
         rereads = self._count_rereads(step) if ran and step.reads_text else 0
         self.journal.add([Outcome(step.stage, key, step.label, step.files, step.cheap, steps, ran, rereads)])
         return result
+
+    def release(self, item: object) -> None:
+        """Let go of all the text that was held for an item, now that the work on it is done."""
+        if isinstance(source := getattr(item, "reread", None), TextSource):
+            source.release(self.store)
+        self.store = self.store.with_memory()
 
     def _count_rereads(self, step: Step[R]) -> int:
         """The inputs that a step reads again for its text, but for those that this task has counted in its stage."""

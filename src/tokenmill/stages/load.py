@@ -20,7 +20,6 @@ from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store, digest_of_json
-from tokenmill.core.storage.texts import TextSource
 from tokenmill.core.threads import in_threads
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import BAD_RECORDS, RECORDS, Origins, Rejects, records_of
@@ -70,12 +69,6 @@ class StoredPart(Frozen):
     def is_kept(self) -> bool:
         """Whether the store has all of its text."""
         return all(column.files for column in self.columns)
-
-    def with_source(self, source: TextSource, *, of_all: bool = False) -> "StoredPart":
-        """The part with a source for the columns that are not kept, or for all."""
-        given = {"source": source}
-        columns = (one.model_copy(update=given) if of_all or not one.files else one for one in self.columns)
-        return self.model_copy(update={"columns": tuple(columns)})
 
     def read(self, store: Store) -> RawPart:
         """Its records and rejects, as `Load.checked` gave them."""
@@ -283,7 +276,8 @@ class Load(Step[Loaded]):
         )
         if self.ahead:
             in_hand = InHand({one.digest: texts for one, texts in zip(stored.columns, columns, strict=True)})
-            self.ahead(stored.with_source(in_hand, of_all=True))
+            given = tuple(one.model_copy(update={"source": in_hand}) for one in stored.columns)
+            self.ahead(stored.model_copy(update={"columns": given}))
         return stored
 
     def _with_set(self, raw: RawPart) -> RawPart:

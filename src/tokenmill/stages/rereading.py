@@ -41,12 +41,18 @@ class Reread(Frozen, TextSource):
         memory, key = store.memory, f"{self.input} {self.number}"
         part: _ReadPart | None = memory.parts.recall(key)
         if part is None:
-            streams = memory.streams or Streams()
-            raw = streams.open.remember(self.input, _Stream(streams.threads)).take(self)
+            raw = self._stream(store).take(self)
             part = memory.parts.remember(key, _ReadPart(raw.columns if raw else ()))
         if (texts := part.column(digest)) is None:
             raise self.pieces[0].file.changed()
         return texts
+
+    def release(self, store: Store) -> None:
+        self._stream(store).release(self.number)
+
+    def _stream(self, store: Store) -> "_Stream":
+        streams = store.memory.streams or Streams()
+        return streams.open.remember(self.input, _Stream(streams.threads))
 
 
 class _ReadPart:
@@ -63,13 +69,22 @@ class _ReadPart:
 
 
 class _Stream:
-    """An input that is being read. So many `threads` work on neighbouring parts, and may ask for them in any order."""
+    """An input that is being read. So many `threads` work on neighbouring parts, and may ask for them in any order.
+
+    So a part that it passes on the way to another is held, until that is taken or released.
+    """
 
     def __init__(self, threads: int) -> None:
         self._threads, self._lock = threads, Lock()
         self._parts: Iterator[RawPart] | None = None
         self._count = 0
         self._passed: dict[int, RawPart] = {}
+        self._released: set[int] = set()
+
+    def release(self, number: int) -> None:
+        """It takes no lock, or a part whose steps are cached would wait for the reading of others."""
+        self._released.add(number)
+        self._passed.pop(number, None)
 
     def take(self, wanted: Reread) -> RawPart | None:
         """None if the input has no such part any more."""
@@ -79,16 +94,13 @@ class _Stream:
             if self._parts is None or wanted.number < self._count:
                 self._parts, self._count = sources.read_parts(wanted.pieces, wanted.reading), 0
             parts, self._parts = self._parts, None  # one that fails is of no more use
-            self._passed = {number: raw for number, raw in self._passed.items() if self._is_near(number, wanted)}
             for raw in islice(parts, wanted.number + 1 - self._count):
-                if self._is_near(self._count, wanted):
-                    self._passed[self._count] = raw
+                self._passed[self._count] = raw
+                if self._count in self._released or wanted.number - self._count >= self._threads:
+                    self._passed.pop(self._count, None)
                 self._count += 1
             self._parts = parts
             return self._passed.pop(wanted.number, None)
-
-    def _is_near(self, number: int, wanted: Reread) -> bool:
-        return wanted.number - self._threads < number <= wanted.number
 
 
 class InHand(TextSource):

@@ -39,6 +39,9 @@ class TextSource(ABC):
     def texts(self, digest: str, store: Store) -> Texts:
         """The column that has this digest."""
 
+    def release(self, store: Store) -> None:  # noqa: B027 - it may hold nothing
+        """Be told that the task will not ask for these columns any more."""
+
 
 class Edit(Frozen):
     """A rewritten column, apart from the column that it was made from. The `file` may also hold it whole."""
@@ -73,7 +76,6 @@ class TextColumn(Frozen):
     @classmethod
     def put(cls, texts: Texts, store: Store, *, bulk: bool = True) -> Self:
         column = cls.describe(texts, store)
-        store.memory.texts.remember(column.digest, texts)
         return column.model_copy(update={"files": (_put_compressed({"values": texts.values}, store, bulk=bulk),)})
 
     @classmethod
