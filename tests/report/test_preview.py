@@ -52,7 +52,8 @@ def test_it_shows_the_funnel_thresholds_drops_edits_and_clusters_all_masked(tmp_
         "with ┃ at min 30",
         "below the min, dropped: raw/a.jsonl:1\n    call \\x1b[2J email@example.com\n",
         "before: raw/a.jsonl:4",
-        "a copy of raw/a.jsonl:2",
+        "kept: raw/a.jsonl:2",
+        "100% alike, dropped: raw/a.jsonl:3",
         "records left",
     ):
         assert expected in shown

@@ -1,13 +1,10 @@
 """What `dedup` and `near_dedup` share: each part is told which of its records are copies, and of which records."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from tokenmill.core.blocks import Block, Quoted, Samples, Table
-from tokenmill.core.display import excerpt
 from tokenmill.core.ragged import Array
 from tokenmill.engine.delivery import CLUSTER, ORIGIN
 from tokenmill.engine.exchange import RECORD
@@ -15,12 +12,10 @@ from tokenmill.operators.base import Operator
 from tokenmill.operators.columns import RECEIVED, Batch, Columns, Rule
 from tokenmill.operators.comparison import Candidates, ComparisonBy
 from tokenmill.operators.duplicates.keep import PREFERENCE, WORDS, Keep, Prefer
-from tokenmill.operators.evidence import Evidence, Passage
 
 COPY = [*RECORD, *ORIGIN, *CLUSTER]
 """The fields of a row that tells a copy where the record is from that was kept in its place."""
 _IS_COPY, _COPIES = ".is_copy", ".copies"
-_SHOWN = 5
 
 
 class DropCopies(ComparisonBy):
@@ -87,33 +82,3 @@ def only_copies(received: dict[str, Array]) -> dict[str, Array]:
     if "copies" not in received:
         return received
     return {name: values[received["copies"] == 0] for name, values in received.items()}
-
-
-def largest_clusters(evidence: Evidence) -> list[Block]:
-    """The records that have the most copies, each with one of them. A large build counts those in a sample of parts."""
-    sizes: Counter[str] = Counter()
-    examples: dict[str, tuple[Passage, int, float]] = {}
-    for passage in evidence.passages:
-        received = passage.visit.received
-        if received is None or received.names is None:
-            continue
-        copies = only_copies(received.read(passage.store))
-        names: Any = passage.store.read_json(received.names)
-        keepers = copies["origin_file"].astype(np.int64) << 40 | copies["origin_line"]
-        _, firsts, counts = np.unique(keepers, return_index=True, return_counts=True)
-        for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
-            keeper = f"{names[copies['origin_file'][first]]}:{copies['origin_line'][first]}"
-            sizes[keeper] += count
-            examples.setdefault(keeper, (passage, copies["row"][first], copies["value"][first]))
-    dropped = evidence.dropped(evidence.name)
-    counted = Table(["Records", "count"], [("read", evidence.given), ("dropped as copies", dropped)])
-    if not (largest := sizes.most_common(_SHOWN)):
-        return [counted]
-    caption = "The largest clusters" + ("" if sizes.total() == dropped else f", among {sizes.total():,} of the copies")
-    samples = []
-    for keeper, _ in largest:
-        passage, row, similarity = examples[keeper]
-        heading = f"a copy of {keeper}, {similarity:.0%} alike: {passage.origin(row)}"
-        samples.append((heading, excerpt(passage.text(row))))
-    clusters = Table(["Kept", "copies dropped"], [(Quoted(keeper), size) for keeper, size in largest], caption)
-    return [counted, clusters, Samples(samples)]

@@ -29,7 +29,8 @@ from tokenmill.operators.base import Context, Operator
 from tokenmill.operators.columns import DIALOGUE, TEXT, Batch, Columns, joined, view_of
 from tokenmill.operators.comparison import Candidates
 from tokenmill.operators.duplicates import clusters, minhash
-from tokenmill.operators.duplicates.copies import COPY, DropCopies, largest_clusters
+from tokenmill.operators.duplicates.copies import COPY, DropCopies
+from tokenmill.operators.duplicates.examples import copy_blocks
 from tokenmill.operators.duplicates.runs import distinct_pairs, repeated_keys, run_starts
 from tokenmill.operators.evidence import Evidence
 
@@ -263,7 +264,7 @@ class NearDedup(DropCopies):
         return follows, hashes
 
     def section(self, evidence: Evidence) -> Section:
-        return Section(evidence.section_key, f"Near copies: {evidence.name}", largest_clusters(evidence))
+        return Section(evidence.section_key, f"Near copies: {evidence.name}", copy_blocks(evidence))
 
 
 def _scattered(ranks: Array) -> Array:
