@@ -269,7 +269,7 @@ def test_a_port_in_use_and_a_second_serve_are_refused(serve, tmp_path):
 
 
 def test_every_way_of_stopping_leaves_no_process_and_history_survives(tmp_path):
-    recipe = many_parts(tmp_path, "wiki", parts=60)
+    recipe = many_parts(tmp_path, "wiki", parts=150)
     with Serve(tmp_path, recipe) as first:
         run = first.api.start("wiki")
         eventually(lambda: (tmp_path / "wiki/.store/receipts").exists(), 120)
@@ -309,7 +309,7 @@ def test_a_crash_that_the_automations_never_heard_of_is_picked_up(tmp_path):
 
 
 def test_a_run_that_died_with_the_server_is_picked_up_after_a_restart(tmp_path):
-    recipe = many_parts(tmp_path, "wiki", parts=60)
+    recipe = many_parts(tmp_path, "wiki", parts=150)
     with Serve(tmp_path, recipe) as first:
         run = first.api.start("wiki")
         eventually(lambda: (tmp_path / "wiki/.store/receipts").exists(), 120)
