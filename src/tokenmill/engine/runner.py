@@ -113,9 +113,10 @@ class Runner(StepRunner):
         An argument that is itself a collection, with a value for each item, gives the function that item's value. The
         function must be one of a module, and declare the type that it returns. The options are those of `_apply`.
         """
-        apply = partial(
-            self._apply, stage, _map_group, function, _returned_by(function), arguments=arguments, **options
-        )
+
+        def apply(some: Collection[Any]) -> Collection[T]:
+            return self._apply(stage, _map_group, function, _returned_by(function), some, arguments, **options)
+
         return self._in_shares(items, apply) if self.is_large and options.get("gpu") else apply(items)
 
     def flat_map(
