@@ -23,6 +23,7 @@ from tokenmill.flows.tokenizer import compare_sizes
 from tokenmill.releases.gc import collect
 from tokenmill.sources import ChangedError
 from tokenmill.stages.load import Load
+from tokenmill.stages.rereading import _Stream
 from tokenmill.tasks.build import open_build
 from tokenmill.tasks.encode import encode
 from tokenmill.tasks.load import cut, load
@@ -120,6 +121,18 @@ def test_a_flow_of_ones_own_takes_the_parts_of_a_stream_in_any_order(tmp_path, r
         for part in reversed(parts):
             encode.fn(opened, [part], vocabulary)
     assert list(reads().values()) == [1 if is_known_to_be_large else 2]
+
+
+def test_a_stream_holds_no_part_whose_steps_were_cached(tmp_path, monkeypatch):
+    recipe = project(tmp_path, files=0, part_size=8000, documents="jsonl")
+    save(tmp_path / "raw/a.jsonl.zst", pages(40))
+    _, release = build_release(tmp_path, recipe)
+    (last,) = release.sample[-1].shards["train"].written["documents"].files.values()
+    (tmp_path / "out" / last.path).unlink()
+    streams, take = set(), _Stream.take
+    monkeypatch.setattr(_Stream, "take", lambda stream, wanted: streams.add(stream) or take(stream, wanted))
+    assert ran(build(tmp_path, recipe, workers=4)) == {"load": 1, "write": 1}
+    assert [stream._passed for stream in streams] == [{}]
 
 
 def test_tokenizers_of_several_sizes_share_their_readings(tmp_path, reads):

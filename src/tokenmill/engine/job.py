@@ -60,7 +60,9 @@ class JobRunner(StepRunner):
 
         def call(given: tuple[Any, ...]) -> tuple[T, StepRunner]:
             own = self._for_item()
-            return function(own, *given), own
+            result = function(own, *given)
+            own.release(given[0])
+            return result, own
 
         for result, own in (self.threads.map if self.threads else map)(call, arguments):
             self.journal.add(own.journal.outcomes)
