@@ -227,6 +227,14 @@ def test_a_source_that_has_changed_is_not_taken_for_the_text(tmp_path):
         column.read(opened.store)
 
 
+def test_a_source_that_has_been_spoilt_is_said_to_have_changed(tmp_path):
+    save(path := tmp_path / "raw/a.parquet", pages(5))
+    opened, release = build_release(tmp_path, project(tmp_path, files=0))
+    path.write_bytes(path.read_bytes()[:-20] + bytes(20))
+    with pytest.raises(ChangedError, match=r"raw/a\.parquet changed"):
+        release.sample[0].column("text", TextColumn).read(opened.store)
+
+
 def test_the_secrets_of_a_url_do_not_reach_the_store(tmp_path, make_large):
     recipe = project(tmp_path, files=1, part_size=1000)
     make_large()

@@ -9,6 +9,7 @@ from itertools import islice
 from threading import Lock
 
 from tokenmill import sources
+from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Texts
 from tokenmill.core.storage.memory import Streams
@@ -17,6 +18,7 @@ from tokenmill.core.storage.texts import TextColumn, TextSource, digest_of_texts
 from tokenmill.core.storage.urls import redact
 from tokenmill.engine.step import Step
 from tokenmill.sources import Piece, RawPart, Reading
+from tokenmill.sources.fetching import check_unchanged
 
 _MAY_BE_PAGES = ("warc", "html", None)
 """The last is for an archive whose members are read by their names."""
@@ -41,7 +43,7 @@ class Reread(Frozen, TextSource):
         memory, key = store.memory, f"{self.input} {self.number}"
         part: _ReadPart | None = memory.parts.recall(key)
         if part is None:
-            raw = self._stream(store).take(self)
+            raw = self._read(store)
             part = memory.parts.remember(key, _ReadPart(raw.columns if raw else ()))
         if (texts := part.column(digest)) is None:
             raise self.pieces[0].file.changed()
@@ -49,6 +51,14 @@ class Reread(Frozen, TextSource):
 
     def release(self, store: Store) -> None:
         self._stream(store).release(self.number)
+
+    def _read(self, store: Store) -> RawPart | None:
+        try:
+            return self._stream(store).take(self)
+        except InputError:  # it could be read before, so advice on its format would mislead
+            for piece in self.pieces:
+                check_unchanged(piece.file)
+            raise
 
     def _stream(self, store: Store) -> "_Stream":
         streams = store.memory.streams or Streams()
