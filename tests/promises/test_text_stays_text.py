@@ -109,6 +109,7 @@ def test_the_page_in_chromium_and_the_artifacts(tmp_path, hostile, prefect_serve
         page.goto((tmp_path / hostile["output"] / "report.html").as_uri())
         assert page.locator("script, img, i, b").count() == 0
         assert page.title().startswith("<b>out: release")
+        page.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
         for section in ("rows", "labels", "sources", "tokenizer", "shards"):
             assert MARKUP in page.inner_text(f"#{section}")
         assert not UNSAFE.search(page.text_content("body"))
@@ -116,8 +117,8 @@ def test_the_page_in_chromium_and_the_artifacts(tmp_path, hostile, prefect_serve
         assert len(asked) == 1
     artifacts = prefect_server.artifacts(prefect_server.flow_runs(limit=1)[0]["id"]).values()
     markdown = [artifact["data"] for artifact in artifacts if artifact["type"] == "markdown"]
-    (link,) = filter(re.compile(r"\[This run's summary\]\(\.\./\.\./[\w/-]+\)").fullmatch, markdown)
-    markdown.remove(link)
+    own_link = re.compile(r"^- \[([\w ]+)\]\(\.\./\.\./artifacts/artifact/[\w-]+\)", re.MULTILINE)
+    markdown = [own_link.sub(r"- \1", text) for text in markdown]
     markdown += [artifact["description"] or "" for artifact in artifacts]
     assert foreign_markup("\n\n".join(markdown)) == set()
     tables = [row for artifact in artifacts if artifact["type"] == "table" for row in json.loads(artifact["data"])]
