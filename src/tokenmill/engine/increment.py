@@ -230,8 +230,7 @@ class LookUp(ShuffleStep[Sections]):
         bounds = np.array(self.new_parts, np.uint32)
 
         def is_new(parts: Array) -> Array:
-            passed: Array = np.searchsorted(bounds, parts, "right")
-            return passed % 2 == 1
+            return (np.searchsorted(bounds, parts, "right") % 2).astype(bool)
 
         wanted = [rows["key"][is_new(rows["part"] + first)] for rows, first in self.new_keys.runs(store)]
         new = KeySet(np.concatenate([np.zeros(0, np.uint64), *wanted]))
