@@ -6,7 +6,6 @@ import numpy as np
 
 from tokenmill.core.kernels import get, inlined, kernel, load64, put
 from tokenmill.core.ragged import Array, Texts
-from tokenmill.operators.quality.c4 import LINE_RULES
 from tokenmill.operators.quality.characters import (
     DIGIT,
     KIND,
@@ -23,7 +22,8 @@ from tokenmill.operators.quality.characters import (
 LOREM_IPSUM, JAVASCRIPT, CURLY_BRACKET, POLICY = 1, 2, 4, 8
 POLICIES = ("terms of use", "privacy policy", "cookie policy", "uses cookies", "use of cookies", "use cookies")
 
-_LONG_WORD, _FEW_WORDS, _CITATIONS, _NO_END, _JAVASCRIPT, _POLICY = range(len(LINE_RULES))
+_LONG_WORD, _FEW_WORDS, _CITATIONS, _NO_END, _JAVASCRIPT, _POLICY = _LINE_RULES = range(6)
+"""The rules that take text out, in the order of `LINE_RULES` in c4.py."""
 _PHRASES = {"lorem ipsum": LOREM_IPSUM, "javascript": JAVASCRIPT, **dict.fromkeys(POLICIES, POLICY)}
 _SPELT = np.array([list(phrase.encode().ljust(16, b"\0")) for phrase in _PHRASES], np.uint8)
 _SIGNS = np.array([list(sign) for sign in (b"ipsu", b"vasc", b"f us", b"vacy", b"okie")], np.uint8)
@@ -54,7 +54,7 @@ class LineRules(NamedTuple):
 
 class KeptLines(NamedTuple):
     """The new texts; their sentences; what each first met of LOREM_IPSUM and CURLY_BRACKET, or else 0; and for each a
-    row with the bytes that every one of LINE_RULES has removed."""
+    row with the bytes that each line rule has removed."""
 
     texts: Texts
     sentences: Array
@@ -65,7 +65,7 @@ class KeptLines(NamedTuple):
 def keep_lines(texts: Texts, rules: LineRules) -> KeptLines:
     kept, offsets = np.empty(len(texts.values) + len(texts) + 8, np.uint8), np.zeros(len(texts) + 1, np.int64)
     sentences, spoilt = np.zeros(len(texts), np.int64), np.zeros(len(texts), np.uint8)
-    removed = np.zeros((len(texts), len(LINE_RULES)), np.int64)
+    removed = np.zeros((len(texts), len(_LINE_RULES)), np.int64)
     _keep(texts.values, texts.offsets, character_table(), rules, kept, offsets, sentences, spoilt, removed)
     return KeptLines(Texts(kept[: offsets[-1]], offsets), sentences, spoilt, removed)
 
