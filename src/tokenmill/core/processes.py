@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import cache
 from multiprocessing.connection import wait
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
@@ -197,7 +197,8 @@ def in_process(function: Callable[P, T], *arguments: P.args, **keywords: P.kwarg
 def in_processes(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
     """A function's result for each item, in order. Calls run side by side, and only a few items are taken ahead."""
     processes = _allowed.get()
-    yield from map_in_pool(_callers(processes), partial(in_process, function), items, _CALLS_AHEAD * processes + 1)
+    most = _CALLS_AHEAD * processes + 1
+    yield from map_in_pool(_callers(processes), lambda item: in_process(function, item), items, most)
 
 
 @cache

@@ -276,8 +276,8 @@ class Load(Step[Loaded]):
         )
         if self.ahead:
             in_hand = InHand({one.digest: texts for one, texts in zip(stored.columns, columns, strict=True)})
-            given = tuple(one.model_copy(update={"source": in_hand}) for one in stored.columns)
-            self.ahead(stored.model_copy(update={"columns": given}))
+            at_hand = tuple(one.model_copy(update={"source": in_hand}) for one in stored.columns)
+            self.ahead(stored.model_copy(update={"columns": at_hand}))
         return stored
 
     def _with_set(self, raw: RawPart) -> RawPart:
