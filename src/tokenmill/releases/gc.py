@@ -86,7 +86,8 @@ def _held_by_stage(output: Folder, stores: list[Folder], going: set[tuple[str, s
         for path in sorted(path for path in sizes if path.startswith(RECEIPTS)):
             receipt = Store(folder, output).receipt(path.rpartition("/")[2])
             if receipt and receipt.stage:
-                held[receipt.stage] += sum(sizes.pop(one, 0) for one in (path, *(file.path for file in receipt.files)))
+                paths = (path, *(object_path(file.digest) for file in receipt.files))
+                held[receipt.stage] += sum(sizes.pop(one, 0) for one in paths)
         held[OTHER] += sum(sizes.values())
     return dict((+held).most_common())
 
