@@ -141,6 +141,26 @@ def test_after_gc_only_the_clusters_that_change_are_compared(tmp_path, monkeypat
     assert living["release"] == build(tmp_path, recipe, "output=cold")["release"]
 
 
+def test_a_chain_is_settled_again_to_its_end(tmp_path, monkeypatch):
+    """Each text is like its neighbours only, so one that comes or goes turns the verdicts of all that follow."""
+    recipe = project(tmp_path, files=0, part_size=PART_SIZE, process=[{"kind": "near_dedup", "threshold": 0.6}])
+    compared = watch(monkeypatch, "near_dedup")
+
+    def copies_after_adding(*starts):
+        for start in starts:
+            write_jsonl(tmp_path / f"raw/{start}.jsonl", [text(0, start), text(start + 1)])
+        compared.clear()
+        build(tmp_path, recipe)
+        return [int(entry["file"][4]) for entry in dropped_in(tmp_path / "out")]
+
+    assert copies_after_adding(1, 2, 3, 5, 6, 7) == [2, 6]
+    assert copies_after_adding(4) == [2, 4, 6]
+    assert copies_after_adding(0) == [1, 3, 5, 7]
+    assert set(compared) == {(0, 1), *((part, 0) for part in range(8))}
+    (tmp_path / "raw/2.jsonl").unlink()
+    assert copies_after_adding() == [1, 4, 6]
+
+
 def test_each_comparison_of_a_recipe_starts_from_its_own_last(tmp_path, monkeypatch):
     """Held-out records are compared with train's before a rewrite, and again after it."""
     recipe = pairs_of_copies(tmp_path, "dedup") | {"process": ["pii"], "splits": {"dev": 0.2}}
@@ -196,6 +216,16 @@ def test_sources_that_change_places_change_the_verdicts(tmp_path):
     for order, copy in (("abcde", "b/a.jsonl"), ("bacde", "a/a.jsonl")):
         build(tmp_path, project(tmp_path, files=0, sources=list(order), process=["near_dedup"]))
         assert [entry["file"] for entry in dropped_in(tmp_path / "out")] == [copy]
+
+
+def test_gc_counts_the_last_rows_under_dedup(tmp_path):
+    """The receipt of the step that wrote them is gone by then."""
+    build(tmp_path, pairs_of_copies(tmp_path, "near_dedup"))
+    output = Folder.at(str(tmp_path / "out"))
+    collect(output, keep=1)
+    before = collect(output, keep=1).store["dedup"]
+    min(sections_in(tmp_path / "out"), key=lambda path: path.stat().st_size).unlink()
+    assert collect(output, keep=1).store["dedup"] < before
 
 
 def sections_in(output):

@@ -119,7 +119,7 @@ class Shuffle(Generic[B]):
             steps, ran = sum(one.steps for one in rounds), sum(one.ran for one in rounds)
             finished = _Finished(ending=ending, steps=steps, ran=ran)
             lasting = store.put_keys(sorted({outcome.key for outcome in self._lasting}))
-            store.set(key, finished, steps=lasting, run_id=self._run.run_id)
+            store.set(key, finished, steps=lasting, run_id=self._run.run_id, stage=ShuffleStep.stage)
         if latest != _Latest(key=key):
             store.set(pointer, _Latest(key=key))
         whole = Outcome(ShuffleStep.stage, key, self._label, (), True, finished.steps, finished.ran)
