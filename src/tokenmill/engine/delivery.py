@@ -14,7 +14,7 @@ from tokenmill.core.ragged import Array, Texts, offsets_of
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.sections import put_sections, read_all_sections, read_section
 from tokenmill.core.storage.store import Store
-from tokenmill.engine.exchange import RECORD, FileList, RowType, ShuffleStep, join_rows, records_in
+from tokenmill.engine.exchange import RECORD, FileList, RowType, ShuffleStep, is_among, join_rows, records_in
 from tokenmill.engine.group import Group
 from tokenmill.engine.keys import key_of
 from tokenmill.engine.part import Part, Received
@@ -36,13 +36,13 @@ class Opened(Protocol):
         """A digest of all that they can learn from it."""
 
     def among(self, rows: Array) -> Self:
-        """The same, as if the part had only these rows."""
+        """The same, as if the part had only these rows. They are among those that took part when it was whole."""
 
 
 class Scope(NamedTuple):
     """What a sender compares: the `new` parts, by their positions, and some sorted `records` of its other parts.
 
-    If there are `keys`, those records take part with these keys alone.
+    If there are `keys`, which are sorted too, those records take part with these keys alone.
     """
 
     new: Array
@@ -53,13 +53,13 @@ class Scope(NamedTuple):
         """Those of a part's first rows that are to be compared."""
         if self.keys is None or position in self.new:
             return rows
-        return np.compress(np.isin(rows["key"], self.keys), rows)
+        return np.compress(is_among(rows["key"], self.keys), rows)
 
     def outside(self, rows: Array) -> Array:
         """Those of the last build's rows that this one does not work out again."""
         if self.keys is None:
-            return np.compress(~np.isin(records_in(rows), self.records), rows)
-        return np.compress(~np.isin(rows["cluster"], self.keys), rows)
+            return np.compress(~is_among(records_in(rows), self.records), rows)
+        return np.compress(~is_among(rows["cluster"], self.keys), rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,6 +62,12 @@ def records_in(rows: Array) -> Array:
     return records
 
 
+def is_among(values: Array, ordered: Array) -> Array:
+    """`np.isin` for a sorted array, which that would sort again for each part that is looked up in it."""
+    found: Array = np.searchsorted(ordered, values) < np.searchsorted(ordered, values, "right")
+    return found
+
+
 class Receivers(ABC):
     """Those that the rows of a round go to."""
 

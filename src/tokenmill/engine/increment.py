@@ -39,6 +39,7 @@ from tokenmill.engine.exchange import (
     Sections,
     Sent,
     ShuffleStep,
+    is_among,
     join_rows,
     make_rows,
     records_in,
@@ -276,12 +277,12 @@ class ListMembers(ShuffleStep[Sections]):
 
     def run(self, store: Store) -> Sections:
         identify: Callable[[Array], Array] = itemgetter("key") if self.by_key else records_in
-        touched = identify(self.touched.read(store)) if self.touched else None
+        touched = np.sort(identify(self.touched.read(store))) if self.touched else None
         runs = []
         for rows, _ in read_stretches(self.stretches, store):
             parts = rows["part"] + self.first_part
             members = make_rows(_MEMBER, len(rows), key=rows["cluster"], part=parts, row=rows["row"])
-            members["is_touched"] = touched is None or np.isin(identify(members), touched)
+            members["is_touched"] = touched is None or is_among(identify(members), touched)
             runs.append(members)
         return self.outbox.put(runs, store)
 

@@ -17,7 +17,6 @@ from tokenmill.engine.keys import key_of
 from tokenmill.engine.masks import KEPT, first_reasons
 from tokenmill.engine.part import Part
 from tokenmill.engine.shuffle import Shuffle
-from tokenmill.engine.splits import Verdicts
 from tokenmill.operators.base import Operator
 from tokenmill.operators.cells import CLASS, classes_of, when_of
 from tokenmill.operators.columns import RECEIVED, Batch, Cell, ColumnName, Columns, name_in_part
@@ -34,7 +33,7 @@ class Candidates:
     part: Part
     store: Store
     scope: Array | None = None
-    """If it is given, only these rows can be candidates."""
+    """If it is given, these rows are the only candidates."""
 
     def key(self) -> str:
         return key_of(self.recipe_key, self.part.model_dump_json(include=_DECISIVE, context=IN_KEY))
@@ -43,20 +42,17 @@ class Candidates:
         return replace(self, scope=rows)
 
     @cached_property
-    def _verdicts(self) -> Verdicts:
-        return self.part.selection.verdicts(self.store)
-
-    @cached_property
     def rows(self) -> Array:
-        passing_by = first_reasons(when_of(self.part, self.recipe_key), self.part.records, self.store)
-        is_candidate = (self._verdicts.reason == KEPT) & (passing_by == KEPT)
-        return np.flatnonzero(is_candidate) if self.scope is None else self.scope[is_candidate[self.scope]]
+        if self.scope is not None:
+            return self.scope
+        masks = (*self.part.masks, *when_of(self.part, self.recipe_key))
+        return np.flatnonzero(first_reasons(masks, self.part.records, self.store) == KEPT)
 
     @cached_property
     def precedence(self) -> Array:
         """Each candidate's `Precedence` over its copies."""
-        of_split = np.array(self.part.splitting.precedences(), np.uint8)
-        precedence: Array = of_split[self._verdicts.split[self.rows]]
+        splits = self.part.splitting.assign(self.part.hashes.read(self.store), self.store)
+        precedence: Array = np.array(self.part.splitting.precedences(), np.uint8)[splits[self.rows]]
         return precedence
 
     @cached_property
