@@ -114,7 +114,7 @@ def test_no_sample_in_a_report_shows_an_address_wherever_it_is_cut(tmp_path):
     process[2]["max_word_length"] = None
     sources = [{"path": "raw", "name": "web"}, {"path": "other.jsonl"}]
     made = report(tmp_path, records(tmp_path, texts, process, sources=sources))
-    for shown in (made.page.partition("<details><summary>Recipe")[0], made.markdown):
+    for shown in (made.page.partition("<summary>Recipe")[0], made.markdown):
         assert MAIL in shown
         assert not any(secret in shown for secret in ("secret@", "hidden.org", "8.8.8"))
 
