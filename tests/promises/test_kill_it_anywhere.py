@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import subprocess
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,10 +15,13 @@ import pytest
 from tests.support.building import build, build_of, carry_out, write_jsonl, write_recipe
 from tests.support.projects import flip, project, ran, released, sentences, whole_release
 from tests.support.running import COMMAND, environment, eventually, in_process, result, tokenmill
+from tokenmill.core.storage.folder import Folder
+from tokenmill.core.storage.store import Store
 from tokenmill.flows.prepare import pipeline
 
 pytestmark = [pytest.mark.services, pytest.mark.usefixtures("prefect_server")]
 
+NEW_FILES = 4
 RUN = ("run", "recipe.yaml", "--json", "--workers", "2")
 
 
@@ -28,7 +32,7 @@ class Scene:
         self.start, clean = root / "start", root / "clean"
         recipe = project(self.start, files=1, tokenizer={"kind": "word"}, clean={"dedup": True})
         self.before = build(self.start, recipe)["release"]
-        for number in range(1, 5):
+        for number in range(1, 1 + NEW_FILES):
             write_jsonl(self.start / f"raw/{number:03}.jsonl", [*sentences(400, number), *sentences(1, 0)])
         recipe |= {"tokenizer": {"kind": "word", "min_count": 2}}
         write_recipe(self.start, recipe)
@@ -45,15 +49,17 @@ class Scene:
         return shutil.copytree(self.start, folder, symlinks=True, dirs_exist_ok=True)
 
     def finished_steps(self, folder):
-        """Of those that a summary counts."""
-        return len(receipts(folder) - receipts(self.start) - self.bookkeeping)
+        """Of those that a summary counts, by stage."""
+        store = Store(Folder.at(str(folder / "out/.store")), Folder.at(str(folder / "out")))
+        return Counter(store.receipt(key).stage for key in receipts(folder) - receipts(self.start) - self.bookkeeping)
 
     def check_recovery(self, folder):
         """The last release is whole. The next run, on other workers, does just the rest, and gives the same bytes."""
         assert whole_release(folder / "out") in (self.before, self.clean["release"])
-        left = sum(ran(self.clean).values()) - self.finished_steps(folder)
+        left = Counter(ran(self.clean) | {"load": NEW_FILES}) - self.finished_steps(folder)
+        left["load"] = max(left["load"], left["count"], left["encode"])  # those two read their files again
         again = result(in_process(*RUN, "--workers", 3, cwd=folder))
-        assert sum(ran(again).values()) == left
+        assert ran(again) == +left
         assert again["release"] == whole_release(folder / "out") == self.clean["release"]
         assert released(folder / "out") == self.bytes
         in_process("gc", folder / "out")
@@ -123,9 +129,9 @@ def test_sigkill(scene, tmp_path, seed):
 
 def test_sigkill_twice_in_a_row(scene, tmp_path):
     kill_at(scene.copy(tmp_path), scene.publishing // 3)
-    first = scene.finished_steps(tmp_path)
+    first = scene.finished_steps(tmp_path).total()
     kill_at(tmp_path, scene.publishing // 3)
-    assert 0 < first < scene.finished_steps(tmp_path)
+    assert 0 < first < scene.finished_steps(tmp_path).total()
     scene.check_recovery(tmp_path)
 
 

@@ -38,7 +38,7 @@ def test_the_store_lies_beside_the_output_and_gc_cleans_it(tmp_path, recipe):
 
 @pytest.mark.parametrize("is_in_use", [False, True])
 def test_an_old_store_is_moved_while_no_build_runs(tmp_path, recipe, is_in_use):
-    build(tmp_path, recipe)
+    build(tmp_path, recipe := recipe | {"process": ["length"]})
     if is_in_use:
         write_jsonl(tmp_path / "out.store/other", [])
     plan(tmp_path, recipe | MASKED)

@@ -7,6 +7,7 @@ import pytest
 
 import tokenmill
 from tests.support.building import build, build_of, plan, write_jsonl, write_recipe
+from tests.support.forgetting import files_with
 from tests.support.projects import project, ran, refusal, sentences, snapshot, texts_in, whole_release
 from tests.support.scaling import make_large
 from tokenmill.cli.main import run_command
@@ -181,7 +182,7 @@ def test_no_unmasked_text_gets_inside_an_output(tmp_path, base, own, store):
     path = variant(tmp_path, sources="private.jsonl", process=own)
     build(tmp_path, path)
     assert build_of(tmp_path, path).store.folder.url == str(tmp_path / store)
-    holders = {name.split("/")[0] for name, content in snapshot(tmp_path).items() if b"someone@" in content}
+    holders = {path.relative_to(tmp_path).parts[0] for path in files_with("someone@", tmp_path)}
     assert holders == {"private.jsonl", store}
 
 
