@@ -3,6 +3,7 @@
 import gzip
 import html
 import json
+import re
 
 import pytest
 
@@ -144,7 +145,7 @@ def test_a_notebook_shows_the_report_and_pandas_takes_the_records(tmp_path, monk
         client.wait_for_ready(120)
         for what, title in (("raw", "Languages"), ("recipe.yaml", "Funnel")):
             framed = shown(f"import pandas, sys, tokenmill\nsample = tokenmill.preview({what!r})\nsample")["text/html"]
-            assert f"<h2>{title}</h2>" in html.unescape(framed)
+            assert re.search(f"<(h2|summary)>{title}[< ]", html.unescape(framed))
             assert "<script>" not in html.unescape(framed)
         fates = shown("pandas.DataFrame(sample.records).dropped.fillna('kept').tolist()")["text/plain"]
         assert fates == "['kept', 'kept', 'dedup', 'kept', 'bad_record']"

@@ -40,11 +40,11 @@ INVALIDATES: dict[str, tuple[str, ...]] = {
     "clean.max_bad_share": (),
     "process": ("cut", "load", *_PROCESSING),
     **{
-        f"annotate.*.{key}": _ROWS if key in operator.thresholds else ("load", "annotate", *_ROWS)
+        f"annotate.*.{key}": _ROWS if key in operator.thresholds else ("load", "dedup", "annotate", *_ROWS)
         for operator in MODEL_OPERATORS.values()
         for key in _keys_of(operator)
     },
-    "annotate.*.when": ("cut", "load", "select", "annotate", *_ROWS),
+    "annotate.*.when": ("cut", "load", "select", "dedup", "annotate", *_ROWS),
     "tokenizer": _TOKENS,
     "fields.*.tokenizer": _TOKENS,
     **{f"fields.*.{key}": _EVERYTHING for key in ("kind", "column", "columns", "of")},

@@ -75,7 +75,7 @@ def test_the_pages_export(tmp_path):
     assert "trl.DPOTrainer" in in_process(*command.split(), cwd=tmp_path).stdout
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != "blend"])  # test_functions.py has that
 def test_every_recipe_trains_what_it_should(tmp_path, name):
     library, (record, expected) = save_tokenizer(tmp_path / "tokenizer", CHATML), OWN[name]
     batch = next(built(tmp_path, name, record).batches(1))

@@ -144,7 +144,7 @@ def test_a_threshold_in_process_keeps_records_from_the_next_model(recipe, shelf,
 def test_the_device_is_not_in_the_key(recipe, tmp_path, monkeypatch):
     build(tmp_path, recipe)
     run_job = Job.run
-    monkeypatch.setattr(Job, "run", lambda job, store: run_job(job, store, "cuda"))
+    monkeypatch.setattr(Job, "run", lambda job, store, threads: run_job(job, store, "cuda", threads))
     assert build(tmp_path, recipe)["steps"]["annotate"] == {"ran": 0, "cached": 2}
 
 
@@ -158,7 +158,7 @@ def test_a_threshold_that_drops_everything_keeps_its_scores(recipe, tmp_path):
 def reported(folder, recipe):
     """The score sections, and a page that has them."""
     made = report(folder, recipe)
-    return [section for key, section in made.sections.items() if key.startswith("score-")], made.page
+    return [section for key, section in made.sections.items() if key in recipe["annotate"]], made.page
 
 
 def test_the_report_shows_records_on_either_side_of_a_threshold(recipe, tmp_path, scores):
@@ -166,9 +166,12 @@ def test_the_report_shows_records_on_either_side_of_a_threshold(recipe, tmp_path
     (section,), _ = reported(tmp_path, recipe)
     chart, samples = section.blocks
     assert (sum(chart.counts), chart.marks) == (24, [("max", limit)])
-    nearest = np.argsort(scores)[[11, 10, 12, 13]]
-    assert [text.strip() for _, text in samples.texts] == [TEXTS[at].strip() for at in nearest]
-    for (heading, _), at in zip(samples.texts, nearest, strict=True):
+    ranks = np.argsort(scores).tolist()
+    shown = [[text.strip() for text in TEXTS].index(text.strip()) for _, text in samples.texts]
+    lowest_kept, middle_kept, highest_kept, lowest_dropped, middle_dropped, highest_dropped = map(ranks.index, shown)
+    assert (lowest_kept, highest_kept, lowest_dropped, highest_dropped) == (0, 11, 12, 23)
+    assert {middle_kept, middle_dropped - 12} <= {5, 6}
+    for (heading, _), at in zip(samples.texts, shown, strict=True):
         assert heading.endswith(f"a.jsonl:{at + 1}" if at < 10 else f"b.jsonl:{at - 9}")
         assert ("dropped" in heading) == (scores[at] > limit)
 
@@ -228,7 +231,7 @@ def test_a_score_is_for_the_records_that_meet_its_when_and_can_be_carried(recipe
 
 def test_a_model_that_is_added_to_a_grouped_build_scores_each_record_and_compares_none_again(recipe, tmp_path, scores):
     recipe["sources"] = [write_jsonl(tmp_path / f"{n}.jsonl", [text]).name for n, text in enumerate([*TEXTS, TEXTS[0]])]
-    recipe["clean"] = {"dedup": True}
+    recipe["process"] = ["length", "dedup"]
     build(tmp_path, {key: value for key, value in recipe.items() if key != "annotate"})
     foreseen = plan(tmp_path, recipe).steps
     steps = build(tmp_path, recipe)["steps"]
