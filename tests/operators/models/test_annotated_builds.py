@@ -144,7 +144,7 @@ def test_a_threshold_in_process_keeps_records_from_the_next_model(recipe, shelf,
 def test_the_device_is_not_in_the_key(recipe, tmp_path, monkeypatch):
     build(tmp_path, recipe)
     run_job = Job.run
-    monkeypatch.setattr(Job, "run", lambda job, store, threads: run_job(job, store, "cuda", threads))
+    monkeypatch.setattr(Job, "run", lambda job, store, threads=None: run_job(job, store, "cuda", threads))
     assert build(tmp_path, recipe)["steps"]["annotate"] == {"ran": 0, "cached": 2}
 
 
