@@ -69,11 +69,11 @@ def test_every_key_is_on_its_page(name, model, elsewhere):
 
 def test_the_table_of_what_a_change_redoes_is_the_codes():
     rows = page("guarantees.md").partition("| keys | stages that may run |\n|---|---|\n")[2].partition("\n\n")[0]
-    found = re.findall(r"\| (.*) \| (.*) \|", rows)
-    assert len(found) >= 5
-    for keys, stages in found:
+    shown = {}
+    for keys, stages in re.findall(r"\| (.*) \| (.*) \|", rows):
         named = stages_of("output") if stages == "any" else set(re.findall("`(.*?)`", stages))
-        assert all(set(INVALIDATES[key]) == named for key in re.findall("`(.*?)`", keys))
+        shown |= dict.fromkeys(re.findall("`(.*?)`", keys), named)
+    assert shown == {key: set(stages) for key, stages in INVALIDATES.items()}
     assert all(f"`{stage}`" in page("guarantees.md") for stage in stages_of("output"))
 
 
