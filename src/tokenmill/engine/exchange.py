@@ -8,9 +8,7 @@ each sender or receiver. Whatever the levels, a receiver gets the same rows, in 
 """
 
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +26,7 @@ from tokenmill.core.storage.arrays import buffer_of
 from tokenmill.core.storage.folder import File, LocalFolder, digest_of
 from tokenmill.core.storage.sections import put_sections, read_section
 from tokenmill.core.storage.store import Store
+from tokenmill.core.threads import in_threads
 from tokenmill.engine.keys import key_of
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import R, Step
@@ -213,16 +212,10 @@ class Inbox:
         return zip(self._sections(store), first_parts, strict=True)
 
     def _sections(self, store: Store) -> Iterator[Array]:
-        if isinstance(store.folder, LocalFolder):
-            yield from (read_section(store, file, self.section, self.row_type) for file in self.files.files)
-            return
-        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-            reading: deque[Future[Array]] = deque()
-            for file in self.files.files:
-                reading.append(pool.submit(read_section, store, file, self.section, self.row_type))
-                if len(reading) == _READS_AT_ONCE:
-                    yield reading.popleft().result()
-            yield from (future.result() for future in reading)
+        threads = 1 if isinstance(store.folder, LocalFolder) else _READS_AT_ONCE
+        return in_threads(
+            lambda file: read_section(store, file, self.section, self.row_type), self.files.files, threads
+        )
 
     def read(self, store: Store) -> Array:
         held, counts = bytearray(), []

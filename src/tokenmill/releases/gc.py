@@ -70,8 +70,9 @@ def collect(output: Folder, keep: int, *, dry_run: bool = False) -> Collected:
         kept = list(dict.fromkeys([current.release, *whole[:keep], *young]))
         manifests = [current, *filter(None, (find_manifest(output, name) for name in kept[1:]))]
         keys = {key for name in kept if name in published for key in published[name].steps}
-        garbage = list(unneeded(output, own_stores(output, whole), manifests, keys, running, since))
-        held = _held_by_stage(output, own_stores(output, whole), {(str(at), entry.path) for at, entry in garbage})
+        stores = own_stores(output, whole)
+        garbage = list(unneeded(output, stores, manifests, keys, running, since))
+        held = _held_by_stage(output, stores, {(str(at), entry.path) for at, entry in garbage})
         removed = [name for name in order if name not in kept]
         if not dry_run:
             remove(output, {name: entries[name] for name in removed}, garbage, current)
