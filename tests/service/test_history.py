@@ -2,6 +2,8 @@
 
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -87,6 +89,27 @@ def test_a_lock_and_a_full_disk_are_found(state, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=4096))
     with pytest.raises(UnusableHistory, match="full disk"):
         History(state).check()
+
+
+CHECKPOINTING = """
+import fcntl, sqlite3, sys, time
+database = sqlite3.connect(sys.argv[1])
+database.execute("SELECT count(*) FROM artifact").fetchall()
+index = open(sys.argv[1] + "-shm", "r+b")
+fcntl.lockf(index, fcntl.LOCK_EX, 1, 121)  # the byte that SQLite locks during a checkpoint
+print(flush=True)
+time.sleep(2)
+"""
+
+
+def test_erasing_waits_for_a_checkpoint_of_the_server(state, monkeypatch):
+    with subprocess.Popen([sys.executable, "-c", CHECKPOINTING, state / "prefect.db"], stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        with monkeypatch.context() as impatient, pytest.raises(UnusableHistory, match="locked"):
+            impatient.setattr(history, "_LOCKED_SECONDS", 0)
+            History(state).erase_artifacts("", [])
+        assert History(state).erase_artifacts("", []) is False
+    assert not any(log.stat().st_size for log in state.glob("prefect.db-wal"))
 
 
 def test_only_the_newest_runs_are_kept(state):

@@ -86,8 +86,12 @@ class History:
             for statement in prefect_private.ERASING:
                 database.execute(statement, {"start": start, "kept": json.dumps(kept)})
             database.execute("VACUUM")
-            if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise UnusableHistory("is locked by another program")
+            # SQLite waits for other locks, but not for a checkpoint of the server's, which VACUUM is likely to cause.
+            deadline = time.monotonic() + _LOCKED_SECONDS
+            while database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise UnusableHistory("is locked by another program")
+                time.sleep(0.05)
             return bool(database.execute(prefect_private.COUNTING_ARTIFACTS, {"start": start}).fetchone()[0])
 
     def keep_trimmed(self) -> None:
