@@ -14,7 +14,8 @@ from tokenmill.loaders.collate import Batch, Collator, needs_plans, read_rows
 from tokenmill.loaders.continuing import continuation
 from tokenmill.loaders.draws import Shuffle
 from tokenmill.loaders.options import Options, shares_of
-from tokenmill.loaders.order import Cursor, Step, order_of
+from tokenmill.loaders.order import order_of
+from tokenmill.loaders.order.base import Cursor, Step
 from tokenmill.loaders.shards import Shards
 from tokenmill.loaders.state import Continued, State, check_resumable, parse_state
 from tokenmill.loaders.tracks import track_count

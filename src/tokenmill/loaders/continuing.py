@@ -16,7 +16,9 @@ from tokenmill.loaders.draws import PLACE_BITS, Given, Leftovers, Passes, Shuffl
 from tokenmill.loaders.fingerprints import Fingerprint, holders
 from tokenmill.loaders.items import items_of
 from tokenmill.loaders.mix import Shares
-from tokenmill.loaders.order import Cursor, MixOrder, Pace, Stop, mix_of, order_of, runs_of
+from tokenmill.loaders.order import order_of
+from tokenmill.loaders.order.base import Cursor, Stop, mix_of, runs_of
+from tokenmill.loaders.order.plain import MixOrder, Pace
 from tokenmill.loaders.shards import Shards
 from tokenmill.loaders.shuffle import key_of
 from tokenmill.loaders.state import DAMAGED, Continued, Place, Progress, State, has_same_rows, refuse_other_settings

@@ -16,7 +16,7 @@ from tokenmill.core.storage.faults import retry_transient
 from tokenmill.core.storage.folder import File
 from tokenmill.loaders.batches import Batches
 from tokenmill.loaders.options import Options, shares_of
-from tokenmill.loaders.order import MixOrder
+from tokenmill.loaders.order.plain import MixOrder
 from tokenmill.loaders.shards import Shards
 from tokenmill.shards.formats import FORMATS, StoredAs, documents
 from tokenmill.shards.index import carried_in

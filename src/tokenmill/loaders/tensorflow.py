@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenmill.core.errors import InputError, require
 from tokenmill.loaders.batches import Batches
-from tokenmill.loaders.order import Step
+from tokenmill.loaders.order.base import Step
 
 require("tensorflow", "tensorflow", purpose="The TensorFlow loader")
 

@@ -20,7 +20,7 @@ from tokenmill.loaders.collate import Batch, fixed_batch, keeps_documents_apart,
 from tokenmill.loaders.mix import Shares
 from tokenmill.loaders.model_inputs import Roles
 from tokenmill.loaders.options import shares_of
-from tokenmill.loaders.order import MixOrder
+from tokenmill.loaders.order.plain import MixOrder
 from tokenmill.loaders.shards import Shards
 from tokenmill.loaders.torch_packing import check_next_model
 from tokenmill.shards.columns import IGNORED, Rows

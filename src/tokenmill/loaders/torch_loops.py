@@ -13,7 +13,7 @@ from torch.utils import data
 from tokenmill.core.errors import InputError
 from tokenmill.loaders.batches import Batches, RankBatch
 from tokenmill.loaders.options import Options
-from tokenmill.loaders.order import Cursor
+from tokenmill.loaders.order.base import Cursor
 
 
 def process_ranks(rank: int | None, world_size: int | None) -> dict[str, int]:

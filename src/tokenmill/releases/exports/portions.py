@@ -12,7 +12,7 @@ from tokenmill.loaders.collate import read_rows
 from tokenmill.loaders.epoch import phases_of
 from tokenmill.loaders.mix import Shares
 from tokenmill.loaders.options import shares_of
-from tokenmill.loaders.order import MixOrder
+from tokenmill.loaders.order.plain import MixOrder
 from tokenmill.loaders.shards import Shards
 from tokenmill.releases.exports.base import Export
 from tokenmill.shards.columns import Rows
