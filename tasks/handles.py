@@ -13,8 +13,9 @@ import numpy as np
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.ragged import Texts
-from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.journal import Outcome
 from tokenmill.engine.masks import KEPT, Mask, first_reasons
 from tokenmill.fields.composing import detail_of

@@ -16,9 +16,8 @@ from tests.support.forgetting import files_with, forget
 from tests.support.projects import project, ran, released
 from tests.support.web import WebServer
 from tokenmill import sources
-from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import Folder
-from tokenmill.core.storage.texts import decompressed
+from tokenmill.core.storage.texts import TextColumn, decompressed
 from tokenmill.flows.tokenizer import compare_sizes
 from tokenmill.releases.gc import collect
 from tokenmill.sources import ChangedError

@@ -105,9 +105,10 @@ time.sleep(2)
 def test_erasing_waits_for_a_checkpoint_of_the_server(state, monkeypatch):
     with subprocess.Popen([sys.executable, "-c", CHECKPOINTING, state / "prefect.db"], stdout=subprocess.PIPE) as other:
         other.stdout.readline()
-        with monkeypatch.context() as impatient, pytest.raises(UnusableHistory, match="locked"):
+        with monkeypatch.context() as impatient:
             impatient.setattr(history, "_LOCKED_SECONDS", 0)
-            History(state).erase_artifacts("", [])
+            with pytest.raises(UnusableHistory, match="locked"):
+                History(state).erase_artifacts("", [])
         assert History(state).erase_artifacts("", []) is False
     assert not any(log.stat().st_size for log in state.glob("prefect.db-wal"))
 

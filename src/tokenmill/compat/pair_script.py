@@ -29,9 +29,9 @@ from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Ragged, Texts
 from tokenmill.core.runtime import Runtime
 from tokenmill.core.storage import arrays
-from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.part import Part
 from tokenmill.engine.runner import Runner
 from tokenmill.engine.step import Step

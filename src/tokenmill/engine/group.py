@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextSource
 from tokenmill.engine.keys import key_of
 
 T = TypeVar("T")
@@ -62,13 +63,18 @@ def totals_of(item: object) -> dict[str, int]:
     return {name: total for name, total in getattr(item, "totals", {}).items() if total}
 
 
+def source_of(item: object) -> TextSource | None:
+    """Where an item's text is read again, if the store does not keep it. A part says so with `reread`."""
+    return getattr(item, "reread", None)
+
+
 def pack(
     items: Iterable[T], item_type: Any, label: str, *, fanout: int = 1, store: Store | None = None
 ) -> list[Group[T]]:
     """Items as at most `fanout` groups of equal size. They are put in the `store`, if one is given.
 
-    A group is named after its first item. `label` is for items that have none. Items that say `is_streamed`
-    are never parted.
+    A group is named after its first item. `label` is for items that have none. Items whose text is read from
+    their source again are never parted, so that one task streams it once.
     """
     contents: list[Any] = []
     labels, totals = [], []
@@ -76,7 +82,7 @@ def pack(
         contents.append(_adapter_for(item_type).dump_json(item) + b"\n" if store else item)
         labels.append(getattr(item, "label", None))
         totals.append(totals_of(item))
-        if getattr(item, "is_streamed", False):
+        if source_of(item):
             fanout = 1
     groups: list[Group[T]] = []
     group_count = min(len(contents), fanout)

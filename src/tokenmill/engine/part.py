@@ -11,9 +11,10 @@ import numpy as np
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array
-from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.masks import Mask
 from tokenmill.engine.splits import Selection, Splitting
 

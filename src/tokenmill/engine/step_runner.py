@@ -6,8 +6,9 @@ from tokenmill.core.processes import allowing
 from tokenmill.core.runtime import Device
 from tokenmill.core.storage.memory import Streams
 from tokenmill.core.storage.store import Store, found_in
-from tokenmill.core.storage.texts import TextColumn, TextSource
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.dry_run import ScratchStore, foresee
+from tokenmill.engine.group import source_of
 from tokenmill.engine.journal import Journal, Outcome
 from tokenmill.engine.step import R, Step
 
@@ -51,7 +52,7 @@ class StepRunner:
 
     def release(self, item: object) -> None:
         """Let go of all the text that was held for an item, now that the work on it is done."""
-        if isinstance(source := getattr(item, "reread", None), TextSource):
+        if source := source_of(item):
             source.release(self.store)
         self.store = self.store.with_memory()
 

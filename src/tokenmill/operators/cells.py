@@ -15,8 +15,9 @@ from tokenmill.core.errors import InputError, RecordError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.settings import SourceColumn, Spelt
-from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.masks import KEPT, Mask, first_reasons
 from tokenmill.engine.part import Part
 from tokenmill.operators.columns import MEETS, Batch, Cell, cells_of, name_in_batch, name_in_part

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from tokenmill.core.ragged import Array, Ragged, Texts
 from tokenmill.core.runtime import Device
 from tokenmill.core.settings import SourceColumn
-from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.part import Origins, Received
 
 VALUE = "."

@@ -10,8 +10,8 @@ import numpy as np
 from tokenmill.core.errors import RecordError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Texts
-from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.part import Part
 from tokenmill.fields.composing import detail_of
 from tokenmill.fields.template import own_tokens

@@ -10,10 +10,10 @@ from tokenmill.core.errors import InputError, RecordError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Ragged, Texts
 from tokenmill.core.runtime import Device
-from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.core.storage.texts import Edit
+from tokenmill.core.storage.texts import Edit, TextColumn
 from tokenmill.engine.masks import Subset
 from tokenmill.engine.part import Origins, PartColumn, Received
 from tokenmill.engine.splits import TrainColumn

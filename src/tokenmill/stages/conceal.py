@@ -11,8 +11,8 @@ import msgspec
 
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Texts
-from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.part import Part
 from tokenmill.engine.step import Step
 from tokenmill.engine.step_runner import StepRunner

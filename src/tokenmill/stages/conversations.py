@@ -8,9 +8,9 @@ import numpy as np
 
 from tokenmill.core.ragged import Array, offsets_of
 from tokenmill.core.storage.arrays import Buffer
-from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.step import Step
 from tokenmill.fields.chat.keeping import kept_conversation
 from tokenmill.fields.composing import detail_of

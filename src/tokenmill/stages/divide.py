@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.group import Collection
 from tokenmill.engine.journal import Outcome
 from tokenmill.engine.runner import Runner

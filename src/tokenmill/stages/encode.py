@@ -7,9 +7,10 @@ from pydantic import Field
 
 from tokenmill.core.errors import RecordError
 from tokenmill.core.ragged import Array, Ragged, Texts
-from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.group import Collection
 from tokenmill.engine.masks import ALL_RECORDS, Select, Subset
 from tokenmill.engine.runner import Runner

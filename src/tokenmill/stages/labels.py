@@ -8,9 +8,9 @@ import numpy as np
 from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Texts
-from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.group import Collection
 from tokenmill.engine.masks import KEPT, Mask, first_reasons
 from tokenmill.engine.runner import Runner

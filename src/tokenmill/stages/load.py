@@ -17,9 +17,10 @@ from tokenmill.core.frozen import Frozen
 from tokenmill.core.hashing import count_characters, hash_records
 from tokenmill.core.processes import in_process
 from tokenmill.core.ragged import Array, Texts
-from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store, digest_of_json
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.core.threads import in_threads
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import BAD_RECORDS, RECORDS, Origins, Rejects, records_of

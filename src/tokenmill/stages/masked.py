@@ -11,9 +11,10 @@ from pydantic import Field
 from tokenmill.core.errors import InputError, RecordError
 from tokenmill.core.processes import in_process
 from tokenmill.core.ragged import Array, Ragged, Texts, id_dtype, offsets_of
-from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.masks import Subset
 from tokenmill.engine.part import Origins, Part
 from tokenmill.engine.step import Step

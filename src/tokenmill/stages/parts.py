@@ -10,9 +10,10 @@ from pydantic import model_validator
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.settings import SourceColumn
-from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store, found_in
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.part import BAD_RECORDS, Part
 from tokenmill.engine.stats import Stats
 from tokenmill.fields.framing import Frame
@@ -54,11 +55,6 @@ class LoadedPart(Part):
 
     def read_from(self, reread: Reread) -> Self:
         return type(self)(**dict(self) | {"reread": reread})
-
-    @property
-    def is_streamed(self) -> bool:
-        """Whether it must share a task with the other parts of its input."""
-        return self.reread is not None
 
     def cells(self, column: SourceColumn) -> TextColumn:
         """A column of the source that the recipe reads beside its fields, as JSON."""

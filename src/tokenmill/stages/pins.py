@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from blake3 import blake3
 
-from tokenmill.core.storage.columns import TextColumn
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import Part
 from tokenmill.engine.runner import Runner

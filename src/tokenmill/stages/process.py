@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.delivery import Delivery, Receive
 from tokenmill.engine.group import Collection
 from tokenmill.engine.masks import ALL_RECORDS, Mask, Select

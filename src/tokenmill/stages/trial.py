@@ -10,9 +10,9 @@ from tokenmill.core.errors import InputError
 from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.settings import TRAIN
-from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.group import Collection
 from tokenmill.engine.journal import StepCounts
 from tokenmill.engine.masks import KEPT

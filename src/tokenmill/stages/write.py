@@ -10,9 +10,10 @@ import msgspec
 import numpy as np
 
 from tokenmill.core.ragged import Ragged
-from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.group import Collection
 from tokenmill.engine.part import Origins
 from tokenmill.engine.runner import Runner

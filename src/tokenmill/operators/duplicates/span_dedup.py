@@ -18,7 +18,7 @@ from pydantic import Field
 
 from tokenmill.core.blocks import Section
 from tokenmill.core.ragged import Array, Texts, positions_in
-from tokenmill.core.storage.columns import TextColumn
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.delivery import CLUSTER
 from tokenmill.engine.exchange import RECORD, join_rows, make_rows, records_in
 from tokenmill.engine.increment import Ending
