@@ -108,14 +108,10 @@ def test_under_loss_false_a_source_is_kept_and_nothing_of_it_is_trained(tmp_path
     assert answers(tmp_path) == [["B"], []]
 
 
-def documented(folder, output):
-    """Build a recipe of the guide, beside the guide's functions."""
-    shown = blocks(ROOT / "docs/chat.md")
-    (folder / "shapes.py").write_text(dict(shown)["python"])
-    sides = {name: {"kind": "chat", "function": f"shapes.py:{name}", "loss": "last"} for name in ("chosen", "rejected")}
-    pairs = json.dumps({"output": "data/transcripts", "sources": "transcripts.jsonl", "fields": sides})
-    recipes = (text for _, text in shown if text.startswith(f"output: data/{output}"))
-    (folder / "recipe.yaml").write_text(next(recipes, pairs))
+def documented(folder, recipe):
+    """Build a recipe beside the guide's functions."""
+    (folder / "shapes.py").write_text(dict(blocks(ROOT / "docs/chat.md"))["python"])
+    (folder / "recipe.yaml").write_text(recipe)
     save_tokenizer(folder / "tokenizer")
     build(folder, folder / "recipe.yaml", "output=out", "tokenizer={path: tokenizer}", "layout={kind: records}")
 
@@ -123,7 +119,8 @@ def documented(folder, output):
 def blended(folder):
     write_jsonl(folder / "alpaca.jsonl", [{"instruction": f"Q{n}", "input": "", "output": "A"} for n in range(5)])
     write_jsonl(folder / "sharegpt.jsonl", [{"conversations": ["Q", {"from": "gpt", "value": "B"}]}])
-    documented(folder, "blend")
+    (recipe,) = (text for _, text in blocks(ROOT / "docs/chat.md") if text.startswith("output: data/blend"))
+    documented(folder, recipe)
     return answers(folder)
 
 
@@ -144,6 +141,7 @@ def test_the_guides_function_reads_openassistants_trees(tmp_path, public):
 def test_the_guides_functions_read_transcripts(tmp_path):
     start = "\n\nHuman: Who?\n\nAssistant: Me.\n\nHuman: Why?\n\nAssistant: "
     write_jsonl(tmp_path / "transcripts.jsonl", [{"chosen": f"{start}So.", "rejected": f"{start}No."}])
-    documented(tmp_path, "transcripts")
+    sides = {name: {"kind": "chat", "function": f"shapes.py:{name}", "loss": "last"} for name in ("chosen", "rejected")}
+    documented(tmp_path, json.dumps({"output": "out", "sources": "transcripts.jsonl", "fields": sides}))
     assert [answers(tmp_path, name) for name in ("chosen", "rejected")] == [[["So."]], [["No."]]]
     assert "\nWho?‹<|im_end|>›\n‹<|im_start|>›assistant\nMe.‹" in marked_rows(tmp_path / "out", "chosen")[0]
