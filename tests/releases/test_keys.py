@@ -40,6 +40,13 @@ def told(before, after):
         ([A, B, C], [B, C], ["process.c4 was removed"]),
         ([A, B, C], [B, C, A], ["process.c4 was moved from position 0 to 2"]),
         ([A, B, C], [C, A, B], ["process.pii was moved from position 2 to 0"]),
+        (
+            [A, B, C],
+            [C, B, A],
+            ["process.pii was moved from position 2 to 0", "process.c4 was moved from position 0 to 2"],
+        ),
+        ([A, B, C], [C, B], ["process.c4 was removed", "process.pii was moved from position 2 to 0"]),
+        ([LOW, A, HIGH], [A, HIGH | {"min": 3}], ["process.where was removed", "process.1.min changed"]),
         ([A], [B], ["process.c4 was removed", "process.dedup was added"]),
         ([LOW], [A, HIGH], ["process.c4 was added", "process.1.min changed"]),
         ([LOW], [HIGH, LOW], ["process.where was added"]),
@@ -55,7 +62,9 @@ def test_an_operator_goes_by_its_name(before, after, expected):
 
 @given(*[st.lists(st.sampled_from([A, B, C, LOW, HIGH, LOW | {"name": "c4"}]), max_size=6)] * 2)
 def test_operators_differ_just_when_their_lists_do_and_no_key_comes_twice(before, after):
-    keys = [change.key for change in changes({"process": before}, {"process": after})]
+    found = list(changes({"process": before}, {"process": after}))
+    assert all(change.before != change.after for change in found)
+    keys = [change.key for change in found]
     assert bool(keys) == (before != after)
     assert len(set(keys)) == len(keys)
 

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
+from functools import partial
 from typing import Any, NamedTuple
 
 StoredOperator = Mapping[str, Any]
@@ -66,7 +67,7 @@ def _is_set(value: object) -> bool:
 def _changed_operators(before: Sequence[StoredOperator], after: Sequence[StoredOperator]) -> Iterator[Change]:
     """The keys of an operator that both recipes have go by its new position, as `--set` takes them."""
     old_of = _pair(before, after)
-    in_order = _longest_rising([old_of[new] for new in sorted(old_of)])
+    in_order = _unmoved(old_of)
     named = Counter[str]()
 
     def key_of(operator: StoredOperator) -> str:
@@ -81,7 +82,7 @@ def _changed_operators(before: Sequence[StoredOperator], after: Sequence[StoredO
         if new not in old_of:
             yield Change(key_of(operator), None, operator)
             continue
-        if old_of[new] not in in_order:
+        if new not in in_order:
             yield Change(key_of(operator), old_of[new], new)
         yield from changes(before[old_of[new]], operator, f"process.{new}")
 
@@ -94,6 +95,7 @@ def _pair(before: Sequence[StoredOperator], after: Sequence[StoredOperator]) -> 
     """For each new position whose operator was there before, its old one.
 
     Equal operators are paired first, in their order if they can be; then those of one name; then the renamed ones.
+    Of several that would do, it takes the one that has moved past the fewest others.
     """
 
     def settings(operator: StoredOperator) -> str:
@@ -110,14 +112,25 @@ def _pair(before: Sequence[StoredOperator], after: Sequence[StoredOperator]) -> 
         unpaired = {old: identity(operator) for old, operator in enumerate(before) if old not in old_of.values()}
         for new, operator in enumerate(after):
             if new not in old_of and (alike := [old for old, one in unpaired.items() if one == identity(operator)]):
-                old_of[new] = alike[0]
-                del unpaired[alike[0]]
+                old_of[new] = min(alike, key=partial(_crossings, old_of, new))
+                del unpaired[old_of[new]]
     return old_of
 
 
-def _longest_rising(numbers: Sequence[int]) -> list[int]:
-    """The most of the numbers that rise in their order. Moving the others is the shortest way to tell of a shuffle."""
+def _crossings(old_of: Mapping[int, int], new: int, old: int) -> int:
+    return sum((other_new < new) != (other_old < old) for other_new, other_old in old_of.items())
+
+
+def _unmoved(old_of: Mapping[int, int]) -> list[int]:
+    """The new positions of operators that are still in their old order. Moving the others tells of the whole change.
+
+    They are as many as can be, but first all that have kept their positions: none of those can be said to have moved.
+    """
+
+    def merit(run: list[int]) -> tuple[int, int]:
+        return sum(old_of[new] == new for new in run), len(run)
+
     runs: list[list[int]] = []
-    for number in numbers:
-        runs.append([*max((run for run in runs if run[-1] < number), key=len, default=[]), number])
-    return max(runs, key=len, default=[])
+    for new in sorted(old_of):
+        runs.append([*max((run for run in runs if old_of[run[-1]] < old_of[new]), key=merit, default=[]), new])
+    return max(runs, key=merit, default=[])
