@@ -76,6 +76,8 @@ def test_a_remedy_is_taken_as_a_message_gives_it(read, remedy):
         ("process: [{kind: c4, max: 1}]", "process.0.max: unknown key. Did you mean max_word_length?"),
         ("process: [{kind: pii, column: a}]", "process.0.column: unknown key. Choose from name, "),
         ("tokenizer: {kind: char, vocab_size: 5}", "tokenizer.vocab_size: unknown key. Choose from "),
+        ("tokenizer: {pretraind: a/b}", "tokenizer.pretraind: unknown key. Did you mean pretrained?"),
+        ("tokenizer: {kind: char, path: a}", "tokenizer.path: unknown key. Choose from "),
         ("clean: {min: 1}", "clean.min: unknown key. Did you mean min_chars?"),
         ("length: 5", "length: unknown key. It is a key of layout. Choose from "),
         ("layout: {zebra: 5}", "layout.zebra: unknown key. Choose from "),

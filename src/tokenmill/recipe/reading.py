@@ -173,17 +173,20 @@ def _follow(location: tuple[str | int, ...]) -> tuple[Key, list[str], Any]:
     """pydantic's location as the user's key, the keys valid beside it, and its type. Unions' own steps are left out."""
     key: list[str] = []
     siblings: list[str] = []
+    choosing: list[str] = []  # keys that stand for their kind, as a tokenizer's `pretrained` does
     annotation: Any = Recipe
     for step in location:
         members = _members(annotation)
         if step in (tagged := _tagged(annotation)):
             annotation = tagged[str(step)]
+            choosing = [tag for tag, model in tagged.items() if tag in model.model_fields]
         elif len(members) != 1 or step == "[key]":
             break
         elif isinstance(model := members[0], type) and issubclass(model, BaseModel):
             key.append(str(step))
             known = {field.alias or name: field for name, field in model.model_fields.items()}
-            siblings = list(known)
+            meant = nearest(str(step), [name for name in choosing if name != step and name not in known])
+            siblings, choosing = [*known, *filter(None, [meant])], []
             annotation = known[str(step)].annotation if step in known else None
         else:
             key.append(str(step))
