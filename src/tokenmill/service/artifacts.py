@@ -47,10 +47,12 @@ def placed(create: Callable[[], Any], *, first: bool = False) -> UUID:
     drawn: list[UUID] = [create()]
     while (drawn[-1].int >= _FIRST_IDS) != first and len(drawn) < _MOST_DRAWS:
         drawn.append(create())
-    for miss in drawn[:-1]:
+    *misses, hit = drawn
+    if misses:
         with get_client(sync_client=True) as client:
-            client.delete_artifact(miss)
-    return drawn[-1]
+            for miss in misses:
+                client.delete_artifact(miss)
+    return hit
 
 
 def create_artifacts(report: Report, output: Folder, worded: Callable[[str], str]) -> None:
