@@ -125,3 +125,54 @@ def test_a_sample_that_starts_inside_a_telephone_number_shows_none_of_it(tmp_pat
     ]
     assert any(text.startswith("… ") for text in shown)
     assert "2671" not in "".join(shown)
+
+
+def test_a_citation_is_shown_however_late_in_its_line(tmp_path):
+    text = prose(1).replace("\n", " ") + " It is old.[12] It turns."
+    blocks = report(tmp_path, records(tmp_path, [text], ["c4"])).sections["c4"].blocks
+    (fold,) = [block for block in blocks if getattr(block, "title", "").startswith("remove_citations")]
+    assert "[12]" in fold.blocks[0].texts[0][1]
+
+
+def funnel_of(made):
+    return [(row["After"], row["dropped"], row["records left"], row["text lost"]) for row in made.table("funnel")]
+
+
+def test_the_funnel_leads_from_the_records_read_to_those_kept(tmp_path):
+    keys = {
+        "sources": [{"path": "raw", "take": {"records": 2}}],
+        "clean": {"bad_records": "skip", "max_bad_share": 0.5},
+    }
+    texts = ["é", "one", "two", "six", {"text": 1}]
+    made = report(tmp_path, records(tmp_path, texts, [{"kind": "length", "min": 2}], **keys))
+    assert funnel_of(made) == [("loading", 1, 4, ""), ("length", 1, 3, "2 bytes"), ("not_taken", 1, 2, "3 bytes")]
+    assert [row["of the records"] for row in made.table("funnel")] == ["80.0%", "60.0%", "40.0%"]
+
+
+def test_the_funnel_has_the_records_that_fit_no_row(tmp_path):
+    recipe = records(tmp_path, [{"a": "x" * length, "b": "y"} for length in (1, 5, 50)], [], fields={"a": {}, "b": {}})
+    recipe |= {"process": [{"kind": "length", "min": 4}], "layout": {"kind": "pack", "length": 20}}
+    made = report(tmp_path, recipe)
+    assert funnel_of(made)[1:] == [("length", 1, 2, "2 bytes"), ("longer_than_row", 1, 1, "")]
+    assert made.summary.records.kept == 1
+
+
+def test_what_a_sized_split_shuts_out_is_not_put_down_to_an_operator(tmp_path):
+    rows = [{"text": f"text {number}", "site": number} for number in range(6)]
+    recipe = records(tmp_path, rows, ["length"], splits={"val": {"records": 1}}, split_by="site")
+    report(tmp_path, recipe)
+    write_jsonl(tmp_path / "raw/b.jsonl", [row | {"text": f"more {row['site']}"} for row in rows])
+    assert funnel_of(report(tmp_path, recipe))[1:] == [("held_out", 1, 11, "6 bytes"), ("length", 0, 11, "0 bytes")]
+
+
+def test_a_source_with_nothing_encoded_has_no_share_that_decodes_back(tmp_path):
+    write_jsonl(tmp_path / "other.jsonl", ["x"])
+    recipe = records(tmp_path, ["long enough"], [{"kind": "length", "min": 2}], sources=["raw", "other.jsonl"])
+    assert [row["decode back exactly"] for row in report(tmp_path, recipe).table("tokenizer")] == ["100.0%", ""]
+
+
+def test_a_meeting_of_documents_is_shown_even_if_few_rows_have_one(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", ["a" * 100, "b" * 2000])
+    made = report(tmp_path, project(tmp_path, files=0, process=["pii"]))
+    assert "then, from raw/a.jsonl:2: document 2 of 2, tokens 5 to 31" in dict(made.sections["rows"].blocks[0].texts)
+    assert made.page.count('<div class="next">') == 1

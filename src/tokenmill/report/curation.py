@@ -9,21 +9,25 @@ from typing import NamedTuple
 from tokenmill.core.blocks import Block, Cell, Fold, Quoted, Samples, Section, Table
 from tokenmill.core.display import plural, share, size
 from tokenmill.engine.part import Part
-from tokenmill.operators.evidence import BYTES_LEFT, LEFT, Evidence
+from tokenmill.operators.evidence import BYTES_LEFT, LEFT, Evidence, dropped_as
 from tokenmill.operators.operation import Operation
 from tokenmill.operators.quoting import PartReader
 from tokenmill.operators.sections import RECORDS_CHANGED
+from tokenmill.recipe.sizes import NOT_TAKEN
+from tokenmill.shards.ledger import HELD_OUT, RecordCounts
 from tokenmill.stages.build import Build
-from tokenmill.stages.funnel import LOADED
+from tokenmill.stages.funnel import DIVIDED, LOADED, TAKEN
 
 Tallies = Mapping[str, Mapping[str, int]]
 
 
-def curation_sections(build: Build, parts: Sequence[Part], tallies: Tallies) -> Iterator[Section]:
+def curation_sections(
+    build: Build, parts: Sequence[Part], tallies: Tallies, records: RecordCounts
+) -> Iterator[Section]:
     """The funnel, and the operators' sections. Those are keyed by their names, so see `with_distinct_keys`."""
     costs = _costs(build.schema.operations, tallies) if build.recipe.process else {}
     if build.recipe.process:
-        yield Section("funnel", "Funnel", [_funnel(build.schema.operations, tallies, costs)], leading=True)
+        yield Section("funnel", "Funnel", [_funnel(build.schema.operations, tallies, records)], leading=True)
     for operation, evidence in _evidence(build, parts, tallies):
         if section := operation.operator.section(evidence):
             yield replace(section, gist=_gist(evidence, costs[operation.recipe_key]) if costs else "")
@@ -67,7 +71,7 @@ class _Cost(NamedTuple):
 def _costs(operations: Sequence[Operation], tallies: Tallies) -> dict[str, _Cost]:
     return {
         key: _Cost(tallies[before][LEFT] - tallies[key][LEFT], tallies[before][BYTES_LEFT] - tallies[key][BYTES_LEFT])
-        for before, key in pairwise([LOADED, *(operation.recipe_key for operation in operations)])
+        for before, key in pairwise([LOADED, DIVIDED, *(operation.recipe_key for operation in operations), TAKEN])
     }
 
 
@@ -79,28 +83,31 @@ def _gist(evidence: Evidence, cost: _Cost) -> str:
     return ", ".join(facts) or "nothing dropped"
 
 
-def _funnel(operations: Sequence[Operation], tallies: Tallies, costs: Mapping[str, _Cost]) -> Table:
-    """An operator that the recipe does not list under `process` is shown only if it dropped something."""
-    whole = tallies[LOADED]
-    steps: list[tuple[Cell, Cell, Cell, Mapping[str, int]]] = [("loading", "", "", whole)]
-    for operation in operations:
-        cost = costs[operation.recipe_key]
-        if cost.records or operation.recipe_key.removeprefix("process.").isdecimal():
-            steps.append((Quoted(operation.name), cost.records, cost.text, tallies[operation.recipe_key]))
-    rows = [
-        (
-            name,
-            dropped,
-            left[LEFT],
-            share(left[LEFT], whole[LEFT]),
-            lost,
-            size(left[BYTES_LEFT]),
-            share(left[BYTES_LEFT], whole[BYTES_LEFT]),
-        )
-        for name, dropped, lost, left in steps
-    ]
+def _funnel(operations: Sequence[Operation], tallies: Tallies, records: RecordCounts) -> Table:
+    """From the records read to those kept. What the recipe does not list under `process` is shown if it dropped any.
+
+    Only what was loaded has a known size. Nor are bytes counted for the last rows, whose records go for their tokens.
+    """
+    whole, costs = tallies[LOADED][BYTES_LEFT], _costs(operations, tallies)
+    rows: list[tuple[Cell, ...]] = []
+    bars: list[float] = []
+
+    def add(name: str, dropped: Cell, left: int, lost: str = "", text_left: int | None = None) -> None:
+        text = ("", "") if text_left is None else (size(text_left), share(text_left, whole))
+        rows.append((name, dropped, left, share(left, records.read), lost, *text))
+        bars.append(left / max(records.read, 1))
+
+    add("loading", records.read - tallies[LOADED][LEFT] or "", tallies[LOADED][LEFT], "", whole)
+    names = {DIVIDED: HELD_OUT, TAKEN: NOT_TAKEN} | {one.recipe_key: one.name for one in operations}
+    for key, cost in costs.items():
+        if cost.records or key.removeprefix("process.").isdecimal():
+            add(Quoted(names[key]), cost.records, tallies[key][LEFT], cost.text, tallies[key][BYTES_LEFT])
+    left = tallies[TAKEN][LEFT]
+    for reason, total in records.dropped.items():
+        if later := total - sum(tally.get(dropped_as(reason), 0) for tally in tallies.values()):
+            add(Quoted(reason), later, left := left - later)
     header = ["After", "dropped", "records left", "of the records", "text lost", "text left", "of the text"]
-    return Table(header, rows, bars=[tally[LEFT] / max(whole[LEFT], 1) for *_, tally in steps])
+    return Table(header, rows, bars=bars)
 
 
 def hidden(section: Section, operations: Sequence[Operation]) -> Section:
@@ -110,15 +117,17 @@ def hidden(section: Section, operations: Sequence[Operation]) -> Section:
 
 def _hidden(block: Block, operations: Sequence[Operation]) -> Block:
     def hide(text: str) -> str:
+        """The result has the text's type, which says how to draw it."""
+        shown = text
         for operation in operations:
-            text = operation.operator.hide(text)
-        return text
+            shown = operation.operator.hide(shown)
+        return type(text)(shown)
 
     if isinstance(block, Fold):
         return replace(block, blocks=[_hidden(inner, operations) for inner in block.blocks])
     if isinstance(block, Samples):
         return replace(block, texts=[(hide(heading), hide(text)) for heading, text in block.texts])
     if isinstance(block, Table):
-        rows = [[Quoted(hide(cell)) if isinstance(cell, Quoted) else cell for cell in row] for row in block.rows]
+        rows = [[hide(cell) if isinstance(cell, Quoted) else cell for cell in row] for row in block.rows]
         return replace(block, rows=rows)
     return block

@@ -64,7 +64,8 @@ def preview_recipe(origin: RecipeFile, runtime: Runtime, count: int, *, with_rec
             *curation_notes(build, parts, tallies),
             *_limits(build, count, parts),
         ]
-        sections = [hidden(one, operations) for one in with_distinct_keys(curation_sections(build, parts, tallies))]
+        curation = with_distinct_keys(curation_sections(build, parts, tallies, counts))
+        sections = [hidden(one, operations) for one in curation]
         records = list(_records(build, parts, reasons, count)) if with_records else []
     dropped = ", ".join(f"{number:,} as {name}" for name, number in counts.dropped_by_operator().items())
     title = f"Kept {counts.kept:,} of {plural(counts.read, 'sampled record')}{f'; dropped {dropped}' * bool(dropped)}."

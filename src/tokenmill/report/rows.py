@@ -1,12 +1,12 @@
 """Rows of a dataset as text, for the report and for `inspect`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise, starmap
+from itertools import islice, pairwise, starmap
 from typing import Any
 
 import numpy as np
 
-from tokenmill.core.blocks import TRAINED, Samples
+from tokenmill.core.blocks import TRAINED, Continuing, Samples
 from tokenmill.core.display import shorten, some
 from tokenmill.core.ragged import Array
 from tokenmill.core.storage.folder import Folder
@@ -16,6 +16,7 @@ from tokenmill.shards.release_folders import Located
 from tokenmill.tokenizers.base import Tokenizer
 
 _ROWS = 4
+_ROWS_TRIED = 200
 _MOST_TOKENS = 400
 _MOST_CHARACTERS = 600
 _MOST_STRETCHES, _END_STRETCHES = 16, 3
@@ -30,8 +31,16 @@ def sample_rows(folder: Folder, manifest: Manifest) -> Samples:
     split = next(name for name, split in manifest.splits.items() if split.rows)
     dataset = Dataset(Located(folder, manifest), split)
     rows = np.unique(np.linspace(0, len(dataset) - 1, _ROWS).astype(np.int64)).tolist()
+    if manifest.layout.row_length:
+        rows = sorted({*rows, *_row_where_two_meet(dataset, rows)})
     samples, marked = [sample for row in rows for sample in _samples(dataset, row)], has_masks(manifest)
     return Samples(samples, LEGEND if marked else "", marked)
+
+
+def _row_where_two_meet(dataset: Dataset, shown: Sequence[int]) -> Iterator[int]:
+    """A row of several documents: one that is shown anyway, or else one of the first, which need no other shard."""
+    tried = [*shown, *range(min(len(dataset), _ROWS_TRIED))]
+    return islice((row for row in tried if len(dataset.trace(row)) > 1), 1)
 
 
 def _samples(dataset: Dataset, row: int) -> Iterator[tuple[str, str]]:
@@ -54,7 +63,8 @@ def _documents(dataset: Dataset, row: int, spans: Sequence[Mapping[str, Any]]) -
         lead = "then, " if number else f"{dataset.split} row {row:,}, "
         heading = f"{lead}from {span['file']}:{span['line']}: document {number + 1} of {len(spans):,}"
         text = _text(dataset.tokenizer, ids[start:stop], None if mask is None else mask[start:stop], both_ends=True)
-        yield f"{heading}, tokens {start:,} to {stop - 1:,}", text
+        heading += f", tokens {start:,} to {stop - 1:,}"
+        yield Continuing(heading) if number else heading, text
 
 
 def origins(dataset: Dataset, row: int) -> str:

@@ -54,7 +54,7 @@ def sections(build: Build, release: Release, summary: Summary) -> list[Section]:
         Section("shards", "Shards", [_shards(manifest)], plural(shards, "shard")),
     ]
     taken = [*_OTHER_KEYS, *(section.key for section in [mix, sources, *details])]
-    curation = with_distinct_keys(curation_sections(build, release.sample, release.figures.tallies), taken)
+    curation = with_distinct_keys(curation_sections(build, release.sample, release.figures.tallies, records), taken)
     every = [hidden(one, build.schema.operations) for one in [mix, sources, *curation, *details] if one.blocks]
     return sorted(every, key=lambda section: not section.leading)
 
@@ -166,9 +166,9 @@ def _tokenizer(tokenizer: TokenizerQuality) -> Table:
         (
             Quoted(name),
             f"{totals.kept_size / totals.kept_tokens:.2f}" if totals.kept_tokens else "none kept",
-            share(totals.unknown, totals.tokens),
+            share(totals.unknown, totals.tokens) if totals.tokens else "",
             totals.deleted,
-            share(totals.exact, totals.sampled),
+            share(totals.exact, totals.sampled) if totals.sampled else "",
             totals.sampled,
         )
         for name, totals in tokenizer.sources.items()

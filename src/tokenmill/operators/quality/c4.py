@@ -17,7 +17,7 @@ from tokenmill.operators.quality.by_language import LANGUAGE
 from tokenmill.operators.quality.fineweb2 import Published
 from tokenmill.operators.quality.rule_set import Limit, QualityRule, RuleSet
 from tokenmill.operators.quality.splitters import Splitter
-from tokenmill.operators.sections import edit_blocks, examples, tally_changes
+from tokenmill.operators.sections import edit_blocks, examples, tally_changes, where_they_differ
 
 if TYPE_CHECKING:
     from tokenmill.operators.quality.lines import KeptLines
@@ -158,8 +158,10 @@ class C4(RuleSet):
                 ((entry, _),) = self._book.groups(passage.read(LANGUAGE).take(np.array([row])))
                 rules, splitter = cast("Self", entry.rules), entry.splitter
             lines = passage.text(row).splitlines()
-            hit = np.flatnonzero(rules._keep_lines(Texts.of(lines), splitter).removed[:, LINE_RULES.index(rule)])
-            shown = [excerpt(lines[at].strip(), most=200) for at in hit[:_LINES_SHOWN]]
+            kept = rules._keep_lines(Texts.of(lines), splitter)
+            hit = np.flatnonzero(kept.removed[:, LINE_RULES.index(rule)]).tolist()
+            pairs = ((lines[at].strip(), kept.texts.string(at)) for at in hit[:_LINES_SHOWN])
+            shown = [excerpt(line, where_they_differ(line, left), most=200) for line, left in pairs]
             yield (
                 f"{plural(len(hit), 'line')} of {passage.origin(row)}",
                 "\n".join(shown + ["…"] * (len(hit) > len(shown))),
