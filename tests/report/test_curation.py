@@ -1,6 +1,7 @@
 """What the report says of operators: their cost, their examples, and how little it reads to find those."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -176,3 +177,12 @@ def test_a_meeting_of_documents_is_shown_even_if_few_rows_have_one(tmp_path):
     made = report(tmp_path, project(tmp_path, files=0, process=["pii"]))
     assert "then, from raw/a.jsonl:2: document 2 of 2, tokens 5 to 31" in dict(made.sections["rows"].blocks[0].texts)
     assert made.page.count('<div class="next">') == 1
+
+
+def test_a_chart_of_some_parts_says_that_it_is_of_a_sample(tmp_path):
+    for number in range(3):
+        write_jsonl(tmp_path / f"raw/{number}.jsonl", [prose(number), prose(number + 3)])
+    build, release = build_release(tmp_path, project(tmp_path, files=0, process=["length", "c4"]))
+    assert "in a sample" not in Report.of(build, release).page()
+    page = Report.of(build, replace(release, sample=release.sample[:2])).page()
+    assert page.count("Counted in a sample of 4 records.") == 2

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tokenmill.core.display import share, size
+from tokenmill.core.display import plural, share, size
 from tokenmill.core.ragged import Array
 from tokenmill.core.settings import SourceColumn
 from tokenmill.core.storage.columns import ArrayColumn
@@ -120,7 +120,7 @@ class Passage:
 
 @dataclass(frozen=True)
 class Evidence:
-    """All that an operator's section is made from. The `passages` may be a sample, but the `tally` counts all parts."""
+    """All that an operator's section is made from. If the `passages` are of a sample, the `tally` still counts all."""
 
     recipe_key: str
     name: str
@@ -129,6 +129,7 @@ class Evidence:
     rules: Mapping[str, Rule]
     passages: Sequence[Passage]
     tally: Tally
+    is_sample: bool = False
 
     @property
     def section_key(self) -> str:
@@ -152,3 +153,8 @@ class Evidence:
         parts, records = len(self.passages), sum(passage.part.records for passage in self.passages)
         step = max(-(-parts // _MOST_PARTS), min(records // _MOST_VALUES, parts), 1)
         return self.passages[::step]
+
+    def scope_of_chart(self, records: int) -> str:
+        """What the caption adds if the parts `for_chart`, with so many records, are not all that there are."""
+        is_whole = len(self.for_chart()) == len(self.passages) and not self.is_sample
+        return "" if is_whole else f" Counted in a sample of {plural(records, 'record')}."

@@ -133,15 +133,15 @@ class Measured(NamedTuple):
 
 def distribution(evidence: Evidence, caption: str, *, log: bool = False, column: str = VALUE) -> list[Block]:
     """How an operator's column is distributed among the records that it was given. Of texts it lists the commonest."""
-    measured, texts, sampled = [], Counter[str](), evidence.for_chart()
-    for passage in sampled:
+    measured, texts = [], Counter[str]()
+    for passage in evidence.for_chart():
         values = passage.read(column)
         rows = np.arange(len(values)) if evidence.deferred else passage.reaching()
         if isinstance(values, Texts):
             texts.update(values.take(rows).strings())
         else:
             measured.append(Measured(passage, rows, values[rows].astype(np.float64)))
-    caption += f", over {len(sampled):,} parts." if len(sampled) < len(evidence.passages) else "."
+    caption += "." + evidence.scope_of_chart(texts.total() + sum(len(some.rows) for some in measured))
     rule = next((rule for rule in evidence.rules.values() if rule.column == column and not rule.name), Rule())
     charts = histogram(measured, rule, evidence.name, caption, log=log) if measured else ()
     return [*([_commonest(texts, caption)] if texts else []), *charts]

@@ -22,14 +22,14 @@ Tallies = Mapping[str, Mapping[str, int]]
 
 
 def curation_sections(
-    build: Build, parts: Sequence[Part], tallies: Tallies, records: RecordCounts
+    build: Build, parts: Sequence[Part], tallies: Tallies, records: RecordCounts, *, is_sample: bool = False
 ) -> Iterator[Section]:
     """The funnel, and the operators' sections. Those are keyed by their names, so see `with_distinct_keys`."""
     costs = _costs(build.schema.operations, tallies) if build.recipe.process else {}
     if build.recipe.process:
         yield Section("funnel", "Funnel", [_funnel(build.schema.operations, tallies, records)], leading=True)
     for operation, evidence in _evidence(build, parts, tallies):
-        if section := operation.operator.section(evidence):
+        if section := operation.operator.section(replace(evidence, is_sample=is_sample)):
             yield replace(section, gist=_gist(evidence, costs[operation.recipe_key]) if costs else "")
 
 

@@ -54,7 +54,9 @@ def sections(build: Build, release: Release, summary: Summary) -> list[Section]:
         Section("shards", "Shards", [_shards(manifest)], plural(shards, "shard")),
     ]
     taken = [*_OTHER_KEYS, *(section.key for section in [mix, sources, *details])]
-    curation = with_distinct_keys(curation_sections(build, release.sample, release.figures.tallies, records), taken)
+    is_sample = len(release.sample) < release.part_count
+    of_operators = curation_sections(build, release.sample, release.figures.tallies, records, is_sample=is_sample)
+    curation = with_distinct_keys(of_operators, taken)
     every = [hidden(one, build.schema.operations) for one in [mix, sources, *curation, *details] if one.blocks]
     return sorted(every, key=lambda section: not section.leading)
 

@@ -228,4 +228,5 @@ def _blocks_of(rule: QualityRule, evidence: Evidence) -> Iterator[Block]:
     for passage in evidence.for_chart():
         rows = passage.reaching(reason)
         measured.append(Measured(passage, rows, passage.read(rule.column)[rows]))
-    yield from histogram(measured, rule, rule.column.removeprefix(".").replace("_", " "), log=rule.log)
+    caption = evidence.scope_of_chart(sum(len(some.rows) for some in measured))
+    yield from histogram(measured, rule, rule.column.removeprefix(".").replace("_", " "), caption, log=rule.log)
