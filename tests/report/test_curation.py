@@ -186,3 +186,16 @@ def test_a_chart_of_some_parts_says_that_it_is_of_a_sample(tmp_path):
     assert "in a sample" not in Report.of(build, release).page()
     page = Report.of(build, replace(release, sample=release.sample[:2])).page()
     assert page.count("Counted in a sample of 4 records.") == 2
+
+
+def test_samples_span_each_side_of_a_rankings_cut(tmp_path):
+    rows = [{"text": f"text {score}", "score": score or None} for score in range(11)]
+    made = report(tmp_path, records(tmp_path, rows, [{"kind": "where", "column": "score", "top": 0.5}]))
+    shown = [heading.partition(":")[0] for heading, _ in made.sections["where"].blocks[-1].texts]
+    assert shown == [*(f"{n}, past the cut, dropped" for n in (1, 3, 5)), *(f"{n}, kept" for n in (6, 8, 10))]
+
+
+def test_a_files_name_does_not_mark_its_records_as_dropped(tmp_path):
+    write_jsonl(tmp_path / "raw/dropped: no.jsonl", ["a", "long"])
+    made = report(tmp_path, project(tmp_path, files=0, process=[{"kind": "length", "min": 2}, "pii"]))
+    assert made.page.count('class="dropped"') == 1

@@ -14,6 +14,10 @@ class Quoted(str):
     """Text from a corpus or a recipe, as opposed to our own words."""
 
 
+class Dropped(str):
+    """The heading of a sample whose record was dropped."""
+
+
 class Continuing(str):
     """The heading of a sample that goes on from the one before it."""
 

@@ -3,16 +3,17 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from tokenmill.core.blocks import Block, Quoted, Samples, Section, Table
+from tokenmill.core.blocks import Block, Dropped, Quoted, Samples, Section, Table
 from tokenmill.core.chart import Histogram
 from tokenmill.core.display import excerpt, plural, share, shorten
 from tokenmill.core.ragged import Array, Texts
-from tokenmill.operators.columns import CHANGED, VALUE, Rule
+from tokenmill.operators.columns import CHANGED, OUTRANKED, VALUE, Rule
 from tokenmill.operators.evidence import Evidence, Passage, Tally
 
 T = TypeVar("T")
@@ -88,7 +89,7 @@ def where_they_differ(one: str, other: str) -> int:
 
 def dropped_samples(passages: Iterable[Passage], reason: str) -> Samples:
     found = dropped_examples(passages, reason)
-    return Samples([(f"dropped: {passage.origin(row)}", excerpt(passage.text(row))) for passage, row in found])
+    return Samples([(Dropped(f"dropped: {passage.origin(row)}"), excerpt(passage.text(row))) for passage, row in found])
 
 
 def drop_blocks(evidence: Evidence, caption: str) -> list[Block]:
@@ -131,6 +132,14 @@ class Measured(NamedTuple):
     values: Array
 
 
+class Side(NamedTuple):
+    """One side of a threshold: what to say of a value there, and which of some records `are_in` it."""
+
+    words: str
+    are_in: Callable[[Measured], Array]
+    is_dropped: bool = False
+
+
 def distribution(evidence: Evidence, caption: str, *, log: bool = False, column: str = VALUE) -> list[Block]:
     """How an operator's column is distributed among the records that it was given. Of texts it lists the commonest."""
     measured, texts = [], Counter[str]()
@@ -143,7 +152,9 @@ def distribution(evidence: Evidence, caption: str, *, log: bool = False, column:
             measured.append(Measured(passage, rows, values[rows].astype(np.float64)))
     caption += "." + evidence.scope_of_chart(texts.total() + sum(len(some.rows) for some in measured))
     rule = next((rule for rule in evidence.rules.values() if rule.column == column and not rule.name), Rule())
-    charts = histogram(measured, rule, evidence.name, caption, log=log) if measured else ()
+    cuts = (reason for reason, one in evidence.rules.items() if one.column == OUTRANKED)
+    sides = [side for reason in cuts for side in _sides_of_cut(reason)]
+    charts = histogram(measured, rule, evidence.name, caption, log=log, sides=sides) if measured else ()
     return [*([_commonest(texts, caption)] if texts else []), *charts]
 
 
@@ -155,9 +166,15 @@ def _commonest(texts: Counter[str], caption: str) -> Table:
 
 
 def histogram(
-    measured: Sequence[Measured], rule: Rule, label: str, caption: str = "", *, log: bool = False
+    measured: Sequence[Measured],
+    rule: Rule,
+    label: str,
+    caption: str = "",
+    *,
+    log: bool = False,
+    sides: Sequence[Side] = (),
 ) -> Iterator[Block]:
-    """A histogram, and records from across the range on each side of the bounds. Nothing if no value is finite."""
+    """A histogram, and records from across each of the `sides`, or else the bounds'. Nothing if no value is finite."""
     every = np.concatenate([some.values for some in measured])
     finite = every[np.isfinite(every)]
     if not len(finite):
@@ -178,27 +195,39 @@ def histogram(
     edges = (np.geomspace if log else np.linspace)(low, high, _BINS + 1)
     counts, edges = np.histogram(np.minimum(shown, high), edges)
     yield Histogram(edges.tolist(), counts.tolist(), label, "records", log, marks, caption.strip())
-    yield Samples([text for stretch in _stretches(rule) for text in _across(measured, *stretch)])
+    yield Samples([text for side in sides or _sides_of_bounds(rule) for text in _across(measured, side)])
 
 
-def _stretches(rule: Rule) -> Iterator[tuple[str, Callable[[Array], Array]]]:
-    """Those into which a rule's bounds cut the values: what to say of a value in each, and how to tell one."""
+def _sides_of_bounds(rule: Rule) -> Iterator[Side]:
     low, high = -np.inf if rule.min is None else rule.min, np.inf if rule.max is None else rule.max
     if rule.min is not None:
-        yield ", below the min, dropped", lambda values: values < low
-    yield _WITHIN[rule.min is not None, rule.max is not None], lambda values: (values >= low) & (values <= high)
+        yield Side(", below the min, dropped", lambda some: some.values < low, is_dropped=True)
+    words = _WITHIN[rule.min is not None, rule.max is not None]
+    yield Side(words, lambda some: (some.values >= low) & (some.values <= high))
     if rule.max is not None:
-        yield ", above the max, dropped", lambda values: values > high
+        yield Side(", above the max, dropped", lambda some: some.values > high, is_dropped=True)
 
 
-def _across(measured: Sequence[Measured], words: str, is_in: Callable[[Array], Array]) -> Iterator[tuple[str, str]]:
-    """The lowest, the median and the highest of a stretch, among the records that can be quoted."""
+def _sides_of_cut(reason: str) -> Iterator[Side]:
+    """A ranking may have many cuts, and ties at each. So a record's side goes by what became of it."""
+
+    def are_in(some: Measured, *, dropped: bool) -> Array:
+        found: Array = (np.isin(some.rows, some.passage.dropped(reason)) == dropped) & ~np.isnan(some.values)
+        return found
+
+    yield Side(", past the cut, dropped", partial(are_in, dropped=True), is_dropped=True)
+    yield Side(", kept", partial(are_in, dropped=False))
+
+
+def _across(measured: Sequence[Measured], side: Side) -> Iterator[tuple[str, str]]:
+    """The lowest, the median and the highest of a side, among the records that can be quoted."""
     by_passage = {some.passage: some for some in measured}
-    if not (found := quotable(by_passage, lambda passage: np.flatnonzero(is_in(by_passage[passage].values)))):
+    if not (found := quotable(by_passage, lambda passage: np.flatnonzero(side.are_in(by_passage[passage])))):
         return
     values = np.concatenate([by_passage[passage].values[at] for passage, at in found])
     rows = np.concatenate([by_passage[passage].rows[at] for passage, at in found])
     ends, order = np.cumsum([len(at) for _, at in found]), np.argsort(values, kind="stable")
     for chosen in order[evenly(range(len(order)), SHOWN)]:
         passage, row = found[np.searchsorted(ends, chosen, "right")][0], rows[chosen]
-        yield f"{values[chosen]:.6g}{words}: {passage.origin(row)}", excerpt(passage.text(row))
+        heading = f"{values[chosen]:.6g}{side.words}: {passage.origin(row)}"
+        yield Dropped(heading) if side.is_dropped else heading, excerpt(passage.text(row))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenmill.core.blocks import Block, Quoted, Samples, Table
+from tokenmill.core.blocks import Block, Dropped, Quoted, Samples, Table
 from tokenmill.core.display import excerpt
 from tokenmill.core.ragged import Array
 from tokenmill.operators.duplicates.copies import only_copies
@@ -111,4 +111,4 @@ def _both(pair: _Pair) -> Iterator[tuple[str, str]]:
     kept, copy = pair.kept_in.text(pair.kept_row), pair.copy_in.text(pair.copy_row)
     start = where_they_differ(kept, copy)
     yield f"kept: {pair.kept_in.origin(pair.kept_row)}", excerpt(kept, start)
-    yield f"{pair.similarity:.0%} alike, dropped: {pair.copy_in.origin(pair.copy_row)}", excerpt(copy, start)
+    yield Dropped(f"{pair.similarity:.0%} alike, dropped: {pair.copy_in.origin(pair.copy_row)}"), excerpt(copy, start)
