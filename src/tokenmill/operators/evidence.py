@@ -90,6 +90,12 @@ class Passage:
         """The records that are left after the operator."""
         return np.flatnonzero(outlast(self._reasons, self.visit.stop_mask))
 
+    def kept_with(self, column: str) -> Array:
+        """Those of the `kept` whose value in one of the operator's columns is above zero."""
+        kept = self.kept()
+        rows: Array = kept[self.read(column)[kept] > 0]
+        return rows
+
     def may_quote(self, *others: "Passage", is_needed: bool = False) -> bool:
         """Whether the report can afford the `text` of this part, and of the others."""
         return self.reader.may_quote(self.part, *(other.part for other in others), is_needed=is_needed)

@@ -1,12 +1,12 @@
 """Which parts a report takes its examples from. To quote a record it decompresses a whole part, so they are few."""
 
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.core.storage.columns import ArrayColumn, TextColumn
 from tokenmill.core.storage.folder import File
+from tokenmill.core.storage.memory import Recent
 from tokenmill.core.storage.store import Store
 from tokenmill.engine.masks import first_reasons
 from tokenmill.engine.part import Part
@@ -20,28 +20,17 @@ MOST_QUOTED = 24_000_000
 _HELD = 48_000_000
 
 
-class _Recent:
-    """The values that were used last, up to _HELD bytes."""
-
-    def __init__(self) -> None:
-        self._values, self._size = OrderedDict[Hashable, tuple[Any, int]](), 0
-
-    def get(self, key: Hashable, size: int, make: Callable[[], T]) -> T:
-        if key not in self._values:
-            self._size += size
-            while self._values and self._size > _HELD:
-                self._size -= self._values.popitem(last=False)[1][1]
-            self._values[key] = make(), size
-        self._values.move_to_end(key)
-        value: T = self._values[key][0]
-        return value
+def _held(recent: Recent, key: str, size: int, make: Callable[[], T]) -> T:
+    """A value that is larger than all the room is held alone, or each of a large part's samples would read it again."""
+    value: T | None = recent.recall(key)
+    return recent.remember(key, make(), min(size, _HELD)) if value is None else value
 
 
 class PartReader:
     """Reads finished parts for all the operators of one report, and remembers what the next will ask for again."""
 
     def __init__(self) -> None:
-        self._texts, self._numbers = _Recent(), _Recent()
+        self._texts, self._numbers = Recent(_HELD), Recent(_HELD)
         self._quoted: dict[int, int] = {}
         self._may_add_one = True
 
@@ -62,14 +51,16 @@ class PartReader:
         return True
 
     def texts(self, column: TextColumn, store: Store) -> Texts:
-        return self._texts.get(column.digest, column.size, lambda: column.read(store))
+        return _held(self._texts, column.digest, column.size, lambda: column.read(store))
 
     def arrays(self, file: File, store: Store) -> dict[str, Array]:
-        return self._numbers.get(file.digest, file.size, lambda: store.read_arrays(file))
+        return _held(self._numbers, file.digest, file.size, lambda: store.read_arrays(file))
 
     def array(self, column: ArrayColumn, store: Store) -> Array:
         return self.arrays(column.file, store)[column.name]
 
     def reasons(self, part: Part, store: Store) -> Array:
         """The `first_reasons` of all its masks."""
-        return self._numbers.get(id(part), 2 * part.records, lambda: first_reasons(part.masks, part.records, store))
+        return _held(
+            self._numbers, str(id(part)), 2 * part.records, lambda: first_reasons(part.masks, part.records, store)
+        )

@@ -100,21 +100,14 @@ def drop_blocks(evidence: Evidence, caption: str) -> list[Block]:
     return [table, samples] if samples.texts else [table]
 
 
-def _changed(passage: Passage) -> Array:
-    """The rows of the records that an operator has rewritten and kept."""
-    kept = passage.kept()
-    rows: Array = kept[passage.read(CHANGED)[kept] > 0]
-    return rows
-
-
 def tally_changes(passage: Passage) -> Tally:
-    return Tally({RECORDS_CHANGED: len(_changed(passage))})
+    return Tally({RECORDS_CHANGED: len(passage.kept_with(CHANGED))})
 
 
 def edit_blocks(evidence: Evidence, *, with_before: bool = True) -> list[Block]:
     """How many records changed, and some of them, each from a little before its first change."""
     count, texts = evidence.tally[RECORDS_CHANGED], []
-    for passage, row in examples(evidence.passages if count else (), _changed):
+    for passage, row in examples(evidence.passages if count else (), lambda passage: passage.kept_with(CHANGED)):
         before, after = passage.text(row), passage.text(row, after=True)
         start = where_they_differ(before, after)
         if with_before:

@@ -10,26 +10,34 @@ _TEXTS = 3
 
 
 class Recent:
-    """The values that were used last, by their keys. Threads may share it."""
+    """The values that were used last, by their keys, while their sizes add up to no more than `most`.
+
+    Threads may share it.
+    """
 
     def __init__(self, most: int) -> None:
         self._most, self._lock = most, Lock()
-        self._values = OrderedDict[str, object]()
+        self._values, self._size = OrderedDict[str, tuple[object, int]](), 0
 
     def recall(self, key: str) -> Any:
         """None if it is not remembered."""
         with self._lock:
-            if key in self._values:
-                self._values.move_to_end(key)
-            return self._values.get(key)
+            if key not in self._values:
+                return None
+            self._values.move_to_end(key)
+            return self._values[key][0]
 
-    def remember(self, key: str, value: T) -> T:
+    def remember(self, key: str, value: T, size: int = 1) -> T:
         """The value, or the one that the key has already."""
         with self._lock:
-            value = cast(T, self._values.setdefault(key, value))
+            if key not in self._values:
+                self._values[key] = value, size
+                self._size += size
+            value = cast(T, self._values[key][0])
             self._values.move_to_end(key)
-            while len(self._values) > self._most:
-                self._values.popitem(last=False)
+            while self._size > self._most:
+                _, (_, freed) = self._values.popitem(last=False)
+                self._size -= freed
             return value
 
 

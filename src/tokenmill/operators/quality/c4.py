@@ -146,13 +146,7 @@ class C4(RuleSet):
 
     def _removed_lines(self, evidence: Evidence, rule: str) -> Iterator[tuple[str, str]]:
         """Some records' lines that a rule has removed or cut. The kernel tells which, given each as a text."""
-
-        def rows_of(passage: Passage) -> Array:
-            kept = passage.kept()
-            rows: Array = kept[passage.read(_REMOVED[rule])[kept] > 0]
-            return rows
-
-        for passage, row in examples(evidence.passages, rows_of):
+        for passage, row in examples(evidence.passages, lambda passage: passage.kept_with(_REMOVED[rule])):
             rules, splitter = self, self.splitter
             if self._book:
                 ((entry, _),) = self._book.groups(passage.read(LANGUAGE).take(np.array([row])))
