@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.building import build, plan
+from tests.support.building import build, plan, write_jsonl
 from tests.support.curating import prose, records
+from tests.support.projects import project
 from tokenmill.releases.keys import changes
 
 
@@ -75,3 +76,13 @@ def test_plan_and_the_summary_name_an_added_operator(tmp_path):
     recipe["process"].insert(0, "pii")
     assert any(line.startswith("process.pii was added: ") for line in plan(tmp_path, recipe).lines())
     assert build(tmp_path, recipe)["changes"][0] == "recipe keys: process.pii was added"
+
+
+def test_plan_says_no_step_only_of_a_change_that_causes_none(tmp_path):
+    recipe = project(tmp_path, files=40, records=1)
+    build(tmp_path, recipe)
+    for number in range(10):
+        write_jsonl(tmp_path / f"raw/{number:03}.jsonl", [f"new {number}"])
+    (tmp_path / "raw/039.jsonl").unlink()
+    lines = plan(tmp_path, recipe).lines()
+    assert [line for line in lines if "no step" in line] == ["raw/039.jsonl was removed: no step of its own"]

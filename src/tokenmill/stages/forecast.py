@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -25,6 +26,16 @@ class Redo(Frozen):
     steps: tuple[str, ...]
     """What they work on. In a large build, one entry stands for a group's."""
     count: int
+    causes: frozenset[str] = Field(frozenset(), exclude=True)
+    """All that `why` stands for. It names only the first few."""
+
+
+class _Why(NamedTuple):
+    causes: Sequence[str]
+    lead: str = ""
+
+    def __str__(self) -> str:
+        return self.lead + some(self.causes)
 
 
 class Forecast(Frozen):
@@ -41,9 +52,10 @@ class Forecast(Frozen):
         for redo in self.redo:
             by_reason[redo.why].append(f"{redo.stage} {redo.count:,}")
         reasons = [f"{why}: {', '.join(stages)}" for why, stages in by_reason.items()]
-        said = " ".join(by_reason)
-        reasons += [f"{name} was {change}: no step" for name, change in self.files.items() if name not in said]
-        reasons += [f"{change}: no step" for change in self.changes if change not in said]
+        causes = {cause for redo in self.redo for cause in redo.causes}
+        none = "no step of its own" if self.redo else "no step"
+        changes = [*(f"{name} was {how}" for name, how in self.files.items()), *self.changes]
+        reasons += [f"{change}: {none}" for change in changes if change not in causes]
         if len(reasons) > _MOST_REASONS:
             reasons[_MOST_REASONS:] = [f"and {plural(len(reasons) - _MOST_REASONS, 'more reason')}; --json has all"]
         return [*lines, "", *map(literal, reasons or ["Nothing has changed, so a run would redo nothing."])]
@@ -66,12 +78,16 @@ def forecast(build: Build, pipeline: Callable[[Runner, Build], object]) -> Forec
 
 def _explain(build: Build, steps: Sequence[Outcome]) -> Iterator[Redo]:
     groups: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
+    causes: dict[tuple[str, str], set[str]] = defaultdict(set)
     refitted = any(step.stage == "tokenizer" and not step.cheap for step in steps)
     given = [f"the file of the {name} has changed" for name in build.given if _given_changed(build, name)]
     for step in sorted(steps, key=lambda step: STAGES.index(step.stage)):
-        groups[step.stage, _why(build, step, refitted, given)].append(step)
+        reason = _why(build, step, refitted, given)
+        groups[step.stage, str(reason)].append(step)
+        causes[step.stage, str(reason)].update(reason.causes)
     for (stage, why), found in groups.items():
-        yield Redo(stage=stage, why=why, steps=tuple(one.label for one in found), count=sum(one.ran for one in found))
+        labels, count = tuple(one.label for one in found), sum(one.ran for one in found)
+        yield Redo(stage=stage, why=why, steps=labels, count=count, causes=frozenset(causes[stage, why]))
 
 
 def _given_changed(build: Build, name: str) -> bool:
@@ -80,22 +96,22 @@ def _given_changed(build: Build, name: str) -> bool:
     return before is not None and now != {file: saved.digest for file, saved in before.files.items()}
 
 
-def _why(build: Build, step: Outcome, refitted: bool, given: Sequence[str]) -> str:
+def _why(build: Build, step: Outcome, refitted: bool, given: Sequence[str]) -> _Why:
     if build.history.previous is None:
-        return "there is no release yet"
+        return _Why(["there is no release yet"])
     changes = build.history.changed_files
     own = [f"{name} was {changes[name]}" for name in step.files if name in changes]
     processed = bool(build.recipe.process)
     keys = [str(one) for one in build.history.changed_values if step.stage in stages_of(one.key, processed=processed)]
     if own or keys:
-        return some(own + keys)
+        return _Why(own + keys)
     if step.stage in stages_of("tokenizer"):
         if given or build.history.refit:
-            return some(given) or "--refit"
+            return _Why(given or ["--refit"])
         if refitted and changes:
-            return "the tokenizer is fitted anew, since " + some([f"{name} was {how}" for name, how in changes.items()])
+            return _Why([f"{name} was {how}" for name, how in changes.items()], "the tokenizer is fitted anew, since ")
     if build.store.receipt(step.key):
-        return "its output is missing or damaged"
+        return _Why(["its output is missing or damaged"])
     if changes:  # through a group that it shared, duplicates or labels
-        return some([f"{name} was {how}" for name, how in changes.items()])
-    return "it is not in the store, or a library or a file that the recipe names has changed"
+        return _Why([f"{name} was {how}" for name, how in changes.items()])
+    return _Why(["it is not in the store, or a library or a file that the recipe names has changed"])
