@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tokenmill.core.ragged import Array, Texts
-from tokenmill.core.storage.columns import ArrayColumn, TextColumn
+from tokenmill.core.storage.columns import ArrayColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.memory import Recent
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.masks import first_reasons
 from tokenmill.engine.part import Part
 

@@ -11,9 +11,9 @@ from typing import Any
 from tokenmill.core.display import plural
 from tokenmill.core.errors import InputError
 from tokenmill.core.runtime import Runtime
-from tokenmill.core.storage.columns import TextColumn
 from tokenmill.core.storage.folder import Folder
 from tokenmill.core.storage.store import Store
+from tokenmill.core.storage.texts import TextColumn
 from tokenmill.engine.group import Collection
 from tokenmill.engine.masks import first_reasons
 from tokenmill.engine.runner import Runner

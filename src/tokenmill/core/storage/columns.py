@@ -8,7 +8,6 @@ from tokenmill.core.frozen import Frozen
 from tokenmill.core.ragged import Array, Ragged
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
-from tokenmill.core.storage.texts import TextColumn as TextColumn
 
 
 class ArrayColumn(Frozen):
