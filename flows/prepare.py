@@ -15,12 +15,11 @@ from tokenmill.report.summary import Summary
 from tokenmill.service.finishing import publish, report
 from tokenmill.service.runner import for_this_flow, run_as_tasks
 from tokenmill.service.served_flow import ServedFlow
-from tokenmill.stages.ahead import work_ahead
 from tokenmill.stages.bucket import bucket
 from tokenmill.stages.build import Build
 from tokenmill.stages.cut import cut
 from tokenmill.stages.divide import hold_out, split_by
-from tokenmill.stages.encode import encode
+from tokenmill.stages.encode import encode, encode_ahead
 from tokenmill.stages.hashing import hash_files
 from tokenmill.stages.load import load
 from tokenmill.stages.losses import refuse_misjudged
@@ -38,7 +37,7 @@ def pipeline(run: Runner, build: Build) -> dict[str, Any]:
     """
     build = adopt_tokenizers(run, hash_files(run, build))
     schema = build.schema
-    loaded = load(run, build, cut(run, build), work_ahead(run, build))
+    loaded = load(run, build, cut(run, build), encode_ahead(run, build))
     build, divided = hold_out(run, build, split_by(run, schema, loaded))
     processed = refuse_misjudged(run, build, process(run, divided, schema.processing))
     scoring = [(start_scoring(run, processed, operation), operation) for operation in schema.annotating]

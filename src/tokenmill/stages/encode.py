@@ -1,6 +1,7 @@
 """Encode: a column of text becomes ids, keyed by the text and the tokenizer alone. Convert does the other fields."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from pydantic import Field
@@ -11,6 +12,7 @@ from tokenmill.core.storage.columns import ArrayColumn, RaggedColumn
 from tokenmill.core.storage.folder import File
 from tokenmill.core.storage.store import Store
 from tokenmill.core.storage.texts import TextColumn
+from tokenmill.engine.dry_run import ScratchStore
 from tokenmill.engine.group import Collection
 from tokenmill.engine.masks import ALL_RECORDS, Select, Subset
 from tokenmill.engine.runner import Runner
@@ -22,13 +24,15 @@ from tokenmill.fields.values import Names, Numbers
 from tokenmill.fields.words import encode_by_word
 from tokenmill.recipe.schema import Schema
 from tokenmill.stages.affixes import AffixedText, affixed_texts, preceding
+from tokenmill.stages.build import Build
 from tokenmill.stages.conceal import conceal
 from tokenmill.stages.infilling import Infilling
+from tokenmill.stages.load import Ahead
 from tokenmill.stages.masked import masked_step
 from tokenmill.stages.parts import Encoded, EncodedPart, LoadedPart
 from tokenmill.stages.quality import measure_quality
 from tokenmill.stages.tokenizer import open_tokenizer
-from tokenmill.stages.vocabulary import Vocabulary
+from tokenmill.stages.vocabulary import Vocabulary, frame_fields
 from tokenmill.tokenizers import kinds
 from tokenmill.tokenizers.stretches import encode_stretches
 
@@ -129,6 +133,27 @@ def encode_part(run: StepRunner, part: LoadedPart, schema: Schema, vocabulary: V
         label_fields=tuple(vocabulary.labels),
         row_columns=schema.row_columns(vocabulary.tokenizers),
     )
+
+
+@dataclass(frozen=True)
+class EncodeAhead(Ahead):
+    """Takes a part that no operator will change from its file to its ids in one task."""
+
+    vocabulary: Vocabulary
+
+    def work_on(self, run: StepRunner, part: LoadedPart, schema: Schema) -> None:
+        if schema.has_operators_for(part.source) or isinstance(run.store, ScratchStore):
+            return
+        uncounted = StepRunner(run.store, run.processes, run_id=run.run_id)
+        for _, step in encode_steps(schema, part, self.vocabulary, ALL_RECORDS):
+            if step.stage == "encode":
+                uncounted.cached(step)
+
+
+def encode_ahead(run: Runner, build: Build) -> Ahead:
+    """What loading can encode: nothing, unless the build has all its tokenizers already."""
+    has_all = build.tokenizers.keys() == build.recipe.tokenizers.keys()
+    return EncodeAhead(frame_fields(run, build, build.tokenizers)) if has_all else Ahead()
 
 
 def encode_steps(
