@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from tests.support.building import build, plan, write_jsonl
 from tests.support.curating import prose, records
 from tests.support.projects import project
-from tokenmill.releases.keys import changes
+from tokenmill.releases.differences import show_change
+from tokenmill.releases.keys import Change, changes
 
 
 def test_a_key_that_one_recipe_lacks_is_a_change_only_if_the_other_sets_it():
@@ -23,6 +24,18 @@ def test_a_key_that_one_recipe_lacks_is_a_change_only_if_the_other_sets_it():
 def test_a_new_language_is_a_change_even_with_no_keys_of_its_own():
     before, after = ({"process": [{"languages": {code: {} for code in codes}}]} for codes in (["de"], ["de", "fr"]))
     assert list(changes(before, after)) == [("process.0.languages.fr", None, {})]
+
+
+def test_a_mix_is_compared_weight_by_weight():
+    before, after = ({"mix": [{"name": "main", "weights": {"web": 0.3, "code": code}}]} for code in (0.7, 0.9))
+    assert list(map(show_change, changes(before, after))) == ["mix.0.weights.code 0.7 → 0.9"]
+
+
+@given(st.integers(0, 200), st.integers(0, 200))
+def test_long_values_are_shown_where_they_differ(before, after):
+    old, new = show_change(Change("key", *("a" * before + one + "a" * after for one in "XY"))).split(" → ")
+    assert "X" in old
+    assert "Y" in new
 
 
 A, B, C = ({"kind": kind} for kind in ("c4", "dedup", "pii"))

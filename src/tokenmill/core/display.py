@@ -1,5 +1,6 @@
 """Numbers and users' text as people should see them."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -17,6 +18,11 @@ def literal(text: str, *, lines: bool = False) -> str:
 
 def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def shared_start(one: str, other: str) -> int:
+    """How many characters two texts have in common before their first difference."""
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071 - not paths
 
 
 def excerpt(text: str, start: int = 0, most: int = 400) -> str:

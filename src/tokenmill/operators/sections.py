@@ -1,6 +1,5 @@
 """How the report shows an operator's work: the distribution of a score, some dropped records, and some edits."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -11,7 +10,7 @@ import numpy as np
 
 from tokenmill.core.blocks import Block, Dropped, Quoted, Samples, Section, Table
 from tokenmill.core.chart import Histogram
-from tokenmill.core.display import excerpt, plural, share, shorten
+from tokenmill.core.display import excerpt, plural, share, shared_start, shorten
 from tokenmill.core.ragged import Array, Texts
 from tokenmill.operators.columns import CHANGED, OUTRANKED, VALUE, Rule
 from tokenmill.operators.evidence import Evidence, Passage, Tally
@@ -84,7 +83,7 @@ def evenly(items: Sequence[T], count: int) -> list[T]:
 
 def where_they_differ(one: str, other: str) -> int:
     """A little before the first difference of two texts, or 0 if they have none."""
-    return 0 if one == other else max(len(os.path.commonprefix([one, other])) - _CONTEXT, 0)  # noqa: RUF071 - not paths
+    return 0 if one == other else max(shared_start(one, other) - _CONTEXT, 0)
 
 
 def dropped_samples(passages: Iterable[Passage], reason: str) -> Samples:

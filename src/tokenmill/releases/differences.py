@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from tokenmill.core.display import plural, shorten, some
+from tokenmill.core.display import plural, shared_start, shorten, some
 from tokenmill.core.errors import DamagedError
 from tokenmill.releases.history import History
 from tokenmill.releases.keys import Change
@@ -12,6 +12,8 @@ from tokenmill.shards.manifest import Manifest
 from tokenmill.shards.release_folders import Located
 
 CAN_MOVE_RECORDS = ("seed", "splits", "split_by", "sources", "fields", "clean.normalize")
+_SHOWN, _LEAD = 60, 15
+"""The characters shown of a value, and how many of those come before a late difference."""
 
 
 def newly_held_out(history: History, manifest: Manifest) -> int:
@@ -55,8 +57,7 @@ def differences(history: History, manifest: Manifest, held_out: int) -> Iterator
 def show_change(change: Change, after_key: str = "") -> str:
     if change.is_of_an_operator:
         return str(change)
-    return f"{change.key}{after_key} {_show_value(change.before)} → {_show_value(change.after)}"
-
-
-def _show_value(value: object) -> str:
-    return "none" if value is None else shorten(json.dumps(value, ensure_ascii=False), 60)
+    before, after = ("none" if value is None else json.dumps(value, ensure_ascii=False) for value in change[1:])
+    if (shared := shared_start(before, after)) > _SHOWN - _LEAD:  # or both would be cut to the same words
+        before, after = (f"…{text[shared - _LEAD :]}" for text in (before, after))
+    return f"{change.key}{after_key} {shorten(before, _SHOWN)} → {shorten(after, _SHOWN)}"

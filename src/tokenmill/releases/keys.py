@@ -41,7 +41,7 @@ def changes(before: Any, after: Any, key: str = "") -> Iterator[Change]:
     """Each key that differs, as deep as both recipes have the same shape. A key that is absent counts as not set."""
     if key.endswith(".header") and (before, after) == (True, None):  # the default of earlier releases, and ours
         return
-    if isinstance(before, list) and isinstance(after, list) and key == "sources":
+    if isinstance(before, list) and isinstance(after, list) and key in ("sources", "mix"):
         before, after = dict(enumerate(before)), dict(enumerate(after))
     if key == "process":
         yield from _changed_operators(before or [], after or [])
