@@ -1,6 +1,8 @@
 """`trace --step` and the steps of `find` equal what the loader gives."""
 
 import json
+import os
+import subprocess
 from itertools import islice
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 import tokenmill
 from tests.support.building import build
 from tests.support.projects import LAYOUTS, project
-from tests.support.running import in_process, result
+from tests.support.running import COMMAND, in_process, result
 
 SOURCES = [{"path": "raw/000.jsonl", "name": "a"}, {"path": "raw/00[12].jsonl", "name": "b"}]
 MIX = [
@@ -112,3 +114,13 @@ def test_bad_options(tmp_path):
         (["--step", 1, "--state", "absent"], "No such file"),
     ]:
         assert cause in in_process("trace", output, *arguments, cwd=tmp_path, status=2).stderr
+
+
+@pytest.mark.slow
+def test_a_reader_that_has_ended_is_no_fault_of_storage(tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command, unbuffered = [COMMAND, "find", built(tmp_path, "plain"), "."], os.environ | {"PYTHONUNBUFFERED": "1"}
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, env=unbuffered)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (1, b"")

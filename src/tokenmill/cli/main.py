@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import select
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -17,6 +18,7 @@ from tokenmill.service import NO_TELEMETRY
 from tokenmill.service.pools import CPU_POOL, GPU_POOL
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+_STDOUT = 1
 
 
 class _Version(argparse.Action):
@@ -182,6 +184,13 @@ def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
+def _output_is_closed() -> bool:
+    """Whether a program that was reading our output, such as `head`, has ended. That is nothing to report."""
+    pipe = select.poll()
+    pipe.register(_STDOUT, select.POLLERR | select.POLLHUP)
+    return bool(pipe.poll(0))
+
+
 def run_command(argv: Sequence[str] | None = None) -> int:
     """Carry out a command line, and give its exit status."""
     arguments = _parsed(argv)
@@ -192,6 +201,8 @@ def run_command(argv: Sequence[str] | None = None) -> int:
         with as_user_error():
             return getattr(import_module(f"tokenmill.cli.{module}"), function)(arguments) or 0
     except TokenmillError as error:
+        if isinstance(error.__context__, BrokenPipeError) and _output_is_closed():
+            return FAILED
         print(f"tokenmill: {literal(str(error))}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else FAILED
     except KeyboardInterrupt:
