@@ -57,7 +57,7 @@ def test_every_run_records_its_artifacts_under_the_datasets_key(prefect_server, 
 def test_files_need_no_recipe_and_a_pipe_gets_plain_lines(prefect_server, tmp_path):
     write_jsonl(tmp_path / "a.jsonl", sentences(0, 50))
     done = tokenmill("run", "a.jsonl", "--output", "out", cwd=tmp_path)
-    assert "encode: 1/1 done, 0 cached" in done.stderr.splitlines()
+    assert "encode: 1/1 tasks done, 0 cached" in done.stderr.splitlines()
     assert not re.search("[\r\x1b]|Task run", done.stderr)
     assert "report.html" in done.stdout
     dataset = library.open(tmp_path / "out")

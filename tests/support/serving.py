@@ -75,7 +75,7 @@ class Serve(Service):
         except BaseException:
             self.kill()
             raise
-        password = variables.get("PREFECT_SERVER_API_AUTH_STRING") or self.says(r"Password: (\S+)")[1]
+        password = variables.get("PREFECT_SERVER_API_AUTH_STRING") or self.says(r"user:password\): (\S+)")[1]
         self.api = Api(f"{self.address}/api", password)
 
 

@@ -43,12 +43,16 @@ def trace(arguments: Namespace) -> None:
     keys += ["start", "length"]
     carried = list(map(str, dataset.manifest.recipe.get("carry", ())))
     rows = [
-        (f"{span['file']}:{span['line']}", *(span[key] for key in keys), *(str(span[key]) for key in carried))
+        (f"{span['file']}:{span['line']}", *(span[key] for key in keys), *(_cell(span[key]) for key in carried))
         for span in spans
     ]
     table = aligned([("record", *keys, *carried), *rows])
     nothing = "This row has no tokens: it only keeps a lane in place."
     show(arguments, spans, table if rows else [nothing if arguments.step is None else "No record is read then."])
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else str(value)
 
 
 def find(arguments: Namespace) -> None:

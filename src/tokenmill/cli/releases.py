@@ -56,7 +56,10 @@ def rollback(arguments: Namespace) -> None:
             "which may be a scheduled one, put them right, or add `checks` that it fails."
         )
     if fault := _announce(output, done.release):
-        warnings.append(f"The release event was not sent, and is left to the next run. {fault}")
+        warnings.append(
+            "The release event was not sent, and is left to the next run. That matters only if a Prefect automation "
+            f"waits for it. {fault}"
+        )
     for warning in warnings:
         print(literal(f"warning: {warning}"), file=sys.stderr)
     outcome = "was current already" if done.previous == done.release else "is current again"

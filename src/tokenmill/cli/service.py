@@ -112,7 +112,7 @@ def serve(arguments: Namespace) -> None:
         workers = list(map(_worker, pools))
         announcement.make(server.api_url, server.password)
         given = os.environ.get("PREFECT_SERVER_API_AUTH_STRING")
-        _say(f"Password: {'as in PREFECT_SERVER_API_AUTH_STRING' if given else server.password}")
+        _say(f"Log in with (user:password): {'as in PREFECT_SERVER_API_AUTH_STRING' if given else server.password}")
         _say(f"The Prefect UI is at {server.address}")
         keep_working(workers, server.fault)
 

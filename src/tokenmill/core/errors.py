@@ -40,8 +40,10 @@ def require(extra: str, *modules: str, purpose: str) -> None:
     """Fail, without importing anything, unless the modules of an extra are installed."""
     for module in modules:
         if find_spec(module) is None:
-            command = f'pip install ".[{extra}]"'
-            raise InputError(f"{purpose} needs {module}, which is missing. In the tokenmill folder, run: {command}")
+            raise InputError(
+                f"{purpose} needs {module}, which is missing. Install tokenmill again with the extra {extra}: "
+                f'pip install ".[{extra}]" in a clone, or "tokenmill[{extra}] @ URL" with a git or wheel URL.'
+            )
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

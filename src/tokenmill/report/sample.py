@@ -84,5 +84,6 @@ def _bars(chart: Histogram) -> str:
     for _, value in sorted(chart.marks, key=lambda mark: -mark[1]):
         bars.insert(sum(low + high < 2 * value for low, high in zip(chart.edges, chart.edges[1:], strict=False)), "┃")
     marks = " and ".join(f"{name} {value:g}" for name, value in chart.marks)
-    scale = f"{chart.edges[0]:.4g} {''.join(bars)} {chart.edges[-1]:.4g}" + " (log scale)" * chart.log
+    low, high = (f"{edge:,.0f}" if abs(edge) >= 1000 else f"{edge:.4g}" for edge in (chart.edges[0], chart.edges[-1]))
+    scale = f"{low} {''.join(bars)} {high}" + " (log scale)" * chart.log
     return f"{scale}, with ┃ at {marks}" if marks else scale

@@ -89,7 +89,7 @@ class Progress:
                 )
             return
         for stage in self._started if self._bars is None else ():
-            line = f"{stage}: {self._done[stage]}/{self._total(stage)} done, {self._cached[stage]} cached"
+            line = f"{stage}: {self._done[stage]}/{self._total(stage)} tasks done, {self._cached[stage]} cached"
             if self._printed.get(stage) != line:
                 self._printed[stage] = line
                 self.say(line)
