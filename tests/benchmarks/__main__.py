@@ -39,6 +39,8 @@ PAGE_JOBS = [
         "recipes.dclm",
         "chat",
         "encoding.llama3",
+        "encoding.wordpiece",
+        "parsing",
         "bpe.gpt4",
         "reading",
     ),

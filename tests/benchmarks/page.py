@@ -27,6 +27,8 @@ BESIDE_OTHERS = [
     ("encoding, Llama 3, English", "tiktoken"),
     ("encoding, Llama 3, English", "gigatoken"),
     ("encoding, Llama 3, Chinese", "tokenizers"),
+    ("encoding, WordPiece, English", "tokenizers"),
+    ("reading JSONL with the kernel, English", "msgspec"),
     ("BPE training, gpt4 split", "rustbpe"),
     ("classifier of 192 records on cpu: time", "transformers"),
     ("shuffled batches into torch", "litdata"),
