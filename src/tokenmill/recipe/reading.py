@@ -179,7 +179,7 @@ def _follow(location: tuple[str | int, ...]) -> tuple[Key, list[str], Any]:
         members = _members(annotation)
         if step in (tagged := _tagged(annotation)):
             annotation = tagged[str(step)]
-            choosing = [tag for tag, model in tagged.items() if tag in model.model_fields]
+            choosing = [tag for tag, model in tagged.items() if tag in getattr(model, "model_fields", ())]
         elif len(members) != 1 or step == "[key]":
             break
         elif isinstance(model := members[0], type) and issubclass(model, BaseModel):
