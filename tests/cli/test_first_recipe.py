@@ -117,6 +117,7 @@ KNOWN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KNOWN)
 def test_a_known_shape_trains_its_answer_after_its_prompt(tmp_path, name):
     record, wanted = KNOWN[name]
@@ -168,6 +169,7 @@ def test_any_records_give_a_reading_of_their_own_columns_or_a_refusal(records):
     assert reading is None or all(column in columns or column.path == "input" for column in reading.used)
 
 
+@pytest.mark.slow
 def test_a_source_for_each_shape_and_split_and_what_is_left_out(tmp_path):
     for number in range(3):
         write_jsonl(tmp_path / f"raw/train-{number}.jsonl", [{"id": number, "instruction": Q, "output": f"{number}"}])

@@ -50,6 +50,7 @@ def check(output, dataset, steps, options, rank=None, epochs=()):
         assert record["steps"] == [step for step, read in enumerate(steps) if rows & {row for _, row in read}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECIPES)
 def test_the_options_give_the_loaders_steps(tmp_path, name):
     dataset = tokenmill.open(output := built(tmp_path, name))
@@ -59,6 +60,7 @@ def test_the_options_give_the_loaders_steps(tmp_path, name):
         check(output, dataset, steps, options, rank, ["--epochs", 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "opened", "options"),
     [

@@ -21,6 +21,7 @@ def store(tmp_path):
     return Store(Folder.at(str(tmp_path / "store")), Folder.at(str(tmp_path / "out")))
 
 
+@pytest.mark.slow
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(records, records, st.randoms(use_true_random=False)), max_size=6))
 def test_an_edit_gives_back_the_new_text(changes):

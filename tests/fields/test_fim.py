@@ -38,6 +38,7 @@ def restored(row):
     return head + prefix + middle + suffix
 
 
+@pytest.mark.slow
 @settings(max_examples=10, deadline=None, derandomize=True)
 @given(st.lists(st.lists(st.sampled_from([*TOKENS, *"a é水🦉\n"]), min_size=1).map("".join), min_size=1, max_size=20))
 def test_texts_are_cut_at_characters_and_their_spellings_stay_text(texts):

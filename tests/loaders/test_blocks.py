@@ -132,6 +132,7 @@ def test_shards_are_fetched_before_their_rows_are_asked_for(remote, tmp_path, mo
     assert eventually(lambda: len(list((tmp_path / "cache").glob("*/*.npy"))) >= 8)
 
 
+@pytest.mark.slow
 def test_a_cache_smaller_than_a_shard_holds_nothing(remote, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKENMILL_HOME", str(tmp_path))
     local, url = remote

@@ -58,6 +58,7 @@ def test_a_text_is_found_however_it_is_cut_into_tokens(data, tokens):
     assert [number for number, _ in found] == [number for number, one in enumerate(texts) if text in one]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_it_finds_texts_across_the_ends_of_rows(tmp_path, layout):
     sized = LAYOUTS[layout] | ({"length": 12} if "length" in LAYOUTS[layout] else {})
@@ -74,6 +75,7 @@ def test_it_finds_texts_across_the_ends_of_rows(tmp_path, layout):
         assert "ka" in one["context"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "keys"),
     [

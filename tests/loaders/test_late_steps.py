@@ -9,6 +9,7 @@ from tests.support.building import build
 from tests.support.projects import LAYOUTS, project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [True, "blocks", False])
 def test_skipping_equals_walking(tmp_path, shuffle):
     sources = [{"path": "raw/000.jsonl", "weight": 3}, {"path": "raw/00[123].jsonl", "weight": 1}]

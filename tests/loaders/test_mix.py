@@ -140,6 +140,7 @@ def test_what_cannot_be_opened(ds, keys, message):
         tokenmill.open(ds.folder.url, **keys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["stream", "lanes", "buckets"])
 @pytest.mark.parametrize("most_listed", [1000, 1], ids=["listed", "indexed"])
 def test_one_sources_rows(tmp_path, monkeypatch, layout, most_listed):
@@ -193,6 +194,7 @@ def test_the_rows_of_a_step_and_the_steps_of_a_row(ds, shuffle, weights, drop_la
     assert_steps_both_ways(ds, lambda: ds.batches(11, shuffle=shuffle, weights=weights, epochs=2, drop_last=drop_last))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["lanes", "buckets"])
 @pytest.mark.parametrize("weights", [None, {"web": 1, "books": 2}])
 def test_the_same_with_lanes_and_buckets(layout, weights):
@@ -209,6 +211,7 @@ def test_the_last_step_of_ten_trillion_tokens_is_reached_at_once(tmp_path, shuff
     assert [Counter(batch["source"].tolist()) for batch in batches] == [{0: 700, 1: 300}, {0: 20, 1: 10, 2: 31}]
 
 
+@pytest.mark.slow
 def test_in_blocks_a_rank_keeps_to_its_own_shards(tmp_path):
     mix = [{"tokens": "1M", "weights": {"web": 3, "code": 1}}]
     ds = build_mixed(tmp_path, records={"web": 900, "code": 300}, mix=mix, part_size=500)

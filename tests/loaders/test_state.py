@@ -28,6 +28,7 @@ def resumed(output, state):
     return [batch["index"].tolist() for batch in batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_listed", [1000, 1], ids=["listed", "indexed"])
 @pytest.mark.parametrize("layout", ["stream", "lanes", "buckets"])
 def test_another_release_with_the_same_rows_resumes(tmp_path, monkeypatch, layout, most_listed):

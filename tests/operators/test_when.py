@@ -17,6 +17,7 @@ def both(texts):
     return [{"text": text, "kind": kind, "n": len(text)} for kind in ("out", "in") for text in texts]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "operator",
     [

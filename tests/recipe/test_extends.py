@@ -106,6 +106,7 @@ def test_bad_input_names_the_file_and_the_line(tmp_path, monkeypatch, files, mes
     assert refusal(tmp_path, "a.yaml").startswith(message)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["extends", "--output", "no store"])
 def test_pins_follow_a_recipe(tmp_path, way):
     def save(name, labels, seed):
@@ -135,6 +136,7 @@ def test_pins_follow_a_recipe(tmp_path, way):
     assert build(tmp_path, *asked)["release"] == result["release"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grouped", [False, True])
 def test_a_variant_of_the_last_threshold_repeats_no_step_before_it(tmp_path, monkeypatch, grouped):
     if grouped:

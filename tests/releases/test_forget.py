@@ -208,6 +208,7 @@ def test_conversations_that_share_a_long_system_message_are_no_copies(tmp_path):
     assert_gone(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("field", [{"template": prose(3, 30) + " {{ text }}"}, {"prefix": prose(3, 30) + " "}])
 def test_records_that_share_the_recipes_own_words_are_no_copies(tmp_path, field):
     keys = {"fields": {"text": field}, "checks": {"max_shrink": 1}}

@@ -19,6 +19,7 @@ def damage(path):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize("harm", [flip, damage])
 def test_a_damaged_shard_is_written_again_and_reaches_no_new_release(tmp_path, make_large, is_large, harm):

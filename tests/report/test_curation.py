@@ -93,6 +93,7 @@ def test_a_plain_build_has_no_text_read_for_its_report(tmp_path, monkeypatch):
     assert Report.of(*built).page()
 
 
+@pytest.mark.slow
 def test_few_parts_are_read_and_a_rare_rule_still_has_its_example(tmp_path, monkeypatch):
     for number in range(12):
         texts = [prose(10 * number + at) for at in range(5)] + ["Too short."] * (number == 7)

@@ -33,6 +33,7 @@ def test_plain_weights_say_how_often_they_repeat_and_are_checked_too(tmp_path):
     assert 3.5 < epoch["sources"]["books"]["repeats"] <= 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "phases"), [(4, ["anneal"]), (2, ["main", "anneal"])])
 @pytest.mark.parametrize("way", ["weight", "budget"])
 def test_too_many_repeats_are_refused_with_a_weight_and_a_budget_that_fit(tmp_path, limit, phases, way):

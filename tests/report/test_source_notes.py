@@ -38,6 +38,7 @@ def built(folder, files, source=(), **keys):
 RECORDS = [f"{text}\n{text}" for text in SENTENCES]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "keys"),
     [

@@ -53,6 +53,7 @@ def test_each_source_gives_its_size_and_the_last_record_may_pass_it(tmp_path):
         assert (sum(lengths) >= 200 > sum(lengths) - max(lengths, default=0)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grouped", [False, True])
 def test_the_build_that_chooses_is_the_one_that_its_pin_gives(tmp_path, monkeypatch, grouped):
     process = ["line_dedup", {"kind": "where", "column": "n", "top": 0.5}, {"kind": "sample", "share": 0.8}]
@@ -119,6 +120,7 @@ def test_quotas_pass_it_by_and_the_summary_counts_what_else_took(tmp_path):
     assert val(tmp_path) == texts
 
 
+@pytest.mark.slow
 def test_only_a_new_size_or_seed_or_a_refit_chooses_again(tmp_path):
     recipe = sized(tmp_path, {"records": 10})
     build(tmp_path, recipe)
@@ -292,6 +294,7 @@ def test_bad_input_is_refused(tmp_path, change, message):
 EDITS = st.lists(st.tuples(st.sampled_from("abcd"), st.lists(st.integers(0, 24), max_size=12)), min_size=1, max_size=3)
 
 
+@pytest.mark.slow
 @settings(max_examples=8, deadline=None, derandomize=True)
 @given(EDITS)
 def test_after_any_edits_it_has_just_its_records_that_remain_and_train_has_none(edits):

@@ -32,6 +32,7 @@ def size_of(texts):
     return sum(len(text.encode()) for text in texts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampled", [rank.SAMPLED, 16])
 def test_tokens_stop_at_the_first_record_that_reaches_them(tmp_path, monkeypatch, sampled):
     monkeypatch.setattr(rank, "SAMPLED", sampled)
@@ -43,6 +44,7 @@ def test_tokens_stop_at_the_first_record_that_reaches_them(tmp_path, monkeypatch
     assert Counter(one["reason"] for one in dropped_in(tmp_path / "out")) == {"not_taken": 120 - len(kept) - 1}
 
 
+@pytest.mark.slow
 def test_changing_it_encodes_nothing_and_plan_knows_what_it_redoes(tmp_path):
     recipe = taking(tmp_path, None, tokenizer={"kind": "char"})
     build(tmp_path, recipe)
@@ -72,6 +74,7 @@ def test_it_comes_after_every_other_drop_and_leaves_other_splits_and_sources(tmp
     assert dev.items() <= released(tmp_path / "out").items()
 
 
+@pytest.mark.slow
 def test_the_seed_chooses_and_the_parts_do_not(tmp_path, monkeypatch):
     kept = taken(tmp_path, {"tokens": 900})
     shards = released(tmp_path / "out")

@@ -28,6 +28,7 @@ def answers(folder, field="messages"):
     return [[turn.removesuffix("<|im_end|>") for turn in trained_in(row)] for row in marked_rows(folder / "out", field)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["chats.jsonl", "a.json", "a.csv", "a.parquet"])
 def test_a_function_gets_the_whole_record_in_any_format(tmp_path, name):
     (tmp_path / "a.json").write_text(json.dumps(RECORDS))

@@ -20,6 +20,7 @@ def kept(folder, *columns, split="train"):
     return [tuple(document[name] for name in columns) for document in documents]
 
 
+@pytest.mark.slow
 @KINDS
 @pytest.mark.parametrize("is_large", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_best_of_each_class_stays_and_counts_its_copies(tmp_path, monkeypatch, kind, is_large):

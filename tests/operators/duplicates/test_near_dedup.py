@@ -108,6 +108,7 @@ def test_a_share_holds_out_no_copy_of_what_is_trained_on(tmp_path):
     assert (len(train) + len(val), len(val) > 3) == (100, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys_per_task", [10**6, 4000])
 def test_no_close_pair_is_left_of_a_large_cluster(tmp_path, monkeypatch, keys_per_task):
     monkeypatch.setattr(shuffle, "KEYS_PER_TASK", keys_per_task)
@@ -192,6 +193,7 @@ def test_a_signature_and_a_sketch_are_of_their_own_text_alone(texts, n):
     assert listed(texts) == [listed([text])[0] for text in texts]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("grams", "by"), [(36, 4), (200, 35), (200, 100), (3000, 333)])
 def test_agreement_estimates_the_similarity(grams, by):
     pages, exact = [words(grams + 4 + by, seed) for seed in range(300)], (grams - by) / (grams + by)

@@ -43,6 +43,7 @@ def best(every, share, sign):
     return {record["text"] for record in ordered[: int(share * len(ordered) + 0.5)]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("key", "share"), [("top", 0.3), ("top", 0.7), ("bottom", 0.001), ("bottom", 1)])
 @pytest.mark.parametrize("sampled", [rank.SAMPLED, 16])
 def test_it_keeps_what_a_sort_would(tmp_path, monkeypatch, key, share, sampled):

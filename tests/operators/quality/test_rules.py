@@ -74,6 +74,7 @@ def test_the_run_says_when_the_rules_meet_text_that_is_not_english(tmp_path):
     assert not report(tmp_path, records(tmp_path, texts, [{"kind": "language", "in": "en"}, "fineweb"])).notes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "key", "text"),
     [
