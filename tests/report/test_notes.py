@@ -48,6 +48,15 @@ def test_a_sample_is_no_surprise_but_a_strict_filter_is(tmp_path):
     assert "process.0 decides that" in note
 
 
+def test_the_operator_that_dropped_most_is_named_though_none_of_its_rules_did(tmp_path):
+    sound = "The mill stands by the river. " * 6
+    texts = [sound, *["Short."] * 3, *[f"{sound}Lorem ipsum is here."] * 2, *[f"{sound}It has a {{ in it."] * 2]
+    write_jsonl(tmp_path / "raw/a.jsonl", texts)
+    recipe = project(tmp_path, files=0, process=[{"kind": "length", "min": 20}, "c4"])
+    (note,) = (note for note in build(tmp_path, recipe)["notes"] if note.startswith("Most records"))
+    assert note.endswith("7 of 8. 4 of them went as c4: process.1 decides that.")
+
+
 def test_most_tokens_cut_off(tmp_path):
     write_jsonl(tmp_path / "raw/a.jsonl", ["a" * 100])
     (note,) = build(tmp_path, project(tmp_path, files=0, fields={"text": {"max_length": 11}}))["notes"]

@@ -58,9 +58,11 @@ def _most_dropped(build: Build, ledger: Ledger, subject: str) -> str | None:
     del dropped[NOT_TAKEN]
     for operation in build.schema.operations:
         for reason, rule in operation.rules.items():
-            keys[reason] = operation.recipe_key
+            keys[reason] = keys[operation.name] = operation.recipe_key
             if rule.is_quota:
                 del dropped[reason]
+            elif reason.startswith(f"{operation.name}."):  # an operator's rules count together, as in the summary
+                dropped[operation.name] += dropped.pop(reason, 0)
     if dropped.total() <= _MOST * (kept + dropped.total()):
         return None
     reason, count = dropped.most_common(1)[0]
@@ -93,7 +95,7 @@ def _shrunk(build: Build, release: Release) -> Iterator[str]:
             causes = some(files + list(map(str, history.changed_values))) or "what an operator keeps changed"
             yield (
                 f"The dataset shrank sharply, from {plural(old, noun)} to {new:,}: {causes}. If that was not meant, "
-                f"check `sources` and run again; release {history.previous.release} stays until `gc`."
+                f"undo it and run again; release {history.previous.release} stays until `gc`."
             )
             return
 
