@@ -64,7 +64,7 @@ def forget(arguments: Namespace) -> int:
         f"  deleted    {plural(len(old), 'Prefect artifact')}",
         f"  searched   the records of {plural(searched.releases, 'release')}{files}",
         *(f"  still in   {place}" for place in left),
-        *["  found      nothing"] * (not left),
+        *["  found      nothing of them left: the removal is complete here"] * (not left),
         "This cannot reach:",
         *(f"  {place}" for place in out_of_reach),
     ]
