@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tokenmill.core.display import plural, share, some
 from tokenmill.recipe.sizes import NOT_TAKEN
-from tokenmill.shards.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, Ledger
+from tokenmill.shards.ledger import BAD_RECORD, LONGER_THAN_ROW, NO_LOSS, Ledger, RecordCounts
 from tokenmill.sources import Unusable
 from tokenmill.stages.build import Build
 from tokenmill.stages.publish import Release
@@ -61,11 +61,9 @@ def _most_dropped(build: Build, ledger: Ledger, subject: str) -> str | None:
             keys[reason] = keys[operation.name] = operation.recipe_key
             if rule.is_quota:
                 del dropped[reason]
-            elif reason.startswith(f"{operation.name}."):  # an operator's rules count together, as in the summary
-                dropped[operation.name] += dropped.pop(reason, 0)
     if dropped.total() <= _MOST * (kept + dropped.total()):
         return None
-    reason, count = dropped.most_common(1)[0]
+    reason, count = Counter(RecordCounts(dropped=dropped).dropped_by_operator()).most_common(1)[0]
     cause = _ADVICE.get(reason) or (f"{keys[reason]} decides that" if reason in keys else "a task of the flow did that")
     return f"{subject} were dropped: {read - kept:,} of {read:,}. {count:,} of them went as {reason}: {cause}."
 
