@@ -47,6 +47,15 @@ def test_the_example_changes_and_drops_records_and_is_cached_like_any_build(pref
     assert second["steps"].keys() == first["steps"].keys()
 
 
+def test_the_funnel_gives_a_flows_own_reason(prefect_server, tmp_path):
+    recipe = write_recipe(tmp_path, project(tmp_path, files=0, layout={"kind": "records"}, process=["dedup"]))
+    write_jsonl(tmp_path / "raw/a.jsonl", ["one", "TWO"])
+    runpy.run_path(str(EXAMPLE))["prepare_tidily"](str(recipe))
+    funnel = (tmp_path / "out/report.html").read_text().partition('id="funnel"')[2].partition("</section>")[0]
+    assert "shouting" in funnel
+    assert "not_taken" not in funnel
+
+
 def test_tasks_submitted_part_by_part_give_the_release_that_prepare_does(prefect_server, tmp_path):
     recipe = project(tmp_path, tokenizer={"kind": "bpe", "vocab_size": 280}, splits={"dev": 0.2})
 

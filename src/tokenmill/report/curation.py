@@ -13,8 +13,7 @@ from tokenmill.operators.evidence import BYTES_LEFT, LEFT, Evidence, dropped_as
 from tokenmill.operators.operation import Operation
 from tokenmill.operators.quoting import PartReader
 from tokenmill.operators.sections import RECORDS_CHANGED
-from tokenmill.recipe.sizes import NOT_TAKEN
-from tokenmill.shards.ledger import HELD_OUT, RecordCounts
+from tokenmill.shards.ledger import RecordCounts
 from tokenmill.stages.build import Build
 from tokenmill.stages.funnel import DIVIDED, LOADED, TAKEN
 
@@ -27,7 +26,7 @@ def curation_sections(
     """The funnel, and the operators' sections. Those are keyed by their names, so see `with_distinct_keys`."""
     costs = _costs(build.schema.operations, tallies) if build.recipe.process else {}
     if build.recipe.process:
-        yield Section("funnel", "Funnel", [_funnel(build.schema.operations, tallies, records)], leading=True)
+        yield Section("funnel", "Funnel", [_funnel(build.schema.operations, tallies, costs, records)], leading=True)
     for operation, evidence in _evidence(build, parts, tallies):
         if section := operation.operator.section(replace(evidence, is_sample=is_sample)):
             yield replace(section, gist=_gist(evidence, costs[operation.recipe_key]) if costs else "")
@@ -83,12 +82,14 @@ def _gist(evidence: Evidence, cost: _Cost) -> str:
     return ", ".join(facts) or "nothing dropped"
 
 
-def _funnel(operations: Sequence[Operation], tallies: Tallies, records: RecordCounts) -> Table:
+def _funnel(
+    operations: Sequence[Operation], tallies: Tallies, costs: Mapping[str, _Cost], records: RecordCounts
+) -> Table:
     """From the records read to those kept. What the recipe does not list under `process` is shown if it dropped any.
 
     Only what was loaded has a known size. Nor are bytes counted for the last rows, whose records go for their tokens.
     """
-    whole, costs = tallies[LOADED][BYTES_LEFT], _costs(operations, tallies)
+    whole = tallies[LOADED][BYTES_LEFT]
     rows: list[tuple[Cell, ...]] = []
     bars: list[float] = []
 
@@ -98,7 +99,9 @@ def _funnel(operations: Sequence[Operation], tallies: Tallies, records: RecordCo
         bars.append(left / max(records.read, 1))
 
     add("loading", records.read - tallies[LOADED][LEFT] or "", tallies[LOADED][LEFT], "", whole)
-    names = {DIVIDED: HELD_OUT, TAKEN: NOT_TAKEN} | {one.recipe_key: one.name for one in operations}
+    names = {one.recipe_key: one.name for one in operations}
+    for key in (DIVIDED, TAKEN):  # a flow's own tasks can drop records there too
+        names[key] = ", ".join(reason for reason in records.dropped if tallies[key].get(dropped_as(reason)))
     for key, cost in costs.items():
         if cost.records or key.removeprefix("process.").isdecimal():
             add(Quoted(names[key]), cost.records, tallies[key][LEFT], cost.text, tallies[key][BYTES_LEFT])
